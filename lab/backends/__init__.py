@@ -1,0 +1,1 @@
+"""Ways to start a script. Each leaves the same raw output behind."""

@@ -1,0 +1,53 @@
+"""Runs a script as a process of this machine."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from lab.backends.base import Launch, guest_command, guest_variables
+from lab.errors import MachineFault
+from lab.paths import GUEST
+
+# All else is dropped. PYTHONOPTIMIZE strips asserts and PYTHONPATH hides the package under test, each a
+# false "clean"; and a token that the script never sees cannot reach its logs.
+INHERITED = (
+    # The account.
+    *("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE", "PYTHONUSERBASE"),
+    # Which GPU, and where CUDA is.
+    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NVIDIA_VISIBLE_DEVICES"),
+    *("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "LD_LIBRARY_PATH", "LIBRARY_PATH", "TRITON_LIBCUDA_PATH"),
+    # Where models are cached.
+    *("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_DATASETS_CACHE"),
+    *("TRANSFORMERS_CACHE", "HF_HUB_OFFLINE", "TORCH_HOME", "MODELSCOPE_CACHE"),
+    # What this machine needs for TLS, and for OpenBLAS to be right on its processor.
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"),
+)
+
+
+@dataclass(frozen=True)
+class LocalRuntime:
+    python: str
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    def execute(self, launch: Launch) -> None:
+        inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
+        # So that `python`, `torchrun` and `ninja` are this environment's.
+        inherited["PATH"] = f"{os.path.dirname(self.python)}:{inherited.get('PATH', os.defpath)}"
+        with (
+            tempfile.TemporaryFile("w+", errors="replace") as complaints,
+            # Leaving this block, or dying, closes the supervisor's input, and it kills the script.
+            subprocess.Popen(
+                guest_command(self.python, GUEST, launch.script, launch.output, launch),
+                env={**inherited, **self.variables, **guest_variables(GUEST, launch.output, launch)},
+                stdin=subprocess.PIPE,
+                stdout=complaints,
+                stderr=complaints,
+                start_new_session=True,
+            ) as supervisor,
+        ):
+            if code := supervisor.wait():
+                complaints.seek(0)
+                last_words = complaints.read().strip().rpartition("\n")[2] or f"exit code {code}"
+                raise MachineFault(f"The process that watches the script failed: {last_words}")

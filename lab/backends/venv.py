@@ -1,0 +1,31 @@
+"""The `venv` backend: a uv environment with exactly the resolved packages."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lab.backends.base import Plan, Runtime
+from lab.backends.local import LocalRuntime
+from lab.environments.interpreter import interpreter_for
+from lab.environments.projects import with_projects_built
+from lab.environments.resolution import Resolver
+from lab.environments.venvs import venv_with
+from lab.environments.wanted import Wanted
+from lab.progress import Progress
+
+
+class VenvBackend:
+    name = "venv"
+
+    def __init__(self, resolver: Resolver) -> None:
+        self._resolver = resolver
+
+    def plan(self, wanted: Wanted, progress: Progress) -> Plan:
+        python = interpreter_for(wanted, progress)
+        wanted = with_projects_built(wanted, python, progress)
+        return Plan(wanted, python, self._resolver.resolve(wanted, python, progress))
+
+    @contextmanager
+    def prepare(self, plan: Plan, progress: Progress) -> Iterator[Runtime]:
+        assert plan.resolution is not None
+        with venv_with(plan.resolution.pins, plan.python, progress) as folder:
+            yield LocalRuntime(str(folder / "bin" / "python"))

@@ -1,0 +1,125 @@
+"""The `lab` command. Each subcommand imports what it needs when it is called, so that `--help` is quick."""
+
+import json
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from lab import __version__
+from lab.cli import arguments
+from lab.errors import LabError, UsageError
+from lab.secrets import Secrets
+
+INTERRUPTED = 130
+
+app = typer.Typer(
+    help="Reproduce CUDA crashes in exact environments, with or without a GPU.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.callback(invoke_without_command=True)
+def start(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    if version or context.invoked_subcommand is None:
+        print(f"gpu-repro-lab {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+@app.command()
+def run(
+    repro: Annotated[str, typer.Argument(metavar="REPRO", help="A name from `lab list`, or a script's path.")],
+    with_packages: arguments.With = None,
+    without: arguments.Without = None,
+    backend: arguments.Backend = "auto",
+    python: arguments.Python = None,
+    device: arguments.Device = "auto",
+    env: arguments.Env = None,
+    expect: arguments.Expect = None,
+    timeout: arguments.Timeout = None,
+    as_json: arguments.Json = False,
+) -> int:
+    """Run a repro and give a verdict.
+
+    Exits 0 for clean, 1 for reproduced, and 125 for untestable or other-failure.
+    """
+    from lab.cli.terminal import shown_progress
+    from lab.options import RunOptions
+    from lab.repro import find_repro
+    from lab.running import run_repro
+    from lab.vocabulary import EXIT_CODES
+
+    options = RunOptions.checked(
+        with_packages=with_packages or (),
+        without=without or (),
+        backend=backend,
+        python=python,
+        device=device,
+        env=env or (),
+        expect=expect,
+        timeout=timeout,
+    )
+    found = find_repro(repro)
+    with shown_progress() as progress:
+        result = run_repro(found, options, progress)
+    if as_json:
+        print(json.dumps(result.as_json()))
+    else:
+        from lab.cli.run_summary import show_run
+
+        show_run(result, found, repro)
+    return EXIT_CODES[result.verdict]
+
+
+@app.command("list")
+def list_repros(as_json: arguments.Json = False) -> None:
+    """Show the repros and environments that come with the lab."""
+    from lab.cli.listing import show_list
+
+    show_list(as_json)
+
+
+def main() -> NoReturn:
+    """Only a verdict may exit 0, 1 or 125: `git bisect run` would take anything else there for one."""
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) is signal.SIG_DFL:
+            signal.signal(ending, signal.default_int_handler)
+    command = typer.main.get_command(app)
+    try:
+        with command.make_context("lab", sys.argv[1:]) as context:
+            code = command.invoke(context) or 0
+        sys.stdout.flush()
+    except typer.Exit as stop:
+        code = stop.exit_code
+    except KeyboardInterrupt:
+        code = _fail("Interrupted.", INTERRUPTED)
+    except typer.TyperException as error:
+        code = _fail(f"{error.format_message()} See `lab --help`.", UsageError.exit_code)
+    except LabError as error:
+        code = _fail(str(error), error.exit_code)
+    except BrokenPipeError:
+        code = LabError.exit_code
+    except OSError as error:
+        code = _fail(
+            f"{error.strerror or error}" + (f": {error.filename}" if error.filename else ""),
+            LabError.exit_code,
+        )
+    except Exception as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+        code = _fail(f"This is a bug in gpu-repro-lab: {error!r}", LabError.exit_code)
+    sys.exit(code)
+
+
+def _fail(message: str, code: int) -> int:
+    message = Secrets().hide(message)
+    print(f"lab: {message}", file=sys.stderr)
+    if "--json" in sys.argv:
+        print(json.dumps({"error": message}))
+    return code

@@ -1,0 +1,77 @@
+"""Progress on stderr, and the pieces that summaries are made of."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from lab.progress import Progress
+from lab.secrets import Secrets
+
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# The lines of a tool's output that show that a long step is moving.
+_MILESTONE = re.compile(r"\s*(Downloading|Building|Built|Installed) ")
+
+VERDICT_STYLES = {"reproduced": "red", "clean": "green", "untestable": "yellow", "other-failure": "magenta"}
+
+
+def plain(text: str) -> str:
+    """A script's words must not steer the terminal."""
+    return _CONTROL.sub("", text)
+
+
+def short_path(path: str) -> str:
+    relative = os.path.relpath(path)
+    return path if relative.startswith("..") else relative
+
+
+class _Shown(Progress):
+    def __init__(self, show_stage: Callable[[str], None], show_detail: Callable[[str], None]) -> None:
+        self._show_stage, self._show_detail = show_stage, show_detail
+        self._secrets = Secrets()
+
+    def stage(self, text: str) -> None:
+        self._show_stage(plain(self._secrets.hide(text)))
+
+    def detail(self, line: str) -> None:
+        if _MILESTONE.match(line):
+            self._show_detail(plain(self._secrets.hide(line.strip())))
+
+
+@contextmanager
+def shown_progress() -> Iterator[Progress]:
+    """One live line on a terminal; a line per step in a log."""
+    if not sys.stderr.isatty():
+        yield _Shown(lambda text: print(text, file=sys.stderr), lambda line: print(f"  {line}", file=sys.stderr))
+        return
+    from rich.console import Console
+    from rich.progress import Progress as Display
+    from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = (
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[detail]}", style="dim", markup=False),
+    )
+    with Display(*columns, console=Console(stderr=True), transient=True) as display:
+        task = display.add_task("Starting", total=None, detail="")
+        yield _Shown(
+            lambda text: display.update(task, description=text, detail=""),
+            lambda line: display.update(task, detail=line),
+        )
+
+
+def show_report(word: str, style: str, headline: str, rows: Iterable[tuple[str, str]]) -> None:
+    """A coloured word and a sentence, then labelled lines. No line is broken, so each can be copied."""
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(soft_wrap=True, highlight=False)
+    console.print(Text.assemble((word, f"bold {style}"), ": ", (plain(headline), "bold")))
+    console.print()
+    previous = None
+    for label, text in rows:
+        console.print(Text.assemble((f"  {label if label != previous else '':<9} ", "dim"), plain(text)))
+        previous = label

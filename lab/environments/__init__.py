@@ -1,0 +1,1 @@
+"""Pins to a resolved, cached environment."""

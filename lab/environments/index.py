@@ -1,0 +1,147 @@
+"""A package's releases, with their upload times and yanks, from the simple API."""
+
+import datetime
+from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import requests
+from packaging import tags
+from packaging.specifiers import SpecifierSet
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+from pypi_simple import PYPI_SIMPLE_ENDPOINT, DistributionPackage, NoSuchProjectError, ProjectPage, PyPISimple
+from pypi_simple.errors import UnsupportedContentTypeError
+from requests.adapters import HTTPAdapter, Retry
+
+from lab.environments.index_settings import Index, index_settings
+from lab.errors import MachineFault, UsageError
+
+# To connect, and between bytes. A mirror may have to fetch the page before it can answer.
+TIMEOUTS = (10, 120)
+
+
+@dataclass(frozen=True)
+class Release:
+    version: Version
+    files: tuple[DistributionPackage, ...]
+
+    @property
+    def yanked(self) -> bool:
+        return all(file.is_yanked for file in self.files)
+
+    def wheels_for(self, python: str) -> list[DistributionPackage]:
+        return [file for file in self.files if _tags_of(file.filename) & _supported_tags(python)]
+
+    def lacks_wheel_for(self, python: str) -> bool:
+        """It has wheels, so it is compiled, but none for this Python."""
+        return any(file.package_type == "wheel" for file in self.files) and not self.wheels_for(python)
+
+    def day(self, python: str) -> datetime.date | None:
+        """When it could first be installed here; wheels for other Pythons may come years later."""
+        times = [file.upload_time for file in self.wheels_for(python) or self.files if file.upload_time]
+        return min(times).astimezone(datetime.UTC).date() if times else None
+
+
+class PackageIndex:
+    """The user's indexes. Each package's page is fetched once."""
+
+    def __init__(self) -> None:
+        self._indexes = index_settings().indexes
+        self._releases: dict[str, list[Release]] = {}
+
+    def fetch(self, packages: Iterable[str]) -> None:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(self.releases, set(packages)))
+
+    def releases(self, package: str) -> list[Release]:
+        """Oldest version first; none if no index has the package."""
+        if package not in self._releases:
+            pages = (_page(index, package) for index in self._indexes)
+            self._releases[package] = _releases_on(next(filter(None, pages), None))
+        return self._releases[package]
+
+    def release(self, package: str, version: str) -> Release | None:
+        try:
+            wanted = SpecifierSet(f"=={Version(version)}", prereleases=True)
+        except InvalidVersion:
+            raise UsageError(f"{version!r} is not a version number.") from None
+        return next((release for release in self.releases(package) if release.version in wanted), None)
+
+    def latest(self, package: str) -> Release:
+        """The newest release that is not yanked: a final one, unless the package has none."""
+        self.require(package)
+        return max(self.releases(package), key=lambda r: (not r.yanked, not r.version.is_prerelease, r.version))
+
+    def require(self, package: str, version: str | None = None) -> None:
+        """Refuse a package or a version that does not exist."""
+        known = [release.version for release in self.releases(package)]
+        if not known:
+            raise UsageError(f"The package index has no package named {package}.")
+        if version is not None and self.release(package, version) is None:
+            older = sum(other < Version(version) for other in known)
+            nearest = ", ".join(map(str, known[max(0, older - 2) : older + 2]))
+            raise UsageError(f"{package} has no version {version}. The nearest are {nearest}.")
+
+
+def _page(index: Index, package: str) -> ProjectPage | None:
+    url = index.url or PYPI_SIMPLE_ENDPOINT
+    address = urlsplit(url)
+    if address.scheme in ("", "file"):
+        file = Path(url2pathname(address.path), package, "index.html")
+        return ProjectPage.from_html(package, file.read_bytes()) if file.is_file() else None
+    with requests.Session() as session:
+        retry = Retry(total=2, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
+        session.mount(f"{address.scheme}://", HTTPAdapter(max_retries=retry))
+        try:
+            return PyPISimple(url, auth=index.credentials, session=session).get_project_page(package, TIMEOUTS)
+        except NoSuchProjectError:
+            return None
+        except (requests.RequestException, UnsupportedContentTypeError, ValueError) as error:
+            raise MachineFault(_explain(url, error)) from None
+
+
+def _explain(url: str, error: Exception) -> str:
+    if isinstance(error, requests.HTTPError) and error.response.status_code in (401, 403):
+        return f"The package index at {url} wants credentials (HTTP {error.response.status_code})."
+    causes = {
+        requests.exceptions.SSLError: "its certificate is not trusted",
+        requests.Timeout: "it does not answer",
+        requests.ConnectionError: "no connection",
+        requests.exceptions.RetryError: "it answers with errors",
+    }
+    cause = next((text for kind, text in causes.items() if isinstance(error, kind)), str(error))
+    return (
+        f"The package index at {url} cannot be reached: {cause}. "
+        "Check the network, and the index that uv or pip is set up for."
+    )
+
+
+def _releases_on(page: ProjectPage | None) -> list[Release]:
+    files: dict[Version, list[DistributionPackage]] = defaultdict(list)
+    for file in page.packages if page else ():
+        try:
+            if file.package_type in ("wheel", "sdist"):
+                files[Version(file.version or "")].append(file)
+        except InvalidVersion:
+            continue
+    return [Release(version, tuple(files[version])) for version in sorted(files)]
+
+
+def _tags_of(filename: str) -> frozenset[tags.Tag]:
+    try:
+        return parse_wheel_filename(filename)[3]
+    except InvalidWheelFilename:
+        return frozenset()
+
+
+@cache
+def _supported_tags(python: str) -> frozenset[tags.Tag]:
+    version = Version(python).release[:2]
+    name = f"cp{version[0]}{version[1]}"
+    return frozenset({*tags.cpython_tags(version, abis=[name]), *tags.compatible_tags(version, name)})

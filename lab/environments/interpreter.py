@@ -1,0 +1,87 @@
+"""Finds the Python that an environment is built on."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+from dataclasses import asdict, dataclass
+
+from packaging.specifiers import SpecifierSet
+
+from lab.cache import content_key, recall, remember
+from lab.environments.uv import run_uv
+from lab.environments.wanted import Wanted
+from lab.errors import CannotTest, MachineFault, UsageError
+from lab.progress import Progress
+
+OLDEST_PYTHON = SpecifierSet(">=3.9", prereleases=True)
+# A search that finds nothing takes seconds, which a cached run cannot afford each time.
+RETRY_SECONDS = 24 * 3600
+
+_DESCRIBE = "import json, sys; print(json.dumps([sys.executable, '%d.%d.%d' % sys.version_info[:3]]))"
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: str
+    version: str
+
+
+def describe_interpreter(command: str) -> Interpreter:
+    """Ask the interpreter itself: the command may be a shim that needs the user's variables."""
+    try:
+        answer = subprocess.run(
+            [command, "-E", "-B", "-c", _DESCRIBE], stdin=subprocess.DEVNULL, capture_output=True, timeout=60
+        )
+        path, version = json.loads(answer.stdout.splitlines()[-1])
+    except FileNotFoundError:
+        raise UsageError(f"There is no {command}. Name an interpreter with --python.") from None
+    except (OSError, ValueError, TypeError, IndexError, subprocess.TimeoutExpired):
+        raise UsageError(f"{command} is not a Python interpreter.") from None
+    if version not in OLDEST_PYTHON:
+        raise UsageError(f"{command} is Python {version}; the lab needs {OLDEST_PYTHON} to run a script.")
+    return Interpreter(path, version)
+
+
+def interpreter_for(wanted: Wanted, progress: Progress) -> Interpreter:
+    """The environment's own Python if it can be had, else the lab's, else any that the script accepts."""
+    accepted = wanted.requires_python & OLDEST_PYTHON
+    named = _find(wanted.environment.python, progress) if wanted.environment else None
+    own = Interpreter(os.path.realpath(sys.executable), platform.python_version())
+    for candidate in (named, own):
+        if candidate and candidate.version in accepted:
+            return candidate
+    if found := _find(str(accepted), progress):
+        return found
+    raise CannotTest(f"the script needs Python {wanted.requires_python}, which uv can neither find nor download")
+
+
+def _find(request: str, progress: Progress) -> Interpreter | None:
+    key = content_key(request)
+    known = recall("interpreters", key)
+    if known and os.path.exists(known["path"]):
+        return Interpreter(**known)
+    if known == {}:
+        # This look is quick, and it sees what `uv python install` has added since.
+        return _ask_uv(request, "--managed-python")
+    progress.stage(f"Looking for Python {request}")
+    found = _ask_uv(request) or _download(request)
+    remember("interpreters", key, asdict(found) if found else {}, seconds=RETRY_SECONDS)
+    return found
+
+
+def _ask_uv(request: str, *flags: str) -> Interpreter | None:
+    try:
+        path = run_uv("python", "find", "--system", *flags, request, progress=Progress()).strip()
+    except MachineFault:
+        return None
+    return describe_interpreter(path)
+
+
+def _download(request: str) -> Interpreter | None:
+    try:
+        run_uv("python", "install", "--no-bin", request, progress=Progress())
+    except MachineFault:
+        return None
+    return _ask_uv(request, "--managed-python")

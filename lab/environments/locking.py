@@ -1,0 +1,22 @@
+"""Writes each environment's lock from its description: `nox -s lock`."""
+
+import sys
+
+from lab.environments.catalog import Environment, all_environments
+from lab.environments.interpreter import Interpreter
+from lab.environments.pins import write_pins
+from lab.environments.solver import Problem, solve
+from lab.progress import Progress
+
+HEADING = "# Written by `nox -s lock` from environment.toml, for Linux on x86-64.\n"
+
+
+def lock_text(environment: Environment) -> str:
+    # Hashed requirements name no index, where uv.lock would record whichever mirror made it.
+    problem = Problem(tuple(environment.packages), environment.date)
+    return HEADING + write_pins(solve(problem, Interpreter(sys.executable, environment.python), Progress()))
+
+
+if __name__ == "__main__":
+    for each in all_environments():
+        each.lock.write_text(lock_text(each))

@@ -1,0 +1,90 @@
+"""Runs uv, and tells a package's failure from the machine's."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from lab.environments.index_settings import index_settings
+from lab.errors import CannotTest, MachineFault
+from lab.progress import Progress
+
+# The user's settings for their own projects, which would change what gets installed or where.
+_IGNORED_VARIABLES = re.compile(
+    r"UV_(CONFIG_FILE|NO_CONFIG|(BUILD_)?CONSTRAINT|OVERRIDE|EXCLUDE.*|RESOLUTION|PRERELEASE|PYTHON|SYSTEM_PYTHON"
+    r"|TORCH_BACKEND|REQUIRE_HASHES|NO_VERIFY_HASHES|NO_BUILD.*|NO_BINARY.*|VENV_SEED|COMPILE_BYTECODE|PROJECT"
+    r"|WORKING_DIR.*)|VIRTUAL_ENV|CONDA_PREFIX|PYTHON(PATH|HOME|OPTIMIZE|WARNINGS)"
+)
+_MACHINE_TROUBLE = re.compile(
+    r"No space left on device|Disk quota exceeded|Read-only file system|Cannot allocate memory|signal: 9"
+    r"|Failed to fetch|error sending request|Request failed after|HTTP status (client|server) error"
+    r"|network was disabled|[Nn]etwork connectivity is disabled|could not be queried|Hash mismatch"
+    r"|Git operation failed|network timeout|Failed to extract archive"
+)
+_NO_WHEEL = re.compile(r"can't be installed because it (doesn't have|has no)")
+_FAILED_BUILD = re.compile(r"Failed to (?:download and )?build `([^`]+)`")
+
+
+class Unresolvable(CannotTest):
+    """No set of versions meets the requirements."""
+
+
+def run_uv(*arguments: str | Path, progress: Progress, settings: str = "") -> str:
+    """uv's standard output. `settings` is a uv.toml that adds to the user's own."""
+    # A folder of its own keeps the settings of whatever project the user stands in away from uv.
+    with tempfile.TemporaryDirectory(prefix="lab-uv-") as folder, tempfile.TemporaryFile("w+") as output:
+        Path(folder, "uv.toml").write_text(settings)
+        with subprocess.Popen(
+            [find_uv_bin(), "--color=never", *arguments],
+            cwd=folder,
+            env=uv_variables(),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.PIPE,
+            errors="replace",
+        ) as process:
+            lines = []
+            try:
+                for line in process.stderr or ():
+                    lines.append(line)
+                    progress.detail(line.rstrip())
+            except BaseException:
+                process.kill()
+                raise
+        if process.returncode:
+            raise uv_error("".join(lines))
+        output.seek(0)
+        return output.read()
+
+
+def uv_variables() -> Mapping[str, str]:
+    variables = {name: value for name, value in os.environ.items() if not _IGNORED_VARIABLES.fullmatch(name)}
+    if url := index_settings().from_pip:
+        variables["UV_DEFAULT_INDEX"] = url
+    if cache := variables.get("UV_CACHE_DIR"):
+        variables["UV_CACHE_DIR"] = os.path.abspath(cache)
+    return variables
+
+
+def uv_error(log: str) -> Exception:
+    """What a failed call means. Only what is known to be the packages' doing becomes a verdict."""
+    error = log[max(0, log.find("error: ")) :]
+    summary = " ".join(re.sub(r"^\s*(error|cause): ", "", error, flags=re.MULTILINE).split())
+    if not _MACHINE_TROUBLE.search(error):
+        if build := _FAILED_BUILD.search(error):
+            last_words = re.findall(r"^\s+([\w.]*(?:Error|error)\b.*)", error, re.MULTILINE)
+            return CannotTest(f"{build[1]} does not build" + (f": {last_words[-1][:300]}" if last_words else ""))
+        if "No solution found" in error:
+            cause = summary.partition("resolving dependencies")[2].partition(" hint:")[0].strip(" :")
+            return Unresolvable(f"the pins do not resolve: {_shorten(cause or summary)}", lasting=True)
+        if _NO_WHEEL.search(summary):
+            return CannotTest(_shorten(summary))
+    return MachineFault(f"uv could not finish: {_shorten(summary) or 'it was killed'}")
+
+
+def _shorten(text: str) -> str:
+    return text if len(text) <= 700 else f"{text[:350]} … {text[-350:]}"

@@ -1,0 +1,48 @@
+"""Complete uv environments, cached by what is in them."""
+
+import os
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from lab.cache import cached_folder, content_key
+from lab.environments.compiled import build_settings
+from lab.environments.interpreter import Interpreter
+from lab.environments.pins import Pins, write_pins
+from lab.environments.uv import run_uv
+from lab.progress import Progress
+
+
+def venv_with(pins: Pins, python: Interpreter, progress: Progress) -> AbstractContextManager[Path]:
+    requirements, settings = write_pins(pins), build_settings(pins)
+
+    def build(folder: Path) -> None:
+        run_uv("venv", "--quiet", "--relocatable", "--python", python.path, folder, progress=progress)
+        if pins:
+            progress.stage(f"Installing {len(pins)} package{'s' * (len(pins) > 1)}")
+            file = folder / "requirements.txt"
+            file.write_text(requirements)
+            run_uv(
+                "pip",
+                "install",
+                "--no-deps",
+                "--python",
+                folder,
+                "-r",
+                file,
+                settings=settings,
+                progress=progress,
+            )
+        (folder / "contents.txt").write_text(_contents(folder))
+
+    return cached_folder("venvs", content_key(requirements, settings, python), build, progress, intact=_intact)
+
+
+def _intact(folder: Path) -> bool:
+    """A script may have installed something, or someone may have deleted a part to free space."""
+    record = folder / "contents.txt"
+    return (folder / "bin" / "python").exists() and record.exists() and record.read_text() == _contents(folder)
+
+
+def _contents(folder: Path) -> str:
+    names = (name for packages in folder.glob("lib/*/site-packages") for name in os.listdir(packages))
+    return "\n".join(sorted(name for name in names if name != "__pycache__"))

@@ -1,0 +1,102 @@
+"""What a run asks to have installed, before anything is resolved."""
+
+import datetime
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import InvalidName, canonicalize_name
+
+from lab.environments.catalog import Environment
+from lab.environments.groups import members
+from lab.environments.pins import name_of
+from lab.errors import UsageError
+from lab.options import RunOptions
+from lab.repro import Repro
+
+LATEST = "latest"
+
+
+@dataclass(frozen=True)
+class Wanted:
+    environment: Environment | None
+    requires_python: SpecifierSet
+    dependencies: tuple[Requirement, ...]
+    """The header's."""
+    changes: tuple[Requirement, ...]
+    """These replace dependencies of the same name, and an exact one sets the day."""
+    projects: tuple[Path, ...]
+    """Folders to build and install, as changes."""
+    without: frozenset[str]
+    day: datetime.date | None
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        replaced = self.without | set(map(name_of, self.changes))
+        requirements = [kept for kept in self.dependencies if name_of(kept) not in replaced]
+        for change in self.changes:
+            merged = Requirement(str(change))
+            merged.extras.update(*(old.extras for old in self.dependencies if name_of(old) == name_of(change)))
+            requirements.append(merged)
+        return requirements
+
+
+def wanted_by(repro: Repro, options: RunOptions) -> Wanted:
+    dependencies = [Requirement(text) for text in repro.header.dependencies]
+    changes = [change for text in options.with_packages if not _is_folder(text) for change in _changes(text)]
+    projects = [Path(text).expanduser().absolute() for text in options.with_packages if _is_folder(text)]
+    # A folder's address stays the same when its code changes, so it is built and known by its wheel.
+    changed = set(map(name_of, changes))
+    projects += filter(None, map(_folder_of, [*changes, *(d for d in dependencies if name_of(d) not in changed)]))
+    changes = [change for change in changes if not _folder_of(change)]
+    without = frozenset(name for text in options.without for name in members(_package_name(text)))
+    _refuse_contradictions(changes, without)
+    return Wanted(
+        environment=repro.environment,
+        requires_python=SpecifierSet(repro.header.requires_python),
+        dependencies=tuple(dependencies),
+        changes=tuple(changes),
+        projects=tuple(projects),
+        without=without,
+        day=repro.lab.date,
+    )
+
+
+def _is_folder(text: str) -> bool:
+    return "://" not in text and ("/" in text or text.startswith((".", "~")))
+
+
+def _folder_of(requirement: Requirement) -> Path | None:
+    address = urlsplit(requirement.url or "")
+    path = Path(url2pathname(address.path))
+    return path if address.scheme == "file" and path.is_dir() else None
+
+
+def _changes(text: str) -> list[Requirement]:
+    try:
+        requirement = Requirement(re.sub(f"(?<!=)=={LATEST}$", f"==={LATEST}", text))
+    except InvalidRequirement:
+        raise UsageError(f"--with takes PACKAGE==VERSION or a project's ./folder, not {text!r}.") from None
+    rest = str(requirement).removeprefix(requirement.name)
+    return [Requirement(name + rest) for name in members(requirement.name)]
+
+
+def _package_name(text: str) -> str:
+    try:
+        return canonicalize_name(text, validate=True)
+    except InvalidName:
+        raise UsageError(f"--without takes a package's name alone, not {text!r}.") from None
+
+
+def _refuse_contradictions(changes: list[Requirement], without: frozenset[str]) -> None:
+    seen: dict[str, Requirement] = {}
+    for change in changes:
+        name = name_of(change)
+        if name in without:
+            raise UsageError(f"{name} is named by both --with and --without.")
+        if seen.setdefault(name, change) != change:
+            raise UsageError(f"--with names {name} twice: {seen[name]} and {change}.")

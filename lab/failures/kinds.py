@@ -1,0 +1,48 @@
+"""Which kind of failure an error's text describes."""
+
+import re
+
+from lab.failures.failure import Frame
+from lab.vocabulary import Kind
+
+# The first row that matches decides.
+_SIGNS: tuple[tuple[Kind, str], ...] = (
+    ("illegal-address", r"an illegal memory access|cudaErrorIllegalAddress|CUDA_ERROR_ILLEGAL_ADDRESS"),
+    ("misaligned-address", r"(CUDA|Cuda|cuda).{0,80}misaligned address|cudaErrorMisalignedAddress"),
+    ("illegal-instruction", r"an illegal instruction was encountered|cudaErrorIllegalInstruction"),
+    ("device-assert", r"device-side assert triggered|cudaErrorAssert"),
+    ("launch-failure", r"unspecified launch failure|cudaErrorLaunchFailure|the launch timed out"),
+    ("no-kernel-image", r"no kernel image is available|cudaErrorNoKernelImageForDevice"),
+    (
+        "out-of-memory",
+        r"(CUDA|Cuda|cuda).{0,80}out of memory|cudaErrorMemoryAllocation|CUBLAS_STATUS_ALLOC_FAILED"
+        r"|^(\w+\.)*(OutOf)?MemoryError\b|DefaultCPUAllocator: (can't allocate|not enough) memory",
+    ),
+    ("nccl-timeout", r"Watchdog caught collective operation timeout"),
+    ("triton-out-of-resources", r"OutOfResources\b|out of resource: (shared|tensor) memory"),
+    ("undefined-symbol", r"undefined symbol: "),
+)
+_PATTERNS = tuple((kind, re.compile(sign)) for kind, sign in _SIGNS)
+
+_COMPARISON = re.compile(
+    r"(Tensor-likes|Scalars) are not (close|equal)|Not equal to tolerance|Arrays are not (almost )?equal"
+)
+_COMPARERS = frozenset({"assert_close", "assert_allclose"})
+
+# After one of these the CUDA context is spoilt, and whatever fails next is only its echo.
+STICKY: frozenset[Kind] = frozenset(
+    {"illegal-address", "misaligned-address", "illegal-instruction", "device-assert", "launch-failure"}
+)
+GENERIC: frozenset[Kind] = frozenset({"exception", "assertion"})
+
+
+def kind_in(text: str) -> Kind | None:
+    """The kind that the text's own words give away, if any."""
+    return next((kind for kind, pattern in _PATTERNS if pattern.search(text)), None)
+
+
+def kind_of(exception: str, message: str, frames: tuple[Frame, ...]) -> Kind:
+    if exception != "AssertionError":
+        return kind_in(message) or "exception"
+    compared = _COMPARISON.search(message) or any(frame.function in _COMPARERS for frame in frames)
+    return "wrong-result" if compared else "assertion"

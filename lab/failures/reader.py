@@ -1,0 +1,88 @@
+"""The one reader: text in, the first real failure out."""
+
+import re
+from collections.abc import Mapping
+from typing import cast, get_args
+
+from lab.failures.failure import Failure, Frame, site_of
+from lab.failures.kinds import GENERIC, STICKY, kind_in, kind_of
+from lab.failures.tracebacks import Raised, read_exceptions, read_stack_dump
+from lab.vocabulary import Kind
+
+# Enough for any message that a person reads. The logs keep the rest.
+LONGEST_MESSAGE = 20_000
+
+_FINDING = re.compile(rf"CheckerFinding: \[({'|'.join(get_args(Kind))})\] (.+)")
+_FATAL = re.compile(r"^Fatal Python error: (.+)", re.MULTILINE)
+_MEMORY_FAULTS = ("Segmentation fault", "Bus error")
+_IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
+# Their message, or what follows it, holds the traceback that matters.
+_WRAPPERS = ("ExceptionGroup", "BaseExceptionGroup", "ProcessRaisedException", "ChildFailedError")
+
+
+def read_failure(text: str, owners: Mapping[str, str] = {}) -> Failure | None:
+    chains: list[list[Raised]] = []
+    for raised in read_exceptions(text, owners):
+        if raised.link is None or not chains:
+            chains.append([])
+        chains[-1].append(raised)
+    failures = [_failure_of(chain) for chain in chains]
+    telling = [failure for failure in failures if failure.kind not in GENERIC]
+    unwrapped = [failure for failure in failures if failure.exception not in _WRAPPERS]
+    return next(iter(telling or unwrapped or failures), None) or read_crash(text)
+
+
+def read_crash(text: str) -> Failure | None:
+    """A death with no exception: faulthandler's dump, or a native library's last words."""
+    fatal = _FATAL.search(text)
+    frames = read_stack_dump(_FATAL.split(text[fatal.start() :])[2]) if fatal else ()
+    if fatal and fatal[1].startswith(_MEMORY_FAULTS):
+        return failure_at("segfault", fatal[1].strip(), frames)
+    for line in text.splitlines():
+        if kind := kind_in(line[:LONGEST_MESSAGE]):
+            return failure_at(kind, line.strip(), frames)
+    return failure_at("exception", fatal[0].strip(), frames) if fatal else None
+
+
+def failure_at(kind: Kind, message: str, frames: tuple[Frame, ...] = ()) -> Failure:
+    return Failure(
+        kind=kind,
+        message=message[:LONGEST_MESSAGE],
+        site=site_of(frames),
+        frames=frames,
+        during_import=_in_import(frames),
+    )
+
+
+def _failure_of(chain: list[Raised]) -> Failure:
+    """A chain's last exception, unless that only passes on, or follows from, a more telling one."""
+    failures = [_single(raised) for raised in chain]
+    first_cause = len(chain) - 1
+    while first_cause > 0 and chain[first_cause].link == "cause":
+        first_cause -= 1
+    *causes, last = failures[first_cause:]
+    for failure in failures:
+        if failure.kind in STICKY:
+            return failure
+    for failure in causes:
+        if failure.kind not in GENERIC:
+            return failure
+    if not causes:
+        return last
+    # Lazy loaders turn a failed import into an error of their own.
+    during_import = last.during_import or any(cause.during_import for cause in causes)
+    return last.model_copy(update={"cause": causes[0].message, "during_import": during_import})
+
+
+def _single(raised: Raised) -> Failure:
+    frames = tuple(raised.frames)
+    if finding := _FINDING.search(raised.lines[0]):
+        return failure_at(cast(Kind, finding[1]), finding[2], frames)
+    failure = failure_at(kind_of(raised.type, raised.message, frames), raised.message, frames)
+    during_import = failure.during_import or raised.type in _IMPORT_ERRORS
+    return failure.model_copy(update={"exception": raised.type, "during_import": during_import})
+
+
+def _in_import(frames: tuple[Frame, ...]) -> bool:
+    """Whether an installed package's top-level code was running, below the script's own."""
+    return any(frame.function == "<module>" and frame.package for frame in frames[1:])

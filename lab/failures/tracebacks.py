@@ -1,0 +1,91 @@
+"""Python's tracebacks and faulthandler's stack dumps, as structure."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from lab.failures.failure import Frame
+
+Link = Literal["cause", "context"]
+
+_START = "Traceback (most recent call last):"
+_LINKS: dict[str, Link] = {
+    "The above exception was the direct cause of the following exception:": "cause",
+    "During handling of the above exception, another exception occurred:": "context",
+}
+_FRAME = re.compile(r'\s*File "(?P<file>[^"]+)", line (?P<line>\d{1,9}|\?\?\?),?(?: in (?P<function>.+))?')
+_EXCEPTION = re.compile(r"(?P<type>[^\W\d][\w.<>]*)(?::|$)")
+_GROUP_MARGIN = re.compile(r" +[|+](?: |$)")
+_GROUP_RULE = re.compile(r" +(\+-)?\+-{10,}.*")
+_INSTALLED = re.compile(r".*(?:site|dist)-packages/([^/.]+)")
+_THREAD = re.compile(r"^(Current thread|Thread|Stack) .*most recent call first\):$", re.MULTILINE)
+
+
+@dataclass
+class Raised:
+    """One exception of a traceback."""
+
+    link: Link | None = None
+    """How it follows from the one before it."""
+    frames: list[Frame] = field(default_factory=list)
+    type: str = ""
+    lines: list[str] = field(default_factory=list)
+
+    @property
+    def message(self) -> str:
+        return "\n".join(self.lines).strip()
+
+
+def read_exceptions(text: str, owners: Mapping[str, str]) -> list[Raised]:
+    """Every exception in the text, in order. `owners` gives the package of files whose path does not."""
+    found: list[Raised] = []
+    in_group = False
+    for line in text.splitlines():
+        in_group |= line.endswith(f"Exception Group {_START}")
+        if in_group and _GROUP_RULE.fullmatch(line):
+            continue
+        if in_group and (margin := _GROUP_MARGIN.match(line)):
+            line = line[margin.end() :]
+        line = line.rstrip()
+        if line in _LINKS:
+            found.append(Raised(_LINKS[line]))
+        elif line.endswith(_START):
+            if not found or found[-1].type or found[-1].frames:
+                found.append(Raised())
+        elif found and found[-1].type:
+            found[-1].lines.append(line)
+        elif found and (frame := _FRAME.match(line)):
+            found[-1].frames += _frames(frame, owners)
+        elif found and (exception := _EXCEPTION.match(line)):
+            found[-1].type = exception["type"].rpartition(".")[2]
+            found[-1].lines.append(line)
+    return [raised for raised in found if raised.type]
+
+
+def read_stack_dump(text: str) -> tuple[Frame, ...]:
+    """The stack of the thread that faulted, or else of the main thread, which comes last. Outermost first."""
+    _, *parts = _THREAD.split(text)
+    threads = list(zip(parts[::2], parts[1::2], strict=True))
+    if not threads:
+        return ()
+    stack = next((stack for title, stack in threads if title == "Current thread"), threads[-1][1])
+    matches = filter(None, map(_FRAME.match, reversed(stack.splitlines())))
+    return tuple(frame for match in matches for frame in _frames(match, {}))
+
+
+def _frames(match: re.Match[str], owners: Mapping[str, str]) -> list[Frame]:
+    """The frame on a line, unless it is the lab's own or a SyntaxError's pointer into a file."""
+    file = match["file"]
+    path = file.replace("\\", "/")
+    if "/lab/guest/" in path or not match["function"]:
+        return []
+    installed = _INSTALLED.match(path)
+    return [
+        Frame(
+            file=file,
+            line=int(match["line"]) if match["line"].isdigit() else None,
+            function=match["function"].strip(),
+            package=installed[1] if installed else owners.get(file),
+        )
+    ]

@@ -1,0 +1,76 @@
+"""What the guest adds to each Python process: checkers, and a witness for every way of failing."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import sys
+import threading
+from types import ModuleType, TracebackType
+from typing import Any
+
+from . import checkers, events
+from .imports import after_import
+
+_attached = False
+
+
+def attach() -> None:
+    global _attached
+    if _attached:
+        return
+    _dump_stacks_on_crash_and_hang()
+    _witness_uncaught_exceptions()
+    after_import("multiprocessing.process", _witness_workers)
+    checkers.install(os.environ["LAB_DEVICE"])
+    _attached = True
+
+
+def _dump_stacks_on_crash_and_hang() -> None:
+    stacks = os.open(os.path.join(events.OUTPUT, "stacks.log"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    faulthandler.enable(stacks)
+    # The supervisor sends this before it kills a hang. Programs other than Python ignore it.
+    faulthandler.register(signal.SIGWINCH, stacks)
+
+
+def _witness_uncaught_exceptions() -> None:
+    """Threads and exit handlers can die without changing the exit code."""
+    show, show_in_thread, show_unraisable = sys.excepthook, threading.excepthook, sys.unraisablehook
+
+    def in_process(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        # Libraries start children that are meant to fail, to find out what a machine can do.
+        events.emit_exception(error, decisive=False)
+        show(kind, error, trace)
+
+    def in_thread(args: threading.ExceptHookArgs) -> None:
+        if args.exc_value is not None and not isinstance(args.exc_value, SystemExit):
+            events.emit_exception(args.exc_value, decisive=True)
+        show_in_thread(args)
+
+    def unraisable(args: sys.UnraisableHookArgs) -> None:
+        if "atexit" in (args.err_msg or "") and isinstance(args.exc_value, Exception):
+            events.emit_exception(args.exc_value, decisive=True)
+        show_unraisable(args)
+
+    sys.excepthook, threading.excepthook, sys.unraisablehook = in_process, in_thread, unraisable
+
+
+def _witness_workers(module: ModuleType) -> None:
+    """multiprocessing prints a worker's exception itself, and the parent need never look at the exit code."""
+    bootstrap = module.BaseProcess._bootstrap
+
+    def witnessed_bootstrap(process: Any, *args: Any, **kwargs: Any) -> Any:
+        run = process.run
+
+        def witnessed_run() -> None:
+            try:
+                run()
+            except Exception as error:
+                events.emit_exception(error, decisive=True)
+                raise
+
+        process.run = witnessed_run
+        return bootstrap(process, *args, **kwargs)
+
+    module.BaseProcess._bootstrap = witnessed_bootstrap

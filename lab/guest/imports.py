@@ -1,0 +1,72 @@
+"""Import hooks: act on a module once it has loaded, or stand in for one."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+ModuleAction = Callable[[ModuleType], None]
+
+_after_import: dict[str, list[ModuleAction]] = {}
+_stand_ins: dict[str, ModuleAction] = {}
+
+
+def after_import(name: str, action: ModuleAction) -> None:
+    """Call `action` on the module as soon as its own code has run."""
+    _after_import.setdefault(name, []).append(action)
+    _install()
+    if name in sys.modules:
+        action(sys.modules[name])
+
+
+def stand_in(name: str, fill: ModuleAction) -> None:
+    """Importing `name` gives a module that `fill` has filled, whether or not a real one is installed."""
+    _stand_ins[name] = fill
+    _install()
+
+
+def _install() -> None:
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> Any:
+        if name in _stand_ins:
+            return ModuleSpec(name, _StandInLoader())  # type: ignore[arg-type]
+        if name not in _after_import:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(_Finder) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if spec.loader is not None:
+                    spec.loader = _NotifyingLoader(spec.loader)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _StandInLoader:
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        _stand_ins[module.__name__](module)
+
+
+class _NotifyingLoader:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        name = module.__spec__.name
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        for action in _after_import[name]:
+            action(module)

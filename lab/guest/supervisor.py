@@ -1,0 +1,158 @@
+"""Runs one command to its end: `python -I -S supervisor.py OUTPUT TIMEOUT COMMAND...`.
+
+It keeps the logs within bounds, enforces the timeout, leaves no process behind and writes `exit.json`.
+When its standard input closes, the lab is gone, and it kills the command. Every backend starts this file,
+so they all behave alike.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections import deque
+
+# Kept of each end of each stream. Both streams together then compress to well within an issue's attachment.
+KEPT_BYTES = 8 * 1024 * 1024
+POLL_SECONDS = 0.02
+# Time for one process to write its stacks before the next is asked, so that they do not interleave.
+DUMP_SECONDS = 0.1
+MOST_DUMPS = 32
+PR_SET_CHILD_SUBREAPER = 36
+
+
+class BoundedLog:
+    """A log file that keeps the start and the end of a stream."""
+
+    def __init__(self, path: str) -> None:
+        self._file = open(path, "wb", buffering=0)  # noqa: SIM115
+        self._room = KEPT_BYTES
+        self._tail: deque[bytes] = deque()
+        self._tail_size = 0
+        self._dropped = 0
+
+    def write(self, chunk: bytes) -> None:
+        head, rest = chunk[: self._room], chunk[self._room :]
+        if head:
+            self._file.write(head)
+            self._room -= len(head)
+        if rest:
+            self._tail.append(rest)
+            self._tail_size += len(rest)
+            while self._tail_size - len(self._tail[0]) >= KEPT_BYTES:
+                size = len(self._tail.popleft())
+                self._tail_size -= size
+                self._dropped += size
+
+    def close(self) -> None:
+        with self._file:
+            if self._dropped:
+                self._file.write(f"\n[lab: {self._dropped:,} bytes left out here]\n".encode())
+            self._file.write(b"".join(self._tail))
+
+
+def descendants() -> list[int]:
+    """Every living process under this one, parents first."""
+    children: dict[int, list[int]] = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, ValueError), open(f"/proc/{pid}/stat", "rb") as stat:
+            state, parent = stat.read().rpartition(b")")[2].split()[:2]
+            if state != b"Z" or len(os.listdir(f"/proc/{pid}/task")) > 1:
+                children.setdefault(int(parent), []).append(int(pid))
+    found = [os.getpid()]
+    for parent_pid in found:
+        found += children.get(parent_pid, [])
+    return found[1:]
+
+
+def send(pid: int, signum: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, signum)
+
+
+def dump_stacks(output: str) -> None:
+    with open(os.path.join(output, "stacks.log"), "ab", buffering=0) as stacks:
+        for pid in descendants()[:MOST_DUMPS]:
+            stacks.write(f"\nProcess {pid} at the timeout:\n".encode())
+            send(pid, signal.SIGWINCH)
+            time.sleep(DUMP_SECONDS)
+
+
+def kill_descendants() -> None:
+    # A process stuck in a driver cannot be killed at all, so the wait has an end.
+    deadline = time.monotonic() + 10
+    while (living := descendants()) and time.monotonic() < deadline:
+        for pid in living:
+            send(pid, signal.SIGKILL)
+        time.sleep(POLL_SECONDS / 4)
+    reap()
+
+
+def reap() -> dict[int, int]:
+    """The exit codes of the children that have ended, adopted ones included."""
+    codes = {}
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            codes[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+    return codes
+
+
+def copy_output(logs: dict[int, BoundedLog], timeout: float) -> bool:
+    """Move one chunk of each stream that has one into its log; False when none had."""
+    ready = select.select([sys.stdin.fileno(), *logs], [], [], timeout)[0]
+    for stream in ready:
+        chunk = os.read(stream, 1 << 16)
+        if stream not in logs:
+            if not chunk:
+                sys.exit("the lab is gone")
+        elif chunk:
+            logs[stream].write(chunk)
+        else:
+            logs.pop(stream).close()
+    return bool(ready)
+
+
+def supervise(output: str, timeout: float, command: list[str]) -> None:
+    # Children that start their own session, as torchrun's do, stay under this process when orphaned.
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+    started = time.monotonic()
+    code = None
+    try:
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        assert child.stdout is not None
+        assert child.stderr is not None
+        logs = {
+            child.stdout.fileno(): BoundedLog(os.path.join(output, "stdout.log")),
+            child.stderr.fileno(): BoundedLog(os.path.join(output, "stderr.log")),
+        }
+        while code is None and time.monotonic() - started < timeout:
+            copy_output(logs, POLL_SECONDS)
+            code = reap().get(child.pid)
+        seconds = time.monotonic() - started
+        if code is None:
+            dump_stacks(output)
+    finally:
+        kill_descendants()
+    while logs and copy_output(logs, 0):
+        pass
+    for log in logs.values():
+        log.close()
+    with open(os.path.join(output, "exit.json"), "w") as record:
+        json.dump({"code": code, "seconds": round(seconds, 3)}, record)
+
+
+if __name__ == "__main__":
+    supervise(sys.argv[1], float(sys.argv[2]), sys.argv[3:])

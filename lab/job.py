@@ -1,0 +1,60 @@
+"""A repro with the user's options applied: everything that a run is asked to do."""
+
+from dataclasses import dataclass
+
+from lab.environments.groups import import_name
+from lab.environments.wanted import Wanted, wanted_by
+from lab.errors import UsageError
+from lab.header import Expectation
+from lab.machine import Machine, choose_device
+from lab.options import RunOptions
+from lab.repro import Repro
+from lab.secrets import Secrets
+
+# The lab's verdicts rest on these.
+_RESERVED = ("LAB_DEVICE", "LAB_OUTPUT")
+
+
+@dataclass(frozen=True)
+class Job:
+    repro: Repro
+    options: RunOptions
+    machine: Machine
+    wanted: Wanted
+    device: str
+
+    @classmethod
+    def of(cls, repro: Repro, options: RunOptions, machine: Machine) -> "Job":
+        for name in _RESERVED:
+            if name in (*repro.lab.env, *options.variables, *options.passed_through):
+                raise UsageError(f"The lab sets {name} itself. --device chooses where a script runs.")
+        device = choose_device(options.device, repro.lab, machine)
+        return cls(repro, options, machine, wanted_by(repro, options), device)
+
+    @property
+    def expected(self) -> Expectation:
+        """Another kind on the command line replaces the header's site and message too."""
+        in_header = self.repro.lab.expect
+        if self.options.expect is None or in_header.kind in (None, self.options.expect):
+            return in_header.model_copy(update={"kind": self.options.expect or in_header.kind})
+        return Expectation(kind=self.options.expect)
+
+    @property
+    def timeout(self) -> float:
+        return self.options.timeout or self.repro.lab.timeout
+
+    @property
+    def must_reach(self) -> tuple[str, ...]:
+        dropped = set(map(import_name, self.wanted.without))
+        return tuple(package for package in self.repro.lab.must_reach if package not in dropped)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What the lab sets for the script, apart from the values that are passed through."""
+        chosen = {"PYTHONUNBUFFERED": "1", **self.repro.lab.env, **self.options.variables}
+        on_device = {"CUDA_LAUNCH_BLOCKING": "1"} if self.device == "cuda" else {"CUDA_VISIBLE_DEVICES": ""}
+        return {**chosen, **on_device, "LAB_DEVICE": self.device}
+
+    @property
+    def secrets(self) -> Secrets:
+        return Secrets(self.options.variables, self.options.passed_through.values())

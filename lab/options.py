@@ -1,0 +1,77 @@
+"""What the user may choose for a run, beyond the repro itself."""
+
+import math
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+from lab.errors import UsageError, suggestion
+from lab.vocabulary import BackendChoice, DeviceChoice, Kind
+
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    with_packages: tuple[str, ...] = ()
+    without: tuple[str, ...] = ()
+    backend: BackendChoice = "auto"
+    python: str | None = None
+    device: DeviceChoice = "auto"
+    variables: dict[str, str] = field(default_factory=dict)
+    passed_through: dict[str, str] = field(default_factory=dict, repr=False)
+    expect: Kind | None = None
+    timeout: float | None = None
+
+    @classmethod
+    def checked(
+        cls,
+        *,
+        with_packages: Iterable[str] = (),
+        without: Iterable[str] = (),
+        backend: str = "auto",
+        python: str | None = None,
+        device: str = "auto",
+        env: Iterable[str] = (),
+        expect: str | None = None,
+        timeout: float | None = None,
+    ) -> "RunOptions":
+        if python is not None and backend not in ("auto", "current"):
+            raise UsageError(f"--python chooses the interpreter of --backend current, not of {backend}.")
+        if timeout is not None and not 0 < timeout < math.inf:
+            raise UsageError(f"--timeout takes a number of seconds above 0, not {timeout:g}.")
+        variables, passed_through = _split_variables(env)
+        return cls(
+            with_packages=tuple(with_packages),
+            without=tuple(without),
+            backend=_one_of("--backend", backend if python is None else "current", BackendChoice),
+            python=python,
+            device=_one_of("--device", device, DeviceChoice),
+            variables=variables,
+            passed_through=passed_through,
+            expect=None if expect is None else _one_of("--expect", expect, Kind),
+            timeout=timeout,
+        )
+
+
+def _one_of(option: str, value: str, choices: object) -> Any:
+    if value not in get_args(choices):
+        raise UsageError(f"{option} cannot be {value!r}. {suggestion(value, get_args(choices))}")
+    return value
+
+
+def _split_variables(settings: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
+    variables, passed_through = {}, {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        if not VARIABLE_NAME.fullmatch(name):
+            raise UsageError(f"--env takes NAME=VALUE or NAME, and {name!r} is not a variable's name.")
+        if equals:
+            variables[name] = value
+        elif name in os.environ:
+            passed_through[name] = os.environ[name]
+        else:
+            raise UsageError(f"--env {name} passes a variable through, but {name} is not set.")
+    return variables, passed_through

@@ -1,0 +1,103 @@
+"""The one way through: a repro, run in an environment, gives a result."""
+
+import datetime
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from lab import __version__
+from lab.backends.base import Backend, Plan
+from lab.backends.choice import choose_backend
+from lab.differences import differences, wrong_package
+from lab.environments.pins import write_pins
+from lab.environments.resolution import Resolver
+from lab.errors import CannotTest
+from lab.job import Job
+from lab.machine import require_hardware, this_machine
+from lab.options import RunOptions
+from lab.passes import Outcome, execute
+from lab.progress import Progress, Transcript
+from lab.repro import Repro
+from lab.results.folder import draft_folder, publish, write_run
+from lab.results.record import Request, Result
+from lab.verdicts import Decision
+
+
+def run_repro(repro: Repro, options: RunOptions, progress: Progress) -> Result:
+    """`lab run`: one job, in a new folder of `results/runs/`."""
+    job = Job.of(repro, options, this_machine())
+    backend = choose_backend(options, Resolver())
+    with draft_folder() as draft:
+        result = run_job(job, backend, draft, progress)
+        return result.model_copy(update={"path": str(publish(draft, repro.name))})
+
+
+def run_job(job: Job, backend: Backend, folder: Path, progress: Progress) -> Result:
+    transcript = Transcript(progress)
+    plan = None
+    with tempfile.TemporaryDirectory(prefix="lab-run-", ignore_cleanup_errors=True) as scratch:
+        try:
+            require_hardware(job.device, job.repro.lab, job.machine)
+            plan = backend.plan(job.wanted, transcript)
+            with backend.prepare(plan, transcript) as runtime:
+                outcome = execute(job, runtime, Path(scratch), progress)
+        except CannotTest as obstacle:
+            outcome = Outcome(Decision("untestable", str(obstacle), lasting=obstacle.lasting))
+        if plan and outcome.seen and (wrong := wrong_package(plan, outcome.seen)):
+            outcome = replace(outcome, decision=Decision("untestable", wrong, lasting=False))
+        files = _files(job, plan, outcome, transcript, Path(scratch))
+        return write_run(folder, _result(job, backend, plan, outcome), files, job.secrets)
+
+
+def _result(job: Job, backend: Backend, plan: Plan | None, outcome: Outcome) -> Result:
+    seen, lab = outcome.seen, job.repro.lab
+    return Result(
+        lab_version=__version__,
+        created=datetime.datetime.now(datetime.UTC).replace(microsecond=0),
+        repro=job.repro.name,
+        verdict=outcome.decision.verdict,
+        reason=outcome.decision.reason,
+        evidence=outcome.evidence,
+        backend=backend.name,
+        device=job.device,
+        failure=outcome.decision.failure,
+        notes=(*outcome.notes, *(differences(job, plan, seen) if plan and seen else ())),
+        python=seen.python if seen else None,
+        packages=seen.packages if seen else {},
+        resolved_as_of=plan.resolution.day if plan and plan.resolution else None,
+        kernels=seen.kernels if seen else {},
+        request=Request(
+            script=_script_name(job),
+            title=lab.title,
+            report=lab.report,
+            environment=lab.environment,
+            with_packages=job.options.with_packages,
+            without=job.options.without,
+            expect=job.expected,
+            must_reach=job.must_reach,
+            timeout=job.timeout,
+        ),
+        passes=outcome.passes,
+        machine=job.machine,
+    )
+
+
+def _files(
+    job: Job, plan: Plan | None, outcome: Outcome, transcript: Transcript, scratch: Path
+) -> dict[str, bytes | Path]:
+    files: dict[str, bytes | Path] = {_script_name(job): job.repro.content}
+    if plan and plan.resolution:
+        files["requirements.txt"] = write_pins(plan.resolution.pins).encode()
+    elif outcome.seen:
+        pins = (f"{name}=={version}\n" for name, version in sorted(outcome.seen.packages.items()))
+        files["requirements.txt"] = "".join(pins).encode()
+    if transcript.lines:
+        files["install.log"] = "\n".join([*transcript.lines, ""]).encode()
+    for log in scratch.glob("*/*.log"):
+        if log.name in ("stdout.log", "stderr.log") or log.stat().st_size:
+            files[str(log.relative_to(scratch))] = log
+    return files
+
+
+def _script_name(job: Job) -> str:
+    return f"{job.repro.name}.py"

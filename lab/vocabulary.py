@@ -1,0 +1,36 @@
+"""The fixed words of the public contract."""
+
+from typing import Literal
+
+Verdict = Literal["reproduced", "clean", "untestable", "other-failure"]
+Evidence = Literal["sanitizer", "gpu", "cpu-check", "cpu"]
+BackendChoice = Literal["auto", "venv", "current"]
+DeviceChoice = Literal["auto", "cuda", "cpu"]
+Kind = Literal[
+    "illegal-address",
+    "misaligned-address",
+    "illegal-instruction",
+    "device-assert",
+    "launch-failure",
+    "out-of-memory",
+    "no-kernel-image",
+    "nccl-timeout",
+    "triton-out-of-resources",
+    "undefined-symbol",
+    "race",
+    "segfault",
+    "hang",
+    "wrong-result",
+    "assertion",
+    "exception",
+]
+
+# git's own codes: `git bisect run` takes 0 as good and 1 as bad, and skips on 125.
+EXIT_CODES: dict[Verdict, int] = {"clean": 0, "reproduced": 1, "untestable": 125, "other-failure": 125}
+
+EVIDENCE_MEANINGS: dict[Evidence, str] = {
+    "sanitizer": "real kernels on a GPU, under compute-sanitizer",
+    "gpu": "real kernels on a GPU, with blocking launches",
+    "cpu-check": "real Python code, with a checker in place of the GPU",
+    "cpu": "the script as it is; no kernel was involved",
+}

@@ -1,0 +1,52 @@
+"""Each session is one command, and forwards the arguments after `--`."""
+
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "tests"]
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+
+PROJECT = nox.project.load_toml(Path(__file__).with_name("pyproject.toml"))
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    session.install("--editable", ".", *nox.project.dependency_groups(PROJECT, *groups))
+
+
+def add_repro_session(name: str) -> None:
+    def repro(session: nox.Session) -> None:
+        install(session)
+        # Clean and reproduced are both answers.
+        session.run("lab", "run", name, *session.posargs, success_codes=[0, 1])
+
+    repro.__doc__ = f"Run repros/{name}.py."
+    nox.session(name=f"repro-{name}")(repro)
+
+
+for script in sorted(Path(__file__).with_name("repros").glob("*.py")):
+    add_repro_session(script.stem)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests. Add `-- -m "not real"` for the fast ones alone."""
+    install(session, "tests")
+    session.run("pytest", "--numprocesses=2", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style and types."""
+    install(session, "lint")
+    session.run("ruff", "check", *session.posargs)
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+
+
+@nox.session
+def lock(session: nox.Session) -> None:
+    """Write each environment's lock from its description."""
+    install(session)
+    session.run("python", "-m", "lab.environments.locking")
