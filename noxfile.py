@@ -50,3 +50,11 @@ def lock(session: nox.Session) -> None:
     """Write each environment's lock from its description."""
     install(session)
     session.run("python", "-m", "lab.environments.locking")
+
+
+@nox.session
+def benchmark(session: nox.Session) -> None:
+    """Run one file of benchmarks/, such as `-- startup`."""
+    install(session)
+    name, *arguments = session.posargs or ["startup"]
+    session.run("python", f"benchmarks/{name}.py", *arguments)

@@ -14,7 +14,7 @@ from lab.errors import UsageError, suggestion
 from lab.options import VARIABLE_NAME
 from lab.vocabulary import Kind
 
-_OPENING = re.compile(r"#\s*///\s*script")
+_OPENING = re.compile(r"\s*#\s*///\s*script")
 _CLOSING = re.compile(r"#\s*///")
 
 
@@ -45,6 +45,12 @@ def _import_name(text: str) -> str:
 def _architecture(text: str) -> str:
     if not re.fullmatch(r"sm\d{2,3}", text):
         raise ValueError(f"{text!r} is not a GPU architecture such as sm90 or sm100")
+    return text
+
+
+def _variable_value(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("a variable cannot hold a NUL character")
     return text
 
 
@@ -79,7 +85,7 @@ class LabTable(_Table):
     report: str | None = None
     date: datetime.date | None = None
     suspects: tuple[str, ...] = ()
-    env: dict[Annotated[str, AfterValidator(_variable_name)], str] = {}
+    env: dict[Annotated[str, AfterValidator(_variable_name)], Annotated[str, AfterValidator(_variable_value)]] = {}
     timeout: float = Field(default=600, gt=0, allow_inf_nan=False)
     needs: tuple[Annotated[str, AfterValidator(_architecture)], ...] = ()
     gpus: int = Field(default=0, ge=0)
@@ -126,13 +132,16 @@ def _toml_in(source: str, file: str) -> str:
     Stray and lost spaces are forgiven. PEP 723 would skip such a header, and the run would ignore its pins.
     """
     lines = [line.replace("\N{NO-BREAK SPACE}", " ").rstrip() for line in source.split("\n")]
-    start = next((number for number, line in enumerate(lines) if _OPENING.fullmatch(line)), None)
-    if start is None:
+    openings = [number for number, line in enumerate(lines) if _OPENING.fullmatch(line)]
+    if not openings:
         return ""
+    start, *others = openings
+    if others:
+        raise UsageError(f"{file}: there is a second header on line {others[0] + 1}. Keep one.")
     toml = [""] * (start + 1)
     for line in lines[start + 1 :]:
         if _CLOSING.fullmatch(line.lstrip()):
-            return "\n".join(toml)
+            return "\n".join([*toml, ""])
         if line and not line.lstrip().startswith("#"):
             break
         toml.append(line.lstrip().removeprefix("#").removeprefix(" "))

@@ -101,7 +101,7 @@ def main() -> NoReturn:
     except KeyboardInterrupt:
         code = _fail("Interrupted.", INTERRUPTED)
     except typer.TyperException as error:
-        code = _fail(f"{error.format_message()} See `lab --help`.", UsageError.exit_code)
+        code = _fail(f"{error.format_message().rstrip('.')}. See `lab --help`.", UsageError.exit_code)
     except LabError as error:
         code = _fail(str(error), error.exit_code)
     except BrokenPipeError:

@@ -58,7 +58,9 @@ def _telling_frames(failure: Failure) -> list[Frame]:
     """The innermost frame of each package and of the script, innermost first."""
     innermost: dict[str, Frame] = {}
     for frame in reversed(failure.frames):
-        if not _STANDARD_LIBRARY.search(frame.file) and (frame.package not in FRAMEWORKS or frame.package == failure.site):
+        if not _STANDARD_LIBRARY.search(frame.file) and (
+            frame.package not in FRAMEWORKS or frame.package == failure.site
+        ):
             innermost.setdefault(frame.package or frame.file, frame)
     frames = list(innermost.values())
     return frames if len(frames) <= 4 else [*frames[:3], frames[-1]]

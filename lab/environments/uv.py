@@ -22,7 +22,8 @@ _IGNORED_VARIABLES = re.compile(
 _MACHINE_TROUBLE = re.compile(
     r"No space left on device|Disk quota exceeded|Read-only file system|Cannot allocate memory|signal: 9"
     r"|Failed to fetch|error sending request|Request failed after|HTTP status (client|server) error"
-    r"|network was disabled|[Nn]etwork connectivity is disabled|could not be queried|Hash mismatch"
+    r"|network was disabled|[Nn]etwork connectivity is disabled|could not be queried|40[13] (Forbidden|Unauthorized)"
+    r"|Hash mismatch"
     r"|Git operation failed|network timeout|Failed to extract archive"
 )
 _NO_WHEEL = re.compile(r"can't be installed because it (doesn't have|has no)")

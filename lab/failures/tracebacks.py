@@ -16,6 +16,8 @@ _LINKS: dict[str, Link] = {
 }
 _FRAME = re.compile(r'\s*File "(?P<file>[^"]+)", line (?P<line>\d{1,9}|\?\?\?),?(?: in (?P<function>.+))?')
 _EXCEPTION = re.compile(r"(?P<type>[^\W\d][\w.<>]*)(?::|$)")
+# An exception that was made but never raised has no traceback above it.
+_BARE_CAUSE = re.compile(r"(?P<type>[\w.]*(?:Error|Exception))(?::|$)")
 _GROUP_MARGIN = re.compile(r" +[|+](?: |$)")
 _GROUP_RULE = re.compile(r" +(\+-)?\+-{10,}.*")
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/([^/.]+)")
@@ -55,6 +57,8 @@ def read_exceptions(text: str, owners: Mapping[str, str]) -> list[Raised]:
                 found.append(Raised())
         elif found and found[-1].type:
             found[-1].lines.append(line)
+        elif not found and (exception := _BARE_CAUSE.match(line)):
+            found.append(Raised(type=exception["type"].rpartition(".")[2], lines=[line]))
         elif found and (frame := _FRAME.match(line)):
             found[-1].frames += _frames(frame, owners)
         elif found and (exception := _EXCEPTION.match(line)):

@@ -1,0 +1,168 @@
+# /// script
+# dependencies = ["flash-attn==2.8.3"]
+# [tool.lab]
+# environment = "cu128-torch2.10"
+# date = 2026-03-21
+# ///
+"""Makes many calls of the real flash-attn in one process, and prints what came of each as JSON."""
+
+import itertools
+import json
+import math
+
+import torch
+from flash_attn import (
+    flash_attn_func,
+    flash_attn_interface,
+    flash_attn_qkvpacked_func,
+    flash_attn_varlen_func,
+    flash_attn_with_kvcache,
+)
+from torch.nn.functional import scaled_dot_product_attention
+
+torch.manual_seed(0)
+SLOPES = torch.tensor([0.5, 0.25, 0.125, 0.0625])
+
+
+def tensor(*shape, dtype=torch.float16):
+    return torch.randn(*shape, dtype=dtype, requires_grad=True)
+
+
+def edges(*values):
+    return torch.tensor(values, dtype=torch.int32)
+
+
+def reference(q, k, v, causal=False, window_size=(-1, -1), softcap=0, alibi_slopes=None, softmax_scale=None):
+    """torch's attention over one sequence, with each option spelt out as a bias."""
+    q, k, v = (each.double().transpose(0, 1) for each in (q, k, v))
+    k, v = (each.repeat_interleave(len(q) // len(each), 0) for each in (k, v))
+    queries, keys = q.shape[1], k.shape[1]
+    seen = torch.ones(queries, keys, dtype=torch.bool)
+    left, right = window_size[0], 0 if causal else window_size[1]
+    seen = seen.tril(keys - queries + right) if right >= 0 else seen
+    seen = seen.triu(keys - queries - left) if left >= 0 else seen
+    bias = torch.zeros(len(q), queries, keys, dtype=torch.double)
+    if alibi_slopes is not None:
+        distance = torch.arange(queries)[:, None] + keys - queries - torch.arange(keys)
+        bias = bias - alibi_slopes[:, None, None] * distance.abs()
+    if softcap:
+        scores = q @ k.mT / math.sqrt(q.shape[-1])
+        bias = bias + softcap * torch.tanh(scores / softcap) - scores
+    return scaled_dot_product_attention(q, k, v, bias.masked_fill(~seen, -math.inf), scale=softmax_scale).transpose(
+        0, 1
+    )
+
+
+def error_of(actual, expected, inputs):
+    """The largest difference in the output and in every gradient."""
+    weights = torch.randn_like(actual)
+    pairs = [(actual, expected)]
+    if inputs:
+        pairs += zip(*(torch.autograd.grad(out, inputs, weights.to(out.dtype)) for out in pairs[0]), strict=True)
+    return float(torch.stack([(a.double() - b.double()).detach().abs().max() for a, b in pairs]).max())
+
+
+def packed(q_edges=(0, 5, 12), k_edges=None, k_heads=4, size=16, dtype=torch.float16, **options):
+    k_edges = k_edges or q_edges
+    q = tensor(q_edges[-1], 4, size, dtype=dtype)
+    k, v = (tensor(k_edges[-1], k_heads, size, dtype=dtype) for _ in "kv")
+    actual = flash_attn_varlen_func(q, k, v, edges(*q_edges), edges(*k_edges), len(q), len(k), **options)
+    spans = zip(itertools.pairwise(q_edges), itertools.pairwise(k_edges), strict=True)
+    expected = [reference(q[a:b], k[c:d], v[c:d], **options) for (a, b), (c, d) in spans if b > a]
+    return error_of(actual, torch.cat(expected), (q, k, v))
+
+
+def batched(queries=7, keys=7, **options):
+    q, k, v = tensor(2, queries, 4, 16), tensor(2, keys, 2, 16), tensor(2, keys, 2, 16)
+    expected = torch.stack([reference(*one, **options) for one in zip(q, k, v, strict=True)])
+    return error_of(flash_attn_func(q, k, v, **options), expected, (q, k, v))
+
+
+def qkv_in_one_tensor():
+    qkv = tensor(1, 9, 3, 4, 16)
+    return error_of(flash_attn_qkvpacked_func(qkv)[0], reference(*qkv[0].unbind(1)), (qkv,))
+
+
+def paged(pages=(2, 0), keys=300):
+    q, k, v = tensor(3, 4, 16), tensor(3, 256, 4, 16), tensor(3, 256, 4, 16)
+    actual = flash_attn_varlen_func(q, k, v, edges(0, 3), edges(0, keys), 3, keys, block_table=edges(*pages)[None])
+    return error_of(actual, reference(q, *(each[list(pages)].flatten(0, 1)[:keys] for each in (k, v))), ())
+
+
+def dropout_is_the_same_backward():
+    """The output is linear in v, so <out, w> equals <v, dv> only if both passes drop the same entries."""
+    q, k, v = (tensor(1, 8, 2, 16) for _ in "qkv")
+    out = flash_attn_func(q, k, v, dropout_p=0.5)
+    assert not torch.allclose(out, flash_attn_func(q, k, v), atol=0.1)
+    (dv,) = torch.autograd.grad(out, v, out.detach())
+    return abs(float((v.float() * dv).sum().detach() / out.float().square().sum().detach()) - 1)
+
+
+def under_autocast():
+    with torch.autocast("cpu", torch.bfloat16):
+        return packed()
+
+
+def call(cu_q=(0, 4, 8), cu_k=(0, 4, 8), longest=(8, 8), q=None, k=None, cu_dtype=torch.int32):
+    q = tensor(8, 4, 16) if q is None else q
+    k = q if k is None else k
+    out = flash_attn_varlen_func(q, k, k, edges(*cu_q).to(cu_dtype), edges(*cu_k), *longest)
+    return out.isnan().flatten(1).any(1).tolist()
+
+
+def backward_after_the_edges_changed():
+    q, cu = tensor(8, 4, 16), edges(0, 4, 8)
+    out = flash_attn_varlen_func(q, q, q, cu, cu, 8, 8)
+    cu.data[-1] = 11
+    out.sum().backward()
+
+
+CALLS = {
+    "plain": packed,
+    "bf16": lambda: packed(dtype=torch.bfloat16) / 8,
+    "causal": lambda: packed(causal=True),
+    "grouped heads": lambda: packed(k_heads=2),
+    "padded head size": lambda: packed(size=20),
+    "more keys": lambda: packed(k_edges=(0, 9, 20), causal=True),
+    "fewer keys": lambda: packed(k_edges=(0, 2, 5), causal=True),
+    "empty sequence": lambda: packed((0, 5, 5, 12)),
+    "window": lambda: packed(window_size=(2, 1)),
+    "softcap": lambda: packed(softcap=1.5),
+    "alibi": lambda: packed(alibi_slopes=SLOPES, k_edges=(0, 9, 20)),
+    "scale": lambda: packed(softmax_scale=0.1),
+    "several blocks": lambda: packed((0, 2100), causal=True),
+    "batched": batched,
+    "batched decode": lambda: batched(1, 9, causal=True),
+    "qkv in one tensor": qkv_in_one_tensor,
+    "paged": paged,
+    "dropout": dropout_is_the_same_backward,
+    "autocast": under_autocast,
+    "padding": lambda: call(cu_q=(0, 4, 6)),
+    "past q": lambda: call(cu_q=(0, 4, 9)),
+    "past k": lambda: call(k=tensor(6, 4, 16)),
+    "negative": lambda: call(cu_q=(-1, 4, 8)),
+    "out of order": lambda: call(cu_k=(0, 9, 8)),
+    "short max_seqlen_q": lambda: call(longest=(3, 8)),
+    "short max_seqlen_k": lambda: call(longest=(8, 3)),
+    "past in backward": backward_after_the_edges_changed,
+    "absent page": lambda: paged(pages=(2, 3)),
+    "too few pages": lambda: paged(keys=513),
+    "misaligned": lambda: call(q=tensor(8, 4, 20)[..., 4:]),
+    "fp32": lambda: call(q=tensor(8, 4, 16, dtype=torch.float32)),
+    "mixed types": lambda: call(k=tensor(8, 4, 16, dtype=torch.bfloat16)),
+    "int64": lambda: call(cu_dtype=torch.int64),
+    "large head": lambda: call(q=tensor(8, 4, 264)),
+    "odd groups": lambda: call(k=tensor(8, 3, 16)),
+    "other head size": lambda: call(k=tensor(8, 4, 32)),
+    "other batch": lambda: call(cu_k=(0, 8)),
+    "kv cache": lambda: flash_attn_with_kvcache(*(tensor(1, 4, 4, 16) for _ in "qkv")),
+    "other arguments": lambda: flash_attn_interface.flash_attn_gpu.fwd(1, 2, 3),
+}
+
+outcomes = {}
+for name, make_call in CALLS.items():
+    try:
+        outcomes[name] = make_call()
+    except RuntimeError as error:
+        outcomes[name] = f"{type(error).__name__}: {error}"
+print(json.dumps(outcomes))

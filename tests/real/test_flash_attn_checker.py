@@ -1,0 +1,98 @@
+"""The checker under the real Python layer of flash-attn."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+pytestmark = [pytest.mark.real, pytest.mark.xdist_group("flash-attn")]
+
+VALID = [
+    *("plain", "bf16", "causal", "grouped heads", "padded head size", "more keys", "fewer keys", "empty sequence"),
+    *("window", "softcap", "alibi", "scale", "several blocks", "batched", "batched decode", "qkv in one tensor"),
+    *("paged", "dropout", "autocast"),
+]
+INVALID = {
+    "past q": "CheckerFinding: [illegal-address] cu_seqlens_q ends at 9, but q has 8 tokens",
+    "past k": "CheckerFinding: [illegal-address] cu_seqlens_k ends at 8, but k has 6 tokens",
+    "negative": "CheckerFinding: [illegal-address] cu_seqlens_q starts at -1",
+    "out of order": "CheckerFinding: [illegal-address] cu_seqlens_k falls from 9 to 8",
+    "short max_seqlen_q": "CheckerFinding: [wrong-result] max_seqlen_q is 3, but cu_seqlens_q holds a sequence of 4",
+    "short max_seqlen_k": "CheckerFinding: [wrong-result] max_seqlen_k is 3",
+    "past in backward": "CheckerFinding: [illegal-address] cu_seqlens_q ends at 11",
+    "absent page": "CheckerFinding: [illegal-address] block_table names page 3, but k has 3 pages",
+    "too few pages": "CheckerFinding: [illegal-address] sequence 0 has 513 keys",
+    "misaligned": "CheckerFinding: [misaligned-address] a row of q starts 8 bytes",
+    "fp32": "Rejected: q is torch.float32",
+    "mixed types": "Rejected: k is torch.bfloat16",
+    "int64": "Rejected: cu_seqlens_q is torch.int64",
+    "large head": "Rejected: the head size is 264",
+    "odd groups": "Rejected: k has 3 heads",
+    "other head size": "Rejected: k has head size 32",
+    "other batch": "Rejected: cu_seqlens_k has shape (2,)",
+    "kv cache": "CheckerCannotFollow: the flash-attn checker does not know the kernel fwd_kvcache",
+    "other arguments": "CheckerCannotFollow: the flash-attn checker does not know fwd with 3 arguments",
+}
+
+
+@pytest.fixture(scope="module")
+def run(real_user):
+    return real_user.run(Path(__file__).with_name("flash_attn_calls.py"))
+
+
+@pytest.fixture(scope="module")
+def outcomes(run):
+    assert run["passes"][0]["exit_code"] == 0, run.file("run/stderr.log")
+    return json.loads(run.file("run/stdout.log"))
+
+
+@pytest.mark.parametrize("call", VALID)
+def test_a_valid_call_agrees_with_torch_forward_and_backward(outcomes, call):
+    # Two units in the last place of an fp16 value between 4 and 8.
+    assert outcomes[call] < 8e-3
+
+
+@pytest.mark.parametrize("call", INVALID)
+def test_an_invalid_call_is_caught_with_its_numbers(outcomes, call):
+    assert outcomes[call].startswith(INVALID[call])
+
+
+def test_rows_outside_every_sequence_are_poisoned_and_noted(run, outcomes):
+    assert outcomes["padding"] == [False] * 6 + [True] * 2
+    assert "covers 6 of the 8 tokens" in run["notes"][0]
+
+
+def test_a_finding_counts_though_the_script_caught_it(run):
+    assert (run["verdict"], run["evidence"]) == ("reproduced", "cpu-check")
+    assert run["failure"]["message"] == "cu_seqlens_q ends at 9, but q has 8 tokens"
+    assert run["kernels"] == {"flash_attn": ["bwd", "fwd", "varlen_bwd", "varlen_fwd"]}
+
+
+def own_script(user, code, lab=""):
+    start = "import os, torch, flash_attn\nq = torch.ones(1, 8, 2, 16, device=os.environ['LAB_DEVICE']).half()\n"
+    lab = f'environment = "cu128-torch2.10"\ndate = 2026-03-21\n{lab}'
+    return user.run(user.script(start + code, dependencies=["flash-attn==2.8.3"], lab=lab))
+
+
+@pytest.mark.parametrize(
+    ("code", "lab", "words"),
+    [
+        ("try: flash_attn.flash_attn_with_kvcache(q, q, q)\nexcept Exception: pass", "", "fwd_kvcache"),
+        ("flash_attn.flash_attn_func(q, q, q)", "shapes-only = true", "shapes-only"),
+        ("q.cuda()", "", "needs a GPU"),
+    ],
+)
+def test_what_the_checker_cannot_follow_is_never_clean(real_user, code, lab, words):
+    answer = own_script(real_user, code, lab)
+    assert answer["verdict"] == "untestable"
+    assert words in answer["reason"]
+
+
+def test_the_checker_is_in_child_processes_too(real_user):
+    code = (
+        "def work(rank):\n    cu = torch.tensor([0, 9], dtype=torch.int32)\n"
+        "    flash_attn.flash_attn_varlen_func(q[0], q[0], q[0], cu, cu, 9, 9)\n"
+        "if __name__ == '__main__': torch.multiprocessing.spawn(work)"
+    )
+    failure = own_script(real_user, code)["failure"]
+    assert (failure["kind"], failure["site"]) == ("illegal-address", "flash_attn")
