@@ -30,8 +30,15 @@ for script in sorted(Path(__file__).with_name("repros").glob("*.py")):
 
 
 @nox.session
+def build(session: nox.Session) -> None:
+    """Build environments ahead of time."""
+    install(session)
+    session.run("lab", "build", *session.posargs)
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
-    """Run the tests. Add `-- -m "not real"` for the fast ones alone."""
+    """Run the tests. Add `-- -m fast` for the fast ones alone."""
     install(session, "tests")
     session.run("pytest", "--numprocesses=2", *session.posargs)
 
@@ -47,7 +54,7 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def lock(session: nox.Session) -> None:
-    """Write each environment's lock from its description."""
+    """Write each environment's lock and Dockerfile from its description."""
     install(session)
     session.run("python", "-m", "lab.environments.locking")
 

@@ -23,6 +23,7 @@ def run(
     env: Iterable[str] = (),
     expect: str | None = None,
     timeout: float | None = None,
+    sanitizer: str = "auto",
 ) -> dict[str, Any]:
     """Do what `lab run` does, and return what `lab run --json` prints. Raises LabError where it has no verdict."""
     options = RunOptions.checked(
@@ -34,6 +35,7 @@ def run(
         env=env,
         expect=expect,
         timeout=timeout,
+        sanitizer=sanitizer,
     )
     return run_repro(find_repro(os.fspath(repro)), options, Progress()).as_json()
 

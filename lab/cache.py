@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from lab.paths import cache_folder
 from lab.progress import Progress
@@ -40,7 +40,7 @@ def remember(shelf: str, key: str, value: object, *, seconds: float | None = Non
 
 @contextmanager
 def only_builder(shelf: str, key: str, progress: Progress) -> Iterator[None]:
-    lock = FileLock(cache_folder("locks") / f"{shelf}-{key}.lock")
+    lock = _builders_lock(shelf, key)
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -72,6 +72,29 @@ def cached_folder(
         yield folder
     finally:
         os.close(in_use)
+
+
+def discard(entry: Path) -> bool:
+    """Remove an entry of a shelf. False if a run is building or using it."""
+    if not entry.is_dir():
+        entry.unlink(missing_ok=True)
+        return True
+    try:
+        with _builders_lock(entry.parent.name, entry.name.partition(".")[0]).acquire(blocking=False):
+            descriptor = os.open(entry, os.O_RDONLY)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            finally:
+                os.close(descriptor)
+            # Renamed first, so that what an interruption leaves is not taken for the whole.
+            shutil.rmtree(entry.rename(entry.with_name(f"{entry.name}.partial")))
+    except (Timeout, BlockingIOError):
+        return False
+    return True
+
+
+def _builders_lock(shelf: str, key: str) -> BaseFileLock:
+    return FileLock(cache_folder("locks") / f"{shelf}-{key}.lock")
 
 
 def _rebuild(folder: Path, build: Callable[[Path], None]) -> None:

@@ -1,6 +1,6 @@
 """A repro with the user's options applied: everything that a run is asked to do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lab.environments.groups import import_name
 from lab.environments.wanted import Wanted, wanted_by
@@ -29,7 +29,9 @@ class Job:
             if name in (*repro.lab.env, *options.variables, *options.passed_through):
                 raise UsageError(f"The lab sets {name} itself. --device chooses where a script runs.")
         device = choose_device(options.device, repro.lab, machine)
-        return cls(repro, options, machine, wanted_by(repro, options), device)
+        architectures = sorted({gpu.architecture for gpu in machine.gpus}) if device == "cuda" else ()
+        wanted = replace(wanted_by(repro, options), architectures=tuple(architectures))
+        return cls(repro, options, machine, wanted, device)
 
     @property
     def expected(self) -> Expectation:
@@ -42,6 +44,12 @@ class Job:
     @property
     def timeout(self) -> float:
         return self.options.timeout or self.repro.lab.timeout
+
+    @property
+    def sanitizer(self) -> str:
+        if self.options.sanitizer != "auto":
+            return self.options.sanitizer
+        return "racecheck" if self.expected.kind == "race" else "memcheck"
 
     @property
     def must_reach(self) -> tuple[str, ...]:

@@ -82,6 +82,12 @@ def _chosen(gpus: dict[str, Gpu], setting: str) -> tuple[Gpu, ...]:
     return tuple(chosen)
 
 
+def find_cuda_program(name: str) -> str | None:
+    """A toolkit's programs are often not on the path."""
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
+    return shutil.which(name) or shutil.which(name, path=f"{home}/bin")
+
+
 def choose_device(choice: DeviceChoice, lab: LabTable, machine: Machine) -> str:
     """The script's LAB_DEVICE."""
     if choice == "cuda" or (choice == "auto" and machine.gpus):

@@ -36,13 +36,15 @@ class Observation:
     unfollowed: list[str]
     notes: list[str]
     local_modules: list[str]
+    started_cuda: bool
+    captured_graph: bool
 
     @property
     def killed_by(self) -> str | None:
         return next((known.name for known in _OUTSIDE_SIGNALS if self.exit_code == -known), None)
 
 
-def observe(output: Path, timeout: float) -> Observation:
+def observe(output: Path, timeout: float, *, may_not_start: bool = False) -> Observation:
     ending = json.loads((output / "exit.json").read_bytes())
     events = _read_events(output / "events.jsonl")
 
@@ -50,7 +52,7 @@ def observe(output: Path, timeout: float) -> Observation:
         return [event for event in events if event["event"] == name]
 
     start = next(iter(all_of("start")), None)
-    if start is None and ending["code"] is not None:
+    if start is None and ending["code"] is not None and not may_not_start:
         last_words = _tail(output / "stderr.log").strip().rpartition("\n")[2] or f"exit code {ending['code']}"
         raise MachineFault(f"Python did not get as far as the script: {last_words}")
     kernels: dict[str, set[str]] = {}
@@ -67,7 +69,9 @@ def observe(output: Path, timeout: float) -> Observation:
         kernels={package: sorted(names) for package, names in kernels.items()},
         unfollowed=[event["reason"] for event in all_of("unfollowed")],
         notes=[*dict.fromkeys(event["text"] for event in all_of("note")), *remarks][:10],
-        local_modules=sorted({name for event in all_of("local-modules") for name in event["names"]}),
+        local_modules=sorted({name for event in all_of("used") for name in event["local_modules"]}),
+        started_cuda=bool(kernels) or any(event["cuda"] for event in all_of("used")),
+        captured_graph=bool(all_of("cuda-graph")),
     )
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from lab.errors import UsageError, suggestion
-from lab.vocabulary import BackendChoice, DeviceChoice, Kind
+from lab.vocabulary import BackendChoice, DeviceChoice, Kind, SanitizerChoice
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -24,6 +24,7 @@ class RunOptions:
     passed_through: dict[str, str] = field(default_factory=dict, repr=False)
     expect: Kind | None = None
     timeout: float | None = None
+    sanitizer: SanitizerChoice = "auto"
 
     @classmethod
     def checked(
@@ -37,6 +38,7 @@ class RunOptions:
         env: Iterable[str] = (),
         expect: str | None = None,
         timeout: float | None = None,
+        sanitizer: str = "auto",
     ) -> "RunOptions":
         if python is not None and backend not in ("auto", "current"):
             raise UsageError(f"--python chooses the interpreter of --backend current, not of {backend}.")
@@ -53,6 +55,7 @@ class RunOptions:
             passed_through=passed_through,
             expect=None if expect is None else _one_of("--expect", expect, Kind),
             timeout=timeout,
+            sanitizer=_one_of("--sanitizer", sanitizer, SanitizerChoice),
         )
 
 

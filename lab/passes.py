@@ -1,9 +1,12 @@
-"""Executes a job in a prepared environment, and judges what came out."""
+"""Executes a job in a prepared environment: once on a CPU; on a GPU, blocking and then under the sanitizer."""
 
-from dataclasses import dataclass, field
+import time
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lab.backends.base import Launch, Runtime
+from lab.failures.sanitizer import SanitizerLog, read_sanitizer_log
+from lab.gpu_verdicts import Judgement, after_both_passes, after_one_pass, is_short_of_memory
 from lab.job import Job
 from lab.observation import Observation, observe
 from lab.progress import Progress
@@ -11,6 +14,17 @@ from lab.results.record import Pass
 from lab.secrets import HIDDEN
 from lab.verdicts import Decision, decide
 from lab.vocabulary import Evidence
+
+# For the driver to release what an ended process held.
+SETTLE_SECONDS = 2
+
+_SANITIZER_VARIABLES = {
+    # torch cuts tensors out of large blocks, where an overrun stays in valid memory.
+    "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
+    "TRITON_DISABLE_LINE_INFO": "0",
+}
+# Expandable segments give false alarms.
+_ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 
 @dataclass(frozen=True)
@@ -23,12 +37,67 @@ class Outcome:
 
 
 def execute(job: Job, runtime: Runtime, scratch: Path, progress: Progress) -> Outcome:
-    progress.stage(f"Running {job.repro.path.name} on {job.device}")
-    output = scratch / "run"
-    output.mkdir()
-    runtime.execute(Launch(job.repro.path, {**job.variables, **job.options.passed_through}, job.timeout, output))
-    seen = observe(output, job.timeout)
-    shown = {**job.variables, **dict.fromkeys(job.options.passed_through, HIDDEN)}
-    record = Pass(name=output.name, exit_code=seen.exit_code, seconds=seen.seconds, variables=shown)
-    evidence: Evidence = "gpu" if job.device == "cuda" else "cpu-check" if seen.kernels else "cpu"
-    return Outcome(decide(seen, job.expected, job.must_reach), evidence, seen, (record,), seen.notes)
+    passes = _Passes(job, runtime, scratch, progress)
+    seen = passes.run("run", job.variables)
+    decision = decide(seen, job.expected, job.must_reach)
+    if job.device == "cuda":
+        judgement = _on_a_gpu(job, runtime, passes, seen, decision)
+    else:
+        judgement = Judgement(decision, "cpu-check" if seen.kernels else "cpu")
+    return Outcome(judgement.decision, judgement.evidence, seen, tuple(passes.done), [*seen.notes, *judgement.notes])
+
+
+def _on_a_gpu(job: Job, runtime: Runtime, passes: "_Passes", seen: Observation, first: Decision) -> Judgement:
+    if is_short_of_memory(seen, job.expected):
+        reason = "the GPU ran out of memory twice, which is not the bug; free it, or make the script smaller"
+        return Judgement(Decision("untestable", reason, seen.failure, lasting=False), "gpu")
+    if first.verdict == "untestable" or (first.failure and first.failure.kind in ("hang", "out-of-memory")):
+        return Judgement(first, "gpu")
+    if job.sanitizer == "none":
+        return after_one_pass(first, seen, job.expected, "The sanitizer's pass was turned off")
+    if runtime.find_sanitizer() is None:
+        return after_one_pass(first, seen, job.expected, "compute-sanitizer is not installed")
+    variables = {name: value for name, value in job.variables.items() if name not in _ALLOCATOR_SETTINGS}
+    variables |= _SANITIZER_VARIABLES
+    notes = []
+    if seen.captured_graph:
+        del variables["PYTORCH_NO_CUDA_MEMORY_CACHING"]
+        notes.append("CUDA graphs need torch's caching allocator, so the sanitizer could miss a small overrun.")
+    sanitized = passes.run("sanitizer", variables, job.sanitizer)
+    judgement = after_both_passes(first, sanitized, passes.last_sanitizer_log(), job)
+    return replace(judgement, notes=[*notes, *judgement.notes])
+
+
+@dataclass
+class _Passes:
+    job: Job
+    runtime: Runtime
+    scratch: Path
+    progress: Progress
+    done: list[Pass] = field(default_factory=list)
+
+    def run(self, name: str, variables: dict[str, str], sanitizer: str | None = None) -> Observation:
+        how = f"under compute-sanitizer {sanitizer}" if sanitizer else f"on {self.job.device}"
+        self.progress.stage(f"Running {self.job.repro.path.name} {how}")
+        seen = self._once(name, variables, sanitizer)
+        if self.job.device == "cuda" and is_short_of_memory(seen, self.job.expected):
+            self.progress.stage("The GPU ran out of memory; trying once more")
+            time.sleep(SETTLE_SECONDS)
+            seen = self._once(f"{name}-again", variables, sanitizer)
+        return seen
+
+    def last_sanitizer_log(self) -> SanitizerLog:
+        logs = sorted((self.scratch / self.done[-1].name).glob("sanitizer.*.log"))
+        return read_sanitizer_log("\n".join(log.read_text(errors="replace") for log in logs))
+
+    def _once(self, name: str, variables: dict[str, str], sanitizer: str | None) -> Observation:
+        job, output = self.job, self.scratch / name
+        output.mkdir()
+        passed = job.options.passed_through
+        self.runtime.execute(Launch(job.repro.path, {**passed, **variables}, job.timeout, output, sanitizer))
+        seen = observe(output, job.timeout, may_not_start=sanitizer is not None)
+        shown = {**dict.fromkeys(passed, HIDDEN), **variables}
+        self.done.append(
+            Pass(name=name, exit_code=seen.exit_code, seconds=seen.seconds, variables=shown, sanitizer=sanitizer)
+        )
+        return seen

@@ -26,7 +26,7 @@ from lab.verdicts import Decision
 def run_repro(repro: Repro, options: RunOptions, progress: Progress) -> Result:
     """`lab run`: one job, in a new folder of `results/runs/`."""
     job = Job.of(repro, options, this_machine())
-    backend = choose_backend(options, Resolver())
+    backend = choose_backend(job, Resolver())
     with draft_folder() as draft:
         result = run_job(job, backend, draft, progress)
         return result.model_copy(update={"path": str(publish(draft, repro.name))})
@@ -64,6 +64,7 @@ def _result(job: Job, backend: Backend, plan: Plan | None, outcome: Outcome) -> 
         notes=(*outcome.notes, *(differences(job, plan, seen) if plan and seen else ())),
         python=seen.python if seen else None,
         packages=seen.packages if seen else {},
+        image=plan.image if plan else None,
         resolved_as_of=plan.resolution.day if plan and plan.resolution else None,
         kernels=seen.kernels if seen else {},
         request=Request(
@@ -94,7 +95,7 @@ def _files(
     if transcript.lines:
         files["install.log"] = "\n".join([*transcript.lines, ""]).encode()
     for log in scratch.glob("*/*.log"):
-        if log.name in ("stdout.log", "stderr.log") or log.stat().st_size:
+        if log.is_file() and (log.name in ("stdout.log", "stderr.log") or log.stat().st_size):
             files[str(log.relative_to(scratch))] = log
     return files
 

@@ -35,7 +35,7 @@ def decide(seen: Observation, expected: Expectation, must_reach: Collection[str]
     failure = seen.failure
     # Once a checker has lost track, any failure but a bad access may be the checker's own doing.
     if failure is not None and (not seen.unfollowed or failure.kind in STICKY):
-        return _judge_failure(failure, expected)
+        return judge_failure(failure, expected)
     if seen.unfollowed:
         return Decision("untestable", seen.unfollowed[0])
     if seen.killed_by:
@@ -49,7 +49,7 @@ def decide(seen: Observation, expected: Expectation, must_reach: Collection[str]
     return Decision("clean", f"the script ran to its end{reached}")
 
 
-def _judge_failure(failure: Failure, expected: Expectation) -> Decision:
+def judge_failure(failure: Failure, expected: Expectation) -> Decision:
     has_expectation = expected != Expectation()
     # Both depend on how busy the machine was.
     lasting = failure.kind not in ("out-of-memory", "hang")

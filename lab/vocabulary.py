@@ -4,8 +4,9 @@ from typing import Literal
 
 Verdict = Literal["reproduced", "clean", "untestable", "other-failure"]
 Evidence = Literal["sanitizer", "gpu", "cpu-check", "cpu"]
-BackendChoice = Literal["auto", "venv", "current"]
+BackendChoice = Literal["auto", "docker", "venv", "current"]
 DeviceChoice = Literal["auto", "cuda", "cpu"]
+SanitizerChoice = Literal["auto", "memcheck", "racecheck", "initcheck", "synccheck", "none"]
 Kind = Literal[
     "illegal-address",
     "misaligned-address",

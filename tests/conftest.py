@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.local_index import LocalIndex
-from tests.user import User
+from tests.user import User, add_program
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -30,7 +30,27 @@ def user(tmp_path, index):
         "UV_HTTP_RETRIES": "0",
         "XDG_CONFIG_HOME": str(tmp_path / "config"),
         "CUDA_VISIBLE_DEVICES": "",
+        # Never this machine's own daemon, and never GitHub.
+        "DOCKER_HOST": f"unix://{tmp_path}/none.sock",
+        "LAB_GITHUB_URL": index.url.replace("/simple", "/files"),
     }
     variables.pop("PYTHONDONTWRITEBYTECODE", None)
     (tmp_path / "work").mkdir()
     return User(tmp_path / "work", variables)
+
+
+@pytest.fixture
+def gpu_user(user):
+    """The same person with a made-up H100: `nvidia-smi` is a script, and so is the sanitizer once a test adds one."""
+    add_program(user, "nvidia-smi", "echo '0, GPU-aaaa, 9.0, 81559, 570.86.10, NVIDIA H100, 80GB'")
+    user.variables["PATH"] = f"{user.folder / 'bin'}:/usr/bin:/bin"
+    user.variables["CUDA_HOME"] = str(user.folder)
+    del user.variables["CUDA_VISIBLE_DEVICES"]
+    return user
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not any(item.get_closest_marker(name) for name in ("real", "docker", "gpu")):
+            item.add_marker("fast")

@@ -53,18 +53,24 @@ class LocalIndex:
         self._publish(name, f"{module}-{version}-{tag}.whl", content, day, yanked)
 
     def add_source_that_fails(self, name, version, *, day="2024-01-01", error="no compiler here"):
+        self.add_source(
+            name, version, f"import os\ndef build_wheel(*a, **k):\n    raise RuntimeError(f{error!r})\n", day
+        )
+
+    def add_source(self, name, version, backend, day="2024-01-01"):
         buffer = io.BytesIO()
+        stem = f"{name.replace('-', '_')}-{version}"
         files = {
             "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n',
-            "backend.py": f"import os\ndef build_wheel(*a, **k):\n    raise RuntimeError(f{error!r})\n",
+            "backend.py": backend,
             "PKG-INFO": f"Metadata-Version: 2.2\nName: {name}\nVersion: {version}\n",
         }
         with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
             for path, text in files.items():
-                entry = tarfile.TarInfo(f"{name}-{version}/{path}")
+                entry = tarfile.TarInfo(f"{stem}/{path}")
                 entry.size = len(text)
                 archive.addfile(entry, io.BytesIO(text.encode()))
-        self._publish(name, f"{name}-{version}.tar.gz", buffer.getvalue(), day, False)
+        self._publish(name, f"{stem}.tar.gz", buffer.getvalue(), day, False)
 
     def _publish(self, name, filename, content, day, yanked):
         self.files[filename] = content
@@ -97,7 +103,7 @@ class LocalIndex:
                 self.send_response(status)
                 self.send_header("Content-Type", kind)
                 self.send_header("Content-Length", str(len(body)))
-                self.send_header("Cache-Control", "no-cache")
+                self.send_header("Cache-Control", "max-age=3600" if kind.endswith("octet-stream") else "no-cache")
                 self.end_headers()
                 if self.command == "GET":
                     self.wfile.write(body)

@@ -8,6 +8,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from lab.environments.catalog import Environment, all_environments
+from lab.environments.dockerfile import environment_dockerfile
 from lab.environments.interpreter import describe_interpreter
 from lab.environments.locking import lock_text
 from lab.environments.pins import name_of, read_pins
@@ -29,6 +30,11 @@ def test_a_lock_holds_its_description_with_hashes_and_no_address(environment):
     assert "://" not in text
 
 
+@pytest.mark.parametrize("environment", all_environments(), ids=lambda environment: environment.name)
+def test_a_dockerfile_is_what_its_description_gives(environment):
+    assert environment.dockerfile.read_text() == environment_dockerfile(environment), "run `nox -s lock`"
+
+
 @pytest.mark.parametrize("repro", shipped_repros(), ids=lambda repro: repro.name)
 def test_a_shipped_repro_is_described_and_stands_alone(repro):
     assert all([repro.lab.title, repro.lab.report, repro.lab.suspects, repro.lab.date, repro.lab.expect.kind])
@@ -48,7 +54,7 @@ def resolve(user, index, monkeypatch):
     index.add("picky", "1.0", day="2024-04-01", requires=["numpy<2"])
     index.add("eager", "1.0", day="2026-04-01", requires=["torch>=3"])
     day = datetime.date(2025, 6, 1)
-    environment = Environment(user.folder, "", "3.12", "12.8.1", ["torch==2.0", "triton==2.0", "numpy"], day)
+    environment = Environment(user.folder, "", "3.12", "12.8.1", ["torch==2.0", "triton==2.0", "numpy"], day, [], day)
     environment.lock.write_text(lock_text(environment))
 
     def versions(dependencies=(), with_packages=()):

@@ -1,12 +1,15 @@
 """Drives the real `lab` command as a user would, in a folder of its own."""
 
 import json
+import os
 import subprocess
 import sys
 import textwrap
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+import pytest
 
 
 @dataclass
@@ -83,3 +86,13 @@ def is_alive(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except (FileNotFoundError, ProcessLookupError):
         return False
+
+
+def add_program(user, name, shell_code):
+    user.write(f"bin/{name}", f"#!/bin/sh\n{shell_code}\n").chmod(0o755)
+
+
+def need(condition, what):
+    """Skip on a machine that lacks something. CI installs it, so there a skip would hide a fault."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")

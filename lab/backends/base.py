@@ -20,6 +20,7 @@ class Plan:
     python: Interpreter
     resolution: Resolution | None
     """None where the packages are the user's own."""
+    image: str | None = None
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,15 @@ class Launch:
     timeout: float
     output: Path
     """An empty folder for the supervisor's and the guest's files."""
+    sanitizer: str | None = None
+    """The tool of compute-sanitizer to run under."""
 
 
 class Runtime(Protocol):
     """An environment that is ready to run scripts."""
+
+    def find_sanitizer(self) -> str | None:
+        """compute-sanitizer's path, where the script runs."""
 
     def execute(self, launch: Launch) -> None:
         """Return when the script, and all that it started, has ended."""
@@ -49,10 +55,33 @@ class Backend(Protocol):
     def prepare(self, plan: Plan, progress: Progress) -> AbstractContextManager[Runtime]: ...
 
 
-def guest_command(python: str, guest: PurePath, script: PurePath, output: PurePath, launch: Launch) -> list[str]:
+def guest_command(
+    runtime: Runtime, python: str, guest: PurePath, script: PurePath, output: PurePath, launch: Launch
+) -> list[str]:
     """The command that runs a launch. The paths are those that the script's side sees."""
     supervisor = [python, "-I", "-S", str(guest / "supervisor.py"), str(output), str(launch.timeout)]
-    return [*supervisor, python, str(guest / "boot" / "_lab_run.py"), str(script)]
+    sanitizer = [str(runtime.find_sanitizer()), *sanitizer_flags(launch.sanitizer, output)] if launch.sanitizer else []
+    return [*supervisor, *sanitizer, python, str(guest / "boot" / "_lab_run.py"), str(script)]
+
+
+def sanitizer_flags(tool: str, output: PurePath) -> list[str]:
+    return [
+        *("--tool", tool),
+        # By default findings leave the exit code at 0.
+        *("--error-exitcode", "86"),
+        # Failed API calls would count as errors, even those that the script handles.
+        *("--report-api-errors", "no"),
+        # A forbidden gap after each allocation, so that an overrun cannot hide in a neighbour.
+        *(("--padding", "256") if tool == "memcheck" else ()),
+        # Each faulting thread gets a record, and the first tells as much as the rest.
+        *("--print-limit", "20"),
+        # Imports can take longer than it would wait to attach. The supervisor has the deadline.
+        *("--launch-timeout", "0"),
+        *("--target-processes", "all"),
+        # Full paths tell which package a Python frame is in.
+        *("--strip-paths", "no"),
+        *("--log-file", str(output).replace("%", "%%") + "/sanitizer.%p.log"),
+    ]
 
 
 def guest_variables(guest: PurePath, output: PurePath, launch: Launch) -> dict[str, str]:

@@ -4,10 +4,31 @@ from lab.backends.base import Backend
 from lab.backends.current import CurrentBackend
 from lab.backends.venv import VenvBackend
 from lab.environments.resolution import Resolver
-from lab.options import RunOptions
+from lab.errors import MachineFault
+from lab.job import Job
 
 
-def choose_backend(options: RunOptions, resolver: Resolver) -> Backend:
-    if options.backend == "current":
-        return CurrentBackend(options.python)
+def choose_backend(job: Job, resolver: Resolver) -> Backend:
+    choice = job.options.backend
+    if choice == "current":
+        return CurrentBackend(job.options.python)
+    if choice == "docker" or (choice == "auto" and job.wanted.architectures and docker_passes_gpus()):
+        return docker_backend(resolver)
     return VenvBackend(resolver)
+
+
+def docker_backend(resolver: Resolver) -> Backend:
+    # The SDK takes 0.2 s to import, which other backends need not pay.
+    from lab.backends.docker.backend import DockerBackend
+    from lab.backends.docker.engine import Engine
+
+    return DockerBackend(Engine(), resolver)
+
+
+def docker_passes_gpus() -> bool:
+    from lab.backends.docker.engine import Engine
+
+    try:
+        return Engine().can_pass_gpus()
+    except MachineFault:
+        return False

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from lab.backends.base import Launch, guest_command, guest_variables
 from lab.errors import MachineFault
+from lab.machine import find_cuda_program
 from lab.paths import GUEST
 
 # All else is dropped. PYTHONOPTIMIZE strips asserts and PYTHONPATH hides the package under test, each a
@@ -31,15 +32,20 @@ class LocalRuntime:
     python: str
     variables: Mapping[str, str] = field(default_factory=dict)
 
+    def find_sanitizer(self) -> str | None:
+        return find_cuda_program("compute-sanitizer")
+
     def execute(self, launch: Launch) -> None:
         inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
         # So that `python`, `torchrun` and `ninja` are this environment's.
         inherited["PATH"] = f"{os.path.dirname(self.python)}:{inherited.get('PATH', os.defpath)}"
+        # No stale kernel can answer for the one under test.
+        inherited["TRITON_CACHE_DIR"] = str(launch.output.with_name("triton-cache"))
         with (
             tempfile.TemporaryFile("w+", errors="replace") as complaints,
             # Leaving this block, or dying, closes the supervisor's input, and it kills the script.
             subprocess.Popen(
-                guest_command(self.python, GUEST, launch.script, launch.output, launch),
+                guest_command(self, self.python, GUEST, launch.script, launch.output, launch),
                 env={**inherited, **self.variables, **guest_variables(GUEST, launch.output, launch)},
                 stdin=subprocess.PIPE,
                 stdout=complaints,

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from lab.backends.base import Plan, Runtime
 from lab.backends.local import LocalRuntime
+from lab.environments.compiled import installation_of, local_toolkit
 from lab.environments.interpreter import interpreter_for
 from lab.environments.projects import with_projects_built
 from lab.environments.resolution import Resolver
@@ -27,5 +28,7 @@ class VenvBackend:
     @contextmanager
     def prepare(self, plan: Plan, progress: Progress) -> Iterator[Runtime]:
         assert plan.resolution is not None
-        with venv_with(plan.resolution.pins, plan.python, progress) as folder:
+        pins, python = plan.resolution.pins, plan.python
+        installation = installation_of(pins, python.version, plan.wanted.architectures, local_toolkit, progress)
+        with venv_with(installation, python, progress) as folder:
             yield LocalRuntime(str(folder / "bin" / "python"))

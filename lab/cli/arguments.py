@@ -4,7 +4,7 @@ from typing import Annotated, get_args
 
 from typer import Option
 
-from lab.vocabulary import BackendChoice, DeviceChoice
+from lab.vocabulary import BackendChoice, DeviceChoice, SanitizerChoice
 
 With = Annotated[
     list[str] | None,
@@ -33,4 +33,12 @@ Env = Annotated[
 ]
 Expect = Annotated[str | None, Option("--expect", metavar="KIND", help="The kind of failure that is the bug.")]
 Timeout = Annotated[float | None, Option("--timeout", metavar="SECONDS", help="How long until a run counts as a hang.")]
+Sanitizer = Annotated[
+    str,
+    Option(
+        "--sanitizer",
+        metavar="TOOL",
+        help=f"compute-sanitizer's tool for the second pass on a GPU: {', '.join(get_args(SanitizerChoice))}.",
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON, one object per line.")]

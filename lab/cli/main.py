@@ -44,6 +44,7 @@ def run(
     env: arguments.Env = None,
     expect: arguments.Expect = None,
     timeout: arguments.Timeout = None,
+    sanitizer: arguments.Sanitizer = "auto",
     as_json: arguments.Json = False,
 ) -> int:
     """Run a repro and give a verdict.
@@ -65,6 +66,7 @@ def run(
         env=env or (),
         expect=expect,
         timeout=timeout,
+        sanitizer=sanitizer,
     )
     found = find_repro(repro)
     with shown_progress() as progress:
@@ -84,6 +86,50 @@ def list_repros(as_json: arguments.Json = False) -> None:
     from lab.cli.listing import show_list
 
     show_list(as_json)
+
+
+@app.command()
+def build(
+    environment: Annotated[str | None, typer.Argument(metavar="ENVIRONMENT", help="Default: all of them.")] = None,
+    backend: Annotated[
+        str, typer.Option("--backend", metavar="auto|docker|venv", help="`auto` takes Docker when a daemon answers.")
+    ] = "auto",
+    as_json: arguments.Json = False,
+) -> None:
+    """Build environments ahead of time."""
+    from lab.building import build_environment, builder, environments_named
+    from lab.cli.terminal import shown_progress
+
+    environments = environments_named(environment)
+    chosen = builder(backend)
+    for each in environments:
+        with shown_progress() as progress:
+            image = build_environment(each, chosen, progress)
+        facts = {"environment": each.name, "backend": chosen.name, "image": image}
+        ready = f"{each.name} is ready for --backend {chosen.name}" + (f", as {image}" if image else "")
+        print(json.dumps(facts) if as_json else ready)
+
+
+@app.command()
+def doctor(as_json: arguments.Json = False) -> int:
+    """Show what this machine can do, and how to mend what it cannot.
+
+    Exits 128 if something is broken; what is merely absent is no error.
+    """
+    from lab.cli.upkeep import show_diagnosis
+
+    return show_diagnosis(as_json)
+
+
+@app.command()
+def gc(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the sizes, and free nothing.")] = False,
+    as_json: arguments.Json = False,
+) -> None:
+    """Show what the caches and images take, and free it. Results are kept."""
+    from lab.cli.upkeep import show_collection
+
+    show_collection(dry_run, as_json)
 
 
 def main() -> NoReturn:

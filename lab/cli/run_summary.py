@@ -99,6 +99,6 @@ def _next_step(result: Result, repro: Repro, typed_name: str) -> str:
             else "--backend current  # with your own"
         )
         return f"{command} {other} packages"
-    logs = ["run/stacks.log", "run/stderr.log", "install.log", "result.json"]
-    log = next(path for path in map(Path(result.path).joinpath, logs) if path.exists() and path.stat().st_size)
+    logs = ["*/sanitizer.*.log", "run/stacks.log", "run/stderr.log", "install.log", "result.json"]
+    log = next(path for pattern in logs for path in Path(result.path).glob(pattern) if path.stat().st_size)
     return f"less {shlex.quote(short_path(str(log)))}"

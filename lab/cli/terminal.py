@@ -11,7 +11,7 @@ from lab.secrets import Secrets
 
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # The lines of a tool's output that show that a long step is moving.
-_MILESTONE = re.compile(r"\s*(Downloading|Building|Built|Installed) ")
+_MILESTONE = re.compile(r"\s*(Downloading|Building|Built|Installed|Step|Pulled) ")
 
 VERDICT_STYLES = {"reproduced": "red", "clean": "green", "untestable": "yellow", "other-failure": "magenta"}
 

@@ -17,6 +17,8 @@ class Environment:
     cuda: str
     packages: list[str]
     date: datetime.date
+    report_packages: list[str]
+    report_date: datetime.date
 
     @property
     def name(self) -> str:
@@ -25,6 +27,10 @@ class Environment:
     @property
     def lock(self) -> Path:
         return self.folder / "requirements.lock"
+
+    @property
+    def dockerfile(self) -> Path:
+        return self.folder / "Dockerfile"
 
 
 def all_environments() -> list[Environment]:

@@ -1,13 +1,27 @@
-"""Packages that compile CUDA code against torch, and the uv settings that build them.
+"""Packages that compile CUDA code against torch, and how each gets installed.
 
 uv caches a built wheel under its build variables and build dependencies. So a wheel without kernels never
-answers an ordinary `uv pip install`, and one built for another torch never answers the lab.
+answers an ordinary `uv pip install`, and one built for another torch or toolkit never answers the lab.
 """
 
 import json
-from dataclasses import dataclass
+import os
+import platform
+import re
+import subprocess
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
-from lab.environments.pins import Pins
+from packaging.version import Version
+
+from lab.environments.downloads import download
+from lab.environments.pins import Pin, Pins
+from lab.errors import CannotTest
+from lab.machine import find_cuda_program
+from lab.progress import Progress
+
+GITHUB = "https://github.com"
+BUILD_TOOLS = ("ninja", "packaging", "psutil", "wheel")
 
 
 @dataclass(frozen=True)
@@ -15,13 +29,29 @@ class CompiledPackage:
     requires: tuple[str, ...]
     """Stated here because its setup.py will not say without torch and a compiler."""
     variable_prefix: str
+    repository: str
+    odd_tags: Mapping[str, str] = field(default_factory=dict)
+    """Versions whose wheels are not under the tag vVERSION."""
 
 
 COMPILED = {
-    "flash-attn": CompiledPackage(("torch", "einops"), "FLASH_ATTENTION"),
-    "causal-conv1d": CompiledPackage(("torch", "packaging", "ninja"), "CAUSAL_CONV1D"),
+    "flash-attn": CompiledPackage(("torch", "einops"), "FLASH_ATTENTION", "Dao-AILab/flash-attention"),
+    "causal-conv1d": CompiledPackage(
+        ("torch", "packaging", "ninja"), "CAUSAL_CONV1D", "Dao-AILab/causal-conv1d", {"1.6.1": "v1.6.1.post4"}
+    ),
 }
-_BUILD_TOOLS = ("ninja", "packaging", "psutil", "wheel")
+
+
+@dataclass(frozen=True)
+class Installation:
+    """What uv is given."""
+
+    pins: Pins
+    settings: str
+
+    @property
+    def description(self) -> str:
+        return f"Installing {len(self.pins)} package{'s' * (len(self.pins) > 1)}"
 
 
 def metadata_settings() -> str:
@@ -31,18 +61,66 @@ def metadata_settings() -> str:
     )
 
 
-def build_settings(pins: Pins) -> str:
-    """Settings that build the Python layer alone: a checker stands in for the extension."""
-    names = [name for name in COMPILED if name in pins]
-    if not names or "torch" not in pins:
-        return ""
-    tools = json.dumps([pins["torch"].text.split(" \\")[0], *_BUILD_TOOLS])
-    lines = ["[extra-build-dependencies]", *(f"{name} = {tools}" for name in names)]
-    for name in names:
+def installation_of(
+    pins: Pins, python: str, architectures: tuple[str, ...], toolkit: Callable[[], str | None], progress: Progress
+) -> Installation:
+    """For no GPU, the Python layers alone. For a GPU, the makers' wheels, or else builds from source."""
+    pins = dict(pins)
+    builds: dict[str, dict[str, str]] = {}
+    for name in [name for name in COMPILED if name in pins and pins[name].version and "torch" in pins]:
         prefix = COMPILED[name].variable_prefix
-        variables = {f"{prefix}_SKIP_CUDA_BUILD": "TRUE", f"{prefix}_FORCE_BUILD": "TRUE"}
-        lines += [
-            f"[extra-build-variables.{name}]",
-            *(f'{key} = "{value}"' for key, value in variables.items()),
-        ]
+        variables = {f"{prefix}_FORCE_BUILD": "TRUE"}
+        if not architectures:
+            builds[name] = {**variables, f"{prefix}_SKIP_CUDA_BUILD": "TRUE"}
+            continue
+        path = makers_wheel(name, str(pins[name].version), pins, python)
+        if path and (wheel := download(f"{os.environ.get('LAB_GITHUB_URL', GITHUB)}/{path}", progress)):
+            pins[name] = Pin(None, f"{name} @ {wheel.as_uri()}")
+        elif release := toolkit():
+            builds[name] = {**variables, "LAB_CUDA_TOOLKIT": release, "FLASH_ATTN_CUDA_ARCHS": _families(architectures)}
+            progress.detail(f"Building {name} from source unless that is cached; the first time can take hours")
+        else:
+            raise CannotTest(
+                f"no wheel of {name} {pins[name].version} could be had for torch {pins['torch'].version}, and "
+                "building it needs nvcc; install the CUDA toolkit, or use --backend docker with an environment"
+            )
+    return Installation(pins, _build_settings(builds, pins))
+
+
+def makers_wheel(name: str, version: str, pins: Pins, python: str, processor: str | None = None) -> str | None:
+    """Where among its GitHub releases a package's wheel for this torch would be."""
+    cuda = re.search(r"nvidia-\S+-cu(\d\d)\b", " ".join(pins))
+    if cuda is None or pins["torch"].version is None:
+        return None
+    package, torch = COMPILED[name], Version(pins["torch"].version)
+    # torch's wheels took the C++11 ABI in 2.7.
+    abi = "TRUE" if torch.release >= (2, 7) else "FALSE"
+    cpython = "cp{}{}".format(*Version(python).release)
+    build = f"cu{cuda[1]}torch{torch.major}.{torch.minor}cxx11abi{abi}"
+    file = f"{name.replace('-', '_')}-{version}+{build}-{cpython}-{cpython}-linux_{processor or platform.machine()}.whl"
+    return f"{package.repository}/releases/download/{package.odd_tags.get(version, f'v{version}')}/{file}"
+
+
+def local_toolkit() -> str | None:
+    nvcc = find_cuda_program("nvcc")
+    return nvcc and toolkit_in(subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout)
+
+
+def toolkit_in(nvcc_version: str) -> str | None:
+    release = re.search(r"release (\d+\.\d+)", nvcc_version)
+    return release[1] if release else None
+
+
+def _families(architectures: tuple[str, ...]) -> str:
+    """flash-attn compiles once for each family, so only those at hand are built: sm86 runs the code for 80."""
+    return ";".join(sorted({f"{architecture[2:-1]}0" for architecture in architectures}))
+
+
+def _build_settings(builds: dict[str, dict[str, str]], pins: Pins) -> str:
+    if not builds:
+        return ""
+    tools = json.dumps([pins["torch"].text.split(" \\")[0], *BUILD_TOOLS])
+    lines = ["[extra-build-dependencies]", *(f"{name} = {tools}" for name in builds)]
+    for name, variables in builds.items():
+        lines += [f"[extra-build-variables.{name}]", *(f'{key} = "{value}"' for key, value in variables.items())]
     return metadata_settings() + "\n".join(lines) + "\n"

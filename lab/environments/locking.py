@@ -1,8 +1,9 @@
-"""Writes each environment's lock from its description: `nox -s lock`."""
+"""Writes each environment's lock and Dockerfile from its description: `nox -s lock`."""
 
 import sys
 
 from lab.environments.catalog import Environment, all_environments
+from lab.environments.dockerfile import environment_dockerfile
 from lab.environments.interpreter import Interpreter
 from lab.environments.pins import write_pins
 from lab.environments.solver import Problem, solve
@@ -20,3 +21,4 @@ def lock_text(environment: Environment) -> str:
 if __name__ == "__main__":
     for each in all_environments():
         each.lock.write_text(lock_text(each))
+        each.dockerfile.write_text(environment_dockerfile(each))

@@ -66,9 +66,16 @@ def uv_variables() -> Mapping[str, str]:
     variables = {name: value for name, value in os.environ.items() if not _IGNORED_VARIABLES.fullmatch(name)}
     if url := index_settings().from_pip:
         variables["UV_DEFAULT_INDEX"] = url
+    variables.setdefault("MAX_JOBS", compile_jobs())
     if cache := variables.get("UV_CACHE_DIR"):
         variables["UV_CACHE_DIR"] = os.path.abspath(cache)
     return variables
+
+
+def compile_jobs() -> str:
+    """One nvcc job on flash-attn takes up to 9 GB, and runs threads of its own."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return os.environ.get("MAX_JOBS") or str(max(1, min((os.cpu_count() or 2) // 2, memory // (9 * 2**30))))
 
 
 def uv_error(log: str) -> Exception:

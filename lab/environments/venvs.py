@@ -5,36 +5,25 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from lab.cache import cached_folder, content_key
-from lab.environments.compiled import build_settings
+from lab.environments.compiled import Installation
 from lab.environments.interpreter import Interpreter
-from lab.environments.pins import Pins, write_pins
+from lab.environments.pins import write_pins
 from lab.environments.uv import run_uv
 from lab.progress import Progress
 
 
-def venv_with(pins: Pins, python: Interpreter, progress: Progress) -> AbstractContextManager[Path]:
-    requirements, settings = write_pins(pins), build_settings(pins)
-
+def venv_with(installation: Installation, python: Interpreter, progress: Progress) -> AbstractContextManager[Path]:
     def build(folder: Path) -> None:
         run_uv("venv", "--quiet", "--relocatable", "--python", python.path, folder, progress=progress)
-        if pins:
-            progress.stage(f"Installing {len(pins)} package{'s' * (len(pins) > 1)}")
+        if installation.pins:
+            progress.stage(installation.description)
             file = folder / "requirements.txt"
-            file.write_text(requirements)
-            run_uv(
-                "pip",
-                "install",
-                "--no-deps",
-                "--python",
-                folder,
-                "-r",
-                file,
-                settings=settings,
-                progress=progress,
-            )
+            file.write_text(write_pins(installation.pins))
+            arguments = ("pip", "install", "--no-deps", "--python", folder, "-r", file)
+            run_uv(*arguments, settings=installation.settings, progress=progress)
         (folder / "contents.txt").write_text(_contents(folder))
 
-    return cached_folder("venvs", content_key(requirements, settings, python), build, progress, intact=_intact)
+    return cached_folder("venvs", content_key(installation, python), build, progress, intact=_intact)
 
 
 def _intact(folder: Path) -> bool:

@@ -33,6 +33,8 @@ class Wanted:
     """Folders to build and install, as changes."""
     without: frozenset[str]
     day: datetime.date | None
+    architectures: tuple[str, ...] = ()
+    """Of the GPUs that kernels are needed for. None means that checkers stand in."""
 
     @property
     def requirements(self) -> list[Requirement]:

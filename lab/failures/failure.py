@@ -32,6 +32,8 @@ class Failure(BaseModel):
     """The exception's type, without its module."""
     cause: str | None = None
     """`Type: message` of the exception that this one was raised from."""
+    kernel: str | None = None
+    """The kernel that compute-sanitizer caught."""
     during_import: bool = False
     frames: tuple[Frame, ...] = ()
     """Outermost first."""

@@ -6,6 +6,7 @@ from typing import cast, get_args
 
 from lab.failures.failure import Failure, Frame, site_of
 from lab.failures.kinds import GENERIC, STICKY, kind_in, kind_of
+from lab.failures.sanitizer import read_sanitizer_log
 from lab.failures.tracebacks import Raised, read_exceptions, read_stack_dump
 from lab.vocabulary import Kind
 
@@ -21,6 +22,9 @@ _WRAPPERS = ("ExceptionGroup", "BaseExceptionGroup", "ProcessRaisedException", "
 
 
 def read_failure(text: str, owners: Mapping[str, str] = {}) -> Failure | None:
+    # After a sanitizer's finding, the script sees only a vaguer error.
+    if finding := read_sanitizer_log(text).finding:
+        return finding
     chains: list[list[Raised]] = []
     for raised in read_exceptions(text, owners):
         if raised.link is None or not chains:

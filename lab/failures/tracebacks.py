@@ -60,7 +60,7 @@ def read_exceptions(text: str, owners: Mapping[str, str]) -> list[Raised]:
         elif not found and (exception := _BARE_CAUSE.match(line)):
             found.append(Raised(type=exception["type"].rpartition(".")[2], lines=[line]))
         elif found and (frame := _FRAME.match(line)):
-            found[-1].frames += _frames(frame, owners)
+            found[-1].frames += frames_in(frame, owners)
         elif found and (exception := _EXCEPTION.match(line)):
             found[-1].type = exception["type"].rpartition(".")[2]
             found[-1].lines.append(line)
@@ -75,10 +75,10 @@ def read_stack_dump(text: str) -> tuple[Frame, ...]:
         return ()
     stack = next((stack for title, stack in threads if title == "Current thread"), threads[-1][1])
     matches = filter(None, map(_FRAME.match, reversed(stack.splitlines())))
-    return tuple(frame for match in matches for frame in _frames(match, {}))
+    return tuple(frame for match in matches for frame in frames_in(match, {}))
 
 
-def _frames(match: re.Match[str], owners: Mapping[str, str]) -> list[Frame]:
+def frames_in(match: re.Match[str], owners: Mapping[str, str]) -> list[Frame]:
     """The frame on a line, unless it is the lab's own or a SyntaxError's pointer into a file."""
     file = match["file"]
     path = file.replace("\\", "/")

@@ -23,6 +23,8 @@ def attach() -> None:
     _dump_stacks_on_crash_and_hang()
     _witness_uncaught_exceptions()
     after_import("multiprocessing.process", _witness_workers)
+    if os.environ["LAB_DEVICE"] == "cuda":
+        after_import("torch.cuda.graphs", _witness_graphs)
     checkers.install(os.environ["LAB_DEVICE"])
     _attached = True
 
@@ -74,3 +76,14 @@ def _witness_workers(module: ModuleType) -> None:
         return bootstrap(process, *args, **kwargs)
 
     module.BaseProcess._bootstrap = witnessed_bootstrap
+
+
+def _witness_graphs(module: ModuleType) -> None:
+    """Capturing a CUDA graph needs the caching allocator, which the sanitizer's pass would turn off."""
+    begin = module.CUDAGraph.capture_begin
+
+    def witnessed_begin(*args: Any, **kwargs: Any) -> Any:
+        events.emit("cuda-graph")
+        return begin(*args, **kwargs)
+
+    module.CUDAGraph.capture_begin = witnessed_begin

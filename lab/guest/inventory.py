@@ -47,3 +47,9 @@ def _lies_in(name: str, folder: str) -> bool:
         return False
     places = [*(spec.submodule_search_locations or ()), *([spec.origin] if spec.origin else ())]
     return any(os.path.dirname(place) == folder for place in places)
+
+
+def has_started_cuda() -> bool:
+    """Whichever library did it, a process that uses CUDA has loaded the driver."""
+    with open("/proc/self/maps", "rb") as maps:
+        return b"/libcuda.so" in maps.read()

@@ -35,7 +35,7 @@ def run_script(script: str) -> None:
         if os.getpid() == pid:
             events.emit("end")
     finally:
-        events.emit("local-modules", names=inventory.modules_beside(script))
+        events.emit("used", local_modules=inventory.modules_beside(script), cuda=inventory.has_started_cuda())
 
 
 def _compile(script: str) -> CodeType:

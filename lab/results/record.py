@@ -37,6 +37,7 @@ class Pass(Record):
     exit_code: int | None
     seconds: float
     variables: dict[str, str]
+    sanitizer: str | None = None
 
 
 class Result(Record):
@@ -53,6 +54,7 @@ class Result(Record):
     notes: tuple[str, ...]
     python: str | None
     packages: dict[str, str]
+    image: str | None = None
     resolved_as_of: datetime.date | None
     kernels: dict[str, list[str]]
     request: Request

@@ -1,0 +1,1 @@
+"""The `docker` backend. Only `engine.py` knows the Docker SDK."""

@@ -1,0 +1,141 @@
+"""Runs a script in a container that has no network, no root, and nowhere to write but its output and /tmp."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from lab.backends.base import Launch, Plan, Runtime, guest_command, guest_variables
+from lab.backends.docker.engine import NO_NVIDIA_RUNTIME, Container, Engine
+from lab.backends.docker.images import Image, Recipe, base_image, image_with
+from lab.environments.compiled import installation_of
+from lab.environments.dockerfile import PYTHON
+from lab.environments.interpreter import Interpreter
+from lab.environments.projects import with_projects_built
+from lab.environments.resolution import Resolver
+from lab.environments.wanted import Wanted
+from lab.errors import CannotTest, MachineFault, UsageError
+from lab.machine import visible_gpus
+from lab.paths import GUEST
+from lab.progress import Progress
+
+# The environments' own first, then by how many old wheels exist for each.
+SLIM_PYTHONS = ("3.12", "3.11", "3.13", "3.10", "3.14", "3.9")
+# The rest is left to the daemon and the lab, so that the kernel kills the container and not them.
+MEMORY_SHARE = 0.9
+NOBODY = "65534:65534"
+
+_INPUT = PurePosixPath("/opt/lab")
+_OUTPUT = PurePosixPath("/opt/lab-output")
+
+
+class DockerBackend:
+    name = "docker"
+
+    def __init__(self, engine: Engine, resolver: Resolver) -> None:
+        self._engine, self._resolver = engine, resolver
+        self._memory = _memory_limit(engine)
+
+    def plan(self, wanted: Wanted, progress: Progress) -> Plan:
+        if wanted.architectures and not self._engine.can_pass_gpus():
+            raise MachineFault(NO_NVIDIA_RUNTIME)
+        image = self.base_image(wanted, progress)
+        if image.python not in wanted.requires_python:
+            raise CannotTest(f"the script needs Python {wanted.requires_python}, and the image has {image.python}")
+        # Packages are resolved here, for the Python that is there.
+        python = Interpreter(sys.executable, image.python)
+        wanted = with_projects_built(wanted, python, progress)
+        return Plan(wanted, python, self._resolver.resolve(wanted, python, progress), image.tag)
+
+    @contextmanager
+    def prepare(self, plan: Plan, progress: Progress) -> Iterator[Runtime]:
+        assert plan.resolution is not None
+        base, architectures = self.base_image(plan.wanted, progress), plan.wanted.architectures
+        installation = installation_of(plan.resolution.pins, base.python, architectures, lambda: base.toolkit, progress)
+        is_bare = not installation.pins and plan.wanted.environment is None
+        tag = base.tag if is_bare else image_with(self._engine, base, installation, progress)
+        yield DockerRuntime(self._engine, tag, base.sanitizer, self._memory, _gpu_ids() if architectures else ())
+
+    def base_image(self, wanted: Wanted, progress: Progress) -> Image:
+        if wanted.environment:
+            return base_image(self._engine, Recipe.of(wanted.environment), progress)
+        # An image has its series' last release.
+        python = next((series for series in SLIM_PYTHONS if f"{series}.99" in wanted.requires_python), SLIM_PYTHONS[0])
+        return base_image(self._engine, Recipe.plain(python), progress)
+
+
+@dataclass(frozen=True)
+class DockerRuntime:
+    engine: Engine
+    image: str
+    sanitizer: str | None
+    memory: int
+    gpus: tuple[str, ...]
+
+    def find_sanitizer(self) -> str | None:
+        return self.sanitizer
+
+    def execute(self, launch: Launch) -> None:
+        guest, script = _INPUT / "guest", _INPUT / "script" / launch.script.name
+        # The folder above is private. This lets the container's user in, whoever the daemon maps it to.
+        launch.output.chmod(0o777)
+        container = Container(
+            image=self.image,
+            command=guest_command(self, PYTHON, guest, script, _OUTPUT, launch),
+            user=f"{os.getuid()}:{os.getgid()}" if os.getuid() else NOBODY,
+            # torch asks for the user's name, and the image has none for this uid.
+            variables={"HOME": "/tmp", "USER": "lab", **guest_variables(guest, _OUTPUT, launch)},
+            read_only_folders={str(_INPUT): _readable_copy(launch)},
+            writable_folders={str(_OUTPUT): launch.output},
+            memory=self.memory,
+            gpus=self.gpus,
+        )
+        ending = self.engine.run(container)
+        if ending.out_of_memory:
+            raise MachineFault(
+                f"The container was killed for using more than {self.memory / 2**30:.1f} GiB of memory. "
+                "Raise the limit with LAB_MEMORY (such as LAB_MEMORY=32g), or make the script smaller."
+            )
+        if ending.code:
+            raise MachineFault(
+                f"The container was stopped before the script had ended (exit code {ending.code}). "
+                f"If Docker was restarted or shut down, start it and rerun. {ending.output.strip()[-300:]}".strip()
+            )
+        _keep_plain_files(launch.output)
+
+
+def _readable_copy(launch: Launch) -> Path:
+    """The guest and the script, whatever their owner and mode. The script's neighbours stay outside."""
+    folder = launch.output.with_name(f"{launch.output.name}-input")
+    shutil.copytree(GUEST, folder / "guest", ignore=shutil.ignore_patterns("__pycache__"))
+    (folder / "script").mkdir()
+    shutil.copyfile(launch.script, folder / "script" / launch.script.name)
+    for path in (folder, *folder.rglob("*")):
+        path.chmod(0o755)
+    return folder
+
+
+def _keep_plain_files(output: Path) -> None:
+    """A link that the script left here would be followed on this side, into the user's files."""
+    for path in output.iterdir():
+        if path.is_symlink() or not (path.is_file() or path.is_dir()):
+            path.unlink()
+
+
+def _gpu_ids() -> tuple[str, ...]:
+    slices = re.findall(r"MIG-[^,\s]+", os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+    return tuple(slices or (str(gpu.index) for gpu in visible_gpus()))
+
+
+def _memory_limit(engine: Engine) -> int:
+    setting = os.environ.get("LAB_MEMORY")
+    if not setting:
+        return int(engine.memory * MEMORY_SHARE)
+    size = re.fullmatch(r"(\d+(?:\.\d+)?) ?([mg])i?b?", setting.strip().lower())
+    if size is None:
+        raise UsageError(f"LAB_MEMORY takes a size such as 512m or 32g, not {setting!r}.")
+    return int(float(size[1]) * (2**20 if size[2] == "m" else 2**30))

@@ -1,0 +1,125 @@
+"""compute-sanitizer's log: a finding, a clean bill, or the line that shows why it is neither."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from lab.failures.failure import Failure, site_of
+from lab.failures.tracebacks import frames_in
+from lab.vocabulary import Kind
+
+NO_CUDA_CALL = "Error: Target application terminated before first instrumented API call"
+
+_LINE = re.compile(r"^={9}(?: (.*?))?\r?$", re.MULTILINE)
+_SUMMARY = re.compile(
+    r"ERROR SUMMARY: (?P<total>[\d,]+) errors?$"
+    r"|RACECHECK SUMMARY: [\d,]+ hazards? displayed \((?P<errors>[\d,]+) errors?, (?P<warnings>[\d,]+) warnings?\)$"
+)
+# Any other headline may mean that something went unchecked, so it rules out "clean".
+_HARMLESS = re.compile(r"COMPUTE-SANITIZER$|LEAK SUMMARY: 0 bytes|ERROR SUMMARY: [\d,]+ errors? w(as|ere) not printed")
+_FINDINGS: tuple[tuple[Kind, str], ...] = (
+    ("illegal-address", r"Invalid __\w+__ \w+ of size|Out-of-range |Invalid address space|Malloc/Free error"),
+    ("misaligned-address", r"Misaligned "),
+    ("illegal-instruction", r"Illegal instruction|Invalid PC"),
+    ("race", r"(Error|Warning): (Race reported|(\(Warp Level Programming\) )?Potential \w+ hazard)|Barrier error"),
+    ("exception", r"Uninitialized __\w+__ memory read"),
+)
+_ACCESS = re.compile(r"Invalid __(\w+)__ (\w+) of size ([\d,]+)")
+_DISTANCE = re.compile(r"is (?:([\d,]+) bytes? )?(after|before|inside) the nearest allocation at \S+ of size ([\d,]+)")
+_LOCATIONS = (
+    re.compile(r"0x[0-9a-f]+ in (?:(?P<place>[^:]+:\d+):)?(?P<function>.+)"),
+    re.compile(r"(?P<function>.+?)[+:]0x[0-9a-f]+(?: in (?P<place>.+:\d+))?"),
+)
+_PYTHON_FRAME = re.compile(r"Host Frame: ?(?P<function>\S+) in (?P<file>.+\.py):(?P<line>\d{1,9})")
+
+
+@dataclass(frozen=True)
+class SanitizerLog:
+    finding: Failure | None
+    errors: int | None
+    """The summary's total. It counts threads, and launches that were not checked."""
+    doubts: tuple[str, ...]
+    """Why the lack of a finding means nothing."""
+
+    @property
+    def outcome(self) -> Literal["errors", "clean", "unchecked"]:
+        return "errors" if self.finding else "unchecked" if self.doubts else "clean"
+
+
+def read_sanitizer_log(text: str) -> SanitizerLog:
+    finding, errors, doubts = None, None, []
+    for headline, details in _records(text):
+        kind = next((kind for kind, sign in _FINDINGS if re.match(sign, headline)), None)
+        if kind:
+            finding = finding or _finding(kind, headline, details)
+        elif summary := _SUMMARY.match(headline):
+            errors = (errors or 0) + _number(summary["total"] or summary["errors"])
+            if errors or _number(summary["warnings"] or "0"):
+                doubts.append(headline)
+        elif not _HARMLESS.match(headline):
+            doubts.append(headline)
+    if errors is None and not doubts:
+        doubts.append("its log has no summary" if text.strip() else "it wrote no log")
+    return SanitizerLog(finding, errors, tuple(doubts))
+
+
+def _records(text: str) -> list[tuple[str, list[str]]]:
+    """Each unindented headline, with the indented lines below it."""
+    records: list[tuple[str, list[str]]] = []
+    for line in filter(str.strip, _LINE.findall(text)):
+        if line.startswith(" ") and records and "SUMMARY" not in records[-1][0] and not _HARMLESS.match(records[-1][0]):
+            records[-1][1].append(line.strip())
+        else:
+            records.append((line.strip(), []))
+    return records
+
+
+def _finding(kind: Kind, headline: str, details: list[str]) -> Failure:
+    if any(line.endswith("is misaligned") for line in details):
+        kind = "misaligned-address"
+    is_race = " access at " in headline
+    places = [headline.partition(" access at ")[2]] if is_race else []
+    places += [line.removeprefix("at ") for line in details if line.startswith("at ")]
+    # With device frames, `at` names a device function, and the kernel comes last.
+    places += [line.removeprefix("Device Frame:").strip() for line in details if line.startswith("Device Frame:")]
+    kernel = _locate(places[-1])[0] if places else None
+    source = _locate(places[0])[1] if places else None
+    what = _race(headline, details) if is_race else _access(kind, headline, details)
+    matches = filter(None, map(_PYTHON_FRAME.fullmatch, reversed(details)))
+    frames = tuple(frame for match in matches for frame in frames_in(match, {}))
+    message = (f"{kernel}: {what}" if kernel else what) + (f" ({source.rpartition('/')[2]})" if source else "")
+    return Failure(kind=kind, message=message, kernel=kernel, frames=frames, site=site_of(frames))
+
+
+def _access(kind: Kind, headline: str, details: list[str]) -> str:
+    access = _ACCESS.match(headline)
+    if access is None:
+        return headline
+    space, operation, size = access.groups()
+    what = f"{'misaligned' if kind == 'misaligned-address' else 'invalid'} {space} {operation} of {_bytes(size)}"
+    if distance := next(filter(None, map(_DISTANCE.search, details)), None):
+        gap, side, allocation = distance.groups()
+        what += f", {f'{_bytes(gap)} ' if gap else ''}{side} the nearest allocation, of {_bytes(allocation)}"
+    return what
+
+
+def _race(headline: str, details: list[str]) -> str:
+    operations = re.findall(r"(\w+) access at ", " ".join([headline, *details[:1]]))
+    return f"a race between a {' and a '.join(operations).lower()} in shared memory"
+
+
+def _locate(text: str) -> tuple[str, str | None]:
+    """The function's bare name, and its file and line."""
+    found = next(filter(None, (pattern.match(text) for pattern in _LOCATIONS)), None)
+    function = (found["function"] if found else text).replace("(anonymous namespace)::", "")
+    return re.split(r"[<(]", function.replace("<unnamed>::", ""))[0].strip().rpartition(" ")[2], found[
+        "place"
+    ] if found else None
+
+
+def _bytes(count: str) -> str:
+    return f"{count} byte{'s' * (count != '1')}"
+
+
+def _number(text: str) -> int:
+    return int(text.replace(",", "") or 0)

@@ -1,0 +1,38 @@
+"""The real Dockerfiles, with real torch."""
+
+import pytest
+
+from lab.environments.catalog import all_environments
+
+pytestmark = [pytest.mark.docker, pytest.mark.xdist_group("docker")]
+
+
+def test_the_report_is_reproduced_and_its_fix_needs_no_rebuild(machine_user):
+    docker = ("--backend", "docker", "--device", "cpu")
+    broken = machine_user.run("qwen35-fa2", *docker)
+    assert (broken["verdict"], broken["evidence"], broken["backend"]) == ("reproduced", "cpu-check", "docker")
+    fixed = machine_user.run("qwen35-fa2", *docker, "--with", "transformers==5.4.0")
+    assert (fixed["verdict"], fixed["image"]) == ("clean", broken["image"])
+    assert "Building the image" not in fixed.stderr
+    assert "Built flash-attn" not in fixed.stderr
+
+
+@pytest.mark.parametrize("environment", all_environments(), ids=lambda environment: environment.name)
+def test_lab_build_and_then_a_plain_build_give_the_reporters_packages(machine_user, daemon, environment):
+    assert machine_user.lab("build", environment.name, "--json")["image"] in daemon.images()
+    arguments = ["--build-arg=BASE_IMAGE=lab-test-base", "--build-arg=SKIP_CUDA_BUILD=TRUE"]
+    daemon.docker("build", "--network=host", "--tag=report", *arguments, environment.folder)
+    installed = daemon.docker("run", "--rm", "--network=none", "report", "uv", "pip", "freeze").split()
+    daemon.docker("rmi", "report")
+    assert {*environment.report_packages, *environment.packages} - {"numpy"} <= set(installed)
+
+
+def test_gc_frees_the_labs_images_and_no_others(machine_user, daemon):
+    machine_user.run(machine_user.script("pass"), "--backend", "docker")
+    before = daemon.images()
+    shown = machine_user.lab("gc", "--dry-run", "--json")["holdings"]
+    assert next(holding for holding in shown if holding["name"] == "Docker images")["count"] == len(before)
+    assert daemon.images() == before
+    assert machine_user.lab("gc", "--json")["freed_bytes"] > 10**8
+    assert (daemon.images(), daemon.docker("volume", "ls", "--quiet")) == (set(), "")
+    assert daemon.docker("inspect", "lab-test-base")
