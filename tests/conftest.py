@@ -1,11 +1,15 @@
 import os
 import re
+import signal
 
 import pytest
 from hypothesis import settings
 
 from tests.local_index import LocalIndex
 from tests.user import User, add_program
+
+# A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

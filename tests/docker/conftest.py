@@ -74,6 +74,8 @@ def daemon():
             yield started
         finally:
             started.stop()
+            # The daemon leaves this mounted after a container on the host's network.
+            subprocess.run(["umount", "--quiet", f"{folder}/exec/netns/default"])
 
 
 @pytest.fixture
