@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.user import User, need, wait_until
+from tests.user import User, is_alive, need, wait_until
 
 BASE_IMAGE = "lab-test-base"
 # It leaves the machine's network as it is.
@@ -23,6 +23,10 @@ class Daemon:
 
     def start(self):
         (self.folder / "daemon.json").write_text("{}")
+        # A killed daemon's containerd dies with it, and the next would take the zombie for a living one.
+        for record in self.folder.glob("exec/containerd/containerd.pid"):
+            wait_until(lambda record=record: not is_alive(record.read_text()))
+            record.unlink()
         places = {"--data-root": "data", "--exec-root": "exec", "--pidfile": "pid", "--config-file": "daemon.json"}
         flags = [f"{flag}={self.folder / name}" for flag, name in places.items()]
         with (self.folder / "log").open("a") as log:
