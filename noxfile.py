@@ -29,11 +29,17 @@ for script in sorted(Path(__file__).with_name("repros").glob("*.py")):
     add_repro_session(script.stem)
 
 
-@nox.session
-def build(session: nox.Session) -> None:
-    """Build environments ahead of time."""
-    install(session)
-    session.run("lab", "build", *session.posargs)
+def add_command_session(command: str, description: str) -> None:
+    def call(session: nox.Session) -> None:
+        install(session)
+        session.run("lab", command, *session.posargs)
+
+    call.__doc__ = description
+    nox.session(name=command)(call)
+
+
+add_command_session("bisect", "Find the release that broke or fixed it: `-- PKG FROM TO`.")
+add_command_session("build", "Build environments ahead of time.")
 
 
 @nox.session

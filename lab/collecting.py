@@ -15,7 +15,9 @@ from lab.paths import cache_folder
 _SHELVES = {
     "venvs": "environments",
     "wheels": "wheels",
-    **dict.fromkeys(("resolutions", "interpreters", "images", "absent-wheels"), "remembered answers"),
+    "bytecode": "bytecode",
+    "verdicts": "stored verdicts",
+    **dict.fromkeys(("resolutions", "interpreters", "images", "absent-wheels", "tags"), "remembered answers"),
 }
 # LAB_CACHE_DIR may hold other people's files too.
 _ENTRY = re.compile(r"[0-9a-f]{20}(\..+)?")

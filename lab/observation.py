@@ -38,6 +38,9 @@ class Observation:
     local_modules: list[str]
     started_cuda: bool
     captured_graph: bool
+    repositories: dict[str, str]
+    used_local_files: bool
+    forked: bool
 
     @property
     def killed_by(self) -> str | None:
@@ -46,7 +49,7 @@ class Observation:
 
 def observe(output: Path, timeout: float, *, may_not_start: bool = False) -> Observation:
     ending = json.loads((output / "exit.json").read_bytes())
-    events = _read_events(output / "events.jsonl")
+    events = read_events(output)
 
     def all_of(name: str) -> list[dict[str, Any]]:
         return [event for event in events if event["event"] == name]
@@ -72,10 +75,14 @@ def observe(output: Path, timeout: float, *, may_not_start: bool = False) -> Obs
         local_modules=sorted({name for event in all_of("used") for name in event["local_modules"]}),
         started_cuda=bool(kernels) or any(event["cuda"] for event in all_of("used")),
         captured_graph=bool(all_of("cuda-graph")),
+        repositories=start["repositories"] if start else {},
+        used_local_files=bool(all_of("local-file")) or any(event["local_modules"] for event in all_of("used")),
+        forked=bool(all_of("forked")),
     )
 
 
-def _read_events(file: Path) -> list[dict[str, Any]]:
+def read_events(output: Path) -> list[dict[str, Any]]:
+    file = output / "events.jsonl"
     try:
         return [json.loads(line) for line in file.read_bytes().splitlines()] if file.exists() else []
     except ValueError:

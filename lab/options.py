@@ -1,5 +1,6 @@
 """What the user may choose for a run, beyond the repro itself."""
 
+import datetime
 import math
 import os
 import re
@@ -7,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
+from lab.environments.groups import members_named_in
 from lab.errors import UsageError, suggestion
 from lab.vocabulary import BackendChoice, DeviceChoice, Kind, SanitizerChoice
 
@@ -25,6 +27,17 @@ class RunOptions:
     expect: Kind | None = None
     timeout: float | None = None
     sanitizer: SanitizerChoice = "auto"
+    probed: tuple[str, ...] = ()
+    """A search's own changes. They beat `with_packages`, and they alone set the day."""
+    held: tuple[str, ...] = ()
+    """Exact versions that may not move."""
+    day: datetime.date | None = None
+    """For packages that nothing else decides, in place of the day of the changes."""
+
+    @property
+    def all_changes(self) -> tuple[str, ...]:
+        probed = {name for text in self.probed for name in members_named_in(text)}
+        return (*(text for text in self.with_packages if probed.isdisjoint(members_named_in(text))), *self.probed)
 
     @classmethod
     def checked(
@@ -57,6 +70,16 @@ class RunOptions:
             timeout=timeout,
             sanitizer=_one_of("--sanitizer", sanitizer, SanitizerChoice),
         )
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    reuse: bool = True
+    shortcuts: bool = True
+
+    @classmethod
+    def checked(cls, *, no_cache: bool = False, no_fork: bool = False) -> "SearchOptions":
+        return cls(reuse=not no_cache, shortcuts=not no_fork)
 
 
 def _one_of(option: str, value: str, choices: object) -> Any:

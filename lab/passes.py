@@ -97,7 +97,6 @@ class _Passes:
         self.runtime.execute(Launch(job.repro.path, {**passed, **variables}, job.timeout, output, sanitizer))
         seen = observe(output, job.timeout, may_not_start=sanitizer is not None)
         shown = {**dict.fromkeys(passed, HIDDEN), **variables}
-        self.done.append(
-            Pass(name=name, exit_code=seen.exit_code, seconds=seen.seconds, variables=shown, sanitizer=sanitizer)
-        )
+        facts = {"exit_code": seen.exit_code, "seconds": seen.seconds, "forked": seen.forked}
+        self.done.append(Pass.model_validate({"name": name, "variables": shown, "sanitizer": sanitizer, **facts}))
         return seen

@@ -1,5 +1,9 @@
 """How slow work tells the command line, and the install log, what it is doing."""
 
+from collections.abc import Sequence
+
+from lab.vocabulary import Verdict
+
 
 class Progress:
     """Hears nothing; the command line overrides it."""
@@ -9,6 +13,15 @@ class Progress:
 
     def detail(self, line: str) -> None:
         """A line of output from the tool that does the step."""
+
+    def searching(self, title: str, versions: Sequence[str]) -> None:
+        """A search has begun, along these versions if it has a line."""
+
+    def probing(self, name: str) -> None:
+        """A probe has begun."""
+
+    def probed(self, name: str, verdict: Verdict, reason: str) -> None:
+        """A probe has ended."""
 
 
 class Transcript(Progress):

@@ -4,12 +4,13 @@ import datetime
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from lab import __version__
 from lab.backends.base import Backend, Plan
 from lab.backends.choice import choose_backend
 from lab.differences import differences, wrong_package
-from lab.environments.pins import write_pins
+from lab.environments.pins import name_of, write_pins
 from lab.environments.resolution import Resolver
 from lab.errors import CannotTest
 from lab.job import Job
@@ -50,11 +51,10 @@ def run_job(job: Job, backend: Backend, folder: Path, progress: Progress) -> Res
 
 
 def _result(job: Job, backend: Backend, plan: Plan | None, outcome: Outcome) -> Result:
-    seen, lab = outcome.seen, job.repro.lab
+    seen = outcome.seen
+    changed = set(map(name_of, job.wanted.changes))
     return Result(
-        lab_version=__version__,
-        created=datetime.datetime.now(datetime.UTC).replace(microsecond=0),
-        repro=job.repro.name,
+        **heading_of(job),
         verdict=outcome.decision.verdict,
         reason=outcome.decision.reason,
         evidence=outcome.evidence,
@@ -67,20 +67,29 @@ def _result(job: Job, backend: Backend, plan: Plan | None, outcome: Outcome) -> 
         image=plan.image if plan else None,
         resolved_as_of=plan.resolution.day if plan and plan.resolution else None,
         kernels=seen.kernels if seen else {},
-        request=Request(
-            script=_script_name(job),
-            title=lab.title,
-            report=lab.report,
-            environment=lab.environment,
-            with_packages=job.options.with_packages,
-            without=job.options.without,
-            expect=job.expected,
-            must_reach=job.must_reach,
-            timeout=job.timeout,
-        ),
         passes=outcome.passes,
         machine=job.machine,
+        repositories={name: url for name, url in seen.repositories.items() if name in changed} if seen else {},
+        reusable=outcome.decision.lasting and not (seen and seen.used_local_files),
     )
+
+
+def heading_of(job: Job) -> dict[str, Any]:
+    """The fields that a run's result and a search's have in common."""
+    lab = job.repro.lab
+    request = Request(
+        script=_script_name(job),
+        title=lab.title,
+        report=lab.report,
+        environment=lab.environment,
+        with_packages=job.options.all_changes,
+        without=job.options.without,
+        expect=job.expected,
+        must_reach=job.must_reach,
+        timeout=job.timeout,
+    )
+    now = datetime.datetime.now(datetime.UTC).replace(microsecond=0)
+    return {"lab_version": __version__, "created": now, "repro": job.repro.name, "request": request}
 
 
 def _files(

@@ -26,6 +26,9 @@ Kind = Literal[
     "exception",
 ]
 
+# The other two say nothing about the bug.
+DECISIVE: tuple[Verdict, ...] = ("clean", "reproduced")
+
 # git's own codes: `git bisect run` takes 0 as good and 1 as bad, and skips on 125.
 EXIT_CODES: dict[Verdict, int] = {"clean": 0, "reproduced": 1, "untestable": 125, "other-failure": 125}
 

@@ -27,6 +27,10 @@ INHERITED = (
 )
 
 
+def inherited_variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in INHERITED if name in os.environ}
+
+
 @dataclass(frozen=True)
 class LocalRuntime:
     python: str
@@ -35,18 +39,21 @@ class LocalRuntime:
     def find_sanitizer(self) -> str | None:
         return find_cuda_program("compute-sanitizer")
 
-    def execute(self, launch: Launch) -> None:
-        inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
+    def variables_for(self, launch: Launch) -> dict[str, str]:
+        inherited = inherited_variables()
         # So that `python`, `torchrun` and `ninja` are this environment's.
         inherited["PATH"] = f"{os.path.dirname(self.python)}:{inherited.get('PATH', os.defpath)}"
         # No stale kernel can answer for the one under test.
         inherited["TRITON_CACHE_DIR"] = str(launch.output.with_name("triton-cache"))
+        return {**inherited, **self.variables, **guest_variables(GUEST, launch.output, launch)}
+
+    def execute(self, launch: Launch) -> None:
         with (
             tempfile.TemporaryFile("w+", errors="replace") as complaints,
             # Leaving this block, or dying, closes the supervisor's input, and it kills the script.
             subprocess.Popen(
                 guest_command(self, self.python, GUEST, launch.script, launch.output, launch),
-                env={**inherited, **self.variables, **guest_variables(GUEST, launch.output, launch)},
+                env=self.variables_for(launch),
                 stdin=subprocess.PIPE,
                 stdout=complaints,
                 stderr=complaints,

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lab.backends.base import Plan, Runtime
+from lab.backends.base import Plan
 from lab.backends.local import LocalRuntime
+from lab.cache import cached_folder, content_key
 from lab.environments.compiled import installation_of, local_toolkit
 from lab.environments.interpreter import interpreter_for
 from lab.environments.projects import with_projects_built
@@ -26,9 +27,12 @@ class VenvBackend:
         return Plan(wanted, python, self._resolver.resolve(wanted, python, progress))
 
     @contextmanager
-    def prepare(self, plan: Plan, progress: Progress) -> Iterator[Runtime]:
+    def prepare(self, plan: Plan, progress: Progress) -> Iterator[LocalRuntime]:
         assert plan.resolution is not None
         pins, python = plan.resolution.pins, plan.python
         installation = installation_of(pins, python.version, plan.wanted.architectures, local_toolkit, progress)
-        with venv_with(installation, python, progress) as folder:
-            yield LocalRuntime(str(folder / "bin" / "python"))
+        with (
+            venv_with(installation, python, progress) as folder,
+            cached_folder("bytecode", content_key(python), lambda _: None, progress) as bytecode,
+        ):
+            yield LocalRuntime(str(folder / "bin" / "python"), {"LAB_BYTECODE": str(bytecode)})

@@ -1,44 +1,64 @@
-"""The options that every command which runs something shares."""
+"""The options that every command which runs something shares, declared once."""
 
-from typing import Annotated, get_args
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any, get_args
 
 from typer import Option
 
+from lab.options import RunOptions, SearchOptions
 from lab.vocabulary import BackendChoice, DeviceChoice, SanitizerChoice
 
-With = Annotated[
-    list[str] | None,
-    Option("--with", metavar="P==V|FOLDER", help="Add or replace a package, with the dependencies of its day."),
-]
-Without = Annotated[list[str] | None, Option("--without", metavar="P", help="Leave a package out.")]
-Backend = Annotated[
-    str,
-    Option(
-        "--backend",
-        metavar="|".join(get_args(BackendChoice)),
-        help="Where the script runs. `current` is your own Python as it is.",
-    ),
-]
-Python = Annotated[
-    str | None,
-    Option("--python", metavar="PATH", help="The interpreter for --backend current, which it implies."),
-]
-Device = Annotated[
-    str,
-    Option("--device", metavar="|".join(get_args(DeviceChoice)), help="`auto` takes a GPU when there is one."),
-]
-Env = Annotated[
-    list[str] | None,
-    Option("--env", metavar="K=V|K", help="Set a variable, or pass one through without storing its value."),
-]
-Expect = Annotated[str | None, Option("--expect", metavar="KIND", help="The kind of failure that is the bug.")]
-Timeout = Annotated[float | None, Option("--timeout", metavar="SECONDS", help="How long until a run counts as a hang.")]
-Sanitizer = Annotated[
-    str,
-    Option(
-        "--sanitizer",
-        metavar="TOOL",
-        help=f"compute-sanitizer's tool for the second pass on a GPU: {', '.join(get_args(SanitizerChoice))}.",
-    ),
-]
 Json = Annotated[bool, Option("--json", help="Print JSON, one object per line.")]
+Repro = Annotated[str | None, Option("--repro", metavar="REPRO", help="A name from `lab list`, or a script's path.")]
+
+Command = Callable[..., int]
+
+
+def _option(name: str, kind: Any, default: object, flag: str, metavar: str | None, text: str) -> inspect.Parameter:
+    annotation = Annotated[kind, Option(flag, metavar=metavar, help=text)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _choices(literal: object) -> str:
+    return "|".join(get_args(literal))
+
+
+_RUN = (
+    _option("with_packages", list[str], [], "--with", "P==V|FOLDER", "Add or replace a package, as of its own day."),
+    _option("without", list[str], [], "--without", "P", "Leave a package out."),
+    _option("backend", str, "auto", "--backend", _choices(BackendChoice), "Where it runs. `current` is your Python."),
+    _option("python", str | None, None, "--python", "PATH", "The interpreter for --backend current, which it implies."),
+    _option("device", str, "auto", "--device", _choices(DeviceChoice), "`auto` takes a GPU when there is one."),
+    _option("env", list[str], [], "--env", "K=V|K", "Set a variable, or pass one through without storing its value."),
+    _option("expect", str | None, None, "--expect", "KIND", "The kind of failure that is the bug."),
+    _option("timeout", float | None, None, "--timeout", "SECONDS", "How long until a run counts as a hang."),
+    _option("sanitizer", str, "auto", "--sanitizer", "TOOL", f"For a GPU's second pass: {_choices(SanitizerChoice)}."),
+)
+_SEARCH = (
+    _option("no_cache", bool, False, "--no-cache", None, "Run every probe, also where a verdict is stored."),
+    _option("no_fork", bool, False, "--no-fork", None, "Start every probe afresh."),
+)
+
+
+def _gathering(name: str, shared: tuple[inspect.Parameter, ...], gather: Callable[..., object]) -> Any:
+    """A decorator that shows typer the shared options, and gives the command their sum as `name`."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def call(**values: Any) -> int:
+            gathered = gather(**{parameter.name: values.pop(parameter.name) for parameter in shared})
+            return command(**values, **{name: gathered})
+
+        own = inspect.signature(command).parameters.values()
+        parameters = [new for old in own for new in (shared if old.name == name else [old])]
+        vars(call)["__signature__"] = inspect.Signature(parameters)
+        call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return call
+
+    return decorate
+
+
+run_options: Callable[[Command], Command] = _gathering("options", _RUN, RunOptions.checked)
+search_options: Callable[[Command], Command] = _gathering("search", _SEARCH, SearchOptions.checked)

@@ -10,7 +10,9 @@ import typer
 from lab import __version__
 from lab.cli import arguments
 from lab.errors import LabError, UsageError
+from lab.options import RunOptions, SearchOptions
 from lab.secrets import Secrets
+from lab.vocabulary import EXIT_CODES
 
 INTERRUPTED = 130
 
@@ -34,17 +36,11 @@ def start(
 
 
 @app.command()
+@arguments.run_options
 def run(
     repro: Annotated[str, typer.Argument(metavar="REPRO", help="A name from `lab list`, or a script's path.")],
-    with_packages: arguments.With = None,
-    without: arguments.Without = None,
-    backend: arguments.Backend = "auto",
-    python: arguments.Python = None,
-    device: arguments.Device = "auto",
-    env: arguments.Env = None,
-    expect: arguments.Expect = None,
-    timeout: arguments.Timeout = None,
-    sanitizer: arguments.Sanitizer = "auto",
+    *,
+    options: RunOptions,
     as_json: arguments.Json = False,
 ) -> int:
     """Run a repro and give a verdict.
@@ -52,22 +48,9 @@ def run(
     Exits 0 for clean, 1 for reproduced, and 125 for untestable or other-failure.
     """
     from lab.cli.terminal import shown_progress
-    from lab.options import RunOptions
     from lab.repro import find_repro
     from lab.running import run_repro
-    from lab.vocabulary import EXIT_CODES
 
-    options = RunOptions.checked(
-        with_packages=with_packages or (),
-        without=without or (),
-        backend=backend,
-        python=python,
-        device=device,
-        env=env or (),
-        expect=expect,
-        timeout=timeout,
-        sanitizer=sanitizer,
-    )
     found = find_repro(repro)
     with shown_progress() as progress:
         result = run_repro(found, options, progress)
@@ -78,6 +61,41 @@ def run(
 
         show_run(result, found, repro)
     return EXIT_CODES[result.verdict]
+
+
+@app.command()
+@arguments.run_options
+@arguments.search_options
+def bisect(
+    package: Annotated[str, typer.Argument(metavar="PKG", help="A package on the index, or `fla`.")],
+    first: Annotated[str, typer.Argument(metavar="FROM", help="One end: a version, or `latest`.")],
+    second: Annotated[str, typer.Argument(metavar="TO", help="The other end. Either may be the good one.")],
+    *,
+    repro: arguments.Repro = None,
+    scan: Annotated[bool, typer.Option("--all", help="Probe every release, and report every change.")] = False,
+    options: RunOptions,
+    search: SearchOptions,
+    as_json: arguments.Json = False,
+) -> int:
+    """Find the release that broke or fixed it.
+
+    Without --repro it searches with every repro that suspects PKG. Exits 125 if one of them gets no answer.
+    """
+    from lab.cli.bisect_summary import next_steps, show_bisection
+    from lab.cli.search_view import shown_search
+    from lab.repro import find_repro
+    from lab.search.bisecting import bisect
+
+    script, code = find_repro(repro) if repro else None, 0
+    with shown_search() as progress:
+        for each, found in bisect(package, (first, second), script, options, search, progress, scan=scan):
+            with progress.paused():
+                if as_json:
+                    print(json.dumps(found.as_json()), flush=True)
+                else:
+                    show_bisection(found, next_steps(found, each, repro or each.name))
+            code = EXIT_CODES["untestable"] if found.outcome == "unknown" else code
+    return code
 
 
 @app.command("list")

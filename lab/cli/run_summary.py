@@ -8,11 +8,12 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from lab.cli.terminal import VERDICT_STYLES, short_path, show_report
-from lab.environments.groups import members
+from lab.environments.groups import members_named_in
 from lab.environments.pins import name_of
 from lab.failures.failure import FRAMEWORKS, Failure, Frame
 from lab.repro import Repro
 from lab.results.record import Result
+from lab.results.searches import Search
 from lab.vocabulary import EVIDENCE_MEANINGS
 
 _STANDARD_LIBRARY = re.compile(r"^<|/lib(64)?/python3\.\d+/(?!(site|dist)-packages/)")
@@ -24,7 +25,7 @@ def show_run(result: Result, repro: Repro, typed_name: str) -> None:
         rows.append(("kind", _kind(result, result.failure)))
         rows += [("cause", result.failure.cause.splitlines()[0][:300])] if result.failure.cause else []
         rows += [("where", _place(frame)) for frame in _telling_frames(result.failure)]
-    rows.append(("evidence", evidence_line(result)))
+    rows.append(("evidence", evidence_line(result, says_clean=result.verdict == "clean")))
     if result.python:
         rows.append(("packages", ", ".join([*_named_packages(result, repro), f"Python {result.python}"])))
     rows += [("note", note) for note in result.notes]
@@ -33,11 +34,11 @@ def show_run(result: Result, repro: Repro, typed_name: str) -> None:
     show_report(result.verdict, VERDICT_STYLES[result.verdict], result.reason, rows)
 
 
-def evidence_line(result: Result) -> str:
+def evidence_line(result: Result | Search, *, says_clean: bool) -> str:
     if result.evidence is None:
-        return f"none, {result.backend} backend: the script was not started"
+        return f"none, {result.backend} backend" + ": the script was not started" * isinstance(result, Result)
     line = f"{result.evidence}, {result.backend} backend: {EVIDENCE_MEANINGS[result.evidence]}"
-    if result.verdict == "clean" and result.evidence == "cpu-check":
+    if says_clean and result.evidence == "cpu-check":
         line += "; it cannot prove that a GPU run is safe"
     return line
 
@@ -73,8 +74,7 @@ def _place(frame: Frame) -> str:
 
 def _named_packages(result: Result, repro: Repro) -> Iterator[str]:
     texts = (*repro.header.dependencies, *result.request.with_packages, "torch")
-    names = (re.match(r"[\w.-]*", text) for text in texts)
-    for name in dict.fromkeys(member for found in names if found for member in members(found[0])):
+    for name in dict.fromkeys(member for text in texts for member in members_named_in(text)):
         if name in result.packages:
             yield f"{name} {result.packages[name]}"
 
@@ -85,6 +85,8 @@ def _next_step(result: Result, repro: Repro, typed_name: str) -> str:
     changed += [f"--without {shlex.quote(text)}" for text in result.request.without]
     suspect = next(iter(repro.lab.suspects or [name_of(Requirement(d)) for d in repro.header.dependencies]), None)
     if result.verdict == "reproduced" and suspect:
+        if version := result.packages.get(members_named_in(suspect)[0]):
+            return f"lab bisect {suspect} {version} latest --repro {shlex.quote(typed_name)}  # is it fixed, and where?"
         return f"{command} --with {suspect}==latest  # is it fixed?"
     if result.verdict == "clean" and result.evidence == "cpu-check":
         return " ".join([command, *changed, "--device cuda  # on a machine with a GPU"])

@@ -5,13 +5,19 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from lab.progress import Progress
 from lab.secrets import Secrets
 
+if TYPE_CHECKING:
+    from rich.text import Text
+
+Row = tuple[str, "str | Text"]
+
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # The lines of a tool's output that show that a long step is moving.
-_MILESTONE = re.compile(r"\s*(Downloading|Building|Built|Installed|Step|Pulled) ")
+MILESTONE = re.compile(r"\s*(Downloading|Building|Built|Installed|Step|Pulled) ")
 
 VERDICT_STYLES = {"reproduced": "red", "clean": "green", "untestable": "yellow", "other-failure": "magenta"}
 
@@ -35,7 +41,7 @@ class _Shown(Progress):
         self._show_stage(plain(self._secrets.hide(text)))
 
     def detail(self, line: str) -> None:
-        if _MILESTONE.match(line):
+        if MILESTONE.match(line):
             self._show_detail(plain(self._secrets.hide(line.strip())))
 
 
@@ -63,7 +69,7 @@ def shown_progress() -> Iterator[Progress]:
         )
 
 
-def show_report(word: str, style: str, headline: str, rows: Iterable[tuple[str, str]]) -> None:
+def show_report(word: str, style: str, headline: str, rows: Iterable[Row]) -> None:
     """A coloured word and a sentence, then labelled lines. No line is broken, so each can be copied."""
     from rich.console import Console
     from rich.text import Text
@@ -73,5 +79,6 @@ def show_report(word: str, style: str, headline: str, rows: Iterable[tuple[str, 
     console.print()
     previous = None
     for label, text in rows:
-        console.print(Text.assemble((f"  {label if label != previous else '':<9} ", "dim"), plain(text)))
+        shown = plain(text) if isinstance(text, str) else text
+        console.print(Text.assemble((f"  {label if label != previous else '':<9} ", "dim"), shown))
         previous = label

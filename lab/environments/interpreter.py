@@ -81,7 +81,8 @@ def _ask_uv(request: str, *flags: str) -> Interpreter | None:
 
 def _download(request: str) -> Interpreter | None:
     try:
-        run_uv("python", "install", "--no-bin", request, progress=Progress())
+        # Behind a firewall, retries would only add seconds to a sure failure.
+        run_uv("python", "install", "--no-bin", request, progress=Progress(), variables={"UV_HTTP_RETRIES": "0"})
     except MachineFault:
         return None
     return _ask_uv(request, "--managed-python")

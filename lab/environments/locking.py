@@ -10,11 +10,13 @@ from lab.environments.solver import Problem, solve
 from lab.progress import Progress
 
 HEADING = "# Written by `nox -s lock` from environment.toml, for Linux on x86-64.\n"
+# torch imports these if they are there. In the lock they stay still during a search, so its probes can be forked.
+IMPORTED_BY_TORCH = ("tqdm",)
 
 
 def lock_text(environment: Environment) -> str:
     # Hashed requirements name no index, where uv.lock would record whichever mirror made it.
-    problem = Problem(tuple(environment.packages), environment.date)
+    problem = Problem((*environment.packages, *IMPORTED_BY_TORCH), environment.date)
     return HEADING + write_pins(solve(problem, Interpreter(sys.executable, environment.python), Progress()))
 
 

@@ -4,12 +4,12 @@ import datetime
 import os
 import platform
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from packaging.requirements import Requirement
 
 from lab import __version__
-from lab.cache import content_key, recall, remember
+from lab.cache import content_key, only_builder, recall, remember
 from lab.environments.index_settings import index_settings
 from lab.environments.interpreter import Interpreter
 from lab.environments.pins import Pins, exact_version, name_of, read_pins, write_pins
@@ -47,23 +47,35 @@ class Resolver:
 
     def resolve(self, wanted: Wanted, python: Interpreter, progress: Progress) -> Resolution:
         wanted = replace(wanted, changes=tuple(map(self._with_latest_named, wanted.changes)))
-        problem = _problem(wanted)
+        problem = _holding(_problem(wanted), wanted.held)
         key = content_key(
-            __version__, problem, wanted.changes, sorted(wanted.without), python.version, platform.machine(),
+            __version__, problem, wanted.dating_changes, sorted(wanted.without), python.version, platform.machine(),
             index_settings(), os.environ.get("UV_FIND_LINKS"),
         )  # fmt: skip
-        if known := recall("resolutions", key):
-            day = known["day"] and datetime.date.fromisoformat(known["day"])
-            return Resolution(read_pins(known["pins"]), day, tuple(known["notes"]))
-        resolution = self._resolve(wanted, problem, python, progress) if problem.requirements else None
-        resolution = self._leave_out(resolution or Resolution({}, None, ()), wanted)
-        # An address can give other content tomorrow, and offline uv takes whatever versions it has cached.
-        if all(pin.version for pin in resolution.pins.values()) and not os.environ.get("UV_OFFLINE"):
-            day = resolution.day
-            settled = day is not None and day < datetime.datetime.now(datetime.UTC).date()
+        with only_builder("resolutions", key, Progress()):
+            known = recall("resolutions", key) or self._resolve_and_remember(key, wanted, problem, python, progress)
+        if "unresolvable" in known:
+            raise Unresolvable(known["unresolvable"], lasting=True)
+        day = known["day"] and datetime.date.fromisoformat(known["day"])
+        return Resolution(read_pins(known["pins"]), day, tuple(known["notes"]))
+
+    def _resolve_and_remember(
+        self, key: str, wanted: Wanted, problem: Problem, python: Interpreter, progress: Progress
+    ) -> dict[str, Any]:
+        entry: dict[str, Any]
+        try:
+            resolution = self._resolve(wanted, problem, python, progress) if problem.requirements else None
+        except Unresolvable as obstacle:
+            entry, day, has_addresses = {"unresolvable": str(obstacle)}, None, "://" in str(problem.requirements)
+        else:
+            resolution = self._leave_out(resolution or Resolution({}, None, ()), wanted)
+            day, has_addresses = resolution.day, not all(pin.version for pin in resolution.pins.values())
             entry = {"pins": write_pins(resolution.pins), "day": day and str(day), "notes": resolution.notes}
+        # An address can give other content tomorrow, and offline uv takes whatever versions it has cached.
+        if not has_addresses and not os.environ.get("UV_OFFLINE"):
+            settled = day is not None and day < datetime.datetime.now(datetime.UTC).date()
             remember("resolutions", key, entry, seconds=None if settled else OPEN_ANSWER_SECONDS)
-        return resolution
+        return entry
 
     def _with_latest_named(self, change: Requirement) -> Requirement:
         if exact_version(change) != LATEST:
@@ -77,14 +89,14 @@ class Resolver:
         named = [r for r in wanted.requirements if not r.url and (r.marker is None or r.marker.evaluate())]
         self.index.fetch(map(name_of, named))
         solver = DatedSolver(self.index, python, progress)
-        day = max(filter(None, map(solver.day_after_release, wanted.changes)), default=wanted.day)
+        day = max(filter(None, map(solver.day_after_release, wanted.dating_changes)), default=wanted.day)
         notes = []
         if undated := self._undated([name_of(r) for r in named] or list(problem.preferred)[:1], python):
             if day or any(map(exact_version, wanted.changes)):
                 notes.append(f"The index gives no upload times for {undated}, so dependencies are today's.")
             day = None
         try:
-            pins, used_day = solver.solve(replace(problem, day=day), set(map(name_of, wanted.changes)))
+            pins, used_day = solver.solve(replace(problem, day=day), set(map(name_of, wanted.dating_changes)))
         except Unresolvable:
             for requirement in named:
                 self.index.require(name_of(requirement), exact_version(requirement))
@@ -108,6 +120,12 @@ class Resolver:
             notes.append(f"{name} is not in this environment, so --without changed nothing.")
         pins = {name: pin for name, pin in resolution.pins.items() if name not in wanted.without}
         return Resolution(pins, resolution.day, tuple(notes))
+
+
+def _holding(problem: Problem, held: tuple[str, ...]) -> Problem:
+    """What is held has been resolved before, so no day may hide it."""
+    any_day = {name_of(Requirement(text)): datetime.date(2999, 1, 1) for text in held}
+    return replace(problem, constraints=held, later_days={**problem.later_days, **any_day})
 
 
 def _problem(wanted: Wanted) -> Problem:

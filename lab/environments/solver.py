@@ -23,6 +23,7 @@ class Problem:
     preferred: Pins = field(default_factory=dict)
     """Versions that are kept unless they conflict."""
     overrides: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     wheels_only: frozenset[str] = frozenset()
 
@@ -44,10 +45,8 @@ def solve(problem: Problem, python: Interpreter, progress: Progress) -> Pins:
             Path(folder, name).write_text("\n".join(lines))
             return Path(folder, name)
 
-        if problem.overrides:
-            arguments.append(f"--overrides={file_of('overrides.txt', *problem.overrides)}")
-        if problem.left_out:
-            arguments.append(f"--excludes={file_of('excludes.txt', *problem.left_out)}")
+        lists = {"overrides": problem.overrides, "constraints": problem.constraints, "excludes": problem.left_out}
+        arguments += [f"--{flag}={file_of(f'{flag}.txt', *lines)}" for flag, lines in lists.items() if lines]
         # uv keeps the versions and hashes that it finds in its output file, where it can.
         output = file_of("pins.txt", write_pins(problem.preferred))
         run_uv(

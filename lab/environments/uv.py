@@ -34,7 +34,7 @@ class Unresolvable(CannotTest):
     """No set of versions meets the requirements."""
 
 
-def run_uv(*arguments: str | Path, progress: Progress, settings: str = "") -> str:
+def run_uv(*arguments: str | Path, progress: Progress, settings: str = "", variables: Mapping[str, str] = {}) -> str:
     """uv's standard output. `settings` is a uv.toml that adds to the user's own."""
     # A folder of its own keeps the settings of whatever project the user stands in away from uv.
     with tempfile.TemporaryDirectory(prefix="lab-uv-") as folder, tempfile.TemporaryFile("w+") as output:
@@ -42,7 +42,7 @@ def run_uv(*arguments: str | Path, progress: Progress, settings: str = "") -> st
         with subprocess.Popen(
             [find_uv_bin(), "--color=never", *arguments],
             cwd=folder,
-            env=uv_variables(),
+            env={**variables, **uv_variables()},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.PIPE,

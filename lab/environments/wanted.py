@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidName, canonicalize_name
 
 from lab.environments.catalog import Environment
-from lab.environments.groups import members
+from lab.environments.groups import members, members_named_in
 from lab.environments.pins import name_of
 from lab.errors import UsageError
 from lab.options import RunOptions
@@ -35,6 +35,13 @@ class Wanted:
     day: datetime.date | None
     architectures: tuple[str, ...] = ()
     """Of the GPUs that kernels are needed for. None means that checkers stand in."""
+    dated_by: frozenset[str] | None = None
+    """The changes that set the day, if not all of them."""
+    held: tuple[str, ...] = ()
+
+    @property
+    def dating_changes(self) -> list[Requirement]:
+        return [change for change in self.changes if self.dated_by is None or name_of(change) in self.dated_by]
 
     @property
     def requirements(self) -> list[Requirement]:
@@ -49,7 +56,7 @@ class Wanted:
 
 def wanted_by(repro: Repro, options: RunOptions) -> Wanted:
     dependencies = [Requirement(text) for text in repro.header.dependencies]
-    changes = [change for text in options.with_packages if not _is_folder(text) for change in _changes(text)]
+    changes = [change for text in options.all_changes if not _is_folder(text) for change in _changes(text)]
     projects = [Path(text).expanduser().absolute() for text in options.with_packages if _is_folder(text)]
     # A folder's address stays the same when its code changes, so it is built and known by its wheel.
     changed = set(map(name_of, changes))
@@ -57,6 +64,7 @@ def wanted_by(repro: Repro, options: RunOptions) -> Wanted:
     changes = [change for change in changes if not _folder_of(change)]
     without = frozenset(name for text in options.without for name in members(_package_name(text)))
     _refuse_contradictions(changes, without)
+    probed = frozenset(name for text in options.probed for name in members_named_in(text))
     return Wanted(
         environment=repro.environment,
         requires_python=SpecifierSet(repro.header.requires_python),
@@ -64,7 +72,9 @@ def wanted_by(repro: Repro, options: RunOptions) -> Wanted:
         changes=tuple(changes),
         projects=tuple(projects),
         without=without,
-        day=repro.lab.date,
+        day=options.day or repro.lab.date,
+        dated_by=frozenset() if options.day else probed or None,
+        held=options.held,
     )
 
 

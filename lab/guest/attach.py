@@ -11,6 +11,7 @@ from types import ModuleType, TracebackType
 from typing import Any
 
 from . import checkers, events
+from .bytecode import share_bytecode
 from .imports import after_import
 
 _attached = False
@@ -20,7 +21,9 @@ def attach() -> None:
     global _attached
     if _attached:
         return
-    _dump_stacks_on_crash_and_hang()
+    if folder := os.environ.get("LAB_BYTECODE"):
+        share_bytecode(folder)
+    dump_stacks_on_crash_and_hang()
     _witness_uncaught_exceptions()
     after_import("multiprocessing.process", _witness_workers)
     if os.environ["LAB_DEVICE"] == "cuda":
@@ -29,7 +32,7 @@ def attach() -> None:
     _attached = True
 
 
-def _dump_stacks_on_crash_and_hang() -> None:
+def dump_stacks_on_crash_and_hang() -> None:
     stacks = os.open(os.path.join(events.OUTPUT, "stacks.log"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
     faulthandler.enable(stacks)
     # The supervisor sends this before it kills a hang. Programs other than Python ignore it.

@@ -31,6 +31,10 @@ def emit(event: str, **fields: object) -> None:
         os.close(descriptor)
 
 
+def has_emitted() -> bool:
+    return bool(_emitted)
+
+
 def emit_exception(error: BaseException, *, decisive: bool) -> None:
     """Report an exception that nothing caught. One that is not decisive may be handled by a parent process."""
     text = "".join(traceback.format_exception(type(error), error, error.__traceback__))

@@ -5,32 +5,68 @@ from __future__ import annotations
 import os
 import re
 import sys
+import time
+from contextlib import suppress
+
+from . import events
+
+# Each takes a second or more, in this order, and stays the same while other packages are searched.
+SLOW_IMPORTS = ("torch", "torch._dynamo")
+
+_REPOSITORY = re.compile(r"(?:Project-URL: ([^,]*),|Home-page:) *(https?://git(?:hub|lab)\.com/[\w.-]+/[\w.-]+)")
 
 
-def installed_packages() -> dict[str, str]:
-    """Name to version, for the copy of each distribution that comes first on the path."""
-    found: dict[str, str] = {}
+def installed_packages() -> tuple[dict[str, str], dict[str, str]]:
+    """Name to version, and to repository, for the copy of each distribution that comes first on the path."""
+    versions: dict[str, str] = {}
+    repositories: dict[str, str] = {}
     for folder in filter(os.path.isdir, sys.path):
         for entry in sorted(os.listdir(folder)):
-            if entry.endswith((".dist-info", ".egg-info")):
-                fields = _name_and_version(os.path.join(folder, entry))
-                if len(fields) == 2:
-                    found.setdefault(re.sub(r"[-_.]+", "-", fields["Name"]).lower(), fields["Version"])
-    return found
+            fields = _metadata(os.path.join(folder, entry)) if entry.endswith((".dist-info", ".egg-info")) else {}
+            name = re.sub(r"[-_.]+", "-", fields.get("Name", "")).lower()
+            if name and name not in versions and "Version" in fields:
+                versions[name] = fields["Version"]
+                if "Repository" in fields:
+                    repositories[name] = fields["Repository"]
+    return versions, repositories
 
 
-def _name_and_version(info: str) -> dict[str, str]:
+def _metadata(info: str) -> dict[str, str]:
     # importlib.metadata parses each README too, which takes most of a second in a large environment.
     fields: dict[str, str] = {}
     for path in filter(os.path.isfile, (os.path.join(info, "METADATA"), os.path.join(info, "PKG-INFO"), info)):
         with open(path, encoding="utf-8", errors="replace") as metadata:
-            for line in metadata:
+            for line in iter(lambda: metadata.readline().rstrip("\n"), ""):
                 key, _, value = line.partition(":")
                 if key in ("Name", "Version"):
-                    fields[key] = value.strip()
-                if len(fields) == 2:
-                    return fields
+                    fields.setdefault(key, value.strip())
+                elif (link := _REPOSITORY.match(line)) and "/sponsors/" not in link[2]:
+                    is_source = re.search("source|repo|code", link[1] or "", re.IGNORECASE)
+                    fields["Repository"] = link[2] if is_source else fields.get("Repository", link[2])
     return fields
+
+
+def slow_imports() -> list[str]:
+    return [name for name in SLOW_IMPORTS if name in sys.modules]
+
+
+def report_local_reads(script: str) -> None:
+    """A verdict that rests on a file of the user's must not be reused, since the file can change."""
+    folders = tuple(os.path.join(folder, "") for folder in (os.getcwd(), os.path.dirname(script)))
+    guest = os.path.dirname(__file__)
+    elsewhere = (sys.prefix, sys.base_prefix, guest, os.environ.get("LAB_BYTECODE", guest), "/proc/", "/sys/", "/dev/")
+    started = time.time()
+
+    def audit(event: str, arguments: tuple[object, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], (str, os.PathLike)):
+            with suppress(OSError, TypeError, ValueError):
+                path = os.path.abspath(arguments[0])
+                is_local = path.startswith(folders) and not path.startswith((*elsewhere, events.OUTPUT))
+                # The kernel's clock for files lags a little.
+                if is_local and path != script and os.path.isfile(path) and os.stat(path).st_mtime < started - 0.02:
+                    events.emit("local-file")
+
+    sys.addaudithook(audit)
 
 
 def modules_beside(script: str) -> list[str]:

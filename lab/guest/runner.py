@@ -17,8 +17,10 @@ def run_script(script: str) -> None:
     attach()
     pid = os.getpid()
     python = ".".join(map(str, sys.version_info[:3]))
-    events.emit("start", python=python, packages=inventory.installed_packages())
+    packages, repositories = inventory.installed_packages()
+    events.emit("start", python=python, packages=packages, repositories=repositories)
     code = _compile(script)
+    inventory.report_local_reads(script)
     namespace = _become_main(script)
     try:
         _run_to_end(code, namespace)
@@ -35,7 +37,8 @@ def run_script(script: str) -> None:
         if os.getpid() == pid:
             events.emit("end")
     finally:
-        events.emit("used", local_modules=inventory.modules_beside(script), cuda=inventory.has_started_cuda())
+        local_modules, cuda = inventory.modules_beside(script), inventory.has_started_cuda()
+        events.emit("used", local_modules=local_modules, cuda=cuda, slow_imports=inventory.slow_imports())
 
 
 def _compile(script: str) -> CodeType:
@@ -51,10 +54,17 @@ def _become_main(script: str) -> dict[str, object]:
     main = ModuleType("__main__")
     vars(main).update(__file__=script, __builtins__=builtins, __loader__=SourceFileLoader("__main__", script))
     sys.modules["_lab_entry"], sys.modules["__main__"] = sys.modules["__main__"], main
+    if "__mp_main__" in sys.modules:
+        sys.modules["__mp_main__"] = main
+    enter_folder_of(script)
+    return vars(main)
+
+
+def enter_folder_of(script: str) -> None:
     sys.argv = [script]
     # Last, not first as Python has it: a folder beside the script must not hide the package under test.
-    sys.path.append(os.path.dirname(script))
-    return vars(main)
+    if os.path.dirname(script) not in sys.path:
+        sys.path.append(os.path.dirname(script))
 
 
 def _run_to_end(code: CodeType, namespace: dict[str, object]) -> None:

@@ -118,29 +118,21 @@ def copy_output(logs: dict[int, BoundedLog], timeout: float) -> bool:
     return bool(ready)
 
 
-def supervise(output: str, timeout: float, command: list[str]) -> None:
-    # Children that start their own session, as torchrun's do, stay under this process when orphaned.
+def adopt_orphans() -> None:
+    """Children that start their own session, as torchrun's do, then stay under this process."""
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
-    started = time.monotonic()
+
+
+def supervise(output: str, timeout: float, pid: int, stdout: int, stderr: int, started: float) -> None:
     code = None
     try:
-        child = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
-        assert child.stdout is not None
-        assert child.stderr is not None
         logs = {
-            child.stdout.fileno(): BoundedLog(os.path.join(output, "stdout.log")),
-            child.stderr.fileno(): BoundedLog(os.path.join(output, "stderr.log")),
+            stdout: BoundedLog(os.path.join(output, "stdout.log")),
+            stderr: BoundedLog(os.path.join(output, "stderr.log")),
         }
         while code is None and time.monotonic() - started < timeout:
             copy_output(logs, POLL_SECONDS)
-            code = reap().get(child.pid)
+            code = reap().get(pid)
         seconds = time.monotonic() - started
         if code is None:
             dump_stacks(output)
@@ -154,5 +146,15 @@ def supervise(output: str, timeout: float, command: list[str]) -> None:
         json.dump({"code": code, "seconds": round(seconds, 3)}, record)
 
 
+def main(output: str, timeout: str, *command: str) -> None:
+    adopt_orphans()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+    started, pipe = time.monotonic(), subprocess.PIPE
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, start_new_session=True)
+    assert child.stdout is not None
+    assert child.stderr is not None
+    supervise(output, float(timeout), child.pid, child.stdout.fileno(), child.stderr.fileno(), started)
+
+
 if __name__ == "__main__":
-    supervise(sys.argv[1], float(sys.argv[2]), sys.argv[3:])
+    main(*sys.argv[1:])

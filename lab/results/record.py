@@ -1,7 +1,7 @@
 """`result.json`. Every release must open every earlier format: add fields with defaults, and rename none."""
 
 import datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -38,13 +38,25 @@ class Pass(Record):
     seconds: float
     variables: dict[str, str]
     sanitizer: str | None = None
+    forked: bool = False
 
 
-class Result(Record):
+class Stored(Record):
+    """What every result has, of a run or of a search."""
+
     format: int = FORMAT
     lab_version: str
     created: datetime.datetime
     repro: str
+    path: str = ""
+    """Where it was read from or written to. This is not stored, so a folder can move."""
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+class Result(Stored):
+    command: Literal["run"] = "run"
     verdict: Verdict
     reason: str
     evidence: Evidence | None
@@ -60,8 +72,11 @@ class Result(Record):
     request: Request
     passes: tuple[Pass, ...]
     machine: Machine
-    path: str = ""
-    """Where it was read from or written to. This is not stored, so a folder can move."""
+    repositories: dict[str, str] = {}
+    """Of the packages that were changed, where their metadata names one."""
+    reusable: bool = False
+    """Whether the packages and the script alone decided, and not the machine's state or the user's other files."""
 
-    def as_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
+    @property
+    def forked(self) -> bool:
+        return any(each.forked for each in self.passes)

@@ -1,0 +1,104 @@
+"""A search while it runs: the range, with what is known of it."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from lab.cli.terminal import MILESTONE, VERDICT_STYLES, plain
+from lab.progress import Progress
+from lab.secrets import Secrets
+from lab.vocabulary import Verdict
+
+MARKS = {"clean": "✓", "reproduced": "✗", "untestable": "?", "other-failure": "!", None: "·"}
+
+
+def strip(versions: Sequence[str], verdicts: Mapping[str, Verdict], running: str | None = None) -> Text:
+    text = Text(f"{versions[0]} ")
+    for version in versions:
+        verdict = verdicts.get(version)
+        mark = ("▸", "bold") if version == running else (MARKS[verdict], VERDICT_STYLES.get(verdict or "", "dim"))
+        text.append(*mark)
+    return text.append(f" {versions[-1]}")
+
+
+class SearchView(Progress):
+    """A line for each probe, and for what can take long."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, soft_wrap=True, highlight=False)
+        self._secrets = Secrets()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """While a summary is printed."""
+        self._console.print()
+        yield
+
+    def safe(self, text: str) -> str:
+        return plain(self._secrets.hide(text))
+
+    def searching(self, title: str, versions: Sequence[str]) -> None:
+        self._console.print(Text(self.safe(title + (f", {len(versions)} versions" if versions else "")), "bold"))
+
+    def detail(self, line: str) -> None:
+        if line.lstrip().startswith(("Building", "Step")):
+            self._console.print(Text(f"    {self.safe(line.strip())}"))
+
+    def probed(self, name: str, verdict: Verdict, reason: str) -> None:
+        word = (f"{verdict:<13}", VERDICT_STYLES[verdict])
+        self._console.print(Text.assemble(f"  {self.safe(name):<12} ", word, f" {self.safe(reason)[:160]}"))
+
+
+class _Live(SearchView):
+    def __init__(self) -> None:
+        super().__init__()
+        self._versions: Sequence[str] = ()
+        self._verdicts: dict[str, Verdict] = {}
+        self._running: str | None = None
+        self._spinner = Spinner("dots")
+        self.display = Live(console=self._console, transient=True, get_renderable=self._picture)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._versions = ()
+        self.display.stop()
+        with super().paused():
+            yield
+        self.display.start()
+
+    def _picture(self) -> Group:
+        return Group(*([strip(self._versions, self._verdicts, self._running)] if self._versions else []), self._spinner)
+
+    def searching(self, title: str, versions: Sequence[str]) -> None:
+        super().searching(title, versions)
+        self._versions, self._verdicts = versions, {}
+
+    def probing(self, name: str) -> None:
+        self._running = name
+        self.stage("Starting")
+
+    def stage(self, text: str) -> None:
+        self._spinner.text = Text(self.safe(f"{self._running}: {text}" if self._running else text))
+
+    def detail(self, line: str) -> None:
+        if MILESTONE.match(line):
+            self.stage(line.strip())
+
+    def probed(self, name: str, verdict: Verdict, reason: str) -> None:
+        super().probed(name, verdict, reason)
+        self._verdicts[name], self._running = verdict, None
+
+
+@contextmanager
+def shown_search() -> Iterator[SearchView]:
+    if not sys.stderr.isatty():
+        yield SearchView()
+        return
+    view = _Live()
+    with view.display:
+        yield view

@@ -1,0 +1,54 @@
+"""Shares compiled bytecode among environments. Compiling is more than half of a first run in a new one.
+
+An entry is found by the hash of its source, so another version's code can never answer for it.
+"""
+
+from __future__ import annotations
+
+import _imp
+import marshal
+import os
+import sys
+import warnings
+from contextlib import suppress
+from importlib.machinery import SourceFileLoader
+from importlib.util import source_hash
+from types import CodeType
+
+
+def share_bytecode(folder: str) -> None:
+    own_code = SourceFileLoader.get_code
+    packages = os.path.join(sys.prefix, "")
+
+    def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        # A subclass may rewrite the source.
+        if type(loader) is SourceFileLoader and loader.path.startswith(packages) and not _warnings_are_errors():
+            with suppress(SyntaxError):
+                return shared_code(loader.path, folder)
+        return own_code(loader, name)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[assignment, method-assign]
+
+
+def shared_code(path: str, folder: str) -> CodeType:
+    with open(path, "rb") as file:
+        source = file.read()
+    entry = os.path.join(folder, f"{source_hash(source).hex()}-{len(source)}-{sys.flags.optimize}")
+    with suppress(OSError, EOFError, ValueError), open(entry, "rb") as file:
+        code: CodeType = marshal.loads(file.read())
+        _imp._fix_co_filename(code, path)  # type: ignore[attr-defined]
+        return code
+    code = compile(source, path, "exec", dont_inherit=True)
+    with suppress(OSError):
+        with open(f"{entry}.{os.getpid()}", "xb") as partial:
+            partial.write(marshal.dumps(code))
+        os.replace(partial.name, entry)
+    return code
+
+
+def _warnings_are_errors() -> bool:
+    """Then compiling itself can fail, and must not be skipped."""
+    return any(
+        action == "error" and (issubclass(SyntaxWarning, category) or issubclass(DeprecationWarning, category))
+        for action, _, category, _, _ in warnings.filters
+    )

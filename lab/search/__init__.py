@@ -1,0 +1,1 @@
+"""Searches. Each only chooses what to pass to the one runner."""

@@ -1,0 +1,45 @@
+"""Neighbouring probes can differ in several packages. Swapping the suspect alone shows whether it is to blame."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from lab.progress import Progress
+from lab.search.probing import Probed, Prober, Trial
+from lab.search.same_failure import SameFailure
+from lab.vocabulary import DECISIVE
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    confirmed: bool | None
+    swaps: list[Probed]
+
+
+def moved_packages(old: Probed, new: Probed, suspects: Collection[str]) -> dict[str, tuple[str | None, str | None]]:
+    before, after = old.result.packages, new.result.packages
+    names = sorted({*before, *after} - set(suspects))
+    return {name: (before.get(name), after.get(name)) for name in names if before.get(name) != after.get(name)}
+
+
+def confirm(
+    good: Probed, bad: Probed, suspects: Collection[str], prober: Prober, same: SameFailure, progress: Progress
+) -> Confirmation:
+    if not moved_packages(good, bad, suspects):
+        return Confirmation(True, [])
+    swaps = []
+    # The first is what a user would do: pin the good release, and keep the rest.
+    for guest, host in ((good, bad), (bad, good)):
+        (swap,) = prober.run([_swap(guest, host, suspects, prober)], progress)
+        swaps.append(swap)
+        verdict, reason = same.judge(swap.result)
+        progress.probed(swap.trial.name, verdict, reason)
+        if verdict in DECISIVE:
+            return Confirmation(verdict == guest.result.verdict, swaps)
+    return Confirmation(None, swaps)
+
+
+def _swap(guest: Probed, host: Probed, suspects: Collection[str], prober: Prober) -> Trial:
+    """What only the guest's release needs may be added."""
+    pins = prober.pins_of(host)
+    held = tuple(f"{name}=={pin.version}" for name, pin in pins.items() if pin.version and name not in suspects)
+    return Trial(f"{guest.trial.name} with the packages of {host.trial.name}", replace(guest.trial.options, held=held))

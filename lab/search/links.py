@@ -1,0 +1,51 @@
+"""Links into a package's repository."""
+
+import os
+import re
+import subprocess
+from contextlib import suppress
+
+from lab.cache import content_key, recall, remember
+from lab.environments.compiled import GITHUB
+
+# A link is not worth a wait.
+TAGS_SECONDS = 3
+REMEMBERED_SECONDS = 24 * 3600
+
+
+def tags_of(repository: str, package: str, versions: list[str]) -> list[str]:
+    """Where the repository cannot be asked, the commonest form: vVERSION."""
+    key = content_key(repository, package, versions)
+    if (tags := recall("tags", key)) is None:
+        known = _tags_in(repository)
+        tags = [_tag_of(version, package, known) for version in versions]
+        remember("tags", key, tags, seconds=REMEMBERED_SECONDS)
+    return list(tags)
+
+
+def comparison_link(repository: str, before: str, after: str) -> str:
+    return f"{_pages_of(repository)}/compare/{before}...{after}"
+
+
+def _pages_of(repository: str) -> str:
+    return repository.removesuffix(".git") + ("/-" if "gitlab" in repository else "")
+
+
+def _tag_of(version: str, package: str, known: list[str]) -> str:
+    spellings = [f"v{version}", version, f"{package}-{version}", f"{package}-v{version}", f"{package}=={version}"]
+    ending = re.compile(rf".*[^\d.]{re.escape(version)}")
+    return next((tag for tag in (*spellings, *filter(ending.fullmatch, known)) if tag in known), spellings[0])
+
+
+def _tags_in(repository: str) -> list[str]:
+    address = repository.replace(GITHUB, os.environ.get("LAB_GITHUB_URL", GITHUB))
+    with suppress(OSError, subprocess.TimeoutExpired):
+        answer = subprocess.run(
+            ["git", "-c", "credential.helper=", "ls-remote", "--tags", "--refs", address],
+            env={**os.environ, "GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "true"},
+            capture_output=True,
+            errors="replace",
+            timeout=TAGS_SECONDS,
+        )
+        return re.findall(r"refs/tags/(\S+)", answer.stdout)
+    return []
