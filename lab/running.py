@@ -2,6 +2,7 @@
 
 import datetime
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,9 @@ def run_repro(repro: Repro, options: RunOptions, progress: Progress) -> Result:
         return result.model_copy(update={"path": str(publish(draft, repro.name))})
 
 
-def run_job(job: Job, backend: Backend, folder: Path, progress: Progress) -> Result:
+def run_job(
+    job: Job, backend: Backend, folder: Path, progress: Progress, on_start: Callable[[], None] = lambda: None
+) -> Result:
     transcript = Transcript(progress)
     plan = None
     with tempfile.TemporaryDirectory(prefix="lab-run-", ignore_cleanup_errors=True) as scratch:
@@ -41,6 +44,7 @@ def run_job(job: Job, backend: Backend, folder: Path, progress: Progress) -> Res
             require_hardware(job.device, job.repro.lab, job.machine)
             plan = backend.plan(job.wanted, transcript)
             with backend.prepare(plan, transcript) as runtime:
+                on_start()
                 outcome = execute(job, runtime, Path(scratch), progress)
         except CannotTest as obstacle:
             outcome = Outcome(Decision("untestable", str(obstacle), lasting=obstacle.lasting))

@@ -20,6 +20,7 @@ from lab.backends.local import LocalRuntime
 from lab.backends.venv import VenvBackend
 from lab.environments.contents import fingerprint
 from lab.environments.wanted import Wanted
+from lab.errors import MachineFault
 from lab.observation import read_events
 from lab.paths import GUEST
 from lab.progress import Progress
@@ -128,12 +129,38 @@ class ForkingBackend:
             self._parents.pop().close()
 
     def execute(self, runtime: LocalRuntime, launch: Launch) -> None:
-        if self._roots and self._forked(runtime, launch):
-            return
-        runtime.execute(launch)
-        for event in read_events(launch.output):
-            if event["event"] == "used" and event["slow_imports"]:
-                self._slow_imports = event["slow_imports"]
+        with _compiling_ahead(runtime):
+            if not (self._roots and self._forked(runtime, launch)):
+                self._run_and_follow(runtime, launch)
+
+    def _run_and_follow(self, runtime: LocalRuntime, launch: Launch) -> None:
+        """While the script runs plainly, a parent imports what it has imported."""
+        ended = threading.Event()
+
+        def follow() -> None:
+            is_last_look = False
+            while not is_last_look:
+                is_last_look = ended.wait(0.1)
+                with suppress(MachineFault, OSError):
+                    imported = {event["root"] for event in read_events(launch.output) if event["event"] == "imported"}
+                    if imported and (roots := sorted(imported)) != self._slow_imports:
+                        self._slow_imports = roots
+                        self._prepare_parent(runtime, launch)
+
+        follower = threading.Thread(target=follow, daemon=True)
+        follower.start()
+        try:
+            runtime.execute(launch)
+        finally:
+            ended.set()
+        follower.join()
+
+    def _prepare_parent(self, runtime: LocalRuntime, launch: Launch) -> None:
+        try:
+            if self._roots:
+                self._parent_for(runtime, launch, self._roots)
+        except _Unusable:
+            self._is_wanted = False
 
     @property
     def _roots(self) -> list[str]:
@@ -184,6 +211,17 @@ class _ForkingRuntime:
 
     def execute(self, launch: Launch) -> None:
         self.backend.execute(self.plain, launch)
+
+
+@contextmanager
+def _compiling_ahead(runtime: LocalRuntime) -> Iterator[None]:
+    folder, nothing = runtime.variables["LAB_BYTECODE"], subprocess.DEVNULL
+    command = [runtime.python, "-B", str(GUEST / "boot" / "_lab_ahead.py"), folder]
+    with subprocess.Popen(command, env={"LAB_OUTPUT": ""}, stdin=nothing, stdout=nothing, stderr=nothing) as compiler:
+        try:
+            yield
+        finally:
+            compiler.kill()
 
 
 def _venv_of(runtime: LocalRuntime) -> Path:

@@ -4,8 +4,10 @@ import os
 import re
 import subprocess
 import tempfile
+import threading
 from collections.abc import Mapping
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from uv import find_uv_bin
 
@@ -29,6 +31,8 @@ _MACHINE_TROUBLE = re.compile(
 _NO_WHEEL = re.compile(r"can't be installed because it (doesn't have|has no)")
 _FAILED_BUILD = re.compile(r"Failed to (?:download and )?build `([^`]+)`")
 
+_running: WeakKeyDictionary[threading.Thread, subprocess.Popen[str]] = WeakKeyDictionary()
+
 
 class Unresolvable(CannotTest):
     """No set of versions meets the requirements."""
@@ -49,6 +53,7 @@ def run_uv(*arguments: str | Path, progress: Progress, settings: str = "", varia
             errors="replace",
         ) as process:
             lines = []
+            _running[threading.current_thread()] = process
             try:
                 for line in process.stderr or ():
                     lines.append(line)
@@ -60,6 +65,11 @@ def run_uv(*arguments: str | Path, progress: Progress, settings: str = "", varia
             raise uv_error("".join(lines))
         output.seek(0)
         return output.read()
+
+
+def kill_uv_of(thread: threading.Thread) -> None:
+    if process := _running.get(thread):
+        process.kill()
 
 
 def uv_variables() -> Mapping[str, str]:

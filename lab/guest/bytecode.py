@@ -15,6 +15,9 @@ from importlib.machinery import SourceFileLoader
 from importlib.util import source_hash
 from types import CodeType
 
+# The files that scripts had to compile, which their next versions will have to as well.
+JOURNAL = "compiled.txt"
+
 
 def share_bytecode(folder: str) -> None:
     own_code = SourceFileLoader.get_code
@@ -30,7 +33,7 @@ def share_bytecode(folder: str) -> None:
     SourceFileLoader.get_code = get_code  # type: ignore[assignment, method-assign]
 
 
-def shared_code(path: str, folder: str) -> CodeType:
+def shared_code(path: str, folder: str, *, journal: bool = True) -> CodeType:
     with open(path, "rb") as file:
         source = file.read()
     entry = os.path.join(folder, f"{source_hash(source).hex()}-{len(source)}-{sys.flags.optimize}")
@@ -43,6 +46,9 @@ def shared_code(path: str, folder: str) -> CodeType:
         with open(f"{entry}.{os.getpid()}", "xb") as partial:
             partial.write(marshal.dumps(code))
         os.replace(partial.name, entry)
+        if journal:
+            with open(os.path.join(folder, JOURNAL), "a") as compiled:
+                compiled.write(path.rpartition("/site-packages/")[2] + "\n")
     return code
 
 

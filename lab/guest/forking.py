@@ -47,8 +47,7 @@ def serve(script: str) -> None:
             for stream, file in printed.items():
                 os.write(stream, os.pread(file.fileno(), 1 << 16, 0))
             _start_afresh()
-            preloader.hide()
-            run_script(script)
+            run_script(script, preloader.hide)
             return
         os.write(answers, json.dumps(answer).encode() + b"\n")
 

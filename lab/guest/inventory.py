@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 
 from . import events
+from .imports import after_import
 
 # Each takes a second or more, in this order, and stays the same while other packages are searched.
 SLOW_IMPORTS = ("torch", "torch._dynamo")
@@ -46,8 +47,9 @@ def _metadata(info: str) -> dict[str, str]:
     return fields
 
 
-def slow_imports() -> list[str]:
-    return [name for name in SLOW_IMPORTS if name in sys.modules]
+def report_slow_imports() -> None:
+    for name in SLOW_IMPORTS:
+        after_import(name, lambda module: events.emit("imported", root=module.__name__))
 
 
 def report_local_reads(script: str) -> None:

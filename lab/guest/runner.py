@@ -6,6 +6,7 @@ import builtins
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
 
@@ -13,7 +14,7 @@ from . import events, inventory
 from .attach import attach
 
 
-def run_script(script: str) -> None:
+def run_script(script: str, last_preparation: Callable[[], None] = inventory.report_slow_imports) -> None:
     attach()
     pid = os.getpid()
     python = ".".join(map(str, sys.version_info[:3]))
@@ -22,6 +23,7 @@ def run_script(script: str) -> None:
     code = _compile(script)
     inventory.report_local_reads(script)
     namespace = _become_main(script)
+    last_preparation()
     try:
         _run_to_end(code, namespace)
     except SystemExit as stop:
@@ -37,8 +39,7 @@ def run_script(script: str) -> None:
         if os.getpid() == pid:
             events.emit("end")
     finally:
-        local_modules, cuda = inventory.modules_beside(script), inventory.has_started_cuda()
-        events.emit("used", local_modules=local_modules, cuda=cuda, slow_imports=inventory.slow_imports())
+        events.emit("used", local_modules=inventory.modules_beside(script), cuda=inventory.has_started_cuda())
 
 
 def _compile(script: str) -> CodeType:

@@ -67,8 +67,7 @@ def _search(line: Releases, prober: Prober, scan: bool, progress: Progress) -> B
 
 def _change(boundary: Boundary, walk: Walk, prober: Prober, progress: Progress) -> Change:
     line, old, new = walk.line, walk.probes[boundary.before], walk.probes[boundary.after]
-    good, bad = (new, old) if boundary.is_fix else (old, new)
-    confirmation = confirm(good, bad, line.distributions, prober, walk.same, progress)
+    confirmation = confirm(*walk.sides_of(boundary), line.distributions, prober, walk.same, progress)
     versions = [line.versions[boundary.before], line.versions[boundary.after]]
     repositories = {**old.result.repositories, **new.result.repositories}
     repository = next(filter(None, map(repositories.get, line.distributions)), None)

@@ -26,16 +26,20 @@ def confirm(
 ) -> Confirmation:
     if not moved_packages(good, bad, suspects):
         return Confirmation(True, [])
-    swaps = []
-    # The first is what a user would do: pin the good release, and keep the rest.
-    for guest, host in ((good, bad), (bad, good)):
-        (swap,) = prober.run([_swap(guest, host, suspects, prober)], progress)
-        swaps.append(swap)
+    done = []
+    for trial, guest in zip(swaps(good, bad, suspects, prober), (good, bad), strict=True):
+        (swap,) = prober.run([trial], progress)
+        done.append(swap)
         verdict, reason = same.judge(swap.result)
-        progress.probed(swap.trial.name, verdict, reason)
+        progress.probed(trial.name, verdict, reason)
         if verdict in DECISIVE:
-            return Confirmation(verdict == guest.result.verdict, swaps)
-    return Confirmation(None, swaps)
+            return Confirmation(verdict == guest.result.verdict, done)
+    return Confirmation(None, done)
+
+
+def swaps(good: Probed, bad: Probed, suspects: Collection[str], prober: Prober) -> tuple[Trial, Trial]:
+    """The first is what a user would do: pin the good release, and keep the rest."""
+    return _swap(good, bad, suspects, prober), _swap(bad, good, suspects, prober)
 
 
 def _swap(guest: Probed, host: Probed, suspects: Collection[str], prober: Prober) -> Trial:

@@ -1,11 +1,14 @@
 """Probes a line of versions until its boundaries are found, and stand without shortcuts."""
 
+from itertools import product
+
 from lab.progress import Progress
-from lab.search.boundaries import grounds, next_probes
+from lab.search.boundaries import Boundary, boundaries, grounds, next_probes
+from lab.search.confirming import swaps
 from lab.search.probing import Probed, Prober, Trial
 from lab.search.releases import Releases
 from lab.search.same_failure import SameFailure
-from lab.vocabulary import Verdict
+from lab.vocabulary import DECISIVE, Verdict
 
 
 class Walk:
@@ -24,10 +27,14 @@ class Walk:
             if self._holds_plainly():
                 return
 
+    def sides_of(self, boundary: Boundary) -> tuple[Probed, Probed]:
+        """The good one, and the bad one."""
+        old, new = self.probes[boundary.before], self.probes[boundary.after]
+        return (new, old) if boundary.is_fix else (old, new)
+
     def _probe(self, places: list[int], *, plainly: bool = False) -> None:
         trials = [self._trial(place) for place in places]
-        likely = [self._trial(place) for place in self._likely_after(places)]
-        probes = self._prober.run(trials, self._progress, plainly=plainly, likely_next=likely)
+        probes = self._prober.run(trials, self._progress, plainly=plainly, possible=self._possible_after(places))
         for probed in probes:
             place = places[trials.index(probed.trial)]
             verdict, reason = self.same.judge(probed.result)
@@ -37,10 +44,18 @@ class Walk:
     def _trial(self, place: int) -> Trial:
         return Trial(self.line.versions[place], self.line.options_at(place, self._prober.options))
 
-    def _likely_after(self, places: list[int]) -> list[int]:
-        """The middle comes after the ends, if they differ."""
-        last = len(self.verdicts) - 1
-        return next_probes(["clean", *self.verdicts[1:-1], "reproduced"]) if sorted(places) == [0, last] else []
+    def _possible_after(self, places: list[int]) -> list[Trial]:
+        """What may come next, if each of these gives a verdict."""
+        if self.verdicts[places[0]] is not None:
+            return [
+                swaps(*self.sides_of(found), self.line.distributions, self._prober)[0]
+                for found in boundaries(self.verdicts)[:1]
+            ]
+        following = []
+        for guess in product(DECISIVE, repeat=len(places)) if len(places) <= 2 else ():
+            guessed = dict(zip(places, guess, strict=True))
+            following += next_probes([guessed.get(place, known) for place, known in enumerate(self.verdicts)])
+        return [self._trial(place) for place in dict.fromkeys(following)]
 
     def _is_in_doubt(self, place: int) -> bool:
         """A fork could hide a failure, but hardly make up one that a plain run has shown as well."""
