@@ -16,10 +16,12 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from lab.environments.compiled import installation_of, metadata_settings
+from lab.environments.compiled import installation_of
 from lab.environments.index import PackageIndex
 from lab.environments.pins import read_pins
 from lab.environments.uv import uv_variables
+from lab.environments.wanted import wanted_by
+from lab.options import RunOptions
 from lab.paths import GUEST
 from lab.progress import Progress
 from lab.repro import Repro, find_repro
@@ -51,10 +53,12 @@ def probe_by_hand(pin: str, day: datetime.date, repro: Repro) -> bool:
     assert repro.environment is not None
     lock = read_pins(repro.environment.lock.read_text())
     others = [text for text in repro.header.dependencies if not text.startswith(pin.partition("==")[0])]
-    settings = installation_of({**lock, **read_pins("\n".join(others))}, PYTHON, (), lambda: None, Progress()).settings
+    settings = installation_of(
+        {**lock, **read_pins("\n".join(others))}, wanted_by(repro, RunOptions()), PYTHON, lambda: None, Progress()
+    ).settings
     exempt = [f"--exclude-newer-package={name}={repro.environment.date + datetime.timedelta(1)}" for name in lock]
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "uv.toml").write_text(settings or metadata_settings())
+        Path(folder, "uv.toml").write_text(settings)
         install = ["pip", "install", "--python=venv", f"--exclude-newer={day}", *exempt]
         for arguments in (
             ["venv", "--python", sys.executable, "venv"],

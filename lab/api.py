@@ -7,13 +7,13 @@ from typing import Any
 
 from lab.options import RunOptions
 from lab.progress import Progress
-from lab.repro import find_repro
+from lab.repro import required_repro
 from lab.results.folder import open_result
 from lab.running import run_repro
 
 
 def run(
-    repro: str | os.PathLike[str],
+    repro: str | os.PathLike[str] | None = None,
     *,
     with_packages: Iterable[str] = (),
     without: Iterable[str] = (),
@@ -24,6 +24,8 @@ def run(
     expect: str | None = None,
     timeout: float | None = None,
     sanitizer: str = "auto",
+    patch: str | os.PathLike[str] | None = None,
+    command: str | None = None,
 ) -> dict[str, Any]:
     """Do what `lab run` does, and return what `lab run --json` prints. Raises LabError where it has no verdict."""
     options = RunOptions.checked(
@@ -36,10 +38,14 @@ def run(
         expect=expect,
         timeout=timeout,
         sanitizer=sanitizer,
+        patch=None if patch is None else os.fspath(patch),
+        command=command,
     )
-    return run_repro(find_repro(os.fspath(repro)), options, Progress()).as_json()
+    return run_repro(
+        required_repro(None if repro is None else os.fspath(repro), command), options, Progress()
+    ).as_json()
 
 
 def read_result(folder: str | os.PathLike[str]) -> dict[str, Any]:
-    """Open a run's folder, whichever release of the lab wrote it."""
+    """Open a run's or a search's folder, whichever release of the lab wrote it."""
     return open_result(Path(folder)).as_json()

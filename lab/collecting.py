@@ -14,6 +14,7 @@ from lab.paths import cache_folder
 
 _SHELVES = {
     "venvs": "environments",
+    "overlays": "overlays",
     "wheels": "wheels",
     "bytecode": "bytecode",
     "verdicts": "stored verdicts",

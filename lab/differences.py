@@ -1,6 +1,8 @@
 """Where a run was not quite what its header asked for."""
 
 import os
+import re
+from collections.abc import Iterator
 
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
@@ -10,26 +12,49 @@ from lab.environments.pins import name_of
 from lab.job import Job
 from lab.observation import Observation
 
+_PYTHON_PROGRAM = re.compile(r"\b(python[\d.]*|pytest|torchrun|accelerate|deepspeed)\b")
 
-def wrong_package(plan: Plan, seen: Observation) -> str | None:
-    """A package that the script saw in another version than was installed for it."""
+
+def why_not_as_asked(job: Job, plan: Plan, seen: Observation) -> str | None:
+    """Why a run says nothing about the packages that it was meant to test."""
     for name, pin in plan.resolution.pins.items() if plan.resolution and seen.python else ():
         found = seen.packages.get(name)
         if pin.version and not _same_release(found, pin.version):
             return f"{name} {pin.version} was installed, but the script saw {found or 'none'}"
+    command = job.repro.command
+    if command and not seen.processes and (plan.resolution or job.options.patch or _PYTHON_PROGRAM.search(command)):
+        return (
+            "the lab saw no Python process under the command. It attaches through PYTHONPATH, so the command may not "
+            "replace that or use python -I or -E; `--env PYTHONPATH=...` adds to it"
+        )
+    changed = set(map(name_of, plan.wanted.changes))
+    if command and seen.failure is None and changed and changed <= set(seen.never_imported):
+        return f"the command never imported {' or '.join(seen.never_imported)}"
     return None
 
 
 def differences(job: Job, plan: Plan, seen: Observation) -> list[str]:
-    notes = list(plan.resolution.notes) if plan.resolution else _unmet_on_current(job, seen)
+    notes = list(plan.resolution.notes) if plan.resolution else []
+    notes += _unmet_on_current(job, seen) if plan.is_users_own else []
     environment = job.repro.environment
     if environment and not plan.python.version.startswith(f"{environment.python}."):
         notes.append(f"This ran on Python {plan.python.version}; {environment.name} names {environment.python}.")
-    if "uv" in (job.repro.header.tool.model_extra or {}):
-        notes.append("The header's [tool.uv] table was not applied.")
+    if seen.failure is None and seen.never_imported:
+        notes.append(f"{', '.join(seen.never_imported)} was changed, but never imported.")
     if seen.local_modules:
         notes.append(f"The result does not hold {', '.join(seen.local_modules)}, imported from beside the script.")
     return notes
+
+
+def beyond_the_folder(job: Job, seen: Observation | None) -> Iterator[str]:
+    if job.repro.command:
+        yield "The command ran in a working directory, whose code, weights and data are not included."
+    elif seen and seen.used_local_files:
+        yield "The script read other files of its author's, which are not included."
+    if job.options.mounts:
+        yield "Mounted files are not included."
+    if job.options.backend == "current":
+        yield "It ran in its author's own Python, whose editable and self-built packages are not included."
 
 
 def _unmet_on_current(job: Job, seen: Observation) -> list[str]:

@@ -30,7 +30,8 @@ class Job:
                 raise UsageError(f"The lab sets {name} itself. --device chooses where a script runs.")
         device = choose_device(options.device, repro.lab, machine)
         architectures = sorted({gpu.architecture for gpu in machine.gpus}) if device == "cuda" else ()
-        wanted = replace(wanted_by(repro, options), architectures=tuple(architectures))
+        real_kernels = (options.expect or repro.lab.expect.kind) == "undefined-symbol"
+        wanted = replace(wanted_by(repro, options), architectures=tuple(architectures), real_kernels=real_kernels)
         return cls(repro, options, machine, wanted, device)
 
     @property
@@ -60,9 +61,13 @@ class Job:
     def variables(self) -> dict[str, str]:
         """What the lab sets for the script, apart from the values that are passed through."""
         chosen = {"PYTHONUNBUFFERED": "1", **self.repro.lab.env, **self.options.variables}
-        on_device = {"CUDA_LAUNCH_BLOCKING": "1"} if self.device == "cuda" else {"CUDA_VISIBLE_DEVICES": ""}
-        return {**chosen, **on_device, "LAB_DEVICE": self.device}
+        if self.device != "cuda":
+            chosen["CUDA_VISIBLE_DEVICES"] = ""
+        else:
+            chosen["CUDA_LAUNCH_BLOCKING"] = "1" if self.options.launch_blocking else "0"
+        return {**chosen, **({"LAB_REAL_KERNELS": "1"} if self.wanted.real_kernels else {}), "LAB_DEVICE": self.device}
 
     @property
     def secrets(self) -> Secrets:
-        return Secrets(self.options.variables, self.options.passed_through.values())
+        addresses = {"addresses": " ".join(self.wanted.uv.addresses)}
+        return Secrets({**self.options.variables, **addresses}, self.options.passed_through.values())

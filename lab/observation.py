@@ -1,25 +1,14 @@
 """What one pass of a script left behind, read into facts. No verdict yet."""
 
 import json
-import re
 import signal
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from lab.errors import MachineFault
 from lab.failures.failure import Failure
-from lab.failures.kinds import GENERIC
-from lab.failures.reader import failure_at, read_crash, read_failure
-from lab.failures.tracebacks import read_stack_dump
-
-# A dying process's last words lie within this much of the end of its log.
-TAIL_BYTES = 256 * 1024
-_AT_TIMEOUT = re.compile(r"^Process \d+ at the timeout:$", re.MULTILINE)
-# These only say that a child failed; the child's own failure says how.
-_ECHOES = (None, "SystemExit", "CalledProcessError", "ChildFailedError", "ProcessExitedException")
-# No script earns these by a fault of its own: they come from the kernel's memory killer, or from a person.
-_OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+from lab.first_failure import OUTSIDE_SIGNALS, Aftermath, Event, tail
+from lab.results.record import Stack
 
 
 @dataclass(frozen=True)
@@ -41,47 +30,64 @@ class Observation:
     repositories: dict[str, str]
     used_local_files: bool
     forked: bool
+    stacks: list[Stack]
+    """Where each process stood at the timeout."""
+    processes: dict[int, str]
+    """The Python processes that the script or command started."""
+    shadows: dict[str, str]
+    """Changed packages that were imported from somewhere else."""
+    never_imported: list[str]
 
     @property
     def killed_by(self) -> str | None:
-        return next((known.name for known in _OUTSIDE_SIGNALS if self.exit_code == -known), None)
+        return next((known.name for known in OUTSIDE_SIGNALS if self.exit_code == -known), None)
 
 
-def observe(output: Path, timeout: float, *, may_not_start: bool = False) -> Observation:
+def observe(output: Path, timeout: float, *, may_not_start: bool = False, is_command: bool = False) -> Observation:
     ending = json.loads((output / "exit.json").read_bytes())
     events = read_events(output)
 
-    def all_of(name: str) -> list[dict[str, Any]]:
+    def all_of(name: str) -> list[Event]:
         return [event for event in events if event["event"] == name]
 
     start = next(iter(all_of("start")), None)
     if start is None and ending["code"] is not None and not may_not_start:
-        last_words = _tail(output / "stderr.log").strip().rpartition("\n")[2] or f"exit code {ending['code']}"
+        last_words = tail(output / "stderr.log").strip().rpartition("\n")[2] or f"exit code {ending['code']}"
         raise MachineFault(f"Python did not get as far as the script: {last_words}")
     kernels: dict[str, set[str]] = {}
     for event in all_of("kernel"):
         kernels.setdefault(event["package"], set()).add(event["kernel"])
-    failure, remarks = _first_failure(output, all_of("failure"), ending["code"], timeout) if start else (None, [])
+    code, aftermath = ending["code"], Aftermath(output, events)
+    # A shell reports its program's signal this way.
+    code = 128 - code if is_command and code and code - 128 in signal.valid_signals() else code
+    failure, remarks = aftermath.first_failure(code, timeout, is_command=is_command) if start else (None, [])
+    guards = all_of("guard")
     return Observation(
-        exit_code=ending["code"],
+        exit_code=code,
         seconds=ending["seconds"],
         python=start["python"] if start else None,
         packages=start["packages"] if start else {},
-        reached_end=any(start and event["pid"] == start["pid"] for event in all_of("end")),
+        reached_end=bool(start) and (is_command or any(start and e["pid"] == start["pid"] for e in all_of("end"))),
         failure=failure,
         kernels={package: sorted(names) for package, names in kernels.items()},
-        unfollowed=[event["reason"] for event in all_of("unfollowed")],
+        unfollowed=[event["reason"] for event in all_of("unfollowed")] + _pytest_doubts(events, failure),
         notes=[*dict.fromkeys(event["text"] for event in all_of("note")), *remarks][:10],
         local_modules=sorted({name for event in all_of("used") for name in event["local_modules"]}),
-        started_cuda=bool(kernels) or any(event["cuda"] for event in all_of("used")),
+        started_cuda=is_command or bool(kernels) or any(event["cuda"] for event in all_of("used")),
         captured_graph=bool(all_of("cuda-graph")),
         repositories=start["repositories"] if start else {},
         used_local_files=bool(all_of("local-file")) or any(event["local_modules"] for event in all_of("used")),
         forked=bool(all_of("forked")),
+        stacks=aftermath.stacks,
+        processes={event["pid"]: aftermath.name_of(event["pid"]) for event in all_of("process")[1:]},
+        shadows={event["package"]: event["shadow"] for event in guards if event["shadow"]},
+        never_imported=sorted(
+            {name for e in all_of("guarded") for name in e["packages"]} - {e["package"] for e in guards}
+        ),
     )
 
 
-def read_events(output: Path) -> list[dict[str, Any]]:
+def read_events(output: Path) -> list[Event]:
     file = output / "events.jsonl"
     try:
         return [json.loads(line) for line in file.read_bytes().splitlines()] if file.exists() else []
@@ -89,47 +95,11 @@ def read_events(output: Path) -> list[dict[str, Any]]:
         raise MachineFault("The script's events were cut short. Is the disk full?") from None
 
 
-def _first_failure(
-    output: Path, reports: list[dict[str, Any]], code: int | None, timeout: float
-) -> tuple[Failure | None, list[str]]:
-    """The failure that decides, and notes on those that do not."""
-    decisive: list[Failure] = []
-    in_children: list[Failure] = []
-    for report in reports:
-        failure = read_failure(report["text"], report["owners"]) or failure_at("exception", report["text"])
-        counts = report["decisive"] or (failure.kind not in GENERIC and not failure.during_import)
-        (decisive if counts else in_children).append(failure)
-    crashes, *at_timeout = _AT_TIMEOUT.split(_tail(output / "stacks.log"))
-    first = next(iter(decisive), None) or _without_exception(output, crashes, at_timeout, code, timeout)
-    if first is None:
-        return None, [f"A child process failed, and the script went on: {f.headline}" for f in in_children]
-    if first.kind == "exception" and first.exception in _ECHOES:
-        return read_crash(crashes) or next(reversed(in_children), first), []
-    return first, []
-
-
-def _without_exception(
-    output: Path, crashes: str, at_timeout: list[str], code: int | None, timeout: float
-) -> Failure | None:
-    if crashes.strip():
-        # An abort is a native library's answer to an error that it has just printed.
-        return read_crash(f"{_tail(output / 'stderr.log')}\n{crashes}" if "Aborted" in crashes else crashes)
-    if code is None:
-        stack = next(filter(None, map(read_stack_dump, at_timeout)), ())
-        return failure_at("hang", f"still running after {timeout:g} s", stack)
-    if code == 0 or -code in _OUTSIDE_SIGNALS:
-        return None
-    if found := read_crash(_tail(output / "stderr.log")):
-        return found
-    if code > 0:
-        return failure_at("exception", f"the process ended with exit code {code}")
-    is_memory_fault = -code in (signal.SIGSEGV, signal.SIGBUS)
-    return failure_at("segfault" if is_memory_fault else "exception", signal.strsignal(-code) or f"signal {-code}")
-
-
-def _tail(file: Path) -> str:
-    if not file.exists():
-        return ""
-    with file.open("rb") as log:
-        log.seek(max(0, file.stat().st_size - TAIL_BYTES))
-        return log.read().decode(errors="replace")
+def _pytest_doubts(events: list[Event], failure: Failure | None) -> list[str]:
+    """pytest's own exit code is no failure of the code under test."""
+    if failure is not None and (failure.exception not in (None, "SystemExit") or failure.kind != "exception"):
+        return []
+    ends = [event["tested"] for event in events if event["event"] == "pytest-end"]
+    if len(ends) < sum(event["event"] == "pytest-start" for event in events):
+        return ["pytest stopped before it had run its tests"]
+    return [] if all(ends) else ["pytest collected no test, or skipped them all"]

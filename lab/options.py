@@ -10,9 +10,22 @@ from typing import Any, get_args
 
 from lab.environments.groups import members_named_in
 from lab.errors import UsageError, suggestion
+from lab.patches import Patch, read_patch
 from lab.vocabulary import BackendChoice, DeviceChoice, Kind, SanitizerChoice
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+@dataclass(frozen=True)
+class Locked:
+    """Packages to install as they are, in place of all that the header asks for."""
+
+    pins: str
+    python: str | None = None
+    """The series to prefer."""
+    is_trusted: bool = True
+    obstacle: str | None = None
+    """Why they cannot be installed."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +40,20 @@ class RunOptions:
     expect: Kind | None = None
     timeout: float | None = None
     sanitizer: SanitizerChoice = "auto"
+    patch: Patch | None = None
+    launch_blocking: bool = True
+    command: str | None = None
+    indexes: tuple[str, ...] = ()
+    mounts: tuple[str, ...] = ()
+    network: bool = False
     probed: tuple[str, ...] = ()
     """A search's own changes. They beat `with_packages`, and they alone set the day."""
     held: tuple[str, ...] = ()
     """Exact versions that may not move."""
     day: datetime.date | None = None
     """For packages that nothing else decides, in place of the day of the changes."""
+
+    locked: Locked | None = None
 
     @property
     def all_changes(self) -> tuple[str, ...]:
@@ -52,16 +73,24 @@ class RunOptions:
         expect: str | None = None,
         timeout: float | None = None,
         sanitizer: str = "auto",
+        patch: str | None = None,
+        no_launch_blocking: bool = False,
+        command: str | None = None,
+        indexes: Iterable[str] = (),
+        mounts: Iterable[str] = (),
+        network: bool = False,
     ) -> "RunOptions":
         if python is not None and backend not in ("auto", "current"):
             raise UsageError(f"--python chooses the interpreter of --backend current, not of {backend}.")
         if timeout is not None and not 0 < timeout < math.inf:
             raise UsageError(f"--timeout takes a number of seconds above 0, not {timeout:g}.")
+        if backend == "auto" and (python is not None or command is not None):
+            backend = "current"
         variables, passed_through = _split_variables(env)
         return cls(
             with_packages=tuple(with_packages),
             without=tuple(without),
-            backend=_one_of("--backend", backend if python is None else "current", BackendChoice),
+            backend=_one_of("--backend", backend, BackendChoice),
             python=python,
             device=_one_of("--device", device, DeviceChoice),
             variables=variables,
@@ -69,6 +98,12 @@ class RunOptions:
             expect=None if expect is None else _one_of("--expect", expect, Kind),
             timeout=timeout,
             sanitizer=_one_of("--sanitizer", sanitizer, SanitizerChoice),
+            patch=None if patch is None else read_patch(patch),
+            launch_blocking=not no_launch_blocking,
+            command=command,
+            indexes=tuple(indexes),
+            mounts=tuple(map(_mount, mounts)),
+            network=network,
         )
 
 
@@ -86,6 +121,12 @@ def _one_of(option: str, value: str, choices: object) -> Any:
     if value not in get_args(choices):
         raise UsageError(f"{option} cannot be {value!r}. {suggestion(value, get_args(choices))}")
     return value
+
+
+def _mount(path: str) -> str:
+    if not os.path.exists(os.path.expanduser(path)):
+        raise UsageError(f"--mount takes a file or a folder, and there is no {path}.")
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def _split_variables(settings: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:

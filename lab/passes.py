@@ -1,14 +1,18 @@
 """Executes a job in a prepared environment: once on a CPU; on a GPU, blocking and then under the sanitizer."""
 
+import json
+import re
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from lab.backends.base import Launch, Runtime
+from lab.backends.base import EDITS, Launch, Runtime
+from lab.errors import CannotTest, UsageError
 from lab.failures.sanitizer import SanitizerLog, read_sanitizer_log
+from lab.first_failure import tail
 from lab.gpu_verdicts import Judgement, after_both_passes, after_one_pass, is_short_of_memory
 from lab.job import Job
-from lab.observation import Observation, observe
+from lab.observation import Observation, observe, read_events
 from lab.progress import Progress
 from lab.results.record import Pass
 from lab.secrets import HIDDEN
@@ -36,8 +40,8 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
 
 
-def execute(job: Job, runtime: Runtime, scratch: Path, progress: Progress) -> Outcome:
-    passes = _Passes(job, runtime, scratch, progress)
+def execute(job: Job, changed: list[str], runtime: Runtime, scratch: Path, progress: Progress) -> Outcome:
+    passes = _Passes(job, changed, runtime, scratch, progress)
     seen = passes.run("run", job.variables)
     decision = decide(seen, job.expected, job.must_reach)
     if job.device == "cuda":
@@ -71,6 +75,7 @@ def _on_a_gpu(job: Job, runtime: Runtime, passes: "_Passes", seen: Observation, 
 @dataclass
 class _Passes:
     job: Job
+    changed: list[str]
     runtime: Runtime
     scratch: Path
     progress: Progress
@@ -78,7 +83,7 @@ class _Passes:
 
     def run(self, name: str, variables: dict[str, str], sanitizer: str | None = None) -> Observation:
         how = f"under compute-sanitizer {sanitizer}" if sanitizer else f"on {self.job.device}"
-        self.progress.stage(f"Running {self.job.repro.path.name} {how}")
+        self.progress.stage(f"Running {self.job.repro.command or self.job.repro.path.name} {how}")
         seen = self._once(name, variables, sanitizer)
         if self.job.device == "cuda" and is_short_of_memory(seen, self.job.expected):
             self.progress.stage("The GPU ran out of memory; trying once more")
@@ -93,10 +98,53 @@ class _Passes:
     def _once(self, name: str, variables: dict[str, str], sanitizer: str | None) -> Observation:
         job, output = self.job, self.scratch / name
         output.mkdir()
-        passed = job.options.passed_through
-        self.runtime.execute(Launch(job.repro.path, {**passed, **variables}, job.timeout, output, sanitizer))
-        seen = observe(output, job.timeout, may_not_start=sanitizer is not None)
-        shown = {**dict.fromkeys(passed, HIDDEN), **variables}
-        facts = {"exit_code": seen.exit_code, "seconds": seen.seconds, "forked": seen.forked}
-        self.done.append(Pass.model_validate({"name": name, "variables": shown, "sanitizer": sanitizer, **facts}))
+        passed, patch = job.options.passed_through, job.options.patch
+        if patch:
+            (output / EDITS).write_text(json.dumps(list(map(asdict, patch.edits))))
+            (output / EDITS).chmod(0o644)
+        changed = {"LAB_CHANGED": " ".join(self.changed)}
+        self.runtime.execute(
+            Launch(
+                job.repro.path, {**passed, **variables, **changed}, job.timeout, output, sanitizer, bool(patch),
+                job.repro.command, job.options.mounts, job.options.network,
+            )
+        )  # fmt: skip
+        _refuse_bad_patch(job, output)
+        seen = observe(output, job.timeout, may_not_start=sanitizer is not None, is_command=bool(job.repro.command))
+        _refuse_what_did_not_run(job, seen, output)
+        logs = {f"process.{pid}.log": process for pid, process in seen.processes.items() if job.repro.command}
+        self.done.append(
+            Pass(
+                name=name,
+                exit_code=seen.exit_code,
+                seconds=seen.seconds,
+                variables={**dict.fromkeys(passed, HIDDEN), **variables},
+                sanitizer=sanitizer,
+                forked=seen.forked,
+                processes=logs,
+            )
+        )
         return seen
+
+
+def _refuse_bad_patch(job: Job, output: Path) -> None:
+    for event in read_events(output):
+        if event["event"] == "bad-patch":
+            # A search steps around a release that the patch does not fit.
+            if job.options.probed:
+                raise CannotTest(f"the patch does not apply: {event['reason']}", lasting=True)
+            raise UsageError(f"The patch does not apply: {event['reason']}.")
+
+
+def _refuse_what_did_not_run(job: Job, seen: Observation, output: Path) -> None:
+    for package, shadow in seen.shadows.items():
+        raise UsageError(
+            f"{package} was imported from {shadow}, which hides the version under test. "
+            "Run from another folder, or take that one off the path."
+        )
+    # A shell's codes for a program that is not there, or may not be run; and Python's for a missing script or module.
+    said = tail(output / "stderr.log").strip().rpartition("\n")[2] if job.repro.command else ""
+    by_shell = seen.exit_code in (126, 127) and re.match(r"\S*sh: (?:line )?\d+: (.*)", said)
+    by_python = seen.exit_code and re.match(r"\S*python[\d.]*: ((?:can't open file|No module named) .*)", said)
+    if complaint := by_shell or by_python:
+        raise UsageError(f"The command cannot be started: {complaint[1]}")

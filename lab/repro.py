@@ -1,5 +1,7 @@
 """A repro: a script and its header, found by name or by path."""
 
+import re
+import shlex
 from dataclasses import dataclass
 from importlib.util import decode_source
 from pathlib import Path
@@ -19,6 +21,8 @@ class Repro:
     content: bytes
     header: Header
     environment: Environment | None
+    command: str | None = None
+    """A command line that runs in place of the script."""
 
     @property
     def name(self) -> str:
@@ -41,6 +45,31 @@ def find_repro(name_or_path: str) -> Repro:
     if path.name == name_or_path and (not path.suffix or path.stem in shipped):
         raise UsageError(f"There is no repro or file named {name_or_path}. {suggestion(path.stem, shipped)}")
     raise UsageError(f"There is no file {name_or_path}. `lab list` shows the repros that have a name.")
+
+
+def command_repro(command: str) -> Repro:
+    try:
+        words = [word for word in shlex.split(command) if not re.match(r"\w+=", word)]
+    except ValueError as error:
+        raise UsageError(f"--command cannot be read: {str(error).lower()}.") from None
+    if not words or "\0" in command:
+        raise UsageError('--command takes a command line, such as "pytest -x test_it.py".')
+    name = re.sub(r"[^\w-]", "", Path(words[0]).stem)[:40] or "command"
+    return Repro(Path.cwd() / f"{name}.sh", f"{command}\n".encode(), Header(), None, command)
+
+
+def chosen_repro(name_or_path: str | None, command: str | None) -> Repro | None:
+    if name_or_path is not None and command is not None:
+        raise UsageError("Give a repro or --command, not both.")
+    if command is not None:
+        return command_repro(command)
+    return None if name_or_path is None else find_repro(name_or_path)
+
+
+def required_repro(name_or_path: str | None, command: str | None) -> Repro:
+    if repro := chosen_repro(name_or_path, command):
+        return repro
+    raise UsageError("Name a repro, or give --command. `lab list` shows the repros that come with the lab.")
 
 
 def shipped_repros() -> list[Repro]:

@@ -10,7 +10,7 @@ from typing import Any
 from lab import __version__
 from lab.backends.base import Backend, Plan
 from lab.backends.choice import choose_backend
-from lab.differences import differences, wrong_package
+from lab.differences import beyond_the_folder, differences, why_not_as_asked
 from lab.environments.pins import name_of, write_pins
 from lab.environments.resolution import Resolver
 from lab.errors import CannotTest
@@ -20,8 +20,9 @@ from lab.options import RunOptions
 from lab.passes import Outcome, execute
 from lab.progress import Progress, Transcript
 from lab.repro import Repro
-from lab.results.folder import draft_folder, publish, write_run
-from lab.results.record import Request, Result
+from lab.results.folder import draft_folder, publish, write_result
+from lab.results.record import PATCH_FILE, Request, Result
+from lab.secrets import HIDDEN
 from lab.verdicts import Decision
 
 
@@ -30,8 +31,7 @@ def run_repro(repro: Repro, options: RunOptions, progress: Progress) -> Result:
     job = Job.of(repro, options, this_machine())
     backend = choose_backend(job, Resolver())
     with draft_folder() as draft:
-        result = run_job(job, backend, draft, progress)
-        return result.model_copy(update={"path": str(publish(draft, repro.name))})
+        return publish(draft, run_job(job, backend, draft, progress), repro.name)
 
 
 def run_job(
@@ -45,13 +45,13 @@ def run_job(
             plan = backend.plan(job.wanted, transcript)
             with backend.prepare(plan, transcript) as runtime:
                 on_start()
-                outcome = execute(job, runtime, Path(scratch), progress)
+                outcome = execute(job, sorted(map(name_of, plan.wanted.changes)), runtime, Path(scratch), progress)
         except CannotTest as obstacle:
             outcome = Outcome(Decision("untestable", str(obstacle), lasting=obstacle.lasting))
-        if plan and outcome.seen and (wrong := wrong_package(plan, outcome.seen)):
+        if plan and outcome.seen and (wrong := why_not_as_asked(job, plan, outcome.seen)):
             outcome = replace(outcome, decision=Decision("untestable", wrong, lasting=False))
         files = _files(job, plan, outcome, transcript, Path(scratch))
-        return write_run(folder, _result(job, backend, plan, outcome), files, job.secrets)
+        return write_result(folder, _result(job, backend, plan, outcome), files, job.secrets)
 
 
 def _result(job: Job, backend: Backend, plan: Plan | None, outcome: Outcome) -> Result:
@@ -72,7 +72,8 @@ def _result(job: Job, backend: Backend, plan: Plan | None, outcome: Outcome) -> 
         resolved_as_of=plan.resolution.day if plan and plan.resolution else None,
         kernels=seen.kernels if seen else {},
         passes=outcome.passes,
-        machine=job.machine,
+        stacks=tuple(seen.stacks) if seen else (),
+        beyond_its_folder=tuple(beyond_the_folder(job, seen)),
         repositories={name: url for name, url in seen.repositories.items() if name in changed} if seen else {},
         reusable=outcome.decision.lasting and not (seen and seen.used_local_files),
     )
@@ -91,27 +92,46 @@ def heading_of(job: Job) -> dict[str, Any]:
         expect=job.expected,
         must_reach=job.must_reach,
         timeout=job.timeout,
+        dependencies=job.repro.header.dependencies,
+        variables={**dict.fromkeys(job.options.passed_through, HIDDEN), **job.options.variables},
+        sanitizer=job.options.sanitizer,
+        launch_blocking=job.options.launch_blocking,
+        command=job.repro.command,
+        indexes=job.options.indexes,
+        patch=job.options.patch.name if job.options.patch else None,
     )
     now = datetime.datetime.now(datetime.UTC).replace(microsecond=0)
-    return {"lab_version": __version__, "created": now, "repro": job.repro.name, "request": request}
+    return {
+        "lab_version": __version__,
+        "created": now,
+        "repro": job.repro.name,
+        "request": request,
+        "machine": job.machine,
+    }
+
+
+def inputs_of(job: Job) -> dict[str, bytes | Path]:
+    patch = job.options.patch
+    return {_script_name(job): job.repro.content, **({PATCH_FILE: patch.text.encode()} if patch else {})}
 
 
 def _files(
     job: Job, plan: Plan | None, outcome: Outcome, transcript: Transcript, scratch: Path
 ) -> dict[str, bytes | Path]:
-    files: dict[str, bytes | Path] = {_script_name(job): job.repro.content}
-    if plan and plan.resolution:
+    files = inputs_of(job)
+    if plan and plan.resolution and not plan.is_users_own:
         files["requirements.txt"] = write_pins(plan.resolution.pins).encode()
     elif outcome.seen:
         pins = (f"{name}=={version}\n" for name, version in sorted(outcome.seen.packages.items()))
         files["requirements.txt"] = "".join(pins).encode()
     if transcript.lines:
         files["install.log"] = "\n".join([*transcript.lines, ""]).encode()
+    named = {log for each in outcome.passes for log in each.processes}
     for log in scratch.glob("*/*.log"):
-        if log.is_file() and (log.name in ("stdout.log", "stderr.log") or log.stat().st_size):
+        if log.is_file() and (log.name in ("stdout.log", "stderr.log", *named) or log.stat().st_size):
             files[str(log.relative_to(scratch))] = log
     return files
 
 
 def _script_name(job: Job) -> str:
-    return f"{job.repro.name}.py"
+    return f"{job.repro.name}.{'sh' if job.repro.command else 'py'}"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lab.errors import MachineFault
 from lab.failures.failure import Failure
@@ -50,6 +50,11 @@ def decide(seen: Observation, expected: Expectation, must_reach: Collection[str]
 
 
 def judge_failure(failure: Failure, expected: Expectation) -> Decision:
+    decision = _judged(failure, expected)
+    return decision if failure.rank is None else replace(decision, reason=f"on rank {failure.rank}, {decision.reason}")
+
+
+def _judged(failure: Failure, expected: Expectation) -> Decision:
     has_expectation = expected != Expectation()
     # Both depend on how busy the machine was.
     lasting = failure.kind not in ("out-of-memory", "hang")

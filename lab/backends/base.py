@@ -11,6 +11,10 @@ from lab.environments.resolution import Resolution
 from lab.environments.wanted import Wanted
 from lab.progress import Progress
 
+EDITS = "edits.json"
+# Under this name, a traceback's frames still show which package they are in.
+_PATCHED = "patched/site-packages"
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -19,8 +23,9 @@ class Plan:
     wanted: Wanted
     python: Interpreter
     resolution: Resolution | None
-    """None where the packages are the user's own."""
+    """On the user's own Python: the overlay, or None."""
     image: str | None = None
+    is_users_own: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,9 +36,15 @@ class Launch:
     variables: Mapping[str, str]
     timeout: float
     output: Path
-    """An empty folder for the supervisor's and the guest's files."""
+    """A folder for the supervisor's and the guest's files."""
     sanitizer: str | None = None
     """The tool of compute-sanitizer to run under."""
+    is_patched: bool = False
+    """Then the output folder starts with the patch's EDITS."""
+    command: str | None = None
+    """In place of the script."""
+    mounts: tuple[str, ...] = ()
+    network: bool = False
 
 
 class Runtime(Protocol):
@@ -61,7 +72,9 @@ def guest_command(
     """The command that runs a launch. The paths are those that the script's side sees."""
     supervisor = [python, "-I", "-S", str(guest / "supervisor.py"), str(output), str(launch.timeout)]
     sanitizer = [str(runtime.find_sanitizer()), *sanitizer_flags(launch.sanitizer, output)] if launch.sanitizer else []
-    return [*supervisor, *sanitizer, python, str(guest / "boot" / "_lab_run.py"), str(script)]
+    entry, argument = ("_lab_command.py", launch.command) if launch.command else ("_lab_run.py", str(script))
+    patcher = [python, str(guest / "boot" / "_lab_patch.py"), str(output / EDITS), str(output / _PATCHED)]
+    return [*supervisor, *patcher * launch.is_patched, *sanitizer, python, str(guest / "boot" / entry), argument]
 
 
 def sanitizer_flags(tool: str, output: PurePath) -> list[str]:
@@ -84,6 +97,6 @@ def sanitizer_flags(tool: str, output: PurePath) -> list[str]:
     ]
 
 
-def guest_variables(guest: PurePath, output: PurePath, launch: Launch) -> dict[str, str]:
-    path = ":".join(filter(None, (str(guest / "boot"), launch.variables.get("PYTHONPATH"))))
-    return {**launch.variables, "LAB_OUTPUT": str(output), "PYTHONPATH": path}
+def guest_variables(guest: PurePath, output: PurePath, launch: Launch, overlay: Path | None = None) -> dict[str, str]:
+    folders = (guest / "boot", launch.is_patched and output / _PATCHED, overlay, launch.variables.get("PYTHONPATH"))
+    return {**launch.variables, "LAB_OUTPUT": str(output), "PYTHONPATH": ":".join(map(str, filter(None, folders)))}

@@ -1,7 +1,6 @@
 """Picks the backend for a run."""
 
 from lab.backends.base import Backend
-from lab.backends.current import CurrentBackend
 from lab.backends.venv import VenvBackend
 from lab.environments.resolution import Resolver
 from lab.errors import MachineFault
@@ -11,7 +10,9 @@ from lab.job import Job
 def choose_backend(job: Job, resolver: Resolver) -> Backend:
     choice = job.options.backend
     if choice == "current":
-        return CurrentBackend(job.options.python)
+        from lab.backends.current import CurrentBackend
+
+        return CurrentBackend(job.options.python, resolver)
     if choice == "docker" or (choice == "auto" and job.wanted.architectures and docker_passes_gpus()):
         return docker_backend(resolver)
     return VenvBackend(resolver)

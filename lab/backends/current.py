@@ -1,30 +1,45 @@
-"""The `current` backend: the user's own Python with what it has installed, never altered."""
+"""The `current` backend: the user's own Python with what it has installed. Changes go in an overlay."""
 
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 from lab.backends.base import Plan, Runtime
 from lab.backends.local import LocalRuntime
 from lab.environments.interpreter import describe_interpreter
+from lab.environments.overlays import PACKAGES, Beneath, overlay_with, resolve_overlay
+from lab.environments.projects import with_projects_built
+from lab.environments.resolution import Resolver
 from lab.environments.wanted import Wanted
-from lab.errors import UsageError
 from lab.progress import Progress
 
 
 class CurrentBackend:
     name = "current"
 
-    def __init__(self, python: str | None) -> None:
+    def __init__(self, python: str | None, resolver: Resolver) -> None:
         self._command = python or ("python" if shutil.which("python") else "python3")
+        self._resolver = resolver
+
+    @cached_property
+    def _beneath(self) -> Beneath:
+        return Beneath(describe_interpreter(self._command))
 
     def plan(self, wanted: Wanted, progress: Progress) -> Plan:
-        if wanted.changes or wanted.without or wanted.projects:
-            raise UsageError(
-                "--backend current runs your Python as it is, and cannot change its packages. Use --backend venv."
-            )
-        return Plan(wanted, describe_interpreter(self._command), None)
+        python = self._beneath.python
+        wanted = with_projects_built(wanted, python, progress)
+        if not (wanted.changes or wanted.without):
+            return Plan(wanted, python, None, is_users_own=True)
+        return Plan(wanted, python, resolve_overlay(wanted, self._beneath, self._resolver, progress), is_users_own=True)
 
     @contextmanager
     def prepare(self, plan: Plan, progress: Progress) -> Iterator[Runtime]:
-        yield LocalRuntime(plan.python.path, {"PYTHONDONTWRITEBYTECODE": "1"})
+        variables = {"PYTHONDONTWRITEBYTECODE": "1"}
+        if plan.resolution is None:
+            yield LocalRuntime(plan.python.path, variables)
+            return
+        with overlay_with(plan.resolution.pins, plan.wanted, self._beneath, progress) as folder:
+            overlay = {**json.loads((folder / "overlay.json").read_text()), "folder": str(folder / PACKAGES)}
+            yield LocalRuntime(plan.python.path, {**variables, "LAB_OVERLAY": json.dumps(overlay)}, folder / PACKAGES)

@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from lab.backends.base import Launch, guest_command, guest_variables
 from lab.errors import MachineFault
@@ -35,6 +36,7 @@ def inherited_variables() -> dict[str, str]:
 class LocalRuntime:
     python: str
     variables: Mapping[str, str] = field(default_factory=dict)
+    overlay: Path | None = None
 
     def find_sanitizer(self) -> str | None:
         return find_cuda_program("compute-sanitizer")
@@ -43,9 +45,10 @@ class LocalRuntime:
         inherited = inherited_variables()
         # So that `python`, `torchrun` and `ninja` are this environment's.
         inherited["PATH"] = f"{os.path.dirname(self.python)}:{inherited.get('PATH', os.defpath)}"
+        inherited["PATH"] = f"{self.overlay}/bin:" * bool(self.overlay) + inherited["PATH"]
         # No stale kernel can answer for the one under test.
         inherited["TRITON_CACHE_DIR"] = str(launch.output.with_name("triton-cache"))
-        return {**inherited, **self.variables, **guest_variables(GUEST, launch.output, launch)}
+        return {**inherited, **self.variables, **guest_variables(GUEST, launch.output, launch, self.overlay)}
 
     def execute(self, launch: Launch) -> None:
         with (

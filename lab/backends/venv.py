@@ -30,7 +30,7 @@ class VenvBackend:
     def prepare(self, plan: Plan, progress: Progress) -> Iterator[LocalRuntime]:
         assert plan.resolution is not None
         pins, python = plan.resolution.pins, plan.python
-        installation = installation_of(pins, python.version, plan.wanted.architectures, local_toolkit, progress)
+        installation = installation_of(pins, plan.wanted, python.version, local_toolkit, progress)
         with (
             venv_with(installation, python, progress) as folder,
             cached_folder("bytecode", content_key(python), lambda _: None, progress) as bytecode,

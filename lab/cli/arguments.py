@@ -26,14 +26,20 @@ def _choices(literal: object) -> str:
 
 
 _RUN = (
+    _option("command", str | None, None, "--command", "CMD", "A command line to run in place of a repro."),
     _option("with_packages", list[str], [], "--with", "P==V|FOLDER", "Add or replace a package, as of its own day."),
     _option("without", list[str], [], "--without", "P", "Leave a package out."),
+    _option("patch", str | None, None, "--patch", "FILE", "Apply a unified diff to a copy of the installed package."),
     _option("backend", str, "auto", "--backend", _choices(BackendChoice), "Where it runs. `current` is your Python."),
     _option("python", str | None, None, "--python", "PATH", "The interpreter for --backend current, which it implies."),
     _option("device", str, "auto", "--device", _choices(DeviceChoice), "`auto` takes a GPU when there is one."),
     _option("env", list[str], [], "--env", "K=V|K", "Set a variable, or pass one through without storing its value."),
     _option("expect", str | None, None, "--expect", "KIND", "The kind of failure that is the bug."),
     _option("timeout", float | None, None, "--timeout", "SECONDS", "How long until a run counts as a hang."),
+    _option("indexes", list[str], [], "--index", "URL", "A package index to search before your own."),
+    _option("mounts", list[str], [], "--mount", "PATH", "In Docker, let it read this file or folder."),
+    _option("network", bool, False, "--network", None, "In Docker, give it a network."),
+    _option("no_launch_blocking", bool, False, "--no-launch-blocking", None, "Blocking launches can hide a race."),
     _option("sanitizer", str, "auto", "--sanitizer", "TOOL", f"For a GPU's second pass: {_choices(SanitizerChoice)}."),
 )
 _SEARCH = (

@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
@@ -12,7 +13,6 @@ from lab.cli import arguments
 from lab.errors import LabError, UsageError
 from lab.options import RunOptions, SearchOptions
 from lab.secrets import Secrets
-from lab.vocabulary import EXIT_CODES
 
 INTERRUPTED = 130
 
@@ -38,7 +38,9 @@ def start(
 @app.command()
 @arguments.run_options
 def run(
-    repro: Annotated[str, typer.Argument(metavar="REPRO", help="A name from `lab list`, or a script's path.")],
+    repro: Annotated[
+        str | None, typer.Argument(metavar="REPRO", help="A name from `lab list`, or a script's path.")
+    ] = None,
     *,
     options: RunOptions,
     as_json: arguments.Json = False,
@@ -48,19 +50,20 @@ def run(
     Exits 0 for clean, 1 for reproduced, and 125 for untestable or other-failure.
     """
     from lab.cli.terminal import shown_progress
-    from lab.repro import find_repro
+    from lab.repro import required_repro
     from lab.running import run_repro
 
-    found = find_repro(repro)
+    found = required_repro(repro, options.command)
     with shown_progress() as progress:
         result = run_repro(found, options, progress)
     if as_json:
         print(json.dumps(result.as_json()))
     else:
-        from lab.cli.run_summary import show_run
+        from lab.cli.next_steps import after_run, as_typed
+        from lab.cli.summaries import show_result
 
-        show_run(result, found, repro)
-    return EXIT_CODES[result.verdict]
+        show_result(result, [after_run(result, found, as_typed(found, repro, options))])
+    return result.exit_code
 
 
 @app.command()
@@ -81,21 +84,65 @@ def bisect(
 
     Without --repro it searches with every repro that suspects PKG. Exits 125 if one of them gets no answer.
     """
-    from lab.cli.bisect_summary import next_steps, show_bisection
+    from lab.cli.next_steps import after_bisection, as_typed
     from lab.cli.search_view import shown_search
-    from lab.repro import find_repro
+    from lab.cli.summaries import show_result
+    from lab.repro import chosen_repro
     from lab.search.bisecting import bisect
 
-    script, code = find_repro(repro) if repro else None, 0
+    script, code = chosen_repro(repro, options.command), 0
     with shown_search() as progress:
         for each, found in bisect(package, (first, second), script, options, search, progress, scan=scan):
             with progress.paused():
                 if as_json:
                     print(json.dumps(found.as_json()), flush=True)
                 else:
-                    show_bisection(found, next_steps(found, each, repro or each.name))
-            code = EXIT_CODES["untestable"] if found.outcome == "unknown" else code
+                    show_result(found, after_bisection(found, each, as_typed(each, repro, options)))
+            code = code or found.exit_code
     return code
+
+
+@app.command()
+def pack(
+    result: Annotated[Path | None, typer.Argument(metavar="RESULT", help="Its folder. Default: the latest.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="FILE", help="A .tar.gz, or a folder.")
+    ] = None,
+    as_json: arguments.Json = False,
+) -> None:
+    """Pack a result for an issue: a redacted archive, and a comment to paste."""
+    from lab.cli.sharing import pack_result
+
+    pack_result(result, output, as_json)
+
+
+@app.command()
+def show(
+    archive: Annotated[Path, typer.Argument(metavar="ARCHIVE", help="An archive, or a result's folder.")],
+    as_json: arguments.Json = False,
+) -> None:
+    """Print a packed result. It runs nothing."""
+    from lab.cli.sharing import show_stored
+
+    show_stored(archive, as_json)
+
+
+@app.command()
+@arguments.run_options
+def replay(
+    archive: Annotated[Path, typer.Argument(metavar="ARCHIVE", help="From `lab pack`.")],
+    *,
+    trust: Annotated[bool, typer.Option("--trust", help="Let its code and packages run outside Docker.")] = False,
+    options: RunOptions,
+    as_json: arguments.Json = False,
+) -> int:
+    """Run a packed result again, in Docker, and say whether it agrees.
+
+    Exits as the command that it replays.
+    """
+    from lab.cli.sharing import replay_archive
+
+    return replay_archive(archive, options, trust, as_json)
 
 
 @app.command("list")

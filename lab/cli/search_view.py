@@ -9,21 +9,20 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from lab.cli.terminal import MILESTONE, VERDICT_STYLES, plain
+from lab.cli.terminal import MILESTONE, VERDICT_STYLES
 from lab.progress import Progress
+from lab.results.summary import MARKS, plain
 from lab.secrets import Secrets
 from lab.vocabulary import Verdict
 
-MARKS = {"clean": "✓", "reproduced": "✗", "untestable": "?", "other-failure": "!", None: "·"}
-
 
 def strip(versions: Sequence[str], verdicts: Mapping[str, Verdict], running: str | None = None) -> Text:
-    text = Text(f"{versions[0]} ")
+    text = Text(f"{plain(versions[0])} ")
     for version in versions:
         verdict = verdicts.get(version)
         mark = ("▸", "bold") if version == running else (MARKS[verdict], VERDICT_STYLES.get(verdict or "", "dim"))
         text.append(*mark)
-    return text.append(f" {versions[-1]}")
+    return text.append(f" {plain(versions[-1])}")
 
 
 class SearchView(Progress):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from lab.progress import Progress
+from lab.results.summary import plain
 from lab.secrets import Secrets
 
 if TYPE_CHECKING:
@@ -15,16 +16,10 @@ if TYPE_CHECKING:
 
 Row = tuple[str, "str | Text"]
 
-_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # The lines of a tool's output that show that a long step is moving.
 MILESTONE = re.compile(r"\s*(Downloading|Building|Built|Installed|Step|Pulled) ")
 
 VERDICT_STYLES = {"reproduced": "red", "clean": "green", "untestable": "yellow", "other-failure": "magenta"}
-
-
-def plain(text: str) -> str:
-    """A script's words must not steer the terminal."""
-    return _CONTROL.sub("", text)
 
 
 def short_path(path: str) -> str:

@@ -7,10 +7,11 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.text import Text
 
-from lab.cli.terminal import plain, shown_progress
+from lab.cli.terminal import shown_progress
 from lab.collecting import collect
 from lab.doctor import diagnose
 from lab.errors import LabError
+from lab.results.summary import plain
 from lab.vocabulary import EVIDENCE_MEANINGS
 
 _STYLES = {"ok": "green", "absent": "yellow", "broken": "bold red"}

@@ -4,18 +4,19 @@ uv caches a built wheel under its build variables and build dependencies. So a w
 answers an ordinary `uv pip install`, and one built for another torch or toolkit never answers the lab.
 """
 
-import json
 import os
 import platform
 import re
 import subprocess
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
 from lab.environments.downloads import download
 from lab.environments.pins import Pin, Pins
+from lab.environments.uv_table import UvTable
+from lab.environments.wanted import Wanted
 from lab.errors import CannotTest
 from lab.machine import find_cuda_program
 from lab.progress import Progress
@@ -40,6 +41,7 @@ COMPILED = {
         ("torch", "packaging", "ninja"), "CAUSAL_CONV1D", "Dao-AILab/causal-conv1d", {"1.6.1": "v1.6.1.post4"}
     ),
 }
+_METADATA = {"dependency-metadata": [{"name": name, "requires-dist": each.requires} for name, each in COMPILED.items()]}
 
 
 @dataclass(frozen=True)
@@ -48,32 +50,42 @@ class Installation:
 
     pins: Pins
     settings: str
+    addresses: tuple[str, ...]
+    """The indexes that the settings name."""
 
     @property
     def description(self) -> str:
         return f"Installing {len(self.pins)} package{'s' * (len(self.pins) > 1)}"
 
 
-def metadata_settings() -> str:
-    return "".join(
-        f'[[dependency-metadata]]\nname = "{name}"\nrequires-dist = {json.dumps(package.requires)}\n'
-        for name, package in COMPILED.items()
+def resolving_settings(table: UvTable, torch: str) -> str:
+    """Without static metadata, a package that compiles against torch needs one even to say what it requires."""
+    isolated = replace(table, passed_on={**table.passed_on, "no-build-isolation-package": []})
+    return isolated.settings(
+        _METADATA, {"extra-build-dependencies": {name: [torch, "setuptools"] for name in table.unisolated}}
     )
 
 
 def installation_of(
-    pins: Pins, python: str, architectures: tuple[str, ...], toolkit: Callable[[], str | None], progress: Progress
+    pins: Pins,
+    wanted: Wanted,
+    python: str,
+    toolkit: Callable[[], str | None],
+    progress: Progress,
+    beneath: Mapping[str, Pin] = {},
 ) -> Installation:
     """For no GPU, the Python layers alone. For a GPU, the makers' wheels, or else builds from source."""
-    pins = dict(pins)
+    pins, present = dict(pins), {**beneath, **pins}
+    # Loading an extension needs no GPU, and any one family will do for that.
+    architectures = wanted.architectures or ("sm80",) * wanted.real_kernels
     builds: dict[str, dict[str, str]] = {}
-    for name in [name for name in COMPILED if name in pins and pins[name].version and "torch" in pins]:
+    for name in [name for name in COMPILED if name in pins and pins[name].version and "torch" in present]:
         prefix = COMPILED[name].variable_prefix
         variables = {f"{prefix}_FORCE_BUILD": "TRUE"}
         if not architectures:
             builds[name] = {**variables, f"{prefix}_SKIP_CUDA_BUILD": "TRUE"}
             continue
-        path = makers_wheel(name, str(pins[name].version), pins, python)
+        path = makers_wheel(name, str(pins[name].version), present, python)
         if path and (wheel := download(f"{os.environ.get('LAB_GITHUB_URL', GITHUB)}/{path}", progress)):
             pins[name] = Pin(None, f"{name} @ {wheel.as_uri()}")
         elif release := toolkit():
@@ -81,10 +93,18 @@ def installation_of(
             progress.detail(f"Building {name} from source unless that is cached; the first time can take hours")
         else:
             raise CannotTest(
-                f"no wheel of {name} {pins[name].version} could be had for torch {pins['torch'].version}, and "
+                f"no wheel of {name} {pins[name].version} could be had for torch {present['torch'].version}, and "
                 "building it needs nvcc; install the CUDA toolkit, or use --backend docker with an environment"
             )
-    return Installation(pins, _build_settings(builds, pins))
+    # These are built in the environment itself, of which uv's cache knows nothing unless a variable tells it.
+    unisolated = [name for name in pins if name in wanted.uv.unisolated or (name in builds and "torch" not in pins)]
+    for name in unisolated:
+        torch = present["torch"].version or present["torch"].text if "torch" in present else None
+        built_for = f"torch {torch}, CUDA {toolkit()}, Python {python.rpartition('.')[0]}, {' '.join(architectures)}"
+        builds[name] = {**builds.get(name, {}), "LAB_BUILT_FOR": built_for}
+    tools = {name: [pins["torch"].text.split(" \\")[0], *BUILD_TOOLS] for name in builds if name not in unisolated}
+    own = {"no-build-isolation-package": unisolated, "extra-build-dependencies": tools, "extra-build-variables": builds}
+    return Installation(pins, wanted.uv.settings(_METADATA, own), tuple(wanted.uv.addresses))
 
 
 def makers_wheel(name: str, version: str, pins: Pins, python: str, processor: str | None = None) -> str | None:
@@ -114,13 +134,3 @@ def toolkit_in(nvcc_version: str) -> str | None:
 def _families(architectures: tuple[str, ...]) -> str:
     """flash-attn compiles once for each family, so only those at hand are built: sm86 runs the code for 80."""
     return ";".join(sorted({f"{architecture[2:-1]}0" for architecture in architectures}))
-
-
-def _build_settings(builds: dict[str, dict[str, str]], pins: Pins) -> str:
-    if not builds:
-        return ""
-    tools = json.dumps([pins["torch"].text.split(" \\")[0], *BUILD_TOOLS])
-    lines = ["[extra-build-dependencies]", *(f"{name} = {tools}" for name in builds)]
-    for name, variables in builds.items():
-        lines += [f"[extra-build-variables.{name}]", *(f'{key} = "{value}"' for key, value in variables.items())]
-    return metadata_settings() + "\n".join(lines) + "\n"

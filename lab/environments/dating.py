@@ -69,7 +69,9 @@ class DatedSolver:
             return problem
         pins_day = max(newer.values())
         # The changed packages, and what only they need, stay with the earlier day.
-        first = replace(problem, requirements=tuple(newer), day=pins_day, left_out=tuple(sorted(changed)))
+        first = replace(
+            problem, requirements=tuple(newer), day=pins_day, left_out=tuple(sorted({*changed, *problem.left_out}))
+        )
         pins, pins_day = self._as_early_as_resolves(first)
         later_days = {name: max(pins_day, problem.later_days.get(name, pins_day)) for name in pins}
         return replace(

@@ -13,13 +13,14 @@ from urllib.request import url2pathname
 import requests
 from packaging import tags
 from packaging.specifiers import SpecifierSet
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 from pypi_simple import PYPI_SIMPLE_ENDPOINT, DistributionPackage, NoSuchProjectError, ProjectPage, PyPISimple
 from pypi_simple.errors import UnsupportedContentTypeError
 from requests.adapters import HTTPAdapter, Retry
 
 from lab.environments.index_settings import Index, index_settings
+from lab.environments.uv_table import UvTable
 from lab.errors import MachineFault, UsageError
 
 # To connect, and between bytes. A mirror may have to fetch the page before it can answer.
@@ -51,8 +52,9 @@ class Release:
 class PackageIndex:
     """The user's indexes. Each package's page is fetched once."""
 
-    def __init__(self) -> None:
-        self._indexes = index_settings().indexes
+    def __init__(self, table: UvTable | None = None) -> None:
+        self._table = table or UvTable()
+        self._indexes = (*self._table.indexes, *index_settings().indexes)
         self._releases: dict[str, list[Release]] = {}
 
     def fetch(self, packages: Iterable[str]) -> None:
@@ -62,9 +64,15 @@ class PackageIndex:
     def releases(self, package: str) -> list[Release]:
         """Oldest version first; none if no index has the package."""
         if package not in self._releases:
-            pages = (_page(index, package) for index in self._indexes)
-            self._releases[package] = _releases_on(next(filter(None, pages), None))
+            source = self._table.sources.get(package)
+            pages = (_page(index, package) for index in ([Index(source)] if source else self._indexes))
+            page = next(filter(None, pages), None)
+            self._releases[package] = _releases_of([*(page.packages if page else ()), *self._linked(package)])
         return self._releases[package]
+
+    def _linked(self, package: str) -> list[DistributionPackage]:
+        pages = (_links_on(url) for url in self._table.find_links)
+        return [file for page in pages for file in page if canonicalize_name(file.project or "") == package]
 
     def release(self, package: str, version: str) -> Release | None:
         try:
@@ -106,9 +114,25 @@ def _page(index: Index, package: str) -> ProjectPage | None:
             raise MachineFault(_explain(url, error)) from None
 
 
+@cache
+def _links_on(url: str) -> list[DistributionPackage]:
+    """The files of a `find-links` folder or page."""
+    path = Path(url2pathname(urlsplit(url).path))
+    if url.startswith("file:") and path.is_dir():
+        return ProjectPage.from_html(
+            "", "".join(f'<a href="{f.as_uri()}">{f.name}</a>' for f in path.iterdir())
+        ).packages
+    try:
+        page = path.read_bytes() if url.startswith("file:") else requests.get(url, timeout=TIMEOUTS).content
+    except requests.RequestException as error:
+        raise MachineFault(_explain(url, error)) from None
+    return ProjectPage.from_html("", page).packages
+
+
 def _explain(url: str, error: Exception) -> str:
     if isinstance(error, requests.HTTPError) and error.response.status_code in (401, 403):
-        return f"The package index at {url} wants credentials (HTTP {error.response.status_code})."
+        status = error.response.status_code
+        return f"The package index at {url} wants credentials (HTTP {status}). Put them in its address or in ~/.netrc."
     causes = {
         requests.exceptions.SSLError: "its certificate is not trusted",
         requests.Timeout: "it does not answer",
@@ -122,9 +146,9 @@ def _explain(url: str, error: Exception) -> str:
     )
 
 
-def _releases_on(page: ProjectPage | None) -> list[Release]:
+def _releases_of(found: list[DistributionPackage]) -> list[Release]:
     files: dict[Version, list[DistributionPackage]] = defaultdict(list)
-    for file in page.packages if page else ():
+    for file in found:
         try:
             if file.package_type in ("wheel", "sdist"):
                 files[Version(file.version or "")].append(file)

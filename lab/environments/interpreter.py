@@ -47,8 +47,10 @@ def describe_interpreter(command: str) -> Interpreter:
 def interpreter_for(wanted: Wanted, progress: Progress) -> Interpreter:
     """The environment's own Python if it can be had, else the lab's, else any that the script accepts."""
     accepted = wanted.requires_python & OLDEST_PYTHON
-    named = _find(wanted.environment.python, progress) if wanted.environment else None
     own = Interpreter(os.path.realpath(sys.executable), platform.python_version())
+    named = (
+        _find(wanted.python, progress) if wanted.python and not own.version.startswith(f"{wanted.python}.") else None
+    )
     for candidate in (named, own):
         if candidate and candidate.version in accepted:
             return candidate

@@ -16,6 +16,7 @@ from lab.environments.pins import Pins, exact_version, name_of, read_pins, write
 from lab.environments.solver import Problem
 from lab.environments.uv import Unresolvable
 from lab.environments.wanted import LATEST, Wanted
+from lab.errors import CannotTest
 from lab.progress import Progress
 
 if TYPE_CHECKING:
@@ -34,20 +35,25 @@ class Resolution:
 
 class Resolver:
     def __init__(self) -> None:
-        self._index: PackageIndex | None = None
+        self._indexes: dict[str, PackageIndex] = {}
 
-    @property
-    def index(self) -> "PackageIndex":
-        if self._index is None:
-            # Importing it takes 0.4 s, which a cached run does not have to spare.
-            from lab.environments.index import PackageIndex
+    def index_for(self, wanted: Wanted) -> "PackageIndex":
+        # Importing it takes 0.4 s, which a cached run does not have to spare.
+        from lab.environments.index import PackageIndex
 
-            self._index = PackageIndex()
-        return self._index
+        return self._indexes.setdefault(content_key(wanted.uv), PackageIndex(wanted.uv))
 
     def resolve(self, wanted: Wanted, python: Interpreter, progress: Progress) -> Resolution:
-        wanted = replace(wanted, changes=tuple(map(self._with_latest_named, wanted.changes)))
-        problem = _holding(_problem(wanted), wanted.held)
+        if wanted.locked and wanted.locked.obstacle:
+            raise CannotTest(wanted.locked.obstacle)
+        if wanted.locked:
+            pins = {name: pin for name, pin in read_pins(wanted.locked.pins).items() if name not in wanted.without}
+            if not wanted.changes:
+                return Resolution(pins, None, ())
+            kept = [Requirement(f"{name}=={pin.version}") for name, pin in pins.items() if pin.version]
+            wanted = replace(wanted, dependencies=tuple(kept), environment=None, day=None, dated_by=frozenset())
+        wanted = replace(wanted, changes=tuple(self._with_latest_named(change, wanted) for change in wanted.changes))
+        problem = _restricted(_problem(wanted), wanted)
         key = content_key(
             __version__, problem, wanted.dating_changes, sorted(wanted.without), python.version, platform.machine(),
             index_settings(), os.environ.get("UV_FIND_LINKS"),
@@ -77,55 +83,80 @@ class Resolver:
             remember("resolutions", key, entry, seconds=None if settled else OPEN_ANSWER_SECONDS)
         return entry
 
-    def _with_latest_named(self, change: Requirement) -> Requirement:
+    def _with_latest_named(self, change: Requirement, wanted: Wanted) -> Requirement:
         if exact_version(change) != LATEST:
             return change
-        return Requirement(str(change).replace(f"==={LATEST}", f"=={self.index.latest(name_of(change)).version}"))
+        latest = self.index_for(wanted).latest(name_of(change)).version
+        return Requirement(str(change).replace(f"==={LATEST}", f"=={latest}"))
 
     def _resolve(self, wanted: Wanted, problem: Problem, python: Interpreter, progress: Progress) -> Resolution:
         from lab.environments.dating import DatedSolver
 
         progress.stage("Resolving packages")
+        index = self.index_for(wanted)
         named = [r for r in wanted.requirements if not r.url and (r.marker is None or r.marker.evaluate())]
-        self.index.fetch(map(name_of, named))
-        solver = DatedSolver(self.index, python, progress)
+        index.fetch(map(name_of, named))
+        # A build without isolation finds its tools in the environment or nowhere.
+        if wanted.uv.unisolated and index.releases("setuptools"):
+            problem = replace(problem, requirements=(*problem.requirements, "setuptools"))
+        solver, changed = DatedSolver(index, python, progress), set(map(name_of, wanted.dating_changes))
         day = max(filter(None, map(solver.day_after_release, wanted.dating_changes)), default=wanted.day)
-        notes = []
-        if undated := self._undated([name_of(r) for r in named] or list(problem.preferred)[:1], python):
-            if day or any(map(exact_version, wanted.changes)):
-                notes.append(f"The index gives no upload times for {undated}, so dependencies are today's.")
-            day = None
+        undated = _undated([*map(name_of, named), *wanted.uv.sources] or list(problem.preferred)[:1], index, python)
         try:
-            pins, used_day = solver.solve(replace(problem, day=day), set(map(name_of, wanted.dating_changes)))
+            try:
+                pins, used_day = solver.solve(replace(problem, day=None if undated else day), changed)
+            except Unresolvable:
+                if undated or day is None or not wanted.uv.addresses:
+                    raise
+                # Another index may supply a dependency, and give no upload times.
+                (pins, used_day), undated = solver.solve(replace(problem, day=None), changed), "a dependency"
         except Unresolvable:
             for requirement in named:
-                self.index.require(name_of(requirement), exact_version(requirement))
+                index.require(name_of(requirement), exact_version(requirement))
             raise
-        if used_day != day:
+        notes = []
+        if undated and (day or any(map(exact_version, wanted.changes))):
+            notes.append(
+                f"The index gives no upload times for {undated}, so dependencies could not be dated: they are today's."
+            )
+        elif not undated and used_day != day:
             notes.append(f"Nothing resolves for Python {python.version} as of {day}; {used_day} is the first day.")
         return Resolution(pins, used_day, tuple(notes))
-
-    def _undated(self, packages: list[str], python: Interpreter) -> str | None:
-        """uv takes a file without an upload time for one that is too new."""
-        for package in packages:
-            if not any(release.day(python.version) for release in self.index.releases(package)[-1:]):
-                return package
-        return None
 
     def _leave_out(self, resolution: Resolution, wanted: Wanted) -> Resolution:
         """As `pip uninstall` would: the package goes, and what else needs it stays."""
         notes = list(resolution.notes)
         for name in sorted(wanted.without - set(resolution.pins) - set(map(name_of, wanted.dependencies))):
-            self.index.require(name)
+            self.index_for(wanted).require(name)
             notes.append(f"{name} is not in this environment, so --without changed nothing.")
         pins = {name: pin for name, pin in resolution.pins.items() if name not in wanted.without}
         return Resolution(pins, resolution.day, tuple(notes))
 
 
-def _holding(problem: Problem, held: tuple[str, ...]) -> Problem:
-    """What is held has been resolved before, so no day may hide it."""
-    any_day = {name_of(Requirement(text)): datetime.date(2999, 1, 1) for text in held}
-    return replace(problem, constraints=held, later_days={**problem.later_days, **any_day})
+def _undated(packages: list[str], index: "PackageIndex", python: Interpreter) -> str | None:
+    """uv takes a file without an upload time for one that is too new."""
+    for package in packages:
+        if not any(release.day(python.version) for release in index.releases(package)[-1:]):
+            return package
+    return None
+
+
+def _restricted(problem: Problem, wanted: Wanted) -> Problem:
+    # What is held has been resolved before, so no day may hide it.
+    any_day = {name_of(Requirement(text)): datetime.date(2999, 1, 1) for text in wanted.held}
+    changed = set(map(name_of, wanted.changes))
+
+    def unless_changed(texts: tuple[str, ...]) -> list[str]:
+        return [text for text in texts if name_of(Requirement(text)) not in changed]
+
+    return replace(
+        problem,
+        constraints=(*wanted.held, *unless_changed(wanted.uv.constraints)),
+        overrides=(*problem.overrides, *unless_changed(wanted.uv.overrides)),
+        later_days={**problem.later_days, **any_day},
+        left_out=tuple(sorted(wanted.provided)),
+        uv=wanted.uv,
+    )
 
 
 def _problem(wanted: Wanted) -> Problem:

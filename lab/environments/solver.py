@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lab.environments.compiled import metadata_settings
+from lab.environments.compiled import resolving_settings
 from lab.environments.interpreter import Interpreter
 from lab.environments.pins import Pins, read_pins, write_pins
 from lab.environments.uv import run_uv
+from lab.environments.uv_table import UvTable
 from lab.progress import Progress
 
 
@@ -26,6 +27,7 @@ class Problem:
     constraints: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     wheels_only: frozenset[str] = frozenset()
+    uv: UvTable = field(default_factory=UvTable)
 
 
 def solve(problem: Problem, python: Interpreter, progress: Progress) -> Pins:
@@ -53,7 +55,9 @@ def solve(problem: Problem, python: Interpreter, progress: Progress) -> Pins:
             *("pip", "compile", file_of("requirements.in", *problem.requirements), "--output-file", output),
             *("--python", python.path, "--python-version", python.version),
             *("--generate-hashes", "--no-header", "--no-annotate", *arguments),
-            settings=metadata_settings(),
+            settings=resolving_settings(
+                problem.uv, next((r for r in problem.requirements if r.startswith("torch==")), "torch")
+            ),
             progress=progress,
         )
         return read_pins(output.read_text())

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from uv import find_uv_bin
 
 from lab.environments.index_settings import index_settings
-from lab.errors import CannotTest, MachineFault
+from lab.errors import CannotTest, MachineFault, UsageError
 from lab.progress import Progress
 
 # The user's settings for their own projects, which would change what gets installed or where.
@@ -61,7 +61,8 @@ def run_uv(*arguments: str | Path, progress: Progress, settings: str = "", varia
             except BaseException:
                 process.kill()
                 raise
-        if process.returncode:
+        # uv only warns of settings that it cannot read, and goes on without them.
+        if process.returncode or any("Failed to parse" in line and "uv.toml" in line for line in lines):
             raise uv_error("".join(lines))
         output.seek(0)
         return output.read()
@@ -92,6 +93,8 @@ def uv_error(log: str) -> Exception:
     """What a failed call means. Only what is known to be the packages' doing becomes a verdict."""
     error = log[max(0, log.find("error: ")) :]
     summary = " ".join(re.sub(r"^\s*(error|cause): ", "", error, flags=re.MULTILINE).split())
+    if "Failed to parse" in log and "uv.toml" in log:
+        return UsageError(f"uv refuses the header's [tool.uv]: {_shorten(' '.join(log.split()))}")
     if not _MACHINE_TROUBLE.search(error):
         if build := _FAILED_BUILD.search(error):
             last_words = re.findall(r"^\s+([\w.]*(?:Error|error)\b.*)", error, re.MULTILINE)
@@ -101,6 +104,10 @@ def uv_error(log: str) -> Exception:
             return Unresolvable(f"the pins do not resolve: {_shorten(cause or summary)}", lasting=True)
         if _NO_WHEEL.search(summary):
             return CannotTest(_shorten(summary))
+    if re.search(r"40[13] (Forbidden|Unauthorized)", error):
+        return MachineFault(
+            f"A package index wants credentials. Put them in its address, or in ~/.netrc. {_shorten(summary)}"
+        )
     return MachineFault(f"uv could not finish: {_shorten(summary) or 'it was killed'}")
 
 

@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -14,8 +14,9 @@ from packaging.utils import InvalidName, canonicalize_name
 from lab.environments.catalog import Environment
 from lab.environments.groups import members, members_named_in
 from lab.environments.pins import name_of
+from lab.environments.uv_table import UvTable, read_uv_table
 from lab.errors import UsageError
-from lab.options import RunOptions
+from lab.options import Locked, RunOptions
 from lab.repro import Repro
 
 LATEST = "latest"
@@ -38,6 +39,17 @@ class Wanted:
     dated_by: frozenset[str] | None = None
     """The changes that set the day, if not all of them."""
     held: tuple[str, ...] = ()
+    locked: Locked | None = None
+    uv: UvTable = field(default_factory=UvTable)
+    provided: frozenset[str] = frozenset()
+    """Packages that are there already, and so are neither resolved nor installed."""
+    real_kernels: bool = False
+    """Whether compiled packages must be whole even without a GPU."""
+
+    @property
+    def python(self) -> str | None:
+        """The series to prefer."""
+        return (self.locked and self.locked.python) or (self.environment.python if self.environment else None)
 
     @property
     def dating_changes(self) -> list[Requirement]:
@@ -55,16 +67,18 @@ class Wanted:
 
 
 def wanted_by(repro: Repro, options: RunOptions) -> Wanted:
-    dependencies = [Requirement(text) for text in repro.header.dependencies]
+    dependencies = [] if options.locked else [Requirement(text) for text in repro.header.dependencies]
     changes = [change for text in options.all_changes if not _is_folder(text) for change in _changes(text)]
     projects = [Path(text).expanduser().absolute() for text in options.with_packages if _is_folder(text)]
     # A folder's address stays the same when its code changes, so it is built and known by its wheel.
     changed = set(map(name_of, changes))
-    projects += filter(None, map(_folder_of, [*changes, *(d for d in dependencies if name_of(d) not in changed)]))
+    own = [] if options.backend == "current" else [d for d in dependencies if name_of(d) not in changed]
+    projects += filter(None, map(_folder_of, [*changes, *own]))
     changes = [change for change in changes if not _folder_of(change)]
     without = frozenset(name for text in options.without for name in members(_package_name(text)))
     _refuse_contradictions(changes, without)
     probed = frozenset(name for text in options.probed for name in members_named_in(text))
+    uv = read_uv_table((repro.header.tool.model_extra or {}).get("uv", {}), options.indexes, repro.path)
     return Wanted(
         environment=repro.environment,
         requires_python=SpecifierSet(repro.header.requires_python),
@@ -72,9 +86,11 @@ def wanted_by(repro: Repro, options: RunOptions) -> Wanted:
         changes=tuple(changes),
         projects=tuple(projects),
         without=without,
-        day=options.day or repro.lab.date,
+        day=options.day or repro.lab.date or uv.day,
         dated_by=frozenset() if options.day else probed or None,
         held=options.held,
+        locked=options.locked,
+        uv=uv if options.locked is None or options.locked.is_trusted else uv.only_public(),
     )
 
 

@@ -34,6 +34,7 @@ class Failure(BaseModel):
     """`Type: message` of the exception that this one was raised from."""
     kernel: str | None = None
     """The kernel that compute-sanitizer caught."""
+    rank: int | None = None
     during_import: bool = False
     frames: tuple[Frame, ...] = ()
     """Outermost first."""

@@ -10,9 +10,11 @@ import threading
 from types import ModuleType, TracebackType
 from typing import Any
 
-from . import checkers, events
+from . import checkers, events, processes
 from .bytecode import share_bytecode
 from .imports import after_import
+from .overlay import hide_beneath
+from .shadows import guard
 
 _attached = False
 
@@ -23,12 +25,19 @@ def attach() -> None:
         return
     if folder := os.environ.get("LAB_BYTECODE"):
         share_bytecode(folder)
+    if overlay := os.environ.get("LAB_OVERLAY"):
+        hide_beneath(overlay)
     dump_stacks_on_crash_and_hang()
+    processes.announce()
+    after_import("_pytest.config", _witness_tests)
     _witness_uncaught_exceptions()
     after_import("multiprocessing.process", _witness_workers)
     if os.environ["LAB_DEVICE"] == "cuda":
         after_import("torch.cuda.graphs", _witness_graphs)
-    checkers.install(os.environ["LAB_DEVICE"])
+    # On a GPU nothing stands in for a kernel, and so it must be where its loading is the point.
+    checkers.install("cuda" if os.environ.get("LAB_REAL_KERNELS") else os.environ["LAB_DEVICE"])
+    if guarded := os.environ.get("LAB_GUARDED"):
+        guard(guarded)
     _attached = True
 
 
@@ -59,6 +68,17 @@ def _witness_uncaught_exceptions() -> None:
         show_unraisable(args)
 
     sys.excepthook, threading.excepthook, sys.unraisablehook = in_process, in_thread, unraisable
+
+
+def _witness_tests(config: Any) -> None:
+    config.default_plugins += (f"{__package__}.pytest_plugin",)
+    prepare = config._prepareconfig
+
+    def witnessed_prepare(*args: Any, **kwargs: Any) -> Any:
+        events.emit("pytest-start")
+        return prepare(*args, **kwargs)
+
+    config._prepareconfig = witnessed_prepare
 
 
 def _witness_workers(module: ModuleType) -> None:

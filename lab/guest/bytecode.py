@@ -21,11 +21,10 @@ JOURNAL = "compiled.txt"
 
 def share_bytecode(folder: str) -> None:
     own_code = SourceFileLoader.get_code
-    packages = os.path.join(sys.prefix, "")
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         # A subclass may rewrite the source.
-        if type(loader) is SourceFileLoader and loader.path.startswith(packages) and not _warnings_are_errors():
+        if type(loader) is SourceFileLoader and "/site-packages/" in loader.path and not _warnings_are_errors():
             with suppress(SyntaxError):
                 return shared_code(loader.path, folder)
         return own_code(loader, name)

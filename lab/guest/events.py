@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import os
+import sys
+import time
 import traceback
 from collections import Counter
 from collections.abc import Iterable
@@ -23,7 +25,7 @@ def emit(event: str, **fields: object) -> None:
     _emitted[event] += 1
     if _emitted[event] > MOST_OF_A_KIND:
         return
-    line = json.dumps({"event": event, "pid": os.getpid(), **fields}) + "\n"
+    line = json.dumps({"event": event, "pid": os.getpid(), "rank": rank(), "time": time.time(), **fields}) + "\n"
     descriptor = os.open(os.path.join(OUTPUT, "events.jsonl"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
     try:
         os.write(descriptor, line.encode())
@@ -31,8 +33,15 @@ def emit(event: str, **fields: object) -> None:
         os.close(descriptor)
 
 
+def rank() -> int | None:
+    """A launcher's word for it, or else torch's."""
+    named = os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or ""
+    group = getattr(getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None), "default_pg", None)
+    return int(named) if named.isdigit() else group and int(group.rank())
+
+
 def has_emitted() -> bool:
-    return bool(_emitted)
+    return any(event != "process" for event in _emitted)
 
 
 def emit_exception(error: BaseException, *, decisive: bool) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import sys
@@ -21,11 +22,13 @@ def installed_packages() -> tuple[dict[str, str], dict[str, str]]:
     """Name to version, and to repository, for the copy of each distribution that comes first on the path."""
     versions: dict[str, str] = {}
     repositories: dict[str, str] = {}
+    overlay = json.loads(os.environ.get("LAB_OVERLAY", "{}"))
     for folder in filter(os.path.isdir, sys.path):
+        hidden = overlay.get("distributions", ()) if folder != overlay.get("folder") else ()
         for entry in sorted(os.listdir(folder)):
             fields = _metadata(os.path.join(folder, entry)) if entry.endswith((".dist-info", ".egg-info")) else {}
             name = re.sub(r"[-_.]+", "-", fields.get("Name", "")).lower()
-            if name and name not in versions and "Version" in fields:
+            if name and name not in versions and name not in hidden and "Version" in fields:
                 versions[name] = fields["Version"]
                 if "Repository" in fields:
                     repositories[name] = fields["Repository"]

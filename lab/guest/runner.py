@@ -12,14 +12,19 @@ from types import CodeType, ModuleType
 
 from . import events, inventory
 from .attach import attach
+from .shadows import name_guarded_modules
+
+
+def report_start() -> None:
+    attach()
+    packages, repositories = inventory.installed_packages()
+    events.emit("start", python=".".join(map(str, sys.version_info[:3])), packages=packages, repositories=repositories)
+    name_guarded_modules(os.environ.get("LAB_CHANGED", "").split())
 
 
 def run_script(script: str, last_preparation: Callable[[], None] = inventory.report_slow_imports) -> None:
-    attach()
+    report_start()
     pid = os.getpid()
-    python = ".".join(map(str, sys.version_info[:3]))
-    packages, repositories = inventory.installed_packages()
-    events.emit("start", python=python, packages=packages, repositories=repositories)
     code = _compile(script)
     inventory.report_local_reads(script)
     namespace = _become_main(script)

@@ -23,7 +23,7 @@ KEPT_BYTES = 8 * 1024 * 1024
 POLL_SECONDS = 0.02
 # Time for one process to write its stacks before the next is asked, so that they do not interleave.
 DUMP_SECONDS = 0.1
-MOST_DUMPS = 32
+MOST_DUMPS = 512
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -76,9 +76,16 @@ def send(pid: int, signum: int) -> None:
         os.kill(pid, signum)
 
 
+def can_dump(pid: int) -> bool:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status") as status:
+        caught = next(line for line in status if line.startswith("SigCgt:"))
+        return bool(int(caught.split()[1], 16) >> (signal.SIGWINCH - 1) & 1)
+    return False
+
+
 def dump_stacks(output: str) -> None:
     with open(os.path.join(output, "stacks.log"), "ab", buffering=0) as stacks:
-        for pid in descendants()[:MOST_DUMPS]:
+        for pid in list(filter(can_dump, descendants()))[:MOST_DUMPS]:
             stacks.write(f"\nProcess {pid} at the timeout:\n".encode())
             send(pid, signal.SIGWINCH)
             time.sleep(DUMP_SECONDS)

@@ -6,7 +6,7 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,7 +26,9 @@ _RECORDS: dict[str, type[Stored]] = {"run": Result, "bisect": Bisection}
 # The lab's own words, which a passed-through value could spell by chance.
 _FIXED_FIELDS = frozenset(
     {"command", "verdict", "evidence", "backend", "device", "kind", "created", "resolved_as_of", "packages"}
-    | {"outcome", "direction", "version", "versions", "before", "after", "between", "folder"}
+    | {"outcome", "direction", "version", "versions", "before", "after", "between", "folder", "moved"}
+    | {"repro", "script", "package", "site", "exception", "function", "kernels", "must_reach", "environment", "name"}
+    | {"python", "lab_version", "pin"}
 )
 
 
@@ -53,7 +55,7 @@ def folder_name(text: str) -> str:
     return name if len(name) <= 100 else f"{name[:80]}-{content_key(text)}"
 
 
-def publish(draft: Path, name: str) -> Path:
+def publish(draft: Path, result: AnyStored, name: str) -> AnyStored:
     stem = f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{folder_name(name)}"
     for attempt in itertools.count(1):
         folder = runs_folder() / (stem if attempt == 1 else f"{stem}-{attempt}")
@@ -62,24 +64,40 @@ def publish(draft: Path, name: str) -> Path:
         except FileExistsError:
             continue
         break
-    return draft.replace(folder)
+    return result.model_copy(update={"path": str(draft.replace(folder))})
 
 
-def write_run(folder: Path, result: Result, files: dict[str, bytes | Path], secrets: Secrets) -> Result:
+def write_result(folder: Path, result: AnyStored, files: dict[str, bytes | Path], secrets: Secrets) -> AnyStored:
     for name, source in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(secrets.hide_in_bytes(source if isinstance(source, bytes) else source.read_bytes()))
-    return _write_record(folder, result, secrets)
+    stored = with_texts_changed(result, secrets.hide)
+    (folder / "result.json").write_bytes(record_bytes(stored))
+    return stored
 
 
-def publish_search(draft: Path, search: AnyStored, name: str, secrets: Secrets) -> AnyStored:
-    return _write_record(draft, search, secrets).model_copy(update={"path": str(publish(draft, name))})
+def record_bytes(result: Stored) -> bytes:
+    return (json.dumps(result.model_dump(mode="json", exclude={"path"}), indent=2) + "\n").encode()
 
 
-def _write_record(folder: Path, record: AnyStored, secrets: Secrets) -> AnyStored:
-    stored = _hide(record.model_dump(mode="json", exclude={"path"}), secrets)
-    (folder / "result.json").write_text(json.dumps(stored, indent=2) + "\n")
-    return record.model_validate(stored)
+def with_texts_changed(result: AnyStored, change: Callable[[str], str]) -> AnyStored:
+    """The same result, with `change` applied to all its free text."""
+
+    def walk(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: item if key in _FIXED_FIELDS else walk(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(walk, value))
+        return change(value) if isinstance(value, str) else value
+
+    return result.model_validate(walk(result.as_json()))
+
+
+def latest_folder() -> Path:
+    results = runs_folder().glob("[!.]*/result.json")
+    if latest := max(results, key=lambda file: (file.stat().st_mtime_ns, file), default=None):
+        return latest.parent
+    raise UsageError(f"There is no result in {runs_folder()}. Run `lab run` or `lab bisect` first, or name a folder.")
 
 
 def open_run(folder: Path) -> Result:
@@ -91,19 +109,18 @@ def open_run(folder: Path) -> Result:
 
 def open_result(folder: Path) -> Stored:
     try:
-        stored = json.loads((folder / "result.json").read_bytes())
-        if stored["format"] > FORMAT:
-            raise LabError(f"{folder} is in format {stored['format']}, from a newer gpu-repro-lab. Upgrade to open it.")
-        return _RECORDS[stored.get("command", "run")].model_validate({**stored, "path": str(folder.absolute())})
+        content = (folder / "result.json").read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         raise UsageError(f"{folder} is not a result's folder: it has no result.json.") from None
-    except (ValidationError, ValueError, KeyError, TypeError):
-        raise LabError(f"{folder / 'result.json'} is damaged.") from None
+    return parse_result(content, str(folder)).model_copy(update={"path": str(folder.absolute())})
 
 
-def _hide(value: Any, secrets: Secrets) -> Any:
-    if isinstance(value, dict):
-        return {key: item if key in _FIXED_FIELDS else _hide(item, secrets) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_hide(item, secrets) for item in value]
-    return secrets.hide(value) if isinstance(value, str) else value
+def parse_result(content: bytes, place: str) -> Stored:
+    try:
+        stored = json.loads(content)
+        command = stored.get("command", "run")
+        if stored["format"] > FORMAT or command not in _RECORDS:
+            raise LabError(f"{place} is in format {stored['format']}, from a newer gpu-repro-lab. Upgrade to open it.")
+        return _RECORDS[command].model_validate({**stored, "path": ""})
+    except (ValidationError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise LabError(f"The result.json of {place} is damaged.") from None

@@ -5,12 +5,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from lab.failures.failure import Failure
+from lab.failures.failure import Failure, Frame
 from lab.header import Expectation
 from lab.machine import Machine
-from lab.vocabulary import Evidence, Verdict
+from lab.vocabulary import EXIT_CODES, Evidence, Verdict
 
 FORMAT = 1
+PATCH_FILE = "patch.diff"
 
 
 class Record(BaseModel):
@@ -29,6 +30,15 @@ class Request(Record):
     expect: Expectation
     must_reach: tuple[str, ...]
     timeout: float
+    dependencies: tuple[str, ...] = ()
+    variables: dict[str, str] = {}
+    """From --env. A value that was passed through is `[hidden]`."""
+    sanitizer: str = "auto"
+    launch_blocking: bool = True
+    command: str | None = None
+    indexes: tuple[str, ...] = ()
+    patch: str | None = None
+    """Its name. Its text is in the folder's patch.diff."""
 
 
 class Pass(Record):
@@ -39,6 +49,14 @@ class Pass(Record):
     variables: dict[str, str]
     sanitizer: str | None = None
     forked: bool = False
+    processes: dict[str, str] = {}
+    """For a command: each process's log, and its rank or program."""
+
+
+class Stack(Record):
+    process: str
+    rank: int | None
+    frames: tuple[Frame, ...]
 
 
 class Stored(Record):
@@ -48,8 +66,25 @@ class Stored(Record):
     lab_version: str
     created: datetime.datetime
     repro: str
+    evidence: Evidence | None
+    backend: str
+    failure: Failure | None
+    notes: tuple[str, ...]
+    request: Request
+    machine: Machine
+    beyond_its_folder: tuple[str, ...] = ()
+    """What it rests on and does not hold, as sentences."""
     path: str = ""
     """Where it was read from or written to. This is not stored, so a folder can move."""
+
+    @property
+    def finding(self) -> object:
+        """What a replay must find too, to agree."""
+        raise NotImplementedError
+
+    @property
+    def exit_code(self) -> int:
+        raise NotImplementedError
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -59,19 +94,15 @@ class Result(Stored):
     command: Literal["run"] = "run"
     verdict: Verdict
     reason: str
-    evidence: Evidence | None
-    backend: str
     device: str
-    failure: Failure | None
-    notes: tuple[str, ...]
     python: str | None
     packages: dict[str, str]
     image: str | None = None
     resolved_as_of: datetime.date | None
     kernels: dict[str, list[str]]
-    request: Request
     passes: tuple[Pass, ...]
-    machine: Machine
+    stacks: tuple[Stack, ...] = ()
+    """After a hang, where each Python process stood."""
     repositories: dict[str, str] = {}
     """Of the packages that were changed, where their metadata names one."""
     reusable: bool = False
@@ -80,3 +111,11 @@ class Result(Stored):
     @property
     def forked(self) -> bool:
         return any(each.forked for each in self.passes)
+
+    @property
+    def finding(self) -> object:
+        return self.verdict, self.failure.kind if self.failure and self.verdict == "reproduced" else None
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]

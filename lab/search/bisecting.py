@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
-from lab.environments.groups import group_of
+from lab.environments.groups import group_of, members
 from lab.environments.resolution import Resolver
 from lab.errors import UsageError
 from lab.options import RunOptions, SearchOptions
 from lab.progress import Progress
 from lab.repro import Repro, shipped_repros
-from lab.results.folder import draft_folder, publish_search
-from lab.results.searches import Bisection, Change, Probe
+from lab.results.folder import draft_folder
+from lab.results.searches import Bisection, Change
 from lab.search.answers import answer_of
 from lab.search.boundaries import Boundary, boundaries, decided, recommended
 from lab.search.confirming import confirm, moved_packages
-from lab.search.links import comparison_link, tags_of
-from lab.search.probing import Probed, Prober
+from lab.search.links import comparison_link
+from lab.search.probing import Prober, shared_notes
 from lab.search.releases import Releases, package_name, releases_between
 from lab.search.walking import Walk
 
@@ -25,14 +25,14 @@ def bisect(
 ) -> Iterator[tuple[Repro, Bisection]]:  # fmt: skip
     """A search for each repro."""
     package, resolver = package_name(package), Resolver()
-    progress.stage(f"Listing the releases of {package}")
-    line = releases_between(resolver.index, package, *ends)
     for each in [repro] if repro else _suspecting(package):
         with draft_folder() as draft, Prober(each, options, search, resolver, draft) as prober:
+            progress.stage(f"Listing the releases of {package}")
+            line = releases_between(resolver.index_for(prober.job.wanted), package, *ends)
             if prober.job.wanted.without & set(line.distributions):
                 raise UsageError(f"--without leaves {package} out, so its releases cannot be searched.")
             found = _search(line, prober, scan, progress)
-            found = publish_search(draft, found, f"bisect-{each.name}", prober.job.secrets)
+            found = prober.publish(found)
         yield each, found
 
 
@@ -47,22 +47,29 @@ def _search(line: Releases, prober: Prober, scan: bool, progress: Progress) -> B
     walk = Walk(line, prober, progress)
     walk.finish(scan=scan)
     changes = [_change(boundary, walk, prober, progress) for boundary in boundaries(walk.verdicts)]
-    span, pin = decided(walk.verdicts), recommended(walk.verdicts, line.yanked)
     probes = [walk.probes[place] for place in sorted(walk.probes)]
     found = Bisection(
         **prober.common_facts(probes),
         package=line.package,
         versions=tuple(line.versions),
-        scanned=None not in walk.verdicts,
-        outcome="changed" if changes else "unchanged" if len(span) > 1 else "unknown",
         changes=tuple(changes),
-        probes=tuple(_probe(walk.probes[place], walk, place in line.yanked) for place in sorted(walk.probes)),
-        pin=None if pin is None or not changes else " ".join(f"{d}=={line.versions[pin]}" for d in line.distributions),
-        failure=walk.same.first,
-        notes=(*walk.notes, *_shared_notes(probes)),
-        answer="",
+        probes=tuple(walk.same.record(walk.probes[at], yanked=at in line.yanked) for at in sorted(walk.probes)),
+        failure=walk.same.seen,
+        notes=(*dict.fromkeys(walk.notes), *shared_notes(probes)),
     )
-    return found.model_copy(update={"answer": answer_of(found)})
+    return concluded(found)
+
+
+def concluded(search: Bisection) -> Bisection:
+    """With all that follows from its probes and changes."""
+    probes = {probe.version: probe for probe in search.probes}
+    verdicts = [probes[version].verdict if version in probes else None for version in search.versions]
+    yanked = {place for place, version in enumerate(search.versions) if version in probes and probes[version].yanked}
+    place = recommended(verdicts, yanked) if search.changes else None
+    pin = None if place is None else " ".join(f"{name}=={search.versions[place]}" for name in members(search.package))
+    outcome = "changed" if search.changes else "unchanged" if len(decided(verdicts)) > 1 else "unknown"
+    search = search.model_copy(update={"outcome": outcome, "pin": pin, "scanned": None not in verdicts})
+    return search.model_copy(update={"answer": answer_of(search)})
 
 
 def _change(boundary: Boundary, walk: Walk, prober: Prober, progress: Progress) -> Change:
@@ -71,6 +78,7 @@ def _change(boundary: Boundary, walk: Walk, prober: Prober, progress: Progress) 
     versions = [line.versions[boundary.before], line.versions[boundary.after]]
     repositories = {**old.result.repositories, **new.result.repositories}
     repository = next(filter(None, map(repositories.get, line.distributions)), None)
+    link = repository and comparison_link(repository, line.package, versions, walk.notes)
     return Change(
         direction="fixed" if boundary.is_fix else "broke",
         before=versions[0],
@@ -78,27 +86,7 @@ def _change(boundary: Boundary, walk: Walk, prober: Prober, progress: Progress) 
         between=tuple(line.versions[place] for place in boundary.between),
         confirmed=confirmation.confirmed,
         moved=moved_packages(old, new, line.distributions),
-        swaps=tuple(_probe(swap, walk) for swap in confirmation.swaps),
+        swaps=tuple(map(walk.same.record, confirmation.swaps)),
         repository=repository,
-        link=repository and comparison_link(repository, *tags_of(repository, line.package, versions)),
+        link=link,
     )
-
-
-def _probe(probed: Probed, walk: Walk, yanked: bool = False) -> Probe:
-    verdict, reason = walk.same.judge(probed.result)
-    return Probe(
-        version=probed.trial.name,
-        verdict=verdict,
-        reason=reason,
-        evidence=probed.result.evidence,
-        yanked=yanked,
-        reused=probed.reused,
-        forked=probed.result.forked,
-        folder=probed.folder,
-    )
-
-
-def _shared_notes(probes: list[Probed]) -> list[str]:
-    """Those of every probe that ran. The others stay with their probes."""
-    notes = [probed.result.notes for probed in probes if probed.result.evidence]
-    return [note for note in notes[0] if all(note in others for others in notes)] if notes else []

@@ -13,18 +13,14 @@ TAGS_SECONDS = 3
 REMEMBERED_SECONDS = 24 * 3600
 
 
-def tags_of(repository: str, package: str, versions: list[str]) -> list[str]:
-    """Where the repository cannot be asked, the commonest form: vVERSION."""
-    key = content_key(repository, package, versions)
-    if (tags := recall("tags", key)) is None:
-        known = _tags_in(repository)
-        tags = [_tag_of(version, package, known) for version in versions]
-        remember("tags", key, tags, seconds=REMEMBERED_SECONDS)
-    return list(tags)
-
-
-def comparison_link(repository: str, before: str, after: str) -> str:
-    return f"{_pages_of(repository)}/compare/{before}...{after}"
+def comparison_link(repository: str, package: str, versions: list[str], notes: list[str]) -> str:
+    key = content_key(repository, versions)
+    if (known := recall("tags", key)) is None:
+        remember("tags", key, known := _tags_in(repository), seconds=REMEMBERED_SECONDS)
+    tags = [_tag_of(version, package, known) for version in versions]
+    if not set(tags) <= set(known):
+        notes.append("The repository did not show its tags, so the link guesses their names.")
+    return f"{_pages_of(repository)}/compare/{tags[0]}...{tags[1]}"
 
 
 def _pages_of(repository: str) -> str:

@@ -1,10 +1,10 @@
 """Runs a search's probes through the one runner, and keeps each one's folder under the search's own."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from lab.backends.base import Plan
 from lab.backends.choice import choose_backend
@@ -18,12 +18,15 @@ from lab.machine import require_hardware, this_machine
 from lab.options import RunOptions, SearchOptions
 from lab.progress import Progress
 from lab.repro import Repro
-from lab.results.folder import folder_name
+from lab.results.folder import folder_name, publish, write_result
 from lab.results.record import Result
-from lab.running import heading_of, run_job
+from lab.results.searches import Search
+from lab.running import heading_of, inputs_of, run_job
 from lab.search.preparing import Preparer
 from lab.search.stored import forget_run, recall_run, store_run, verdict_key
 from lab.vocabulary import DECISIVE
+
+AnySearch = TypeVar("AnySearch", bound=Search)
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,8 @@ class Prober:
         self.job = Job.of(repro, options, self._machine)
         self.backend = choose_backend(self.job, resolver)
         self._forking = None
-        if isinstance(self.backend, VenvBackend) and self.job.device != "cuda" and search.shortcuts:
+        can_fork = search.shortcuts and self.job.device != "cuda" and not (options.patch or repro.command)
+        if can_fork and isinstance(self.backend, VenvBackend):
             self._forking = ForkingBackend(self.backend)
         self._preparer = Preparer(self.backend) if isinstance(self.backend, VenvBackend) else None
 
@@ -82,12 +86,17 @@ class Prober:
                 raise MachineFault(f"{trial.name}: {fault}{advice}") from None
             yield probed
 
-    def common_facts(self, probes: Iterable[Probed]) -> dict[str, Any]:
+    def common_facts(self, probes: Sequence[Probed]) -> dict[str, Any]:
         """The fields of `Search` that do not depend on its kind."""
         shown = {probed.result.evidence for probed in probes if probed.result.verdict in DECISIVE}
         # A run that fails before any kernel says nothing against the others' evidence.
         weakest = next((each for each in ("cpu-check", "gpu", "sanitizer", "cpu") if each in shown), None)
-        return {**heading_of(self.job), "backend": self.backend.name, "evidence": weakest}
+        beyond = tuple(dict.fromkeys(text for probed in probes for text in probed.result.beyond_its_folder))
+        return {**heading_of(self.job), "backend": self.backend.name, "evidence": weakest, "beyond_its_folder": beyond}
+
+    def publish(self, search: AnySearch) -> AnySearch:
+        stored = write_result(self.folder, search, inputs_of(self.job), self.job.secrets)
+        return publish(self.folder, stored, f"{stored.as_json()['command']}-{self.repro.name}")
 
     def pins_of(self, probed: Probed) -> Pins:
         return read_pins((self.folder / probed.folder / "requirements.txt").read_text())
@@ -126,3 +135,9 @@ class Prober:
             return self.backend.plan(job.wanted, progress)
         except CannotTest:
             return None
+
+
+def shared_notes(probes: list[Probed]) -> list[str]:
+    """Those of every probe that ran. The others stay with their probes."""
+    notes = [probed.result.notes for probed in probes if probed.result.evidence]
+    return [note for note in notes[0] if all(note in others for others in notes)] if notes else []

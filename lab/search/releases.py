@@ -56,6 +56,8 @@ def releases_between(index: "PackageIndex", package: str, first: str, second: st
         releases
         for release in index.releases(members(package)[0])
         if min(ends) <= release.version <= max(ends) and (with_prereleases or not release.version.is_prerelease)
+        # One index can hold builds for several CUDA versions.
+        if release.version.local in (ends[0].local, ends[1].local)
         if all(releases := [index.release(name, str(release.version)) for name in members(package)])
     ]
     return Releases(

@@ -3,22 +3,39 @@
 from lab.failures.failure import Failure
 from lab.header import Expectation
 from lab.results.record import Result
+from lab.results.searches import Probe
+from lab.search.probing import Probed
 from lab.vocabulary import Verdict
 
 
 class SameFailure:
-    def __init__(self, expected: Expectation) -> None:
+    def __init__(self, expected: Expectation, held: Failure | None = None) -> None:
         self._is_described = expected != Expectation()
-        self.first: Failure | None = None
+        self._held = held
+        self.seen: Failure | None = None
 
     def judge(self, result: Result) -> tuple[Verdict, str]:
         """The result's verdict and reason, as the search counts them."""
         if result.verdict != "reproduced" or result.failure is None:
             return result.verdict, result.reason
-        self.first = self.first or result.failure
-        if self._is_described or _traits(result.failure) == _traits(self.first):
-            return result.verdict, result.reason
-        return "other-failure", f"not the failure that was seen first: {result.reason}"
+        self._held = self._held or result.failure
+        if not self._is_described and _traits(result.failure) != _traits(self._held):
+            return "other-failure", f"not the failure that was seen first: {result.reason}"
+        self.seen = self.seen or result.failure
+        return result.verdict, result.reason
+
+    def record(self, probed: Probed, *, yanked: bool = False) -> Probe:
+        verdict, reason = self.judge(probed.result)
+        return Probe(
+            version=probed.trial.name,
+            verdict=verdict,
+            reason=reason,
+            evidence=probed.result.evidence,
+            yanked=yanked,
+            reused=probed.reused,
+            forked=probed.result.forked,
+            folder=probed.folder,
+        )
 
 
 def _traits(failure: Failure) -> tuple[str | None, ...]:

@@ -21,7 +21,7 @@ from lab.results.record import Result
 
 def verdict_key(job: Job, plan: Plan) -> str | None:
     """None where something that could change the verdict is not known by its content."""
-    if plan.resolution is None or job.options.backend == "current":
+    if plan.resolution is None or plan.is_users_own or job.repro.command or job.options.mounts or job.options.network:
         return None
     pins = plan.resolution.pins
     if any(pin.version is None and cache_folder("wheels").as_uri() not in pin.text for pin in pins.values()):
@@ -30,7 +30,7 @@ def verdict_key(job: Job, plan: Plan) -> str | None:
     return content_key(
         _lab_itself(), job.repro.name, job.repro.content, write_pins(pins), plan.python, plan.image,
         job.variables, job.options.passed_through, inherited_variables(), job.machine, sanitizer,
-        job.expected, job.must_reach, job.timeout,
+        job.expected, job.must_reach, job.timeout, job.options.patch, job.wanted.uv,
     )  # fmt: skip
 
 

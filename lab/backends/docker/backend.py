@@ -55,16 +55,18 @@ class DockerBackend:
     def prepare(self, plan: Plan, progress: Progress) -> Iterator[Runtime]:
         assert plan.resolution is not None
         base, architectures = self.base_image(plan.wanted, progress), plan.wanted.architectures
-        installation = installation_of(plan.resolution.pins, base.python, architectures, lambda: base.toolkit, progress)
+        installation = installation_of(plan.resolution.pins, plan.wanted, base.python, lambda: base.toolkit, progress)
         is_bare = not installation.pins and plan.wanted.environment is None
-        tag = base.tag if is_bare else image_with(self._engine, base, installation, progress)
+        is_trusted = plan.wanted.locked is None or plan.wanted.locked.is_trusted
+        tag = base.tag if is_bare else image_with(self._engine, base, installation, progress, is_trusted=is_trusted)
         yield DockerRuntime(self._engine, tag, base.sanitizer, self._memory, _gpu_ids() if architectures else ())
 
     def base_image(self, wanted: Wanted, progress: Progress) -> Image:
         if wanted.environment:
             return base_image(self._engine, Recipe.of(wanted.environment), progress)
         # An image has its series' last release.
-        python = next((series for series in SLIM_PYTHONS if f"{series}.99" in wanted.requires_python), SLIM_PYTHONS[0])
+        choices = sorted(SLIM_PYTHONS, key=lambda series: series != wanted.python)
+        python = next((series for series in choices if f"{series}.99" in wanted.requires_python), choices[0])
         return base_image(self._engine, Recipe.plain(python), progress)
 
 
@@ -83,13 +85,18 @@ class DockerRuntime:
         guest, script = _INPUT / "guest", _INPUT / "script" / launch.script.name
         # The folder above is private. This lets the container's user in, whoever the daemon maps it to.
         launch.output.chmod(0o777)
+        mounts = [*launch.mounts, *[os.getcwd()] * bool(launch.command)]
+        if refused := next((path for path in mounts if path in ("/", "/tmp", "/opt", "/usr")), None):
+            raise UsageError(f"{refused} cannot be mounted: it would hide the container's own. Use a folder within it.")
         container = Container(
             image=self.image,
             command=guest_command(self, PYTHON, guest, script, _OUTPUT, launch),
             user=f"{os.getuid()}:{os.getgid()}" if os.getuid() else NOBODY,
             # torch asks for the user's name, and the image has none for this uid.
             variables={"HOME": "/tmp", "USER": "lab", **guest_variables(guest, _OUTPUT, launch)},
-            read_only_folders={str(_INPUT): _readable_copy(launch)},
+            read_only_folders={str(_INPUT): _readable_copy(launch), **{path: Path(path) for path in mounts}},
+            folder=os.getcwd() if os.getcwd() in mounts else "/tmp",
+            has_network=launch.network,
             writable_folders={str(_OUTPUT): launch.output},
             memory=self.memory,
             gpus=self.gpus,
@@ -113,7 +120,8 @@ def _readable_copy(launch: Launch) -> Path:
     folder = launch.output.with_name(f"{launch.output.name}-input")
     shutil.copytree(GUEST, folder / "guest", ignore=shutil.ignore_patterns("__pycache__"))
     (folder / "script").mkdir()
-    shutil.copyfile(launch.script, folder / "script" / launch.script.name)
+    if launch.command is None:
+        shutil.copyfile(launch.script, folder / "script" / launch.script.name)
     for path in (folder, *folder.rglob("*")):
         path.chmod(0o755)
     return folder

@@ -24,6 +24,8 @@ from lab.errors import MachineFault
 from lab.progress import Progress
 
 REPOSITORY = "gpu-repro-lab"
+# uv's caches: for the user's own packages, and for those of replayed archives.
+VOLUMES = (f"{REPOSITORY}-uv", f"{REPOSITORY}-uv-replays")
 # For a daemon's first answer; one that is stuck must not hold up `auto` for long.
 CONNECT_SECONDS = 10
 
@@ -47,6 +49,8 @@ class Container:
     writable_folders: Mapping[str, Path] = field(default_factory=dict)
     memory: int | None = None
     gpus: Sequence[str] = ()
+    folder: str = "/tmp"
+    has_network: bool = False
 
 
 @dataclass(frozen=True)
@@ -147,7 +151,7 @@ class Engine:
     @_faults_explained()
     def run(self, container: Container) -> Ending:
         settings = {
-            "network_mode": "none",
+            "network_mode": self._network({}) if container.has_network else "none",
             "read_only": True,
             "cap_drop": ["ALL"],
             "security_opt": ["no-new-privileges"],
@@ -165,10 +169,12 @@ class Engine:
             return _ending(events, "die", output)
 
     @_faults_explained()
-    def extend(self, container: Container, tag: str, cache_at: str, on_line: Callable[[str], None]) -> Ending:
+    def extend(
+        self, container: Container, tag: str, volume: str, cache_at: str, on_line: Callable[[str], None]
+    ) -> Ending:
         """Run the command with a network and a lasting cache, and keep the outcome as an image if it succeeds."""
-        self._api.create_volume(f"{REPOSITORY}-uv", labels={LABEL: ""})
-        settings = {"network_mode": self._network(container.variables), "mounts": [Mount(cache_at, f"{REPOSITORY}-uv")]}
+        self._api.create_volume(volume, labels={LABEL: ""})
+        settings = {"network_mode": self._network(container.variables), "mounts": [Mount(cache_at, volume)]}
         # `cat` holds the container open for the commit. The variables go to the command alone, not the image.
         holder = Container(container.image, ["cat"], container.user, read_only_folders=container.read_only_folders)
         with self._started(holder, settings) as (name, _, events):
@@ -200,7 +206,7 @@ class Engine:
             cleanup.callback(self._remove, name)
             self._api.create_container(
                 container.image, name=name, entrypoint=list(container.command), command=[], user=container.user,
-                environment=dict(container.variables), working_dir="/tmp", labels={LABEL: ""}, stdin_open=True,
+                environment=dict(container.variables), working_dir=container.folder, labels={LABEL: ""}, stdin_open=True,
                 host_config=host, use_config_proxy=settings["network_mode"] != "none",
             )  # fmt: skip
             events = cleanup.enter_context(closing(self._api.events(filters={"container": name}, decode=True)))
@@ -232,7 +238,7 @@ class Engine:
             # An image of packages lies on an environment's image, whose bytes are counted there.
             parent = next((other for other in images if other["Id"] == image["ParentId"]), {"Size": 0})
             sizes.update(dict.fromkeys(filter(_is_ours, image["RepoTags"]), image["Size"] - parent["Size"]))
-        volumes = (volume for volume in usage["Volumes"] or () if volume["Name"] == f"{REPOSITORY}-uv")
+        volumes = (volume for volume in usage["Volumes"] or () if volume["Name"] in VOLUMES)
         return {**sizes, **{volume["Name"]: max(0, volume["UsageData"]["Size"]) for volume in volumes}}
 
     @_faults_explained()

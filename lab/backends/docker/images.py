@@ -8,10 +8,10 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
 
-from lab.backends.docker.engine import REPOSITORY, Container, Engine
+from lab.backends.docker.engine import REPOSITORY, VOLUMES, Container, Engine
 from lab.cache import content_key, only_builder, recall, remember
 from lab.environments.catalog import Environment
-from lab.environments.compiled import Installation, toolkit_in
+from lab.environments.compiled import COMPILED, Installation, toolkit_in
 from lab.environments.dockerfile import PYTHON, STAGE, plain_dockerfile
 from lab.environments.index_settings import Index, index_settings
 from lab.environments.pins import write_pins
@@ -63,18 +63,20 @@ def base_image(engine: Engine, recipe: Recipe, progress: Progress) -> Image:
     return Image(recipe.tag, image_id, **facts)
 
 
-def image_with(engine: Engine, base: Image, installation: Installation, progress: Progress) -> str:
+def image_with(engine: Engine, base: Image, installation: Installation, progress: Progress, *, is_trusted: bool) -> str:
     """The base with exactly these packages: what it has already stays, and what is not wanted goes."""
-    key = content_key(base.id, installation)
+    key = content_key(base.id, installation, is_trusted)
     tag = f"{REPOSITORY}/packages:{key}"
     with only_builder("images", key, progress):
         if engine.image_id(tag) is None:
             progress.stage(f"{installation.description} on top of {base.tag}")
-            _install(engine, base, installation, tag, progress)
+            _install(engine, base, installation, tag, is_trusted, progress)
     return tag
 
 
-def _install(engine: Engine, base: Image, installation: Installation, tag: str, progress: Progress) -> None:
+def _install(
+    engine: Engine, base: Image, installation: Installation, tag: str, is_trusted: bool, progress: Progress
+) -> None:
     requirements = write_pins(installation.pins)
     *extra, default = index_settings().indexes
     variables = {
@@ -82,19 +84,25 @@ def _install(engine: Engine, base: Image, installation: Installation, tag: str, 
         "UV_INDEX": " ".join(map(_address, extra)),
         "UV_DEFAULT_INDEX": _address(default),
         "MAX_JOBS": compile_jobs(),
+        # uv has these from its settings. Here they decide on the network, the mounts and what may be built.
+        "LAB_INDEXES": " ".join(installation.addresses),
     }
     local_files = map(url2pathname, re.findall(r"file://(/[^\s#]+)", " ".join([requirements, *variables.values()])))
+    # A stranger's setup.py must not get to read the index's password, or to spoil the cache of other installs.
+    has_password = any("@" in value for value in variables.values())
+    unbuilt = [] if is_trusted or not has_password else sorted(set(installation.pins) - set(COMPILED))
+    command = ["uv", "--directory=/opt/request", "pip", "sync", "--allow-empty-requirements", "requirements.txt"]
     with tempfile.TemporaryDirectory(prefix="lab-install-") as folder:
         Path(folder, "requirements.txt").write_text(requirements)
         Path(folder, "uv.toml").write_text(installation.settings)
         container = Container(
             image=base.tag,
-            command=["uv", "--directory=/opt/request", "pip", "sync", "--allow-empty-requirements", "requirements.txt"],
+            command=[*command, *(f"--only-binary={name}" for name in unbuilt)],
             user="0:0",
             variables={name: value for name, value in variables.items() if value},
             read_only_folders={"/opt/request": Path(folder), **{path: Path(path) for path in local_files}},
         )
-        ending = engine.extend(container, tag, variables["UV_CACHE_DIR"], progress.detail)
+        ending = engine.extend(container, tag, VOLUMES[not is_trusted], variables["UV_CACHE_DIR"], progress.detail)
     if ending.code and ending.out_of_memory:
         raise MachineFault("The install was killed for lack of memory. If it compiles, set MAX_JOBS=1.")
     if ending.code:

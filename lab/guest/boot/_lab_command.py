@@ -1,0 +1,17 @@
+"""Entry point: `python _lab_command.py COMMAND`. It reports the environment, and becomes a shell."""
+
+import os
+import signal
+import sys
+
+from _lab_guest.runner import report_start
+
+if __name__ == "__main__":
+    report_start()
+    os.environ["LAB_COMMAND"] = "1"
+    del os.environ["LAB_PARENT_RANK"]
+    # Without pipefail, `train | tee log` would exit 0 after a crash.
+    shell = ["/bin/bash", "-o", "pipefail"] if os.path.exists("/bin/bash") else ["/bin/sh"]
+    # Python ignores SIGPIPE, and the shell's programs would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execv(shell[0], [*shell, "-c", sys.argv[1]])

@@ -1,0 +1,146 @@
+"""A result as a word, a sentence and labelled lines: what the terminal, the comment and the page all show."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import singledispatch
+from pathlib import PurePath
+
+from lab.environments.groups import members_named_in
+from lab.failures.failure import FRAMEWORKS, Failure, Frame
+from lab.results.record import Result, Stored
+from lab.results.searches import Bisection, Change, Search
+from lab.vocabulary import EVIDENCE_MEANINGS
+
+_STANDARD_LIBRARY = re.compile(r"^<|/lib(64)?/python3\.\d+/(?!(site|dist)-packages/)")
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*\x07|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e]")
+
+MARKS = {"clean": "✓", "reproduced": "✗", "untestable": "?", "other-failure": "!", None: "·"}
+
+
+@dataclass(frozen=True)
+class Summary:
+    word: str
+    sentence: str
+    rows: list[tuple[str, str]]
+
+
+def plain(text: str) -> str:
+    """A script's words must not steer a terminal."""
+    return _CONTROL.sub("", text)
+
+
+def short(text: str) -> str:
+    """With commit ids cut to the length that people use."""
+    return re.sub(r"\b([0-9a-f]{8})[0-9a-f]{32}\b", r"\1", text)
+
+
+@singledispatch
+def summarise(result: Stored) -> Summary:
+    raise NotImplementedError(type(result))
+
+
+@summarise.register
+def _of_run(result: Result) -> Summary:
+    rows = _request_rows(result)
+    if result.failure:
+        rows.append(("kind", _kind(result, result.failure)))
+        rows += [("cause", result.failure.cause.partition("\n")[0][:300])] if result.failure.cause else []
+        rows += _stood(result) or [("where", place_of(frame)) for frame in telling_frames(result.failure)]
+    rows.append(("evidence", _evidence(result, says_clean=result.verdict == "clean")))
+    if result.python:
+        rows.append(("packages", ", ".join([*_named_packages(result), f"Python {result.python}"])))
+    return Summary(result.verdict, result.reason, [*rows, *(("note", note) for note in result.notes)])
+
+
+@summarise.register
+def _of_bisection(search: Bisection) -> Summary:
+    rows = []
+    for change in search.changes:
+        label = f"{change.after}: " if len(search.changes) > 1 else ""
+        rows.append(("confirmed", label + _confirmation(search.package, change)))
+    rows += [("compare", change.link) for change in search.changes if change.link]
+    if search.changes:
+        rows.append(("pin", search.pin or "none: every clean release that was probed is yanked"))
+    return _of_search(search, search.outcome, rows)
+
+
+def _of_search(search: Search, word: str, findings: list[tuple[str, str]]) -> Summary:
+    rows = _request_rows(search)
+    rows += [("failure", search.failure.headline)] if search.failure else []
+    rows.append(("evidence", _evidence(search, says_clean=any(run.verdict == "clean" for run in search.runs))))
+    return Summary(word, search.answer, [*rows, *findings, *(("note", note) for note in search.notes)])
+
+
+def _stood(result: Result) -> list[tuple[str, str]]:
+    """After a hang among several processes. Those that stood at one place share a line."""
+    names: dict[str, list[str]] = {}
+    for stack in result.stacks if len(result.stacks) > 1 else ():
+        frames = dict.fromkeys(
+            [stack.frames[-1], *telling_frames(Failure(kind="hang", message="", frames=stack.frames))]
+        )
+        names.setdefault(", from ".join(map(place_of, frames)), []).append(stack.process)
+    return [("stood", f"{', '.join(dict.fromkeys(processes))}: {place}") for place, processes in names.items()][:16]
+
+
+def _request_rows(result: Stored) -> list[tuple[str, str]]:
+    request = result.request
+    rows = [("repro", f"{result.repro}: {request.title}" if request.title else result.repro)]
+    rows = [("command", request.command)] if request.command else rows
+    return rows + ([("patch", request.patch)] if request.patch else [])
+
+
+def _evidence(result: Stored, *, says_clean: bool) -> str:
+    if result.evidence is None:
+        return f"none, {result.backend} backend" + ": the script was not started" * isinstance(result, Result)
+    line = f"{result.evidence}, {result.backend} backend: {EVIDENCE_MEANINGS[result.evidence]}"
+    if not result.request.launch_blocking:
+        line = line.replace("with blocking launches", "without blocking launches")
+    return line + "; it cannot prove that a GPU run is safe" * (says_clean and result.evidence == "cpu-check")
+
+
+def _kind(result: Result, failure: Failure) -> str:
+    if result.verdict != "other-failure":
+        return failure.kind
+    expected = result.request.expect
+    parts = (
+        expected.kind,
+        expected.site and f"in {expected.site}",
+        expected.message and f"matching {expected.message}",
+    )
+    return f"{failure.kind}; expected {' '.join(filter(None, parts))}"
+
+
+def telling_frames(failure: Failure) -> list[Frame]:
+    """The innermost frame of each package and of the script, innermost first."""
+    innermost: dict[str, Frame] = {}
+    for frame in reversed(failure.frames):
+        if not _STANDARD_LIBRARY.search(frame.file) and (
+            frame.package not in FRAMEWORKS or frame.package == failure.site
+        ):
+            innermost.setdefault(frame.package or frame.file, frame)
+    frames = list(innermost.values())
+    return frames if len(frames) <= 4 else [*frames[:3], frames[-1]]
+
+
+def place_of(frame: Frame) -> str:
+    file = frame.file.rpartition("-packages/")[2] if frame.package else PurePath(frame.file).name
+    return f"{file}:{frame.line}" + ("" if frame.function == "<module>" else f" in {frame.function}")
+
+
+def _named_packages(result: Result) -> Iterator[str]:
+    texts = (*result.request.dependencies, *result.request.with_packages, "torch")
+    for name in dict.fromkeys(member for text in texts for member in members_named_in(text)):
+        if name in result.packages:
+            yield f"{name} {result.packages[name]}"
+
+
+def _confirmation(package: str, change: Change) -> str:
+    moves = [f"{name} {old} → {new}" for name, (old, new) in change.moved.items() if old and new]
+    moves += [f"{name} {'came' if new else 'went'}" for name, (old, new) in change.moved.items() if not (old and new)]
+    if change.confirmed:
+        return f"yes: swapping {package} alone changes the verdict" if moves else "yes: no other package changed"
+    moved = ", ".join(moves[:8]) + (f" and {len(moves) - 8} more" if len(moves) > 8 else "")
+    if change.confirmed is None:
+        return f"not known: {package} cannot be swapped alone. With it, {moved}"
+    return f"no: swapping {package} alone changes nothing. Look at these: {moved}"

@@ -1,0 +1,1 @@
+"""A result, on its way to someone else and back."""

@@ -1,0 +1,187 @@
+"""`lab replay`: an archive's runs again, with exactly their packages.
+
+An archive is a stranger's code, and so are the packages that it names. Resolving would run their setup.py on this
+machine, so a replay resolves nothing.
+"""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from lab.backends.choice import docker_passes_gpus
+from lab.environments.pins import read_pins, write_pins
+from lab.environments.resolution import Resolver
+from lab.errors import LabError, MachineFault, UsageError
+from lab.machine import Machine, visible_gpus
+from lab.options import VARIABLE_NAME, Locked, RunOptions, SearchOptions
+from lab.patches import patch_of
+from lab.progress import Progress
+from lab.repro import Repro, command_repro, read_repro
+from lab.results.folder import draft_folder, folder_name, parse_result
+from lab.results.record import PATCH_FILE, Result, Stored
+from lab.results.searches import Search
+from lab.running import run_repro
+from lab.search.probing import Prober, Trial
+from lab.search.repeating import repeat
+from lab.secrets import HIDDEN
+from lab.sharing.archive import Archive
+from lab.sharing.redaction import PRIVATE_HOST
+
+_REACHABLE = re.compile(rf"https?://(?!{PRIVATE_HOST})[^\s\[]+")
+_HASHES = re.compile(r"( \\\n +--hash=\w+:[0-9a-f]+)*")
+
+
+@dataclass(frozen=True)
+class Replay:
+    result: Stored
+    agrees: bool
+    differences: list[str]
+
+
+def replay(archive: Archive, options: RunOptions, progress: Progress, *, trust: bool) -> Replay:
+    original = archive.result
+    if options.command:
+        raise UsageError("A replay runs what the archive holds, so it takes no --command.")
+    # A command sees the working directory, and a stranger's must not without leave.
+    if original.request.command and not trust and os.getcwd() not in options.mounts:
+        raise LabError(
+            "This archive holds a command, which runs in your working directory. Go to a folder that has its files, "
+            "and pass `--mount .` to let it read them in Docker."
+        )
+    options = _as_recorded(original, archive, options if trust else _confined(options))
+    with tempfile.TemporaryDirectory(prefix="lab-replay-") as folder:
+        repro = _repro(archive, Path(folder))
+        result: Stored
+        if isinstance(original, Search):
+            trials = [Trial(run.version, _locked(archive, f"{run.folder}/", options, trust)) for run in original.runs]
+            search, bare = (
+                SearchOptions(reuse=False, shortcuts=False),
+                replace(options, locked=Locked("", is_trusted=trust)),
+            )
+            with draft_folder() as draft, Prober(repro, bare, search, Resolver(), draft) as prober:
+                result = prober.publish(repeat(original, trials, prober, progress))
+        else:
+            result = run_repro(repro, _locked(archive, "", options, trust), progress)
+    differences = [*_differences(original, result), *archive.manifest.left_out]
+    differences += [f"{path} was altered by redaction, so it is not as it ran." for path in _altered(archive)]
+    differences += [
+        f"The run had a value for {name} that was not stored; pass yours with --env {name}."
+        for name in sorted(original.request.variables.keys() - options.variables.keys() - options.passed_through.keys())
+    ]
+    return Replay(result, result.finding == original.finding, differences)
+
+
+def _confined(options: RunOptions) -> RunOptions:
+    from lab.backends.docker.engine import Engine
+
+    why = "An archive is a stranger's code, and so are its packages, so a replay runs in Docker."
+    remedy = "To run it on this machine as it is, read it (`lab show`, `tar -xf`) and pass --trust."
+    if options.backend not in ("auto", "docker") or options.with_packages:
+        raise LabError(f"{why} {'--with' if options.with_packages else 'This backend'} would run it outside. {remedy}")
+    try:
+        Engine()
+    except MachineFault as fault:
+        raise LabError(f"{why} {str(fault).partition('; or use')[0]}. {remedy}") from None
+    lacks_gpu = options.device == "auto" and visible_gpus() and not docker_passes_gpus()
+    return replace(options, backend="docker", device="cpu" if lacks_gpu else options.device)
+
+
+def _as_recorded(original: Stored, archive: Archive, options: RunOptions) -> RunOptions:
+    """What the user gives now beats what was given then."""
+    request = original.request
+    patch = patch_of(PATCH_FILE, archive.files[PATCH_FILE]) if PATCH_FILE in archive.files else None
+    recorded = RunOptions.checked(timeout=request.timeout, sanitizer=request.sanitizer, without=request.without)
+    return replace(
+        options,
+        without=(*recorded.without, *options.without),
+        variables=_variables(original, options),
+        expect=options.expect or request.expect.kind,
+        timeout=options.timeout or recorded.timeout,
+        sanitizer=recorded.sanitizer if options.sanitizer == "auto" else options.sanitizer,
+        patch=options.patch or patch,
+        indexes=(*options.indexes, *(url for url in request.indexes if _REACHABLE.fullmatch(url))),
+        launch_blocking=options.launch_blocking and request.launch_blocking,
+    )
+
+
+def _variables(run: Stored, options: RunOptions) -> dict[str, str]:
+    stored = {
+        name: value
+        for name, value in run.request.variables.items()
+        if HIDDEN not in value and VARIABLE_NAME.fullmatch(name) and name not in options.passed_through
+    }
+    return {**stored, **options.variables}
+
+
+def _repro(archive: Archive, folder: Path) -> Repro:
+    request = archive.result.request
+    if request.command:
+        return command_repro(request.command)
+    if request.script not in archive.files:
+        raise LabError("The archive has no script.")
+    script = folder / f"{folder_name(archive.result.repro).lstrip('.-') or 'repro'}.py"
+    script.write_bytes(archive.files[request.script])
+    return read_repro(script)
+
+
+def _locked(archive: Archive, folder: str, options: RunOptions, trust: bool) -> RunOptions:
+    run = parse_result(archive.files.get(f"{folder}result.json", b""), f"the archive's {folder or 'run'}")
+    pins = archive.files.get(f"{folder}requirements.txt")
+    series = re.match(r"3\.\d{1,2}", run.python or "") if isinstance(run, Result) else None
+    text, obstacle = _installable(pins) if pins is not None else ("", "the archive has no packages for this run")
+    locked = Locked(text, series[0] if series else None, trust, obstacle)
+    # A matrix gives each run variables of its own.
+    return replace(options, locked=locked, variables={**options.variables, **_own_variables(run, archive.result)})
+
+
+def _own_variables(run: Stored, whole: Stored) -> dict[str, str]:
+    variables = _variables(run, RunOptions())
+    return {name: value for name, value in variables.items() if whole.request.variables.get(name) != value}
+
+
+def _installable(content: bytes) -> tuple[str, str | None]:
+    """Pins and their hashes, and nothing that could steer the installer or name a file of this machine."""
+    try:
+        pins = read_pins(content.decode())
+    except (InvalidRequirement, UnicodeDecodeError):
+        return "", "its pins cannot be read, or redaction took an address out of them"
+    for name, pin in pins.items():
+        line = pin.text.split(" \\")[0]
+        url = Requirement(line).url
+        if url and not re.match(r"(git\+)?https://", url):
+            return "", f"{name} came from a file or a folder that the archive does not hold"
+        if re.search(r"\s-|\$\{", line) or not _HASHES.fullmatch(pin.text.removeprefix(line)):
+            raise UsageError(f"The archive's pin of {name} has more in it than a version and hashes.")
+    return write_pins(pins), None
+
+
+def _altered(archive: Archive) -> list[str]:
+    return sorted({path.rpartition("/")[2] for path in archive.manifest.altered})
+
+
+def _differences(then: Stored, now: Stored) -> Iterator[str]:
+    def facts(result: Stored) -> dict[str, object]:
+        ran = {"Python": result.python} if isinstance(result, Result) else {}
+        how = {"backend": result.backend, "evidence": result.evidence, "gpu-repro-lab": result.lab_version}
+        return {**_machine_facts(result.machine), **ran, **how}
+
+    old, new = facts(then), facts(now)
+    return (
+        f"{name}: {old[name] or 'none'} there, {new[name] or 'none'} here" for name in old if old[name] != new[name]
+    )
+
+
+def _machine_facts(machine: Machine) -> dict[str, object]:
+    return {
+        "GPU": ", ".join(gpu.name for gpu in machine.gpus),
+        "driver": next((gpu.driver for gpu in machine.gpus), None),
+        "system": machine.system,
+        "processor": machine.processor,
+        "cores": machine.cores,
+        "GiB of memory": round(machine.memory_mib / 1024),
+    }
