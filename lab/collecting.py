@@ -15,6 +15,7 @@ from lab.paths import cache_folder
 _SHELVES = {
     "venvs": "environments",
     "wheels": "wheels",
+    **dict.fromkeys(("published-releases", "published-files"), "published source files"),
     **dict.fromkeys(("resolutions", "interpreters", "images", "absent-wheels"), "remembered answers"),
 }
 # LAB_CACHE_DIR may hold other people's files too.

@@ -10,6 +10,7 @@ _SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE
 GUEST = _PACKAGE / "guest"
 REPROS = _SHIPPED / "repros"
 ENVIRONMENTS = _SHIPPED / "docker"
+ANSWERS = _SHIPPED / "results" / "answers.json"
 
 
 def cache_folder(name: str) -> Path:

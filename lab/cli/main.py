@@ -132,6 +132,34 @@ def gc(
     show_collection(dry_run, as_json)
 
 
+@app.command()
+def triage(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A saved issue or a log; - is standard input.")],
+    fingerprint: Annotated[
+        bool, typer.Option("--fingerprint", help="Work out versions by matching the stack against published releases.")
+    ] = False,
+    as_json: arguments.Json = False,
+) -> None:
+    """Read a bug report: its first failure, its versions, and what to do next."""
+    from lab.cli.triage import show_triage
+
+    show_triage(file, fingerprint, as_json)
+
+
+@app.command()
+def new(
+    file: Annotated[str, typer.Argument(metavar="FILE.py", help="The script to write. It must not exist.")],
+    report: Annotated[
+        str | None, typer.Option("--from", metavar="REPORT", help="A saved issue or a log; - is standard input.")
+    ] = None,
+    as_json: arguments.Json = False,
+) -> None:
+    """Write a repro from a report, or a template. Nothing is run."""
+    from lab.cli.new import write_new
+
+    write_new(file, report, as_json)
+
+
 def main() -> NoReturn:
     """Only a verdict may exit 0, 1 or 125: `git bisect run` would take anything else there for one."""
     for ending in (signal.SIGTERM, signal.SIGHUP):

@@ -2,7 +2,7 @@
 
 import re
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from lab.header import Expectation
 from lab.vocabulary import Kind
@@ -19,6 +19,8 @@ class Frame(BaseModel):
     function: str
     package: str | None
     """The import name of the installed package that holds the file."""
+    source: str | None = Field(default=None, exclude=True)
+    """The line of code, where the traceback shows it. It is not stored: the logs have it."""
 
 
 class Failure(BaseModel):

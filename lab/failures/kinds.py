@@ -45,4 +45,6 @@ def kind_of(exception: str, message: str, frames: tuple[Frame, ...]) -> Kind:
     if exception != "AssertionError":
         return kind_in(message) or "exception"
     compared = _COMPARISON.search(message) or any(frame.function in _COMPARERS for frame in frames)
+    # pytest hides the comparer's own frames.
+    compared = compared or any(f"{name}(" in (frame.source or "") for frame in frames[-1:] for name in _COMPARERS)
     return "wrong-result" if compared else "assertion"

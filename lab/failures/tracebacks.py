@@ -20,7 +20,7 @@ _EXCEPTION = re.compile(r"(?P<type>[^\W\d][\w.<>]*)(?::|$)")
 _BARE_CAUSE = re.compile(r"(?P<type>[\w.]*(?:Error|Exception))(?::|$)")
 _GROUP_MARGIN = re.compile(r" +[|+](?: |$)")
 _GROUP_RULE = re.compile(r" +(\+-)?\+-{10,}.*")
-_INSTALLED = re.compile(r".*(?:site|dist)-packages/([^/.]+)")
+_INSTALLED = re.compile(r".*(?:site|dist)-packages/(?:[^/]+\.egg/)?([^/.]+)")
 _THREAD = re.compile(r"^(Current thread|Thread|Stack) .*most recent call first\):$", re.MULTILINE)
 
 
@@ -42,8 +42,9 @@ class Raised:
 def read_exceptions(text: str, owners: Mapping[str, str]) -> list[Raised]:
     """Every exception in the text, in order. `owners` gives the package of files whose path does not."""
     found: list[Raised] = []
-    in_group = False
+    in_group = at_frame = False
     for line in text.splitlines():
+        below_frame, at_frame = at_frame, False
         in_group |= line.endswith(f"Exception Group {_START}")
         if in_group and _GROUP_RULE.fullmatch(line):
             continue
@@ -60,7 +61,10 @@ def read_exceptions(text: str, owners: Mapping[str, str]) -> list[Raised]:
         elif not found and (exception := _BARE_CAUSE.match(line)):
             found.append(Raised(type=exception["type"].rpartition(".")[2], lines=[line]))
         elif found and (frame := _FRAME.match(line)):
-            found[-1].frames += frames_in(frame, owners)
+            found[-1].frames += (frames := frames_in(frame, owners))
+            at_frame = bool(frames)
+        elif below_frame and line.startswith("    "):
+            found[-1].frames[-1] = found[-1].frames[-1].model_copy(update={"source": line.strip()})
         elif found and (exception := _EXCEPTION.match(line)):
             found[-1].type = exception["type"].rpartition(".")[2]
             found[-1].lines.append(line)

@@ -1,0 +1,23 @@
+"""`lab new`."""
+
+import json
+import shlex
+
+from lab.cli.terminal import show_report
+from lab.reports.drafting import TEMPLATE, Draft, check_target, draft_from, write_draft
+from lab.reports.excerpts import read_excerpts
+from lab.reports.triage import triage
+
+
+def write_new(file: str, report: str | None, as_json: bool) -> None:
+    path = check_target(file)
+    if report is None:
+        draft = Draft(TEMPLATE, ("fill in the header, and write the call that fails in place of the last line",))
+    else:
+        draft = draft_from(triage(read_excerpts(report)))
+    write_draft(path, draft)
+    if as_json:
+        print(json.dumps({"path": str(path.absolute()), "notes": draft.notes}))
+    else:
+        rows = [*(("note", note) for note in draft.notes), ("next", f"lab run {shlex.quote(file)}")]
+        show_report("wrote", "green", file, rows)

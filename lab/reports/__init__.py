@@ -1,0 +1,1 @@
+"""Pasted text to versions, a failure and a first repro."""

@@ -1,0 +1,97 @@
+"""Whether a report shows the crash of one of the lab's repros. A wrong claim here is worse than none."""
+
+import json
+import re
+from dataclasses import dataclass
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from lab import paths
+from lab.environments.groups import members
+from lab.environments.pins import exact_version, name_of
+from lab.failures.failure import FRAMEWORKS, Failure
+from lab.failures.kinds import GENERIC
+from lab.reports.packages import module_of
+from lab.reports.setup import Setup
+from lab.repro import Repro
+
+# A name in a title, as against a word: Qwen3.5, flash_attention_2, trtllm-gen, 2CTA.
+_TERM = re.compile(r"(?<![\w.-])(?=\S*[A-Za-z])(?=[A-Za-z]*[\d_-]|[a-z]+[A-Z])\w[\w.-]{2,}\w")
+_GITHUB = re.compile(r"github\.com/([\w.-]+/[\w.-]+)/(?:issues|pull)/(\d+)")
+
+
+@dataclass(frozen=True)
+class Known:
+    repro: Repro
+    sure: bool
+    """False for a mere likeness, which gets no answer."""
+    because: tuple[str, ...]
+    answer: str | None = None
+    page: str | None = None
+
+
+def known_crashes(failures: list[Failure], setup: Setup, text: str, repros: list[Repro]) -> list[Known]:
+    """The best repro for each failure, if any is good enough."""
+    answers = json.loads(paths.ANSWERS.read_bytes()) if paths.ANSWERS.is_file() else {}
+    words = _squeezed(text)
+    found: dict[str, Known] = {}
+    for failure in failures:
+        likenesses = filter(None, (_likeness(repro, failure, setup, text, words) for repro in repros))
+        if best := max(likenesses, key=lambda known: (known.sure, len(known.because)), default=None):
+            entry = answers.get(best.repro.name, {}) if best.sure else {}
+            found.setdefault(
+                best.repro.name, Known(best.repro, best.sure, best.because, entry.get("answer"), entry.get("page"))
+            )
+    return list(found.values())
+
+
+def _likeness(repro: Repro, failure: Failure, setup: Setup, text: str, words: str) -> Known | None:
+    expect = repro.lab.expect
+    if expect.kind != failure.kind:
+        return None
+    stack = {frame.package for frame in failure.frames if frame.package} - FRAMEWORKS
+    pins = {name_of(pin): exact_version(pin) for pin in map(Requirement, repro.header.dependencies)}
+    suspects = [name for suspect in repro.lab.suspects for name in members(suspect)]
+    modules = dict.fromkeys(filter(None, [expect.site, *map(module_of, suspects)]))
+    # A stack that shows packages must show the repro's. One that shows none leaves that to the text.
+    if stack and expect.site and expect.site not in stack:
+        return None
+    if not all(module in stack or _squeezed(module) in words for module in modules):
+        return None
+    same_message = bool(expect.message and failure.kind in GENERIC and re.search(expect.message, failure.message))
+    if failure.kind in GENERIC and not same_message:
+        return None
+    terms = [term for term in _TERM.findall(repro.lab.title or "") if module_of(term) not in modules]
+    named = [term for term in terms if _squeezed(term) in words]
+    cited = _cites(text, repro.lab.report or "")
+    shared = [module for module in dict.fromkeys([*modules, *map(module_of, pins)]) if module in stack]
+    if not (cited or same_message or named):
+        return None
+    because = ["it cites the repro's report"] * cited + ["the same message"] * same_message
+    because += [f"{module} is on the stack" for module in shared] + [f"it names {term}" for term in named]
+    sure = same_message or (named == terms and bool(shared)) or cited
+    return Known(repro, sure and not _other_era(suspects, pins, setup), tuple(because))
+
+
+def _cites(text: str, address: str) -> bool:
+    """By its address, or by the number that GitHub puts at the end of a page's title."""
+    place = _GITHUB.search(address)
+    if place is None:
+        return bool(address) and address in text
+    repository, number = map(re.escape, place.groups())
+    return bool(re.search(rf"{repository}(?:/issues/|/pull/|#){number}\b|\A.*#{number}$", text, re.MULTILINE))
+
+
+def _other_era(suspects: list[str], pins: dict[str, str | None], setup: Setup) -> bool:
+    """A later release that still fails may well have another bug."""
+    for name in suspects:
+        if (pin := pins.get(name)) and (stated := setup.failing.get(name)):
+            pinned, oldest = Version(pin), min(map(Version, stated))
+            if oldest.release[:2] > pinned.release[:2] or oldest.major != pinned.major:
+                return True
+    return False
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"[-_.]", "", text.lower())
