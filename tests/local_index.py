@@ -4,6 +4,7 @@ import base64
 import hashlib
 import io
 import json
+import re
 import tarfile
 import threading
 import zipfile
@@ -32,6 +33,8 @@ class LocalIndex:
         self.files = {}
         self.requests = []
         self.login = None
+        self.ranges = False
+        self.bytes_sent = 0
         self.before_answer = lambda path: None
         """May block, or return a status to answer with."""
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
@@ -100,7 +103,15 @@ class LocalIndex:
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 status, kind, body = index._answer(self.path, self.headers["Authorization"])
-                self.send_response(status)
+                span = re.fullmatch(r"bytes=(\d*)-(\d+)", self.headers["Range"] or "") if index.ranges else None
+                self.send_response(206 if span else status)
+                if span:
+                    part = range(len(body))[
+                        slice(int(span[1]), int(span[2]) + 1) if span[1] else slice(-int(span[2]), None)
+                    ]
+                    self.send_header("Content-Range", f"bytes {part[0]}-{part[-1]}/{len(body)}")
+                    body = body[part.start : part.stop]
+                index.bytes_sent += len(body)
                 self.send_header("Content-Type", kind)
                 self.send_header("Content-Length", str(len(body)))
                 self.send_header("Cache-Control", "max-age=3600" if kind.endswith("octet-stream") else "no-cache")

@@ -14,7 +14,7 @@ from lab.paths import ANSWERS
 from lab.reports.excerpts import read_excerpts
 from lab.reports.findings import Finding, Standing
 from lab.reports.fingerprint import Fingerprint
-from lab.reports.packages import is_known_module, module_of, path_in_package
+from lab.reports.packages import group_name, is_known_module, module_of, path_in_package
 from lab.reports.stacks import UNNAMED
 from lab.reports.triage import Triage, pinned, triage, with_fingerprints
 from lab.secrets import Secrets
@@ -112,7 +112,7 @@ def _versions(read: Triage) -> Iterator[Row]:
     for each in read.fingerprints or ():
         yield "fits", _fit(each)
     if read.fingerprints == []:
-        yield "fits", "nothing to compare: no frame of the stack is in a package"
+        yield "fits", "nothing to compare: the stack shows no code of a package"
     for each in read.fingerprints or ():
         if each.misfits:
             yield (
@@ -176,9 +176,10 @@ def _next_steps(read: Triage, file: str) -> Iterator[Row]:
         return
     yield "next", f"lab new repro.py --from {report}"
     failing = read.setup.packages
+    at_site = read.distribution(read.site_package) if read.site_package else ""
     if name := next((name for name in read.setup.working if name in failing), None):
         ends = sorted((read.setup.working[name][0], failing[name]), key=Version)
         if not any(Version(end).is_devrelease for end in ends):
-            yield "next", f"lab bisect {name} {ends[0]} {ends[1]} --repro repro.py"
-    elif read.site_package and (name := read.distribution(read.site_package)) in failing:
-        yield "next", f"lab run repro.py --with {name}==latest  # is it fixed?"
+            yield "next", f"lab bisect {group_name(name)} {ends[0]} {ends[1]} --repro repro.py"
+    elif at_site in failing:
+        yield "next", f"lab run repro.py --with {group_name(at_site)}==latest  # is it fixed?"

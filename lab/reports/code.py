@@ -6,7 +6,7 @@ import textwrap
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from lab.reports.lines import Line, is_fence
 
@@ -50,7 +50,12 @@ def _candidates(lines: list[Line]) -> Iterator[Code]:
     whole = [next(pieces) for _, pieces in groupby(lines, lambda line: line.number)]
     for fenced, group in groupby(whole, lambda line: line.fenced and not is_fence(line)):
         block = [line for line in group if not is_fence(line)]
-        texts = [_QUOTE.sub("", line.verbatim) if line.prefix.quoted else line.verbatim for line in block]
+        texts = [
+            _QUOTE.sub("", line.verbatim)
+            if line.verbatim.startswith(">") and not line.verbatim.startswith(">>>")
+            else line.verbatim
+            for line in block
+        ]
         # An import in a traceback is the line below a frame.
         starts = [
             index
@@ -72,19 +77,21 @@ def _candidates(lines: list[Line]) -> Iterator[Code]:
 
 def _longest_script(texts: list[str]) -> tuple[Code, int]:
     """With no fence to show where it ends, a script goes on for as long as it is Python."""
-    length = next(
-        (index for index, text in enumerate(texts) if not _LOOKS_LIKE_CODE.match(_PROMPT.sub("", text))), len(texts)
-    )
-    end = len(texts)
+    margin = texts[0][: len(texts[0]) - len(texts[0].lstrip())]
+    texts = [
+        text.removeprefix(margin) for text in takewhile(lambda text: not text.strip() or text.startswith(margin), texts)
+    ]
+    length = len(list(takewhile(lambda text: _LOOKS_LIKE_CODE.match(_PROMPT.sub("", text)), texts)))
+    end, code = len(texts), None
     while end and not (code := _as_code(texts[:end])):
         end = min(end - 1, _error_line(texts[:end]) - 1)
     if end >= length and code:
         # A heading such as `Error: none` or `### Versions` is Python too, to the parser.
-        tree = _parse(code.text)
-        last = max(node.end_lineno or 0 for node in getattr(tree, "body", []) if not _is_prose(node))
+        statements = getattr(_parse(code.text), "body", [])
+        last = max((node.end_lineno or 0 for node in statements if not _is_prose(node)), default=end)
         return _as_code(code.text.split("\n")[:last]) or code, end
-    text = textwrap.dedent("\n".join(texts[:length])).strip()
-    modules = re.findall(r"^\s*(?:import|from) (\w+)", text, re.MULTILINE)
+    text = "\n".join(texts[:length]).strip()
+    modules = re.findall(r"^ *(?:import|from) (\w+)", text, re.MULTILINE)
     flaw = "it is not valid Python as pasted; its indentation may have been lost"
     return Code(text, tuple(dict.fromkeys(modules)), flaw), max(length, 1)
 
@@ -125,6 +132,8 @@ def _parse(text: str) -> ast.Module | int:
     """The tree, or the line of the first error."""
     with warnings.catch_warnings(action="ignore"):
         try:
+            # Only the compiler knows that `return` needs a function.
+            compile(text, "report", "exec", dont_inherit=True)
             return ast.parse(text)
         except SyntaxError as error:
             return max(1, error.lineno or 1)

@@ -11,7 +11,7 @@ from packaging.version import Version
 from lab.errors import UsageError
 from lab.failures.failure import FRAMEWORKS, Failure
 from lab.failures.kinds import GENERIC, STICKY
-from lab.reports.packages import is_known_module
+from lab.reports.packages import group_name, is_known_module
 from lab.reports.triage import Triage, pinned
 from lab.secrets import Secrets
 
@@ -87,7 +87,7 @@ def _header(read: Triage, requirements: list[str]) -> list[str]:
         "title": failure and _title(failure, site),
         "environment": environment and environment.name,
         "report": read.address,
-        "suspects": list(dict.fromkeys(suspects)),
+        "suspects": list(dict.fromkeys(map(group_name, suspects))),
         "must-reach": [site] if failure and failure.kind in STICKY and site in _CHECKED else None,
     }
     expect = {

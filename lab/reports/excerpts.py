@@ -52,7 +52,8 @@ def read_excerpts(file: str) -> list[Excerpt]:
         )
     with open(sys.stdin.fileno() if file == "-" else path, "rb", closefd=file != "-") as stream:
         encoding = json.detect_encoding(stream.peek(4)[:4])
-        return excerpts_of(io.TextIOWrapper(stream, encoding, errors="replace"), name)
+        with io.TextIOWrapper(stream, encoding, errors="replace") as text:
+            return excerpts_of(text, name)
 
 
 def excerpts_of(stream: TextIO, name: str) -> list[Excerpt]:

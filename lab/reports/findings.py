@@ -14,6 +14,7 @@ from lab.reports.lines import Line
 from lab.reports.packages import checkout_owner
 from lab.reports.stacks import Passage, restore_passages
 from lab.reports.symptoms import described, last_words, quoted_exception
+from lab.vocabulary import Kind
 
 # These only say that some other process failed, or that a person gave up waiting.
 _ECHO = re.compile(
@@ -33,6 +34,8 @@ VAGUE_GPU_ERROR = re.compile(
 STEPS_OF_A_SURVIVOR = 3
 # A dying job prints its errors together. An exception this far above a CUDA error is not its cause.
 LINES_OF_ONE_DEATH = 150
+# A proposal speaks of hangs and wrong results that nobody has seen.
+_PROPOSAL = re.compile(r"[#\s]*\[(?:feature|rfc|docs?|roadmap|proposal)", re.IGNORECASE)
 _SANITIZER = re.compile(r"\s*={9}(?: |$)(?!.*={3}$)")
 _FAILED_TESTS = re.compile(r"\b(\d{1,9}) failed\b.* in [\d.]+ ?s")
 _NUMBERS = re.compile(r"0x[0-9a-f]+|[\d.]+")
@@ -76,6 +79,8 @@ def find_failures(lines: list[Line]) -> Findings:
     passages, prose = restore_passages(lines)
     found = sorted([*filter(None, map(_read, passages)), *_without_traceback(prose)], key=lambda f: f.line.number)
     found += _sanitizer_finding(prose)
+    if _PROPOSAL.match(next((line.text for line in lines if line.text), "")):
+        found = [finding for finding in found if finding.standing != Standing.DESCRIBED]
     counts = (_FAILED_TESTS.search(line.text) for line in prose if " failed" in line.text)
     failed_tests = max((int(count[1]) for count in counts if count), default=0)
     first = _first_real(found)
@@ -125,15 +130,24 @@ def _without_traceback(prose: list[Line]) -> Iterator[Finding]:
             continue
         said = quoted_exception(line)
         if (words := last_words(line)) and not (said and words[0] in GENERIC):
-            harmless = line.prefix.level in ("W", "I", "D") and words[0] not in (*STICKY, "segfault", "nccl-timeout")
-            standing = Standing.ECHO if words[0] in GENERIC and _ECHO.search(words[1]) else Standing.SHOWN
-            yield Finding(failure_at(*words), line, Standing.SURVIVED if harmless else standing)
+            yield Finding(failure_at(*words), line, _standing_of_words(*words, line))
         elif said and (failure := read_failure(f"Traceback (most recent call last):\n{said}")):
             if line.prefix.level not in ("W", "I", "D") and "Warning" not in line.text:
                 is_echo = failure.kind in GENERIC and _ECHO.search(said)
                 yield Finding(failure, line, Standing.ECHO if is_echo else Standing.QUOTED)
         else:
             yield from (Finding(failure_at(*claim), line, Standing.DESCRIBED) for claim in described(line))
+
+
+def _standing_of_words(kind: Kind, words: str, line: Line) -> Standing:
+    if kind in (*STICKY, "segfault", "nccl-timeout"):
+        return Standing.SHOWN
+    if kind in GENERIC:
+        return Standing.ECHO if _ECHO.search(words) else Standing.SHOWN
+    # Libraries log a missing symbol or a full memory, and carry on.
+    if line.prefix.level in ("W", "I", "D"):
+        return Standing.SURVIVED
+    return Standing.SHOWN if re.match(r"\s*(?:what\(\)|CUDA [Ee]rror)", line.text) else Standing.QUOTED
 
 
 def _sanitizer_finding(prose: list[Line]) -> list[Finding]:
@@ -174,7 +188,11 @@ def _explains(other: Finding, generic: Finding) -> bool:
         )
     far = other.line.number - generic.line.number > LINES_OF_ONE_DEATH
     optional_import = generic.failure.exception in ("ImportError", "ModuleNotFoundError")
-    return other.standing == Standing.SHOWN and other.failure.kind in STICKY and (far or optional_import)
+    return (
+        other.standing == Standing.SHOWN
+        and other.failure.kind in (*STICKY, "out-of-memory")
+        and (far or optional_import)
+    )
 
 
 def _explained(generic: Finding, other: Finding) -> Finding:
@@ -193,6 +211,9 @@ def _with_stack(first: Finding, found: list[Finding]) -> Finding:
         late = first.failure.kind in STICKY and (
             other.failure.kind in STICKY or VAGUE_GPU_ERROR.search(other.failure.message)
         )
+        # The call that met the spoilt context may fail in any words.
+        next_words = 0 <= other.line.number - first.line.number <= LINES_OF_ONE_DEATH
+        late = late or (first.failure.kind in STICKY and next_words and other.standing == Standing.SHOWN)
         interrupted = first.failure.kind == "hang" and other.failure.exception == "KeyboardInterrupt"
         aborted = other.failure.message.startswith("Fatal Python error: Aborted")
         if late or interrupted or aborted or other.standing == Standing.FRAGMENT:

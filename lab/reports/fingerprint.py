@@ -10,9 +10,10 @@ from functools import partial
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
+from lab.environments.groups import members
 from lab.failures.failure import Failure, Frame
 from lab.progress import Progress
-from lab.reports.packages import distributions_of, path_in_package
+from lab.reports.packages import distributions_of, group_name, path_in_package
 from lab.reports.published import Archive, PublishedFiles, Unreadable
 from lab.reports.setup import Setup
 
@@ -44,29 +45,31 @@ class Fingerprint:
 
 
 def fingerprints(failure: Failure, setup: Setup, progress: Progress) -> list[Fingerprint]:
-    by_module: dict[str, list[Frame]] = defaultdict(list)
+    by_owners: dict[tuple[str, ...], list[Frame]] = defaultdict(list)
     for frame in dict.fromkeys(reversed(failure.frames)):
-        if frame.package and frame.line and frame.file.endswith(".py"):
-            by_module[frame.package].append(frame)
+        # Nearly every release has some code on a given line.
+        telling = frame.source or _EATEN.sub("", frame.function)
+        if frame.package and frame.line and frame.file.endswith(".py") and telling:
+            by_owners[tuple(distributions_of(frame.package, frame.file))].append(frame)
     files = PublishedFiles()
-    found = []
-    for module, frames in by_module.items():
-        progress.stage(f"Comparing the stack with the releases of {module}")
-        # Several distributions may fill one import name.
-        names = sorted(distributions_of(module), key=lambda name: name not in setup.failing)
-        searches = [_Search(files, name, frames[:MOST_FRAMES], setup) for name in names]
-        results = [(search.run(), search.has_files) for search in searches]
-        fitting = [result for result, _ in results if result.candidates]
-        found += fitting or [result for result, has_files in results if has_files][:1] or [results[0][0]]
-    return found
+    found: dict[str, Fingerprint] = {}
+    for owners, frames in by_owners.items():
+        progress.stage(f"Comparing the stack with the releases of {owners[0]}")
+        # Before a package was split, the other distribution had these files.
+        results = (_Search(files, name, frames[:MOST_FRAMES], setup).run() for name in owners)
+        first = next(results)
+        best = first if first.candidates else next((result for result in results if result.candidates), first)
+        found.setdefault(best.package, best)
+    return list(found.values())
 
 
 class _Search:
     def __init__(self, files: PublishedFiles, package: str, frames: list[Frame], setup: Setup) -> None:
         self._files, self._package, self._frames = files, package, frames
-        self._stated, self._python = setup.failing.get(package, []), setup.python
+        self._python = setup.python
+        # Packages of a group are released together.
+        self._stated = next(filter(None, map(setup.failing.get, (package, *members(group_name(package))))), [])
         self._unchecked: list[str] = []
-        self.has_files = False
 
     def run(self) -> Fingerprint:
         archives = self._files.archives(self._package)
@@ -77,8 +80,7 @@ class _Search:
             if not any(fits.values()):
                 others = [archive for archive in archives if archive not in fits and self._installs(archive)]
                 fits |= self._newest_first(others, pool)
-        # flash-linear-attention is not wrong for lacking the files that fla-core brings.
-        misfits = [v for v, meant in named.items() if meant and self.has_files and all(fits[a] is False for a in meant)]
+        misfits = [version for version, meant in named.items() if meant and all(fits[a] is False for a in meant)]
         absent = [] if archives else [f"the index has no {self._package}"]
         absent += [f"{version} is not on the index" for version, meant in named.items() if archives and not meant]
         return Fingerprint(
@@ -113,7 +115,6 @@ class _Search:
         try:
             for frames in (self._frames[:1], self._frames[1:]) if is_wheel else (self._frames,):
                 texts = self._files.read(archive, {path for frame in frames for path in _paths(frame)})
-                self.has_files |= bool(texts)
                 if not all(
                     any(map(partial(frame_fits, frame), filter(None, map(texts.get, _paths(frame)))))
                     for frame in frames

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -16,8 +16,10 @@ from lab.reports.packages import module_of
 from lab.reports.setup import Setup
 from lab.repro import Repro
 
-# A name in a title, as against a word: Qwen3.5, flash_attention_2, trtllm-gen, 2CTA.
-_TERM = re.compile(r"(?<![\w.-])(?=\S*[A-Za-z])(?=[A-Za-z]*[\d_-]|[a-z]+[A-Z])\w[\w.-]{2,}\w")
+# A name in a title, as against a word: Qwen3.5, flash_attention_2, trtllm-gen, SM100.
+_TERM = re.compile(r"(?<![\w.-])[A-Za-z]+[\d_-][\w.-]*\w")
+# Shorter names, such as from_pretrained, are called by every script.
+_CALL = re.compile(r"\b(\w{20,})\(")
 _GITHUB = re.compile(r"github\.com/([\w.-]+/[\w.-]+)/(?:issues|pull)/(\d+)")
 
 
@@ -40,38 +42,36 @@ def known_crashes(failures: list[Failure], setup: Setup, text: str, repros: list
         likenesses = filter(None, (_likeness(repro, failure, setup, text, words) for repro in repros))
         if best := max(likenesses, key=lambda known: (known.sure, len(known.because)), default=None):
             entry = answers.get(best.repro.name, {}) if best.sure else {}
-            found.setdefault(
-                best.repro.name, Known(best.repro, best.sure, best.because, entry.get("answer"), entry.get("page"))
-            )
+            found.setdefault(best.repro.name, replace(best, answer=entry.get("answer"), page=entry.get("page")))
     return list(found.values())
 
 
 def _likeness(repro: Repro, failure: Failure, setup: Setup, text: str, words: str) -> Known | None:
     expect = repro.lab.expect
-    if expect.kind != failure.kind:
-        return None
     stack = {frame.package for frame in failure.frames if frame.package} - FRAMEWORKS
     pins = {name_of(pin): exact_version(pin) for pin in map(Requirement, repro.header.dependencies)}
-    suspects = [name for suspect in repro.lab.suspects for name in members(suspect)]
-    modules = dict.fromkeys(filter(None, [expect.site, *map(module_of, suspects)]))
-    # A stack that shows packages must show the repro's. One that shows none leaves that to the text.
+    modules = list(dict.fromkeys(filter(None, [expect.site, *map(module_of, repro.lab.suspects)])))
+    same_message = bool(expect.message and failure.kind in GENERIC and re.search(expect.message, failure.message))
+    if expect.kind != failure.kind or (failure.kind in GENERIC and not same_message):
+        return None
+    # A stack that shows packages must show the repro's site. One that shows none leaves that to the text.
     if stack and expect.site and expect.site not in stack:
         return None
-    if not all(module in stack or _squeezed(module) in words for module in modules):
-        return None
-    same_message = bool(expect.message and failure.kind in GENERIC and re.search(expect.message, failure.message))
-    if failure.kind in GENERIC and not same_message:
+    if not same_message and not all(module in stack or _squeezed(module) in words for module in modules):
         return None
     terms = [term for term in _TERM.findall(repro.lab.title or "") if module_of(term) not in modules]
     named = [term for term in terms if _squeezed(term) in words]
-    cited = _cites(text, repro.lab.report or "")
+    calls = [call for call in dict.fromkeys(_CALL.findall(repro.content.decode(errors="replace"))) if call in text]
     shared = [module for module in dict.fromkeys([*modules, *map(module_of, pins)]) if module in stack]
-    if not (cited or same_message or named):
+    cited = _cites(text, repro.lab.report or "")
+    if not (cited or same_message or (shared and (named or calls)) or (named and calls)):
         return None
     because = ["it cites the repro's report"] * cited + ["the same message"] * same_message
-    because += [f"{module} is on the stack" for module in shared] + [f"it names {term}" for term in named]
-    sure = same_message or (named == terms and bool(shared)) or cited
-    return Known(repro, sure and not _other_era(suspects, pins, setup), tuple(because))
+    because += [f"{module} on the stack" for module in shared] + [f"it names {name}" for name in (*named, *calls)]
+    # Names alone are weak, and so is one package: most crashes in flash-attn are not ours.
+    recognised = bool(terms) and named == terms and (len(shared) > 1 or bool(calls))
+    sure = same_message or cited or recognised
+    return Known(repro, sure and not _other_era(repro, pins, setup), tuple(because))
 
 
 def _cites(text: str, address: str) -> bool:
@@ -80,12 +80,13 @@ def _cites(text: str, address: str) -> bool:
     if place is None:
         return bool(address) and address in text
     repository, number = map(re.escape, place.groups())
-    return bool(re.search(rf"{repository}(?:/issues/|/pull/|#){number}\b|\A.*#{number}$", text, re.MULTILINE))
+    in_title = text.partition("\n")[0].endswith(f"#{number}")
+    return in_title or bool(re.search(rf"{repository}(?:/issues/|/pull/|#){number}\b", text))
 
 
-def _other_era(suspects: list[str], pins: dict[str, str | None], setup: Setup) -> bool:
-    """A later release that still fails may well have another bug."""
-    for name in suspects:
+def _other_era(repro: Repro, pins: dict[str, str | None], setup: Setup) -> bool:
+    """A later release of the main suspect that still fails may well have another bug."""
+    for name in (name for suspect in repro.lab.suspects[:1] for name in members(suspect)):
         if (pin := pins.get(name)) and (stated := setup.failing.get(name)):
             pinned, oldest = Version(pin), min(map(Version, stated))
             if oldest.release[:2] > pinned.release[:2] or oldest.major != pinned.major:
@@ -94,4 +95,4 @@ def _other_era(suspects: list[str], pins: dict[str, str | None], setup: Setup) -
 
 
 def _squeezed(text: str) -> str:
-    return re.sub(r"[-_.]", "", text.lower())
+    return text.lower().replace("-", "").replace("_", "").replace(".", "")

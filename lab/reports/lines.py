@@ -39,6 +39,10 @@ _BREAKS = re.compile(
     r"|Fatal Python error:|(?:Current thread|Thread) 0x)"
     r"|(?<= )(?=(?:[\w.]{1,120}(?:Error|Exception)|[\w.]{0,60}OutOfResources)(?:: |:?$))"
 )
+_ENVIRONMENT_BREAKS = re.compile(
+    r"(?=\[pip3\]|\[conda\]|Is debug build|(?:CUDA|ROCM) used to|Python platform|vLLM Build|###|```"
+    r"|(?:PyTorch|Python|vLLM|ROCM|CUDA runtime) [Vv]ersion *:)"
+)
 _FRAME_AND_SOURCE = re.compile(rf"({_FRAME}+,? in(?: <\w+>| \w+(?= [^=(]| *$))?) +(\S.*)")
 _BROKEN_FRAME = re.compile(r'\s*File(?: "[^"]*(?:",?(?: l?i?n?e?| line \d+,? ?i?)?)?)?$')
 _WHOLE_FRAME = re.compile(rf"\s*{_FRAME}+,? in\b")
@@ -81,6 +85,7 @@ def _pieces(excerpt: Excerpt) -> Iterator[_Piece]:
     text = _SPACES.sub(" ", _NOISE.sub("", excerpt.text))
     for number, verbatim in enumerate(text.split("\n"), excerpt.first_line):
         line = verbatim if verbatim.isascii() else verbatim.translate(_PLAIN)
+        line = line.replace("\t", "    ")
         if "&" in line:
             line = _ENTITY.sub(lambda entity: html.unescape(entity[0]), line)
         if "](" in line:
@@ -112,7 +117,14 @@ def _rejoined(pieces: list[_Piece]) -> Iterator[_Piece]:
 
 
 def _unflattened(text: str) -> Iterator[str]:
-    """Gives a traceback back the line breaks that it lost."""
+    """Gives a traceback, or collect_env's output, back the line breaks that it lost."""
+    if "Is debug build" in text[1:] or "[pip3]" in text[8:]:
+        parts = _ENVIRONMENT_BREAKS.split(text)
+        return (line for part in parts for line in _unflattened_traceback(part.rstrip()))
+    return _unflattened_traceback(text)
+
+
+def _unflattened_traceback(text: str) -> Iterator[str]:
     if not (len(text) > LONGEST_LINE or (("File " in text or "Traceback" in text) and _FLAT.search(text))):
         yield text
         return

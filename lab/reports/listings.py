@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from lab.reports.lines import Line, is_fence
 from lab.reports.packages import known_name, listed_name
-from lab.reports.prose import ProseReader, stance_of
+from lab.reports.prose import DOTTED, ProseReader
+from lab.reports.stances import stance_of
 from lab.reports.statements import VERSION, Source, Stance, Statement
 
 _NAME = r"(?P<name>[A-Za-z][\w.-]{0,60})"
@@ -50,24 +51,27 @@ _PIN = re.compile(rf"(?<![\w.-]){_NAME}(?:\[[\w,]+\])?=={_VERSION}")
 _INSTALL_COMMAND = re.compile(r"(?:[$!%>] ?|RUN )?(?:uv |python3? -m )?pip3? install ")
 # What pip considers or removes is not what ran.
 _INSTALLER_CHATTER = re.compile(
-    r"Collecting |Downloading |Using cached |Uninstalling |Successfully uninstalled|Found existing"
+    r"Collecting |Downloading |Using cached |Uninstalling |Successfully uninstalled|Found existing|.*\(from versions"
 )
 _SATISFIED = re.compile(rf"Requirement already satisfied: {_NAME}.*\({_VERSION}\)$")
 _SECTION = re.compile(r"-{3,} ?(\w+) Info ?-{3,}$|Name: (\S+)$")
 _LABELLED = re.compile(rf"(?P<label>[^:=|]{{1,60}}?)\s*(?:[:=\ufffd]+|\.{{3,}}|\s)[\s`*'\"]*(?P<value>v?{VERSION}.*)")
 _LABEL_NOISE = re.compile(
-    r"\(.*?\)|\.?_*version_*|\b(?:library|package|installed|runtime)\b|版本号?|^\W*\d+\.|[`*•#\ufffd]|^[-+ ]+|[-. ]+$",
+    r"\(.*?\)|\.?__version__|\bversion\b"
+    r"|\b(?:library|package|installed|runtime)\b|版本号?|^\W*\d+\.|[`*•#\ufffd]|^[-+ ]+|[-. ]+$",
     re.IGNORECASE,
 )
 _CHOICE = re.compile(rf"(?:^|\s*(?:[/,、]|\band\b|\bor\b|&)\s*)`?{_VERSION}`?(?P<remark>\s*\([^)]*\))?")
-_DOTTED = re.compile(r"\d\.\d")
 # A heading is a few words. A sentence that ends in a colon may say anything of what follows it.
 LONGEST_HEADING = 60
+LONGEST_VERDICT = 24
 
 
 def read_statements(lines: list[Line]) -> list[Statement]:
     reader = _Reader()
-    return [replace(said, quoted=line.prefix.quoted, line=line.number) for line in lines for said in reader.read(line)]
+    return [
+        replace(said, quoted=bool(line.prefix.quotes), line=line.number) for line in lines for said in reader.read(line)
+    ]
 
 
 class _Reader:
@@ -81,14 +85,23 @@ class _Reader:
     def read(self, line: Line) -> Iterator[Statement]:
         text = line.text.strip()
         self._follow_layout(line, text)
-        if not _DOTTED.search(text) or _INSTALLER_CHATTER.match(text):
+        if not DOTTED.search(text) or _INSTALLER_CHATTER.match(text):
             return
-        listed = list(self._listed(text))
-        if not listed and not line.prefix.logged:
-            listed = list(self._prose.read(text))
-        for statement in listed:
-            self._heading_used = True
-            yield replace(statement, stance=statement.stance or self._heading)
+        banners = [
+            Statement(name or listed_name(found["name"]), found["version"], source)
+            for name, source, form in _BANNERS
+            if (found := form.search(text))
+        ]
+        bannered = {banner.name for banner in banners if banner.source != Source.PATH or banner.name == "cuda"}
+        listed = [said for said in self._listed(text) if said.name not in bannered]
+        self._heading_used = True
+        yield from (replace(said, stance=said.stance or self._heading) for said in (*banners, *listed))
+        if not listed:
+            if line.prefix.logged:
+                self._prose.forget()
+            prose = self._prose.read(text, Source.PATH if line.prefix.logged else Source.PROSE)
+            praise: Stance | None = "works" if self._heading == "works" else None
+            yield from (replace(said, stance=said.stance or praise) for said in prose if said.name not in bannered)
 
     def _follow_layout(self, line: Line, text: str) -> None:
         """Headings say whose versions follow, and whether they are those that work."""
@@ -100,20 +113,18 @@ class _Reader:
             self._section = known_name(section[1]) if section[1] else listed_name(section[2])
         elif _TABLE_HEAD.match(text):
             self._in_table = True
-        elif "|" in text and not _DOTTED.search(text) and re.search(r"\w", text):
+        elif "|" in text and not DOTTED.search(text) and re.search(r"\w", text):
             self._columns = _cells(text)
-        elif not _DOTTED.search(text) and (text.endswith((":", "**")) or text.startswith(("#", "<summary"))):
+        elif not DOTTED.search(text) and (text.endswith((":", "**")) or text.startswith(("#", "<summary"))):
             if not text.startswith(("# Name", "# packages", "Versions of", "GPU models", "CPU:")) and text != "#":
-                self._heading, self._heading_used = stance_of(text) if len(text) <= LONGEST_HEADING else None, False
-        elif not self._heading_used and not line.fenced and not _DOTTED.search(text) and text.endswith("."):
+                self._heading, self._heading_used = (
+                    stance_of(heading) if len(heading := text.rpartition(". ")[2]) <= LONGEST_HEADING else None,
+                    False,
+                )
+        elif not self._heading_used and not line.fenced and not DOTTED.search(text) and text.endswith("."):
             self._heading = None
 
     def _listed(self, text: str) -> Iterator[Statement]:
-        banners = [(name, source, found) for name, source, form in _BANNERS if (found := form.search(text))]
-        for name, source, found in banners:
-            yield Statement(name or listed_name(found["name"]), found["version"], source)
-        if any(name for name, _, _ in banners):
-            return
         if row := next(((source, found) for source, form in _ROWS if (found := form.match(text))), None):
             source, found = row
             remark = found.groupdict().get("remark") or ""
@@ -144,24 +155,27 @@ class _Reader:
             choices.append(choice)
             at = choice.end()
         rest = value[at:]
-        is_sentence = not re.search(r"[:=]|\.{3}", text.removesuffix(value)) and re.search(r"\w\W+\w", rest)
-        if is_sentence or (
-            name != "python" and _DOTTED.search(value[choices[0].end("version") :]) and len(choices) == 1
-        ):
-            source = Source.PROSE if is_sentence else Source.LIST
-            yield from self._prose.read(text if is_sentence else f"{name} {value}", source)
+        after_first = value[choices[0].end("version") :]
+        if not re.search(r"[:=\ufffd]|\.{3}", text.removesuffix(value)) and re.search(r"\w\W+\w", rest):
+            yield from self._prose.read(text)
             return
+        if name != "python" and len(choices) == 1 and DOTTED.search(after_first):
+            yield from self._prose.read(f"{name} {value}", Source.LIST)
+            return
+        shared = (choices[-1]["remark"] or "") if re.search("both|all|都", choices[-1]["remark"] or "") else rest
         for choice in choices:
-            remark = choice["remark"] or rest
+            remark = choice["remark"] or shared
             # In a list of the failing set-up, "works without it" is no praise of the version.
-            stance = stance_of(remark) if len(remark) < 25 else None
+            stance = stance_of(remark) if len(remark) <= LONGEST_VERDICT else None
             # What nvcc says of CUDA counts for more than a label, which may mean the driver or torch's build.
             yield Statement(name, choice["version"], Source.SECOND_LIST if name == "cuda" else Source.LIST, stance)
+        self._prose.forget()
+        yield from self._prose.read(rest, Source.LIST)
 
     def _table_row(self, cells: list[str]) -> Iterator[Statement]:
         """A package a row, or a package a column. The other cells and the column's head may give a verdict."""
         names = [known_name(_LABEL_NOISE.sub("", cell).strip()) for cell in cells]
-        verdict = stance_of(" ".join(cell for cell in cells if not _DOTTED.search(cell)))
+        verdict = stance_of(" ".join(cell for cell in cells if not DOTTED.search(cell)))
         heads = self._columns if len(self._columns) == len(cells) else [""] * len(cells)
         for cell, head in zip(cells, heads, strict=True):
             name = next(filter(None, names), None) or known_name(_LABEL_NOISE.sub("", head).strip())

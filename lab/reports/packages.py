@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
+from lab.environments.groups import members
+
 
 @dataclass(frozen=True)
 class Package:
     name: str
     module: str
     nicknames: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()
+    """Its part of an import name that it shares with another distribution."""
 
 
 # Lists and `name==version` may name any package. Prose, labels and source checkouts are read only for these.
@@ -18,9 +22,9 @@ _IRREGULAR = (
     Package("torch", "torch", ("pytorch",)),
     Package("flash-attn", "flash_attn", ("flash-attention", "flash-attention-2", "flash-attn-2", "fa2", "fa")),
     Package("flash-attn-3", "flash_attn_3", ("flash-attention-3", "fa3")),
-    Package("flash-attn-4", "flash_attn", ("flash-attention-4", "fa4")),
+    Package("flash-attn-4", "flash_attn", ("flash-attention-4", "fa4"), ("flash_attn/cute/",)),
     Package("flash-linear-attention", "fla", ("fla", "flash-linear-attn")),
-    Package("fla-core", "fla"),
+    Package("fla-core", "fla", (), ("fla/ops/", "fla/modules/", "fla/utils")),
     Package("flashinfer-python", "flashinfer", ("flashinfer",)),
     Package("ms-swift", "swift", ("swift",)),
     Package("causal-conv1d", "causal_conv1d", ("casual-conv1d",)),
@@ -86,8 +90,18 @@ def module_of(distribution: str) -> str:
     return next((p.module for p in KNOWN if name in (p.name, *p.nicknames)), name.replace("-", "_"))
 
 
-def distributions_of(module: str) -> list[str]:
-    return [package.name for package in KNOWN if package.module == module] or [canonicalize_name(module)]
+def distributions_of(module: str, file: str = "") -> list[str]:
+    """Those that may hold the file, the likeliest first."""
+    path = path_in_package(file, module)
+    sharing = [package for package in KNOWN if package.module == module]
+    owners = [package.name for package in sharing if path.startswith(package.folders)]
+    return owners + [package.name for package in sharing if not package.folders] or [canonicalize_name(module)]
+
+
+def group_name(distribution: str) -> str:
+    """The name that moves a distribution together with its companions: fla."""
+    module = module_of(distribution)
+    return module if distribution in members(module) and len(members(module)) > 1 else distribution
 
 
 def is_known_module(module: str) -> bool:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 _LEVEL = r"(?P<level>DEBUG|INFO|WARN(?:ING)?|ERROR|CRITICAL|FATAL)"
 _TIME = r"(?:(?:\d{2,4}[-/])?\d\d[-/]\d\d[T ])?\d\d:\d\d:\d\d(?:[.,:]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
-_RAY = r"\([\w.:<>-]{1,60} (?:\w{1,20} )?pid=\d+(?:, ip=[\d.]+)?\)"
+_RAY = r"\([\w.:<>-]{1,60} (?:[\w=]{1,20} )?pid=\d+(?:, ip=[\d.]+)?\)"
 # `who` tells processes apart, so that their lines can be sorted out. Prefixes may follow each other in any order.
 _FORMS = (
-    r" {0,3}(?P<quote>>)(?!>> \w)(?= ?[^ ]| {2,4}[^ ]| *$)",  # a quoted reply; pytest's `>` has more spaces after it
+    r" {0,3}(?P<quote>>)(?!>> \w)",  # a quoted reply, and pytest's mark on the failing line
     r"(?P<who>\[(?:rank|default) ?\d+\]):",  # torch.distributed, torchrun --tee
     rf"(?P<who>{_RAY}|\(pid=\d+[^)]{{0,30}}\)|\(raylet\))",  # Ray, vLLM
     r" {0,3}(?P<who>\d{1,4}):(?= |$)",  # srun --label
@@ -30,7 +30,7 @@ _ANY = re.compile("|".join(re.sub(r"\(\?P<\w+>", "(?:", form) for form in _FORMS
 GLUED = re.compile(rf"(?=\[rank\d+\]:|{_RAY})")
 
 _BEFORE_FRAME = re.compile(
-    r'(.{1,160}?\S) {1,3}(?:File "[^"]+", line \d+,? in \S+|Traceback \(most recent call last\):)$'
+    r'(.{1,160}?\S) {1,12}(?:File "[^"]+", line \d+,? in \S+|Traceback \(most recent call last\):)$'
 )
 _NUMBER = re.compile(r"\d+")
 _CLOCK = re.compile(_TIME)
@@ -44,7 +44,7 @@ class Prefix:
     process: str = ""
     level: str = ""
     """The log level's first letter."""
-    quoted: bool = False
+    quotes: int = 0
     logged: bool = False
 
 
@@ -54,7 +54,7 @@ NONE = Prefix()
 def split_prefix(text: str) -> tuple[Prefix, str]:
     if not _ANY.match(text):
         return NONE, text
-    process, level, quoted, logged = "", "", False, False
+    process, level, quotes, logged = "", "", 0, False
     for _ in range(DEEPEST):
         found = next(filter(None, (pattern.match(text) for pattern in _PATTERNS)), None) if _ANY.match(text) else None
         if found is None:
@@ -62,8 +62,8 @@ def split_prefix(text: str) -> tuple[Prefix, str]:
         parts, text = found.groupdict(), text[found.end() :]
         process = f"{process} {parts.get('who') or ''}".strip()
         level = (parts.get("level") or level)[:1]
-        quoted, logged = quoted or "quote" in parts, logged or "quote" not in parts
-    return Prefix(process, level, quoted, logged), text
+        quotes, logged = quotes + ("quote" in parts), logged or "quote" not in parts
+    return Prefix(process, level, quotes, logged), text
 
 
 class LearntPrefixes:
@@ -85,4 +85,4 @@ class LearntPrefixes:
         name = _CLOCK.sub("", found[1])
         inner, text = split_prefix(text[found.end() :])
         process = " ".join(filter(None, (known.process, name.strip(" :|-") * (name in self._names), inner.process)))
-        return Prefix(process, inner.level or known.level, known.quoted, logged=True), text
+        return Prefix(process, inner.level or known.level, known.quotes + inner.quotes, logged=True), text

@@ -16,8 +16,8 @@ _PYTHON_IN_PATH = re.compile(
     r"[/\\]lib(?:64)?[/\\]python3\.(\d{1,2})\b|[/\\]Python3(\d{1,2})[/\\]|\.cpython-3(\d{1,2})|-py3\.(\d{1,2})\b"
 )
 _GPU = re.compile(
-    r"(?<![A-Za-z0-9/_.-])(?:(?:RTX|GTX) ?(?:PRO )?A?\d{4}(?: ?Ti)?|[345]0[6-9]0(?: ?Ti)(?!\w)|(?<=[ax] )[345]0[6-9]0|G?[ABHV][1-38]00|H20|A10G?|A[346]0(?:00)?|L40S?|L20|L4|T4|GB10|MI\d{3}X?)(?![A-Za-z0-9])"
-    r"|(?<=\dx)[ABHV][1-38]00\b|\bSM_?(?:[789]\d|1[0-2]\d)\b"
+    r"(?<![A-Za-z0-9/_.-])(?:\dx)?((?:RTX|GTX) ?(?:PRO )?A?\d{4}(?: ?Ti)?|[345]0[6-9]0 ?Ti|(?<=[ax] )[345]0[6-9]0"
+    r"|G?[ABHV][1-38]00|H20|A10G?|A[346]0(?:00)?|L40S?|L20|L4|T4|GB10|MI\d{3}X?|SM_?(?:[789]\d|1[0-2]\d))(?![A-Za-z0-9])"
 )
 _BLOCKING = re.compile(r"CUDA_LAUNCH_BLOCKING\W{1,8}1")
 _BLOCKING_ADVISED = re.compile(
@@ -58,7 +58,7 @@ def read_setup(lines: list[Line], prose: list[Line], failure: Failure | None) ->
     return Setup(
         python=on_stack or python or _python_in([line.text for line in lines if "ython" in line.text]),
         cuda=cuda or next((f"{build[1]}.{build[2]}" for build in builds if build), None),
-        gpu=next((found[0] for line in prose if (found := _GPU.search(line.text))), None),
+        gpu=next((found[1] for line in prose if (found := _GPU.search(line.text))), None),
         failing=failing,
         working=working,
         blocking_launches=any(

@@ -7,7 +7,7 @@ from typing import Literal
 from lab.reports.lines import Line, is_fence
 
 UNNAMED = "<unnamed>"
-CUT_OFF = "Exception: the traceback ends before it names an error"
+CUT_OFF = "(the traceback is cut off)"
 # This many lines that belong to no frame end a traceback.
 LONGEST_GAP = 30
 LONGEST_MESSAGE = 10
@@ -35,6 +35,7 @@ _EXCEPTION = re.compile(rf"(?P<type>{EXCEPTION})(?:\(\w+\))?(?P<rest> ?:.*|)$")
 _ANY_CLASS = re.compile(
     rf"(?P<type>(?=\w+\.|[A-Z][a-z]+[A-Z]|Failed:){_TYPE}(?:[A-Z]\w+|error|timeout))(?P<rest>:(?: .*)?|)$"
 )
+_RAISES = re.compile(r"assert\b|raise ([A-Z][\w.]*)")
 _PLACE_AFTER = re.compile(rf"(?P<message>.*) {_PATH}:(?P<line>\d{{1,9}})$")
 _ENDS_MESSAGE = re.compile(
     r"[$#<]|PS \w:|\(\S+\) \S+[$#]|\S+@\S+[$#]|={5}|-{5}|\*\*|terminate called|Fatal Python|frame #"
@@ -51,6 +52,7 @@ _DEFINITION = re.compile(r"(?:async )?def (\w+)\(")
 _DUMP = re.compile(r"Fatal Python error: |Windows fatal exception: |Timeout \(\d+:\d\d:[\d.]+\)!")
 _THREAD = re.compile(r"(?:Current thread|Thread|Stack) .*\(most recent call first\):")
 _HARMLESS = re.compile(r"Exception ignored (?:in|on|while)|--- Logging error|Warning: .*Traceback of")
+_CARRIES_ON = re.compile(r"fall(?:ing)? ?back|retry|ignor|skip|continu|disabl|:$", re.IGNORECASE)
 _PROGRESS = re.compile(r"\b(?:step|iter(?:ation)?|epoch)\b\W{0,3}\d|\bloss\b\W{1,4}\d|\dit/s|\ds/it", re.IGNORECASE)
 
 
@@ -87,7 +89,10 @@ class Passage:
         for frame in self.frames:
             lines.append(f'  File "{frame.file}", line {frame.line or "???"}, in {frame.function or UNNAMED}')
             lines += [f"    {frame.source}"] if frame.source else []
-        return "\n".join([*lines, *(self.message or [CUT_OFF])])
+        # Where the paste ends too soon, the last line of source may still show what was raised.
+        raised = _RAISES.match(self.frames[-1].source or "") if self.frames else None
+        guess = (raised[1] or "AssertionError") if raised else "Exception"
+        return "\n".join([*lines, *(self.message or [f"{guess}: {CUT_OFF}"])])
 
 
 def restore_passages(lines: list[Line]) -> tuple[list[Passage], list[Line]]:
@@ -111,7 +116,7 @@ class _Process:
         self._open: Passage | None = None
         self._last: Passage | None = None
         self._in_message = self._running = self._linked = self._handling = False
-        self._gap = 0
+        self._gap = self._test_quotes = 0
         self._before: Line | None = None
         self._wrapped = ""
         self._test: str | None = None
@@ -134,7 +139,7 @@ class _Process:
 
     def _unboxed(self, text: str) -> str:
         """Without the margins of rich, of exception groups and of inline code. rich wraps long paths anywhere."""
-        inner = text.strip().strip("│").strip().lstrip("|+ ").strip("`")
+        inner = text.strip().strip("│").strip().lstrip("|+` ").rstrip("` ")
         if not text.lstrip().startswith("│"):
             return inner
         inner, self._wrapped = self._wrapped + " " * inner.startswith("in ") * bool(self._wrapped) + inner, ""
@@ -147,7 +152,8 @@ class _Process:
         before = self._before or line
         ignored = bool(_HARMLESS.search(before.text)) and form == "traceback"
         # A logger prints its level on every line, or on the one line above the traceback.
-        level = line.prefix.level or (before.prefix.level if form == "traceback" and not line.prefix.logged else "")
+        introduced = form == "traceback" and not line.prefix.logged and _CARRIES_ON.search(before.text)
+        level = line.prefix.level or (before.prefix.level if introduced else "")
         ignored |= level in ("W", "D") or bool(self._linked and self._last and self._last.ignored)
         self._open = Passage(line, form, test=self._test, ignored=ignored)
         if self._last and self._handling:
@@ -198,8 +204,9 @@ class _Process:
         """In pytest's long form a frame's place comes last: after its source, and after the error."""
         if text.startswith("_") and (title := _TEST.match(text)):
             self._test, self._open, self._in_message = title["name"], None, False
-        elif _TEST_END.match(text):
-            self._test, self._in_message = None, False
+            self._test_quotes, self._test_function = line.prefix.quotes, ""
+        elif _TEST_END.match(text) or is_fence(line):
+            self._test, self._test_function, self._in_message = None, "", False
             return False
         elif summary := _TEST_SUMMARY.match(text):
             self._open = None
@@ -217,9 +224,8 @@ class _Process:
                 self._last.message += [said][: LONGEST_MESSAGE - len(self._last.message)]
             elif self._test or self._open or _EXCEPTION.match(said) or said.startswith("assert "):
                 self._finish(line, _as_exception(said))
-        elif self._test and (text.startswith(">") or line.prefix.quoted) and not self._test_source:
-            self._test_source = text.lstrip("> ") if text.startswith(">") else ""
-            return text.startswith(">")
+        elif self._test and line.prefix.quotes > self._test_quotes:
+            self._test_source = text
         elif self._test and (definition := _DEFINITION.match(text)):
             self._test_function = self._test_function or definition[1]
         else:
@@ -244,6 +250,9 @@ class _Process:
 
     def _exception(self, line: Line, text: str) -> bool:
         frames = self._open.frames if self._open else []
+        # `BackendCompilerFailed: backend='inductor' raised:` goes on with the error that it wraps.
+        if self._in_message and self._last and self._last.message[-1].endswith(":") and self._last.frames:
+            return False
         found = _EXCEPTION.match(text if frames else text.lstrip('#*•-"` ').rstrip('*"'))
         if found is None and frames and not line.text.startswith("  ") and (frames[-1].source or ": " in text):
             found = _ANY_CLASS.match(text)

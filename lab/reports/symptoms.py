@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from lab.failures.kinds import kind_in
+from lab.failures.kinds import STICKY, kind_in
 from lab.reports.lines import Line
 from lab.reports.stacks import EXCEPTION
 from lab.vocabulary import Kind
@@ -17,9 +17,11 @@ _PRINTED: tuple[tuple[Kind, str], ...] = (
         r"|(?:[Cc]aught|with|by) signal (?:11|SIGSEGV)|SIGSEGV received|(?:exit ?code|return code) *[:=]? *-11\b"
         r"|: Segmentation fault|段错误 ?\(",
     ),
-    ("nccl-timeout", r"Watchdog caught collective|WorkNCCL\(.*ran for \d+ milliseconds before timing out"),
+    ("nccl-timeout", r"Watchdog caught collective.*WorkNCCL|WorkNCCL\(.*ran for \d+ milliseconds before timing out"),
     ("out-of-memory", r"oom[-_]kill event|Out of memory: Killed process|\bOOMKilled\b"),
 )
+_WRONG = r"wrong|incorrect|garbage|corrupt(?:ed)?|inconsistent|different(?! \w+ format)|all zeros?"
+_RESULT = r"(?:outputs?|results?|answers?|responses|gradients?|grads?|logits|loss)"
 # What people write. The first row that matches a sentence decides.
 _DESCRIBED: tuple[tuple[Kind, str], ...] = (
     ("illegal-address", r"illegal (?:memory|address)|(?-i:\bIMA\b)|非法(?:内存|显存|地址)|(?:内存|显存)(?:访问)?越界"),
@@ -29,23 +31,25 @@ _DESCRIBED: tuple[tuple[Kind, str], ...] = (
     ("nccl-timeout", r"nccl (?:watchdog )?(?:time-?out|times out|超时)"),
     ("segfault", r"seg(?:mentation)?[- ]?fault|sigsegv|段错误"),
     ("out-of-memory", r"\bout[- ]of[- ](?:gpu )?memory|\booms?\b|显存(?:不足|溢出|爆)|爆显存"),
-    (
-        "hang",
-        r"\bhang(?:s|ing|ed)?\b(?! on a)|\bhung\b|dead-?lock|(?<!I am )(?<!I'm )(?<!we are )\bstuck\b|\bstall(?:s|ed)\b"
-        r"|\bfreezes\b(?! (?:the|all|its)\b)|\bfroze\b|never (?:returns|finishes|completes|ends|comes back|exits)"
-        r"|(?:blocks?|waits?|spins?|sits?|runs)\b[^.]{0,30} (?:forever|indefinitely)|stops? (?:making progress|responding)"
-        r"|(?:no|without) (?:further|more) (?:progress|output)|卡住|卡死|卡在|死锁|挂起|无响应|不动了",
-    ),
+    ("hang", r"\bhang(?:s|ing|ed)?\b(?! on a| fruit)|\bhung\b|dead-?lock|\bstall(?:s|ed)\b|\bfroze\b"),
+    ("hang", r"(?<!I am )(?<!I'm )(?<!we are )\bstuck\b(?! on this)|\bfreezes\b(?! (?:the|all|its)\b)"),
+    ("hang", r"(?:never|(?:does|did) ?n[o']t ever) (?:returns?|finish(?:es)?|completes?|ends?|comes? back|exits?)\b"),
+    ("hang", r"(?:blocks?|waits?|spins?|sits?|runs)\b[^.]{0,40} (?:forever|indefinitely)|(?:is|are) frozen\W*$"),
+    ("hang", r"stops? (?:making progress|responding)|(?:no|without) (?:further|more) (?:progress|output)"),
+    ("hang", r"(?<=\w )no response|unresponsive|卡住|卡死|卡在|死锁|挂起|无响应|不动了"),
+    ("wrong-result", rf"\b(?:{_WRONG}|mismatch(?:ed|ing)|nonsens\w+) (?:\w+ )?{_RESULT}\b"),
+    ("wrong-result", rf"\b{_RESULT}\b.{{0,60}}?\b(?:is|are|be|becomes?|comes? out|looks?) (?:\w+ )?(?:{_WRONG}|off)\b"),
     (
         "wrong-result",
-        r"\b(?:wrong|incorrect|garbage|garbled|corrupt(?:ed)?|nonsens\w+|inconsistent|mismatch(?:ed|ing)|different)"
-        r" (?:\w+ )?(?:outputs?|results?|answers?|gradients?|grads?|logits|numbers)\b"
-        r"|\b(?:outputs?|results?|gradients?|grads?|logits|values|loss)\b[^.]{0,50}?(?:(?:is|are|be|becomes?|comes? out|looks?) "
-        r"(?:\w+ )?(?:wrong|incorrect|garbage|garbled|corrupted|different|off by|all zeros?)\b|\bdiffers?\b|\bdiverges?\b"
-        r"|(?:do not|does not|don't|doesn't|no longer) (?:match|agree)|\bdisagrees?\b)|\b(?:output|result|numerical|accuracy) mismatch"
-        r"|\bgibberish\b|(?:produces?|returns?|outputs?|generates?|gives?) (?:\w+ )?(?:garbage|nonsense)|(?<![.\w'\"])nans?\b(?![(_])"
-        r"|(?:结果|输出|精度|梯度)[^。]{0,6}(?:不对|错误|不一致|异常|不正确|对不上)|乱码",
+        rf"\b{_RESULT}\b.{{0,60}}?\b(?:differs?|diverges?|disagrees?|(?:not|n't|no longer) (?:match|agree))\b",
     ),
+    ("wrong-result", r"\b(?:output|result|numerical|accuracy) mismatch|(?<![.\w'\"-])nans?\b(?![(_-])"),
+    (
+        "wrong-result",
+        r"\bgibberish\b|\bgarbled\b|(?:produces?|returns?|outputs?|generates?|gives?) (?:garbage|nonsense)",
+    ),
+    ("wrong-result", r"\baccuracy (?:is abnormal|issue|drops?|degrad)|\b(?:low|degraded) accuracy"),
+    ("wrong-result", r"(?:结果|输出|精度|梯度)[^。]{0,6}(?:不对|错误|不一致|异常|不正确|对不上)|乱码"),
 )
 _PRINTED_PATTERNS = tuple((kind, re.compile(sign)) for kind, sign in _PRINTED)
 # Chinese has no spaces, so only ASCII counts as a word's letters.
@@ -54,13 +58,14 @@ _LAST_WORDS = re.compile(
     r"what\(\):|terminate called|CUDA (?:[Ee]rror|warning|failure)|Cuda (?:error|failure)|cudaError|Triton Error"
     r"|symbol lookup error|GPUassert"
 )
-_ABORT = re.compile(r"what\(\): +(\S.*)|(LLVM ERROR: .+|\S+:\d+: .*Assertion .* failed.*)")
+_ABORT = re.compile(r"what\(\): +(\S.*)|(LLVM ERROR: .+|(?:python[\d.]*: )?\S+:\d+: .*Assertion .* failed.*)")
 _QUOTED_EXCEPTION = re.compile(rf"(?<![\w.])({EXCEPTION}: [^`]+)")
 _DENIAL = re.compile(
-    r"\b(?:no|not|never|without|neither|nor|avoids?|prevents?|in case|whether|would|could|might|may)\b(?:(?!\bbut\b|\band\b)[^,;:]){0,30}$"
-    r"|n't (?:\w+ ){0,3}$|(?:没有?|不会|不是|未|避免)[^,。]{0,6}$",
+    r"\b(?:no|not|never|without|neither|nor|avoid\w*|prevents?|in case|whether|would|could|might|may|if you)\b"
+    r"(?:(?!\bbut\b|\band\b|\bjust\b)[^,;:]){0,30}$|n't (?:\w+ ){0,3}$|(?:没有?|不会|不是|未|避免)[^,。]{0,6}$",
     re.IGNORECASE,
 )
+_ADVICE = re.compile(r"\b(?:If you|to avoid|may cause|can cause)\b", re.IGNORECASE)
 _HYPOTHETICAL = re.compile(
     r"\W*(?:will|would|could|can|does|is there|how (?:do|can|to)|what happens)\b.*\?$", re.IGNORECASE
 )
@@ -76,6 +81,7 @@ def last_words(line: Line) -> tuple[Kind, str] | None:
     start = _LAST_WORDS.search(text)
     if kind is None and (line.prefix.logged or (start and (line.fenced or start.start() == 0))):
         kind = kind_in(text)
+        kind = None if kind not in STICKY and _ADVICE.search(text) else kind
     if kind:
         return kind, re.sub(r"^what\(\): +", "", text)
     aborted = _ABORT.match(text)
@@ -98,7 +104,7 @@ def described(line: Line) -> Iterator[tuple[Kind, str]]:
         claims = (
             kind for kind, found in signs if not _DENIAL.search(sentence[max(0, found.start() - 50) : found.start()])
         )
-        if kind := next(claims, None) or (
-            kind_in(sentence) if not re.search(r"\bno[t ]|n't", sentence) or "no kernel image" in sentence else None
-        ):
+        # The reader's own words, quoted: "no kernel image" is no denial.
+        unclear = re.search(r"\bno (?!kernel)|\bnot |n't", sentence) or _ADVICE.search(sentence)
+        if kind := next(claims, None) or (None if unclear else kind_in(sentence)):
             yield kind, sentence.strip("#*-• ")

@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from lab.environments.catalog import Environment, all_environments
+from lab.environments.groups import members
 from lab.environments.pins import exact_version, name_of
 from lab.failures.failure import FRAMEWORKS, Failure
 from lab.failures.kinds import STICKY
@@ -19,7 +20,7 @@ from lab.reports.findings import VAGUE_GPU_ERROR, Findings, Standing, find_failu
 from lab.reports.fingerprint import Fingerprint, fingerprints
 from lab.reports.known import Known, known_crashes
 from lab.reports.lines import tidy_lines
-from lab.reports.packages import distributions_of
+from lab.reports.packages import distributions_of, group_name
 from lab.reports.setup import Setup, read_setup
 from lab.repro import shipped_repros
 
@@ -55,12 +56,11 @@ class Triage:
 
     def distribution(self, module: str) -> str:
         """Of those that fill an import name, the one that the report has."""
-        names = distributions_of(module)
-        if module == "flash_attn" and any(
-            "flash_attn/cute/" in frame.file for frame in (self.failure.frames if self.failure else ())
-        ):
-            names = names[::-1]
-        return next((name for name in names if name in self.setup.failing), names[0])
+        frames = self.failure.frames if self.failure else ()
+        names = distributions_of(module, next((f.file for f in reversed(frames) if f.package == module), ""))
+        # A group's first member brings the others along.
+        leader = members(group_name(names[0]))[0]
+        return next((name for name in (leader, *names) if name in self.setup.failing), leader)
 
     @property
     def environment(self) -> Environment:
@@ -69,7 +69,7 @@ class Triage:
         known = [k.repro.environment for k in self.known if k.sure]
 
         def distance(each: Environment) -> tuple[object, ...]:
-            return _apart(torch, pinned(each)["torch"]), _apart(cuda, each.cuda)[:2], each not in known
+            return _apart(torch, pinned(each)["torch"]), _apart(cuda, each.cuda)[:1], each not in known
 
         newest_first = sorted(all_environments(), key=lambda e: (Version(pinned(e)["torch"]), Version(e.cuda)))[::-1]
         return min(newest_first, key=distance)
@@ -86,7 +86,8 @@ class Triage:
         if kind in ("hang", "nccl-timeout"):
             return False, "it shows where one process waited; the cause may lie in an earlier kernel or another rank"
         if kind in STICKY or (kind in ("exception", "out-of-memory") and VAGUE_GPU_ERROR.search(message)):
-            if self.setup.blocking_launches:
+            # torch leaves this remark out when launches do block.
+            if self.setup.blocking_launches and "asynchronously reported" not in message:
                 return True, "the report sets CUDA_LAUNCH_BLOCKING=1, so the error came from the call that caused it"
             return False, "CUDA errors surface late, so the kernel at fault may have been launched by an earlier call"
         if kind == "out-of-memory":
@@ -173,7 +174,7 @@ def with_fingerprints(read: Triage, progress: Progress) -> Triage:
     failing = dict(read.setup.failing)
     for each in found:
         # Of several stated versions, the stack shows which one it came from.
-        if each.stated:
+        if each.package in failing:
             failing[each.package] = sorted(each.stated, key=lambda version: version not in each.candidates)
     return replace(read, fingerprints=found, setup=replace(read.setup, failing=failing))
 
@@ -187,4 +188,4 @@ def _apart(stated: str | None, offered: str) -> tuple[int, ...]:
     if stated is None:
         return ()
     (a, b, c), (x, y, z) = ((v.major, v.minor, v.micro) for v in map(Version, (stated, offered)))
-    return abs((a - x) * 100 + b - y), 0, abs(c - z)
+    return abs((a - x) * 100 + b - y), abs(c - z)
