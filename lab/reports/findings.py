@@ -79,7 +79,7 @@ def find_failures(lines: list[Line]) -> Findings:
     passages, prose = restore_passages(lines)
     found = sorted([*filter(None, map(_read, passages)), *_without_traceback(prose)], key=lambda f: f.line.number)
     found += _sanitizer_finding(prose)
-    if _PROPOSAL.match(next((line.text for line in lines if line.text), "")):
+    if _PROPOSAL.match(next((line.text for line in lines if line.text), "")) and not passages:
         found = [finding for finding in found if finding.standing != Standing.DESCRIBED]
     counts = (_FAILED_TESTS.search(line.text) for line in prose if " failed" in line.text)
     failed_tests = max((int(count[1]) for count in counts if count), default=0)
@@ -205,15 +205,16 @@ def _with_stack(first: Finding, found: list[Finding]) -> Finding:
     if first.failure.frames:
         return first
     stacks = [f for f in found if f.failure.frames]
-    if fuller := next((f for f in stacks if _identity(f) == _identity(first) or _begins(f, first)), None):
+    if fuller := next((f for f in stacks if _identity(f) == _identity(first) or _same_words(f, first)), None):
         return _on_stack_of(first, fuller) if first.by_sanitizer else replace(fuller, standing=first.standing)
     for other in stacks:
         late = first.failure.kind in STICKY and (
             other.failure.kind in STICKY or VAGUE_GPU_ERROR.search(other.failure.message)
         )
-        # The call that met the spoilt context may fail in any words.
+        # The call that met a spoilt context, or a library's abort, may fail in any words.
         next_words = 0 <= other.line.number - first.line.number <= LINES_OF_ONE_DEATH
-        late = late or (first.failure.kind in STICKY and next_words and other.standing == Standing.SHOWN)
+        native = first.failure.kind in STICKY or (first.failure.kind == "exception" and not first.failure.exception)
+        late = late or (native and next_words and other.standing == Standing.SHOWN)
         interrupted = first.failure.kind == "hang" and other.failure.exception == "KeyboardInterrupt"
         aborted = other.failure.message.startswith("Fatal Python error: Aborted")
         if late or interrupted or aborted or other.standing == Standing.FRAGMENT:
@@ -221,8 +222,10 @@ def _with_stack(first: Finding, found: list[Finding]) -> Finding:
     return first
 
 
-def _begins(whole: Finding, short: Finding) -> bool:
-    return whole.failure.headline.startswith(short.failure.headline.rstrip(". …"))
+def _same_words(one: Finding, other: Finding) -> bool:
+    """A title cuts an error short, or goes on after it."""
+    short, long = sorted((one.failure.headline, other.failure.headline), key=len)
+    return long.startswith(short.rstrip(". …"))
 
 
 def _on_stack_of(finding: Finding, other: Finding) -> Finding:

@@ -18,8 +18,11 @@ from lab.repro import Repro
 
 # A name in a title, as against a word: Qwen3.5, flash_attention_2, trtllm-gen, SM100.
 _TERM = re.compile(r"(?<![\w.-])[A-Za-z]+[\d_-][\w.-]*\w")
-# Shorter names, such as from_pretrained, are called by every script.
-_CALL = re.compile(r"\b(\w{20,})\(")
+# Shorter names, such as from_pretrained, and those of torch.distributed are called by every script.
+_CALL = re.compile(r"\b(?!\w+_process_group)(\w{20,})\(")
+_LONG_WORD = re.compile(r"[a-z]{7,}")
+# A title's long words name the conditions, such as "deterministic". A reporter may put one in four otherwise.
+SHARE_OF_TITLE = 0.75
 _GITHUB = re.compile(r"github\.com/([\w.-]+/[\w.-]+)/(?:issues|pull)/(\d+)")
 
 
@@ -59,7 +62,11 @@ def _likeness(repro: Repro, failure: Failure, setup: Setup, text: str, words: st
         return None
     if not same_message and not all(module in stack or _squeezed(module) in words for module in modules):
         return None
-    terms = [term for term in _TERM.findall(repro.lab.title or "") if module_of(term) not in modules]
+    terms = [
+        term
+        for term in _TERM.findall(repro.lab.title or "")
+        if module_of(term) not in (*modules, *map(module_of, pins))
+    ]
     named = [term for term in terms if _squeezed(term) in words]
     calls = [call for call in dict.fromkeys(_CALL.findall(repro.content.decode(errors="replace"))) if call in text]
     shared = [module for module in dict.fromkeys([*modules, *map(module_of, pins)]) if module in stack]
@@ -69,7 +76,9 @@ def _likeness(repro: Repro, failure: Failure, setup: Setup, text: str, words: st
     because = ["it cites the repro's report"] * cited + ["the same message"] * same_message
     because += [f"{module} on the stack" for module in shared] + [f"it names {name}" for name in (*named, *calls)]
     # Names alone are weak, and so is one package: most crashes in flash-attn are not ours.
-    recognised = bool(terms) and named == terms and (len(shared) > 1 or bool(calls))
+    title = _LONG_WORD.findall((repro.lab.title or "").lower())
+    same_case = bool(calls) and sum(word in words for word in title) >= SHARE_OF_TITLE * len(title)
+    recognised = bool(terms) and named == terms and (len(shared) > 1 or same_case)
     sure = same_message or cited or recognised
     return Known(repro, sure and not _other_era(repro, pins, setup), tuple(because))
 

@@ -34,6 +34,9 @@ _BANNERS = tuple(
     for name, source, form in (
         ("python", Source.LIST, rf"(?:platform \w+ --|^Using) C?Python {_VERSION}"),
         ("vllm", Source.LIST, rf"(?:vLLM API server version |LLM engine \(){_VERSION}"),
+        ("vllm", Source.PATH, rf"(?:/vllm|vllm-openai):{_VERSION}"),  # images
+        ("sglang", Source.PATH, rf"/sglang:{_VERSION}"),
+        ("torch", Source.PATH, rf"pytorch/pytorch:{_VERSION}"),
         ("deepspeed", Source.LIST, rf"(?:DeepSpeed info: version=|deepspeed info \.+ ){_VERSION}"),
         ("cuda", Source.LIST, rf"Cuda compilation tools, release {_VERSION}"),
         ("cuda", Source.SECOND_LIST, rf"CUDA (?:runtime version|Toolkit) *: {_VERSION}"),
@@ -46,6 +49,7 @@ _BANNERS = tuple(
         ),
     )
 )
+_BANNER_LIKE = re.compile(r"(?:\w ?[:=]|[Vv]ersion) ?v?\d+\.\d")
 _INSTALLED = re.compile(rf"(?<= ){_NAME}-{_VERSION}(?= |$)")
 _PIN = re.compile(rf"(?<![\w.-]){_NAME}(?:\[[\w,]+\])?=={_VERSION}")
 _INSTALL_COMMAND = re.compile(r"(?:[$!%>] ?|RUN )?(?:uv |python3? -m )?pip3? install ")
@@ -96,7 +100,8 @@ class _Reader:
         listed = [said for said in self._listed(text) if said.name not in bannered]
         self._heading_used = True
         yield from (replace(said, stance=said.stance or self._heading) for said in (*banners, *listed))
-        if not listed:
+        # A log's sentences speak of other releases; only its banners, such as `Torch: 2.6.0`, speak of this one.
+        if not listed and (not line.prefix.logged or _BANNER_LIKE.search(text)):
             if line.prefix.logged:
                 self._prose.forget()
             prose = self._prose.read(text, Source.PATH if line.prefix.logged else Source.PROSE)

@@ -71,7 +71,7 @@ class ProseReader:
             return known_name(named[0])
         # A bare 0.9 is more often a setting than a version, unless it looks like its neighbour.
         is_full, subject = version.count(".") > 1, self._subject
-        names = [known_name(name) for name in _NAME.findall(before)]
+        names = [known_name(name[0]) for name in _NAME.finditer(before) if not before.startswith("-", name.end())]
         if subject and subject.version.partition(".")[0] == version.partition(".")[0]:
             if is_full and names and names[-1] not in PLATFORM:
                 return names[-1]

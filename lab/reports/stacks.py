@@ -258,7 +258,10 @@ class _Process:
             found = _ANY_CLASS.match(text)
         if found is None or not (frames or found["rest"].strip(" :")):
             return False
-        self._finish(line, found["type"] + found["rest"].lstrip())
+        in_code_span = not frames and line.text.lstrip("#*•- ").startswith("`")
+        self._finish(
+            line, found["type"] + (found["rest"].partition("`")[0] if in_code_span else found["rest"]).lstrip()
+        )
         return True
 
     def _source(self, line: Line, text: str) -> bool:

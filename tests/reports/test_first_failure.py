@@ -41,6 +41,8 @@ CASES = {
         *("triton-out-of-resources", "fla"),
     ),
     "the title quotes it": (f"[Bug] {ILLEGAL}\n\n" + CRASH, "illegal-address", "fla"),
+    "the title goes on after it": ("`KeyError: 'x'` with LoRA\n\n" + KEY, "exception", "peft"),
+    "a compiler aborts first": ("python3: a.cpp:4: int f(): Assertion `x' failed.\n" + KEY, "exception", "peft"),
     "prose guesses otherwise": ("It hangs, or it is out of memory.\n\n" + KEY, "exception", "peft"),
     "a hang, interrupted": ("It hangs until I stop it.\n\n" + stack("KeyboardInterrupt", "fla/b.py"), "hang", "fla"),
     "faulthandler's timeout": (

@@ -15,6 +15,10 @@ title = "Otter2.5 reads past the end of q"
 report = "https://github.com/some/where/issues/123"
 suspects = ["trl"]
 expect = {kind = "illegal-address", site = "liger_kernel"}""",
+    "stall": """[tool.lab]
+title = "A deterministic backward pass hangs on SM100"
+suspects = ["einops"]
+expect = {kind = "hang"}""",
     "refusal": """[tool.lab]
 title = "The host refuses"
 expect = {kind = "assertion", message = "needs two blocks"}""",
@@ -26,7 +30,7 @@ CRASH = stack(ILLEGAL, "trl/a.py", "liger_kernel/b.py")
 def repros(tmp_path, monkeypatch):
     for name, header in HEADERS.items():
         lines = ["/// script", *header.splitlines(), "///"]
-        (tmp_path / f"{name}.py").write_text("".join(f"# {line}\n" for line in lines))
+        (tmp_path / f"{name}.py").write_text("".join(f"# {line}\n" for line in lines) + "rearrange_many_tensors()")
     monkeypatch.setattr("lab.reports.triage.shipped_repros", lambda: list(map(read_repro, tmp_path.glob("*.py"))))
     monkeypatch.setattr(paths, "ANSWERS", tmp_path / "answers.json")
 
@@ -39,6 +43,8 @@ def repros(tmp_path, monkeypatch):
         ("AssertionError: this needs two blocks", ["refusal"], []),
         (f"Otter2.5, trl 1.4.0\n{CRASH}", [], ["overrun"]),
         ("Otter2.5 under trl\n" + stack(ILLEGAL, "liger_kernel/b.py"), [], ["overrun"]),
+        ("einops.rearrange_many_tensors hangs on SM100 in a deterministic backward pass", ["stall"], []),
+        ("einops.rearrange_many_tensors hangs on SM100", [], ["stall"]),
         (CRASH, [], []),
         (f"Same as some/where#1234\n{CRASH}", [], []),
         ("Otter2.5\n" + stack(ILLEGAL, "trl/a.py", "fla/b.py"), [], []),

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lab.cli.new import write_new
 from lab.errors import UsageError
 from lab.header import parse_header
 from lab.reports.drafting import draft_from
@@ -93,7 +94,6 @@ def test_a_message_stays_text(parts):
 
 def test_from_a_report_to_a_verdict(user, index):
     index.add("demo", "1.0", "def go():\n    raise KeyError('lost')")
-    index.add("demo", "1.1", "def go():\n    pass")
     code = "import demo\nopen('ran', 'w').close()\ndemo.go()"
     user.write("report.txt", f"demo==1.0\n```\n{code}\n```\n" + stack("KeyError: 'lost'", "demo/__init__.py"))
     assert user.lab("new", "case.py", "--from", "report.txt").code == 0
@@ -102,11 +102,13 @@ def test_from_a_report_to_a_verdict(user, index):
 
 
 def test_the_template_runs_is_not_clean_and_is_never_overwritten(user):
-    user.lab("new", "case.py")
-    assert user.run("case.py")["verdict"] == "other-failure"
-    mine = user.write("case.py", "mine")
-    refusal = user.lab("new", "case.py")
-    assert (refusal.code, mine.read_text()) == (129, "mine")
+    path = user.folder / "case.py"
+    write_new(str(path), None, as_json=True)
+    assert user.run("case.py", "--python", sys.executable)["verdict"] == "other-failure"
+    path.write_text("mine")
+    with pytest.raises(UsageError, match="never overwrites"):
+        write_new(str(path), None, as_json=True)
+    assert path.read_text() == "mine"
 
 
 def test_standard_input_is_read_and_cannot_steer_the_terminal(user):

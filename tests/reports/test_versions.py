@@ -43,6 +43,7 @@ STATED = [
     "torch version .................... 2.9.1+cu128",
     "(Worker pid=1) Torch: 2.9.1+cu128. CUDA: 8.9. CUDA Toolkit: 12.8.",
     "My setup PyTorch version: 2.9.1 Is debug build: False CUDA used to build PyTorch: 12.8 ROCM used to build: N/A",
+    "The image is pytorch/pytorch:2.9.1-cuda12.8-cudnn9-devel",
     "torch 2.9, to be exact torch 2.9.1",
     "torch: 2.9.1\n\nIt works with sdpa on torch 2.9.1.",
 ]
@@ -65,6 +66,8 @@ def test_the_failing_version_is_taken(text):
         "torch 2.5 GB, and triton 1.5x faster",
         "See /envs/torch2.8/bin and Qwen2.5 or Llama 3.1",
         "sglang : not found.",
+        "[rank0]: this warning was added since PyTorch 2.4",
+        "Installing vllm-flash-attn (2.5.9)",
     ],
 )
 def test_other_numbers_are_not_failing_versions(text):
