@@ -4,6 +4,7 @@ import json
 import shlex
 
 from lab.cli.terminal import show_report
+from lab.cli.triage import tolerate_any_script
 from lab.reports.drafting import TEMPLATE, Draft, check_target, draft_from, write_draft
 from lab.reports.excerpts import read_excerpts
 from lab.reports.triage import triage
@@ -20,4 +21,5 @@ def write_new(file: str, report: str | None, as_json: bool) -> None:
         print(json.dumps({"path": str(path.absolute()), "notes": draft.notes}))
     else:
         rows = [*(("note", note) for note in draft.notes), ("next", f"lab run {shlex.quote(file)}")]
+        tolerate_any_script()
         show_report("wrote", "green", file, rows)

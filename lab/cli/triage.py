@@ -1,7 +1,9 @@
 """`lab triage`: the failure, where it lies, with which versions, and what to try next."""
 
+import io
 import json
 import shlex
+import sys
 from collections.abc import Iterator
 from pathlib import PureWindowsPath
 
@@ -32,21 +34,28 @@ _STANDINGS = {
 }
 
 
+def tolerate_any_script() -> None:
+    """A report may be in Chinese where the terminal is ASCII."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def show_triage(file: str, fingerprint: bool, as_json: bool) -> None:
     read = triage(read_excerpts(file))
     if fingerprint:
         with shown_progress() as progress:
             read = with_fingerprints(read, progress)
+    hide = Secrets().hide
     if as_json:
-        print(json.dumps(read.as_json()))
+        print(hide(json.dumps(read.as_json())))
         return
+    tolerate_any_script()
     first = read.findings.first
     if first is None:
         rows = [*_versions(read), ("next", "if it does fail, add the error's text or say what goes wrong")]
         show_report("no failure", "green", "the text has no error, and describes no hang or wrong result", rows)
         return
     rows = [*_failure(read, first), *_stack(read), *_versions(read), *_advice(read), *_next_steps(read, file)]
-    hide = Secrets().hide
     show_report(first.failure.kind, "red", hide(first.failure.headline), [(label, hide(text)) for label, text in rows])
 
 

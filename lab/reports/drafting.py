@@ -38,6 +38,7 @@ TEMPLATE = f"""# /// script
 # A checker can tell whether their kernels ran, so a script that falls back to other code is not called clean.
 _CHECKED = ("flash_attn", "fla", "liger_kernel")
 MOST_CHOSEN = 6
+OLDEST_PYTHON = "3.11"
 # The parts of a message that change from run to run.
 _VARYING = re.compile(r"\d|(?<!\w)/|\w:\\|\n")
 _HEADER_MARK = re.compile(r"^(\s*#\s*)///", re.MULTILINE)
@@ -79,9 +80,9 @@ def draft_from(read: Triage) -> Draft:
 def _header(read: Triage, requirements: list[str]) -> list[str]:
     failure, site = read.failure, read.site_package
     environment = read.environment if _needs_torch(read) else None
-    ours = environment.python if environment else "{}.{}".format(*sys.version_info)
-    python = min(read.setup.python or ours, ours, key=Version)
-    suspects = [read.distribution(module) for module in read.stack_modules if module not in FRAMEWORKS][:3]
+    # A floor above the lab's own Python would make the script untestable where no other can be had.
+    python = min(read.setup.python or OLDEST_PYTHON, OLDEST_PYTHON, key=Version)
+    suspects = [read.distribution(module) for module in read.stack_modules if module not in FRAMEWORKS]
     suspects = [*read.setup.working, *suspects] or [read.distribution(module) for module in read.stack_modules[:1]]
     table = {
         "title": failure and _title(failure, site),
@@ -164,7 +165,7 @@ def _body(read: Triage) -> tuple[str, list[str]]:
         comments = "".join(f"# | {line}".rstrip() + "\n" for line in text.splitlines())
         reason = code.flaw or "it is a fragment, with no imports"
         return f"\n# The report's code:\n{comments}\n{_TO_DO}", [f"the report's code is there as a comment: {reason}"]
-    notes = ["the code is the reporter's: read it before you run it"]
+    notes = ["the code and the package names are the reporter's: read them before you run it"]
     if re.search(r"""["']cuda|\.cuda\(""", text):
         notes.append('to test without a GPU, put os.environ.get("LAB_DEVICE", "cuda") where it names the device')
     if "from_pretrained" in text:

@@ -18,6 +18,7 @@ _NOISE = re.compile(
     r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]"
 )
 _SPACES = re.compile(r"[\xa0\u2000-\u200a\u2028\u2029\u202f\u3000]")
+_PADDING = re.compile(r" {17,}")
 _PLAIN = {
     **{code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)},  # full-width forms
     **dict.fromkeys((0x2018, 0x2019), ord("'")),
@@ -85,7 +86,7 @@ def _pieces(excerpt: Excerpt) -> Iterator[_Piece]:
     text = _SPACES.sub(" ", _NOISE.sub("", excerpt.text))
     for number, verbatim in enumerate(text.split("\n"), excerpt.first_line):
         line = verbatim if verbatim.isascii() else verbatim.translate(_PLAIN)
-        line = line.replace("\t", "    ")
+        line = _PADDING.sub(" " * 16, line.replace("\t", "    "))
         if "&" in line:
             line = _ENTITY.sub(lambda entity: html.unescape(entity[0]), line)
         if "](" in line:

@@ -9,11 +9,10 @@ from lab.reports.statements import VERSION, Source, Stance, Statement
 from lab.reports.symptoms import SENTENCE_END
 
 _CONTRAST = re.compile(
-    r";|\b(?:but|while|whereas|however|although|though|until|yet)\b|但|而|(?=\b(?:before|unlike|compared)\b)"
-    # A remark in brackets that has a version of its own.
-    r"|(?=\([^()]{0,80}\d\.\d[^()]{0,80} [^()]{0,80}\)|\([^()]{0,80} [^()]{0,80}\d\.\d)|(?<=[a-z\d]\))(?=[,.]? )",
+    r";|\b(?:but|while|whereas|however(?=,)|although|though|until|yet)\b|但|而|(?=\b(?:before|unlike|compared)\b)",
     FLAGS,
 )
+_BRACKETS = re.compile(r"\([^()]{1,160}\)")
 _LINKING = (
     r"(?:[\s`*'\":=@(\ufffd-]|__version__|版本号?|[是为从到至]|[升降]级?"
     r"|\b(?:versions?|ver|is|was|at|to|from|of|release|wheel|back|nightly|upgraded|downgraded|updated)\b){0,12}"
@@ -27,7 +26,7 @@ _MENTION = re.compile(
 )
 # A version with no name before it belongs to the package last named only after words like these.
 _CARRIES_ON = re.compile(
-    r"(?:^|\b(?:on|with|in|to|from|and|or|since|than|under|version|using|also|only|of|tried|vs)|[,/(>→到回至从和])[\s`*]*$",
+    r"(?:^|\b(?:on|with|in|to|from|and|or|since|than|under|version|using|also|only|of|tried|vs)|[,/(>→到回至从和成用在])[\s`*]*$",
     FLAGS,
 )
 _MOVED_ON = re.compile(
@@ -45,7 +44,11 @@ class ProseReader:
 
     def read(self, text: str, source: Source = Source.PROSE) -> Iterator[Statement]:
         for sentence in filter(DOTTED.search, SENTENCE_END.split(text)):
-            for clause in _CONTRAST.split(sentence):
+            # Brackets with a version and a verdict of their own are a sentence apart.
+            remarks = [text for text in _BRACKETS.findall(sentence) if DOTTED.search(text) and _has_verdict(text)]
+            for remark in remarks:
+                sentence = sentence.replace(remark, "")
+            for clause in _CONTRAST.split(";".join([sentence, *remarks])):
                 yield from self._clause(clause, sentence.rstrip().endswith("?"), source)
 
     def forget(self) -> None:
@@ -79,6 +82,10 @@ class ProseReader:
         if not is_full:
             return None
         return names[-1] if names else subject.name if subject and subject.name not in PLATFORM else None
+
+
+def _has_verdict(text: str) -> bool:
+    return bool(stance_of(text) or ASIDE.search(text))
 
 
 def _stance(mention: re.Match[str], clause: Clause, is_question: bool) -> Stance | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
@@ -12,6 +12,8 @@ from lab.reports.listings import read_statements
 from lab.reports.packages import PLATFORM
 from lab.reports.statements import Source, Statement
 
+# Of one package. They are compared pairwise, and no report has this many that differ.
+MOST_STATEMENTS = 100
 _PYTHON_IN_PATH = re.compile(
     r"[/\\]lib(?:64)?[/\\]python3\.(\d{1,2})\b|[/\\]Python3(\d{1,2})[/\\]|\.cpython-3(\d{1,2})|-py3\.(\d{1,2})\b"
 )
@@ -45,6 +47,7 @@ def read_setup(lines: list[Line], prose: list[Line], failure: Failure | None) ->
     for statement in read_statements(prose):
         if statement.name != "python" or re.match(r"[23]\.\d{1,2}\b", statement.version):
             by_name[statement.name].append(statement)
+    by_name.update({name: _distinct(said) for name, said in by_name.items()})
     failing = {name: versions for name, said in sorted(by_name.items()) if (versions := _failing(said))}
     working = {
         name: versions
@@ -65,6 +68,13 @@ def read_setup(lines: list[Line], prose: list[Line], failure: Failure | None) ->
             _BLOCKING.search(line.text) and not _BLOCKING_ADVISED.search(line.text) for line in prose
         ),
     )
+
+
+def _distinct(said: list[Statement]) -> list[Statement]:
+    first: dict[Statement, Statement] = {}
+    for statement in said:
+        first.setdefault(replace(statement, line=0), statement)
+    return sorted(first.values(), key=lambda statement: -statement.source)[:MOST_STATEMENTS]
 
 
 def _failing(said: list[Statement]) -> list[str]:

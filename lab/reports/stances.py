@@ -15,20 +15,25 @@ _CUES: tuple[tuple[Stance, str], ...] = (
     ("works", rf"(?:\bno|\bwithout|\bnone of|{_NOT})(?: \w+){{0,3}}? {_TROUBLE}\b"),
     ("works", rf"{_NOT}(?: \w+)? (?:happen|occur|reproduc|affected|appear|show|see|ha(?:ve|d) (?:it|this))\w*"),
     ("works", rf"\b(?:fix|solv|resolv)(?:e[sd]?)?\b(?: (?:the|this|my) {_TROUBLE})?"),
-    ("works", rf"(?:\b{_TROUBLE} (?:is |was |has )?)?\b(?:gone|goes away|went away|disappear\w*)"),
+    ("works", rf"(?:\b{_TROUBLE} (?:is |was |has )?)?\b(?:gone|(?:go|goes|went) away|disappear\w*)"),
     ("works", r"\bwork(?:s|ed|ing|around)?\b(?! on (?:a|an|the|my) (?:project|model|task))"),
     ("works", r"\b(?:fine|ok|okay|good|unaffected|passe[sd]|pass$|succeed\w*|(?:is|was) (?:clean|stable|correct))\b"),
     (
         "works",
         r"\b(?:well|normally|correctly|cleanly|successfully|smoothly|happily|flawlessly|as expected)\b(?<!as well)",
     ),
+    ("works", r"\b(?:correct|right) (?:numbers|results?|outputs?|gradients)|\bnever did (?:this|that)|\bto the end\b"),
+    ("works", r"\b(?:ran|trained|served) for (?:\w+ )?(?:days|weeks|months|years)|是好的"),
     ("works", r"[✅✓✔]|正常|没有?问题|没事|可以(?:跑|运行|用|的)|就好了?|(?:不会?|没有?)报错|解决"),
     ("fails", rf"\b(?:{_TROUBLE}|break\w*|broke\w*|bad|dies|died|affected|segfault\w*|oom|nan|wrong|garbage)\b"),
     ("fails", r"\b(?:throws?|raises?|happens?|occurs?|reproduc\w+|persists?|still|same (?:thing|result))\b"),
     ("fails", r"[❌✗✘]|报错|出错|失败|崩溃|有问题|卡住|卡死|挂"),
     # What the reporter has now is what fails.
     ("fails", r"\b(?:I|we)(?:'m| am|'re| are)? (?:now |currently )?(?:on|using|use|running|have(?! \w+(?:ed|en)\b))\b"),
-    ("fails", r"\byou have\b|\bcurrent(?:ly)?\b|\bnow (?:on|has|have)\b"),
+    (
+        "fails",
+        r"\byou have\b|\bwhat (?:I|we) (?:run|use|have)\b|\binstalled now\b|\bcurrent(?:ly)?\b|\bnow (?:on|has|have)\b",
+    ),
 )
 _CUE = re.compile("|".join(f"({cue})" for _, cue in _CUES), FLAGS)
 # The version is asked about, required, or in the past.
@@ -36,7 +41,8 @@ ASIDE = re.compile(
     r"\b(?:would|should|could|will|try(?! to)|plan(?:s|ning)?|going to|wants?|please|if (?:you|I|we)"
     r"|requires?|required|needs?|expect(?:s|ed)|recommend\w*|suggest\w*|supports?|at least|or (?:later|newer|higher)"
     r"|yesterday\w*|previous(?:ly)?|used to|old(?:er)? (?:image|env\w*)|uninstall\w*|(?:have|has)(?: not|n't) tried"
-    r"|deprecated|removed|docs?|documentation|readme|(?:built|compiled) (?:for|against|with))\b"
+    r"|roll(?:ing|ed)? back|revert(?:ing|ed)?|deprecated|removed|docs?|documentation|readme"
+    r"|(?:built|compiled) (?:for|against|with))\b"
     r"|建议|试试|是否|需要|之前|以前",
     FLAGS,
 )

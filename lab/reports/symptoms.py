@@ -20,8 +20,8 @@ _PRINTED: tuple[tuple[Kind, str], ...] = (
     ("nccl-timeout", r"Watchdog caught collective.*WorkNCCL|WorkNCCL\(.*ran for \d+ milliseconds before timing out"),
     ("out-of-memory", r"oom[-_]kill event|Out of memory: Killed process|\bOOMKilled\b"),
 )
-_WRONG = r"wrong|incorrect|garbage|corrupt(?:ed)?|inconsistent|different(?! \w+ format)|all zeros?"
-_RESULT = r"(?:outputs?|results?|answers?|responses|gradients?|grads?|logits|loss)"
+_WRONG = r"wrong|incorrect|garbage|nonsense|corrupt(?:ed)?|inconsistent|different(?! \w+ format)|all zeros?"
+_RESULT = r"(?:outputs?|results?|answers?|responses|gradients?|grads?|logits|loss|generated text|(?<=returns )values)"
 # What people write. The first row that matches a sentence decides.
 _DESCRIBED: tuple[tuple[Kind, str], ...] = (
     ("illegal-address", r"illegal (?:memory|address)|(?-i:\bIMA\b)|非法(?:内存|显存|地址)|(?:内存|显存)(?:访问)?越界"),
@@ -36,6 +36,8 @@ _DESCRIBED: tuple[tuple[Kind, str], ...] = (
     ("hang", r"(?:never|(?:does|did) ?n[o']t ever) (?:returns?|finish(?:es)?|completes?|ends?|comes? back|exits?)\b"),
     ("hang", r"(?:blocks?|waits?|spins?|sits?|runs)\b[^.]{0,40} (?:forever|indefinitely)|(?:is|are) frozen\W*$"),
     ("hang", r"stops? (?:making progress|responding)|(?:no|without) (?:further|more) (?:progress|output)"),
+    ("hang", r"\b(?:just )?sits (?:there|at|idle)|\bnothing (?:more|else|further) (?:happens|is printed|appears)"),
+    ("hang", r"(?:stops|starts|prints)\b[^.]{0,40} nothing (?:happens|more)"),
     ("hang", r"(?<=\w )no response|unresponsive|卡住|卡死|卡在|死锁|挂起|无响应|不动了"),
     ("wrong-result", rf"\b(?:{_WRONG}|mismatch(?:ed|ing)|nonsens\w+) (?:\w+ )?{_RESULT}\b"),
     ("wrong-result", rf"\b{_RESULT}\b.{{0,60}}?\b(?:is|are|be|becomes?|comes? out|looks?) (?:\w+ )?(?:{_WRONG}|off)\b"),

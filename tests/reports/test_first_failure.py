@@ -77,6 +77,8 @@ def test_the_first_real_failure_is_chosen(case):
     [
         ("The backward pass hangs with deterministic=True.", "hang"),
         ("No error at all, the call just never returns.", "hang"),
+        ("The job sits there at full load and prints nothing more.", "hang"),
+        ("The generated text is nonsense after 4096 tokens.", "wrong-result"),
         ("训练到第二步就卡住了", "hang"),
         ("With head size 192 the gradients are wrong.", "wrong-result"),
         ("The output of the fused kernel does not match the reference.", "wrong-result"),

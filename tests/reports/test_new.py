@@ -112,10 +112,11 @@ def test_the_template_runs_is_not_clean_and_is_never_overwritten(user):
 
 
 def test_standard_input_is_read_and_cannot_steer_the_terminal(user):
-    text = "Works on peft 0.9.0, fails on peft 0.10.0.\n" + stack("KeyError: [red]a\x1b[2Jb\x1b]0;t\x07", "peft/a.py")
+    text = "Works on peft 0.9.0, fails on peft 0.10.0.\n" + stack("KeyError: [red]a\x1b[2Jb\x1b]0;t\x07é", "peft/a.py")
+    variables = {**user.variables, "PYTHONIOENCODING": "ascii"}
     command = [sys.executable, "-m", "lab", "triage", "-"]
-    shown = subprocess.run(command, input=text, env=user.variables, capture_output=True, text=True, check=True).stdout
-    assert shown.startswith("exception: KeyError: [red]ab\n")
+    shown = subprocess.run(command, input=text, env=variables, capture_output=True, text=True, check=True).stdout
+    assert shown.startswith("exception: KeyError: [red]ab\\xe9\n")
     assert re.search(r"stack +peft +peft/a.py:20 in forward", shown)
     assert "lab bisect peft 0.9.0 0.10.0 --repro repro.py" in shown
 
