@@ -96,6 +96,9 @@ class _Reader:
             for name, source, form in _BANNERS
             if (found := form.search(text))
         ]
+        # An image or a wheel may be named in a sentence that praises it.
+        if banners and not line.prefix.logged and "works" in (stance_of(text), self._heading):
+            banners = [replace(said, stance="works") if said.source == Source.PATH else said for said in banners]
         bannered = {banner.name for banner in banners if banner.source != Source.PATH or banner.name == "cuda"}
         listed = [said for said in self._listed(text) if said.name not in bannered]
         self._heading_used = True

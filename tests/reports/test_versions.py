@@ -64,6 +64,7 @@ def test_the_failing_version_is_taken(text):
     "text",
     [
         "It works on torch 2.8.0.",
+        "The image vllm/vllm-openai:v0.8.4 is fine.",
         "The README asks for torch>=2.8.0.",
         "ROCM used to build PyTorch: 6.1.4",
         '"transformers_version": "4.38.2",',
