@@ -34,9 +34,6 @@ _BANNERS = tuple(
     for name, source, form in (
         ("python", Source.LIST, rf"(?:platform \w+ --|^Using) C?Python {_VERSION}"),
         ("vllm", Source.LIST, rf"(?:vLLM API server version |LLM engine \(){_VERSION}"),
-        ("vllm", Source.PATH, rf"(?:/vllm|vllm-openai):{_VERSION}"),  # images
-        ("sglang", Source.PATH, rf"/sglang:{_VERSION}"),
-        ("torch", Source.PATH, rf"pytorch/pytorch:{_VERSION}"),
         ("deepspeed", Source.LIST, rf"(?:DeepSpeed info: version=|deepspeed info \.+ ){_VERSION}"),
         ("cuda", Source.LIST, rf"Cuda compilation tools, release {_VERSION}"),
         ("cuda", Source.SECOND_LIST, rf"CUDA (?:runtime version|Toolkit) *: {_VERSION}"),
@@ -96,7 +93,7 @@ class _Reader:
             for name, source, form in _BANNERS
             if (found := form.search(text))
         ]
-        # An image or a wheel may be named in a sentence that praises it.
+        # A wheel may be named in a sentence that praises it.
         if banners and not line.prefix.logged and "works" in (stance_of(text), self._heading):
             banners = [replace(said, stance="works") if said.source == Source.PATH else said for said in banners]
         bannered = {banner.name for banner in banners if banner.source != Source.PATH or banner.name == "cuda"}

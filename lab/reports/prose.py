@@ -12,6 +12,8 @@ _CONTRAST = re.compile(
     r";|\b(?:but|while|whereas|however(?=,)|although|though|until|yet)\b|但|而|(?=\b(?:before|unlike|compared)\b)",
     FLAGS,
 )
+# Images whose tag is their package's version. NVIDIA's pytorch:24.05 is not one.
+_IMAGE = re.compile(r"(?<![\w./-])(?:(?:[\w.-]+/){0,4}(vllm|sglang)(?:-openai)?|pytorch/(pytorch)):(?=v?\d)")
 _BRACKETS = re.compile(r"\([^()]{1,160}\)")
 _LINKING = (
     r"(?:[\s`*'\":=@(\ufffd-]|__version__|版本号?|[是为从到至]|[升降]级?"
@@ -43,7 +45,7 @@ class ProseReader:
         self._subject: Statement | None = None
 
     def read(self, text: str, source: Source = Source.PROSE) -> Iterator[Statement]:
-        for sentence in filter(DOTTED.search, SENTENCE_END.split(text)):
+        for sentence in filter(DOTTED.search, SENTENCE_END.split(_IMAGE.sub(r"\1\2 ", text))):
             # Brackets with a version and a verdict of their own are a sentence apart.
             remarks = [text for text in _BRACKETS.findall(sentence) if DOTTED.search(text) and _has_verdict(text)]
             for remark in remarks:

@@ -23,6 +23,7 @@ FAILS_ON_THE_NEWER = [
     "torch 2.8.0 gives correct numbers, torch 2.9.1 gives NaN.",
     "On torch 2.9.1 it crashes (it ran for months on torch 2.8.0).",
     "之前用 torch 2.8.0 是好的\uff0c换成 2.9.1 就不行了",
+    "We moved the image from pytorch/pytorch:2.8.0 to 2.9.1.",
     "Good: torch 2.8.0\nBad: torch 2.9.1",
     "torch 2.8.0 正常\uff0c升级到 2.9.1 之后报错",
     "Working environment:\n```\ntorch==2.8.0\n```\nFailing environment:\n```\ntorch==2.9.1\n```",
