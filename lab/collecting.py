@@ -18,6 +18,7 @@ _SHELVES = {
     "wheels": "wheels",
     "bytecode": "bytecode",
     "verdicts": "stored verdicts",
+    **dict.fromkeys(("published-releases", "published-files"), "published source files"),
     **dict.fromkeys(("resolutions", "interpreters", "images", "absent-wheels", "tags"), "remembered answers"),
 }
 # LAB_CACHE_DIR may hold other people's files too.

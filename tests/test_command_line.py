@@ -14,7 +14,7 @@ import lab
         (["qwen35-fa"], "Did you mean qwen35-fa2?"),
         (["missing/case.py"], "There is no file missing/case.py"),
         (["."], "is not a file"),
-        ([], "Missing argument"),
+        ([], "Name a repro"),
         (["case.py", "--wiht", "a==1"], "--with"),
         (["case.py", "--backend", "vnev"], "Did you mean venv?"),
         (["case.py", "--expect", "hung"], "Did you mean hang?"),

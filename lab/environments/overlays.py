@@ -48,7 +48,9 @@ class Beneath:
 def resolve_overlay(wanted: Wanted, beneath: Beneath, resolver: Resolver, progress: Progress) -> Resolution:
     """Start with nothing but the changes, and let in each package whose installed version will not do."""
     wanted = replace(wanted, environment=None, dependencies=())
-    replaced, extras = set(map(name_of, wanted.changes)), dict[str, Requirement]()
+    theirs = {f"{name}=={found.version}" for name, found in beneath.installed.items()}
+    extras = {name_of(held): held for held in map(Requirement, sorted(set(wanted.held) - theirs))}
+    replaced = {*map(name_of, wanted.changes), *extras}
     while True:
         kept = frozenset(beneath.installed) - replaced
         asked = replace(wanted, dependencies=tuple(extras.values()), without=frozenset(), provided=kept)

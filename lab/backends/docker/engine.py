@@ -206,8 +206,8 @@ class Engine:
             cleanup.callback(self._remove, name)
             self._api.create_container(
                 container.image, name=name, entrypoint=list(container.command), command=[], user=container.user,
-                environment=dict(container.variables), working_dir=container.folder, labels={LABEL: ""}, stdin_open=True,
-                host_config=host, use_config_proxy=settings["network_mode"] != "none",
+                environment=dict(container.variables), working_dir=container.folder, labels={LABEL: ""},
+                stdin_open=True, host_config=host, use_config_proxy=settings["network_mode"] != "none",
             )  # fmt: skip
             events = cleanup.enter_context(closing(self._api.events(filters={"container": name}, decode=True)))
             stream = self._api.attach_socket(name, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
