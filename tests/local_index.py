@@ -83,7 +83,7 @@ class LocalIndex:
             entry["upload-time"] = f"{day}T12:00:00Z"
         self.projects.setdefault(name, []).append(entry)
 
-    def _answer(self, path, authorization):
+    def _answer(self, path, authorization, accept):
         self.requests.append(path)
         if self.login and authorization != f"Basic {base64.b64encode(self.login.encode()).decode()}":
             return 401, "text/plain", b""
@@ -93,6 +93,9 @@ class LocalIndex:
         if path.startswith("/files/") and name in self.files:
             return 200, "application/octet-stream", self.files[name]
         if path.startswith("/simple/") and name in self.projects:
+            if "json" not in accept:
+                links = (f'<a href="{file["url"]}">{file["filename"]}</a>' for file in self.projects[name])
+                return 200, "text/html", "".join(links).encode()
             page = {"meta": {"api-version": "1.1"}, "name": name, "files": self.projects[name], "versions": []}
             return 200, "application/vnd.pypi.simple.v1+json", json.dumps(page).encode()
         return 404, "text/plain", b""
@@ -102,7 +105,9 @@ class LocalIndex:
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
-                status, kind, body = index._answer(self.path, self.headers["Authorization"])
+                status, kind, body = index._answer(
+                    self.path, self.headers["Authorization"], self.headers["Accept"] or ""
+                )
                 span = re.fullmatch(r"bytes=(\d*)-(\d+)", self.headers["Range"] or "") if index.ranges else None
                 self.send_response(206 if span else status)
                 if span:

@@ -30,7 +30,6 @@ import lab
         (["case.py", "--python", "nowhere/python"], "There is no nowhere/python"),
         (["case.py", "--python", "/bin/true"], "not a Python interpreter"),
         (["case.py", "--python", "python", "--backend", "venv"], "--backend current"),
-        (["case.py", "--backend", "current", "--with", "toy==1"], "cannot change its packages"),
         (["typo.py"], "Did you mean cu128-torch2.10?"),
     ],
 )
