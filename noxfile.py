@@ -39,6 +39,7 @@ def add_command_session(command: str, description: str) -> None:
 
 
 add_command_session("bisect", "Find the release that broke or fixed it: `-- PKG FROM TO`.")
+add_command_session("matrix", "Run every combination: `-- P==V1,V2 Q==V1,V2 --repro REPRO`.")
 add_command_session("pack", "Pack the latest result, or the one named, for an issue.")
 add_command_session("build", "Build environments ahead of time.")
 

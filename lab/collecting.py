@@ -16,10 +16,11 @@ _SHELVES = {
     "venvs": "environments",
     "overlays": "overlays",
     "wheels": "wheels",
+    "repositories": "git mirrors",
     "bytecode": "bytecode",
     "verdicts": "stored verdicts",
     **dict.fromkeys(("published-releases", "published-files"), "published source files"),
-    **dict.fromkeys(("resolutions", "interpreters", "images", "absent-wheels", "tags"), "remembered answers"),
+    **dict.fromkeys(("resolutions", "interpreters", "images", "absent-wheels", "tags", "builds"), "remembered answers"),
 }
 # LAB_CACHE_DIR may hold other people's files too.
 _ENTRY = re.compile(r"[0-9a-f]{20}(\..+)?")

@@ -28,6 +28,8 @@ class Observation:
     started_cuda: bool
     captured_graph: bool
     repositories: dict[str, str]
+    requires: list[str]
+    """Lines of `package: requirement`."""
     used_local_files: bool
     forked: bool
     stacks: list[Stack]
@@ -76,6 +78,7 @@ def observe(output: Path, timeout: float, *, may_not_start: bool = False, is_com
         started_cuda=is_command or bool(kernels) or any(event["cuda"] for event in all_of("used")),
         captured_graph=bool(all_of("cuda-graph")),
         repositories=start["repositories"] if start else {},
+        requires=start["requires"] if start else [],
         used_local_files=bool(all_of("local-file")) or any(event["local_modules"] for event in all_of("used")),
         forked=bool(all_of("forked")),
         stacks=aftermath.stacks,

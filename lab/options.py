@@ -1,18 +1,21 @@
 """What the user may choose for a run, beyond the repro itself."""
 
-import datetime
 import math
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from lab.environments.groups import members_named_in
 from lab.errors import UsageError, suggestion
 from lab.patches import Patch, read_patch
 from lab.vocabulary import BackendChoice, DeviceChoice, Kind, SanitizerChoice
 
+if TYPE_CHECKING:
+    from lab.environments.repositories import Commit
+
+MOST_JOBS = 256
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -24,6 +27,8 @@ class Locked:
     python: str | None = None
     """The series to prefer."""
     is_trusted: bool = True
+    absent: frozenset[str] = frozenset()
+    """What the user's own Python may have, and the run may not."""
     obstacle: str | None = None
     """Why they cannot be installed."""
 
@@ -50,10 +55,9 @@ class RunOptions:
     """A search's own changes. They beat `with_packages`, and they alone set the day."""
     held: tuple[str, ...] = ()
     """Exact versions that may not move."""
-    day: datetime.date | None = None
-    """For packages that nothing else decides, in place of the day of the changes."""
-
     locked: Locked | None = None
+    commit: "Commit | None" = None
+    """A search's own change, in place of `probed`."""
 
     @property
     def all_changes(self) -> tuple[str, ...]:
@@ -111,10 +115,18 @@ class RunOptions:
 class SearchOptions:
     reuse: bool = True
     shortcuts: bool = True
+    jobs: int = 1
+    scheduler: str | None = None
+    is_sampling: bool = False
+    """Then a verdict is one draw of many, and is neither taken from the store nor put there."""
 
     @classmethod
-    def checked(cls, *, no_cache: bool = False, no_fork: bool = False) -> "SearchOptions":
-        return cls(reuse=not no_cache, shortcuts=not no_fork)
+    def checked(cls, *, no_cache: bool, no_fork: bool, jobs: int, scheduler: str | None) -> "SearchOptions":
+        if not 1 <= jobs <= MOST_JOBS:
+            raise UsageError(f"--jobs takes a number from 1 to {MOST_JOBS}, not {jobs}.")
+        if jobs > 1 and scheduler:
+            raise UsageError("--scheduler runs a probe on each of the cluster's workers, so it takes no --jobs.")
+        return cls(not no_cache, not no_fork, jobs, scheduler)
 
 
 def _one_of(option: str, value: str, choices: object) -> Any:

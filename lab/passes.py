@@ -131,7 +131,7 @@ def _refuse_bad_patch(job: Job, output: Path) -> None:
     for event in read_events(output):
         if event["event"] == "bad-patch":
             # A search steps around a release that the patch does not fit.
-            if job.options.probed:
+            if job.options.probed or job.options.commit:
                 raise CannotTest(f"the patch does not apply: {event['reason']}", lasting=True)
             raise UsageError(f"The patch does not apply: {event['reason']}.")
 

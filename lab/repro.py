@@ -69,7 +69,7 @@ def chosen_repro(name_or_path: str | None, command: str | None) -> Repro | None:
 def required_repro(name_or_path: str | None, command: str | None) -> Repro:
     if repro := chosen_repro(name_or_path, command):
         return repro
-    raise UsageError("Name a repro, or give --command. `lab list` shows the repros that come with the lab.")
+    raise UsageError("Name a repro (in a search, with --repro), or give --command. `lab list` shows the lab's own.")
 
 
 def shipped_repros() -> list[Repro]:

@@ -21,7 +21,7 @@ from lab.passes import Outcome, execute
 from lab.progress import Progress, Transcript
 from lab.repro import Repro
 from lab.results.folder import draft_folder, publish, write_result
-from lab.results.record import PATCH_FILE, Request, Result
+from lab.results.record import PATCH_FILE, REQUIRES_FILE, Request, Result
 from lab.secrets import HIDDEN
 from lab.verdicts import Decision
 
@@ -35,7 +35,7 @@ def run_repro(repro: Repro, options: RunOptions, progress: Progress) -> Result:
 
 
 def run_job(
-    job: Job, backend: Backend, folder: Path, progress: Progress, on_start: Callable[[], None] = lambda: None
+    job: Job, backend: Backend, folder: Path, progress: Progress, on_start: Callable[[Plan], None] = lambda _: None
 ) -> Result:
     transcript = Transcript(progress)
     plan = None
@@ -44,8 +44,8 @@ def run_job(
             require_hardware(job.device, job.repro.lab, job.machine)
             plan = backend.plan(job.wanted, transcript)
             with backend.prepare(plan, transcript) as runtime:
-                on_start()
-                outcome = execute(job, sorted(map(name_of, plan.wanted.changes)), runtime, Path(scratch), progress)
+                on_start(plan)
+                outcome = execute(job, _guarded(plan), runtime, Path(scratch), progress)
         except CannotTest as obstacle:
             outcome = Outcome(Decision("untestable", str(obstacle), lasting=obstacle.lasting))
         if plan and outcome.seen and (wrong := why_not_as_asked(job, plan, outcome.seen)):
@@ -54,9 +54,15 @@ def run_job(
         return write_result(folder, _result(job, backend, plan, outcome), files, job.secrets)
 
 
+def _guarded(plan: Plan) -> list[str]:
+    """The packages that must be imported from where the lab has put them."""
+    overlay = plan.resolution.pins if plan.resolution and plan.is_users_own and plan.wanted.locked else ()
+    return sorted({*map(name_of, plan.wanted.changes), *overlay})
+
+
 def _result(job: Job, backend: Backend, plan: Plan | None, outcome: Outcome) -> Result:
     seen = outcome.seen
-    changed = set(map(name_of, job.wanted.changes))
+    changed = set(map(name_of, (plan or job).wanted.changes))
     return Result(
         **heading_of(job),
         verdict=outcome.decision.verdict,
@@ -124,6 +130,8 @@ def _files(
     elif outcome.seen:
         pins = (f"{name}=={version}\n" for name, version in sorted(outcome.seen.packages.items()))
         files["requirements.txt"] = "".join(pins).encode()
+    if job.options.locked and outcome.seen:
+        files[REQUIRES_FILE] = "".join(f"{line}\n" for line in outcome.seen.requires).encode()
     if transcript.lines:
         files["install.log"] = "\n".join([*transcript.lines, ""]).encode()
     named = {log for each in outcome.passes for log in each.processes}

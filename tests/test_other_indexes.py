@@ -19,7 +19,7 @@ def build_wheel(folder, *_, **__):
     with zipfile.ZipFile(os.path.join(folder, "kernels-1.0-py3-none-any.whl"), "w") as wheel:
         wheel.writestr("kernels.py", f"BUILT_FOR = {{torch.__version__!r}}")
         wheel.writestr("kernels-1.0.dist-info/METADATA", "Metadata-Version: 2.1\\nName: kernels\\nVersion: 1.0\\n")
-        wheel.writestr("kernels-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+        wheel.writestr("kernels-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
         wheel.writestr("kernels-1.0.dist-info/RECORD", "")
     return "kernels-1.0-py3-none-any.whl"
 """

@@ -84,7 +84,9 @@ def test_nothing_private_is_packed_and_a_logs_words_stay_text(user, index):
     assert re.findall(f"{TOKEN}|qvela|index-password|corp.example|{index.url[7:]}", everything) == []
 
     assert len(comment) < 65_536
-    outside_fences = re.sub(r"^(`{3,})\w+\n.*?\n\1$", "", comment, flags=re.MULTILINE | re.DOTALL)
+    outside_fences = re.sub(
+        r"^(`{3,})\w+\n.*?\n\1$", "", comment.replace("`lab replay`", ""), flags=re.MULTILINE | re.DOTALL
+    )
     assert re.findall(r"<script|</pre|@someone|(?<!\\)`", outside_fences) == []
     tags = set()
     parser = HTMLParser()

@@ -105,7 +105,7 @@ def test_a_parent_that_has_started_a_thread_is_not_forked(index, scan):
     index.add(
         "loaded", "1.0", "import threading; VERSION = threading.Timer(99, id); VERSION.daemon = 1; VERSION.start()"
     )
-    answer, verdicts = scan("import torch; assert torch.LOADED.is_alive()", dependencies=["loaded"])
+    answer, verdicts = scan("import torch, toy; assert torch.LOADED.is_alive()", dependencies=["loaded"])
     assert (verdicts, {probe["forked"] for probe in answer["probes"]}, answer["notes"]) == (["clean"] * 3, {False}, [])
 
 

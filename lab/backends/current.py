@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 
 from lab.backends.base import Plan, Runtime
@@ -30,9 +31,18 @@ class CurrentBackend:
     def plan(self, wanted: Wanted, progress: Progress) -> Plan:
         python = self._beneath.python
         wanted = with_projects_built(wanted, python, progress)
+        if wanted.locked:
+            return self._plan_locked(replace(wanted, without=wanted.without | wanted.locked.absent), progress)
         if not (wanted.changes or wanted.without):
             return Plan(wanted, python, None, is_users_own=True)
         return Plan(wanted, python, resolve_overlay(wanted, self._beneath, self._resolver, progress), is_users_own=True)
+
+    def _plan_locked(self, wanted: Wanted, progress: Progress) -> Plan:
+        """What the lock has in another version is laid over; what it does not name stays."""
+        python, theirs = self._beneath.python, self._beneath.installed
+        resolution = self._resolver.resolve(wanted, python, progress)
+        pins = {n: pin for n, pin in resolution.pins.items() if n not in theirs or theirs[n].version != pin.version}
+        return Plan(wanted, python, replace(resolution, pins=pins), is_users_own=True)
 
     @contextmanager
     def prepare(self, plan: Plan, progress: Progress) -> Iterator[Runtime]:

@@ -45,6 +45,8 @@ _RUN = (
 _SEARCH = (
     _option("no_cache", bool, False, "--no-cache", None, "Run every probe, also where a verdict is stored."),
     _option("no_fork", bool, False, "--no-fork", None, "Start every probe afresh."),
+    _option("jobs", int, 1, "--jobs", "N", "Run N probes side by side, each on its own GPUs."),
+    _option("scheduler", str | None, None, "--scheduler", "ADDRESS", "Send the probes to a Dask cluster."),
 )
 
 

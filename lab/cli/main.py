@@ -4,6 +4,7 @@ import io
 import json
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -77,11 +78,15 @@ def bisect(
     *,
     repro: arguments.Repro = None,
     scan: Annotated[bool, typer.Option("--all", help="Probe every release, and report every change.")] = False,
+    git: Annotated[
+        str | None, typer.Option("--git", metavar="URL|PATH", help="Search commits; the ends are tags or commit ids.")
+    ] = None,
+    flaky: Annotated[bool, typer.Option("--flaky", help="For a failure that shows only in some runs.")] = False,
     options: RunOptions,
     search: SearchOptions,
     as_json: arguments.Json = False,
 ) -> int:
-    """Find the release that broke or fixed it.
+    """Find the release, or the commit, that broke or fixed it.
 
     Without --repro it searches with every repro that suspects PKG. Exits 125 if one of them gets no answer.
     """
@@ -89,11 +94,13 @@ def bisect(
     from lab.cli.search_view import shown_search
     from lab.cli.summaries import show_result
     from lab.repro import chosen_repro
-    from lab.search.bisecting import bisect
+    from lab.search.bisecting import Question, bisect
 
     script, code = chosen_repro(repro, options.command), 0
     with shown_search() as progress:
-        for each, found in bisect(package, (first, second), script, options, search, progress, scan=scan):
+        for each, found in bisect(
+            Question(package, (first, second), scan, git, flaky), script, options, search, progress
+        ):
             with progress.paused():
                 if as_json:
                     print(json.dumps(found.as_json()), flush=True)
@@ -101,6 +108,47 @@ def bisect(
                     show_result(found, after_bisection(found, each, as_typed(each, repro, options)))
             code = code or found.exit_code
     return code
+
+
+@app.command()
+@arguments.run_options
+@arguments.search_options
+def blame(
+    good: Annotated[str, typer.Argument(metavar="GOOD_LOCK", help="A `pip freeze`, a uv.lock or a lab result.")],
+    bad: Annotated[str, typer.Argument(metavar="BAD_LOCK", help="The same, of the set-up that fails.")],
+    *,
+    repro: arguments.Repro = None,
+    options: RunOptions,
+    search: SearchOptions,
+    as_json: arguments.Json = False,
+) -> int:
+    """It worked last week: find the fewest package changes that bring the failure on."""
+    from lab.cli.summaries import search_and_show
+    from lab.repro import required_repro
+    from lab.search.blaming import blame
+
+    return search_and_show(
+        partial(blame, (good, bad), required_repro(repro, options.command), options, search), as_json
+    )
+
+
+@app.command()
+@arguments.run_options
+@arguments.search_options
+def matrix(
+    axes: Annotated[list[str], typer.Argument(metavar="AXIS", help="PACKAGE==V1,V2 or env:NAME=A,B.")],
+    *,
+    repro: arguments.Repro = None,
+    options: RunOptions,
+    search: SearchOptions,
+    as_json: arguments.Json = False,
+) -> int:
+    """Run every combination of some versions, and name the newest that is clean."""
+    from lab.cli.summaries import search_and_show
+    from lab.repro import required_repro
+    from lab.search.matrices import matrix
+
+    return search_and_show(partial(matrix, axes, required_repro(repro, options.command), options, search), as_json)
 
 
 @app.command()

@@ -61,12 +61,17 @@ def after_run(result: Result, repro: Repro, typed: str) -> str:
 def after_bisection(search: Bisection, repro: Repro, typed: str) -> list[str]:
     script, first, last = repro_option(typed), search.versions[0], search.versions[-1]
     this_search = f"lab bisect {search.package} {first} {last} {script}"
+    if search.of_commits or (search.outcome == "unknown" and search.confidence is not None):
+        return [SHARE] * search.has_answer
     if search.outcome == "unknown":
         silent = next(probe for probe in reversed(search.probes) if probe.verdict not in DECISIVE)
         steps = [f"lab run {typed} --with {search.package}=={silent.version}  # why no verdict?"]
         return steps + [f"{this_search} --all  # try the rest"] * (not search.scanned)
     if search.changes:
-        return [SHARE]
+        change = search.changes[-1]
+        tags = (change.link or f"v{change.before}...v{change.after}").rpartition("/compare/")[2].split("...")
+        source = shlex.join([*tags, "--git", change.repository or "URL_OR_PATH"])
+        return [f"lab bisect {search.package} {source} {script}  # which commit?", SHARE]
     steps = [f"{this_search} --all  # a change can come and go in between"] * (not search.scanned)
     if search.failure is None:
         return [*steps, f"lab run {typed}  # does it fail with its own versions?"]

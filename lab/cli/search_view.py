@@ -11,18 +11,18 @@ from rich.text import Text
 
 from lab.cli.terminal import MILESTONE, VERDICT_STYLES
 from lab.progress import Progress
-from lab.results.summary import MARKS, plain
+from lab.results.summary import MARKS, plain, short
 from lab.secrets import Secrets
 from lab.vocabulary import Verdict
 
 
 def strip(versions: Sequence[str], verdicts: Mapping[str, Verdict], running: str | None = None) -> Text:
-    text = Text(f"{plain(versions[0])} ")
+    text = Text(f"{short(plain(versions[0]))} ")
     for version in versions:
         verdict = verdicts.get(version)
         mark = ("▸", "bold") if version == running else (MARKS[verdict], VERDICT_STYLES.get(verdict or "", "dim"))
         text.append(*mark)
-    return text.append(f" {plain(versions[-1])}")
+    return text.append(f" {short(plain(versions[-1]))}")
 
 
 class SearchView(Progress):
@@ -31,6 +31,7 @@ class SearchView(Progress):
     def __init__(self) -> None:
         self._console = Console(stderr=True, soft_wrap=True, highlight=False)
         self._secrets = Secrets()
+        self._last_detail = ""
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -39,13 +40,14 @@ class SearchView(Progress):
         yield
 
     def safe(self, text: str) -> str:
-        return plain(self._secrets.hide(text))
+        return short(plain(self._secrets.hide(text)))
 
     def searching(self, title: str, versions: Sequence[str]) -> None:
         self._console.print(Text(self.safe(title + (f", {len(versions)} versions" if versions else "")), "bold"))
 
     def detail(self, line: str) -> None:
-        if line.lstrip().startswith(("Building", "Step")):
+        if line.lstrip().startswith(("Building", "Step", "Waiting")) and line != self._last_detail:
+            self._last_detail = line
             self._console.print(Text(f"    {self.safe(line.strip())}"))
 
     def probed(self, name: str, verdict: Verdict, reason: str) -> None:
@@ -90,7 +92,9 @@ class _Live(SearchView):
 
     def probed(self, name: str, verdict: Verdict, reason: str) -> None:
         super().probed(name, verdict, reason)
-        self._verdicts[name], self._running = verdict, None
+        self._running = None
+        if self._verdicts.get(name) != "reproduced":
+            self._verdicts[name] = verdict
 
 
 @contextmanager

@@ -1,15 +1,18 @@
 """A result, for a tired person: the answer, what, where, how sure, and what to try next."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
 from rich.text import Text
 
-from lab.cli.search_view import strip
+from lab.cli.next_steps import SHARE
+from lab.cli.search_view import shown_search, strip
 from lab.cli.terminal import VERDICT_STYLES, Row, short_path, show_report
+from lab.progress import Progress
 from lab.results.record import Stored
-from lab.results.searches import Bisection
-from lab.results.summary import MARKS, plain, summarise
+from lab.results.searches import Bisection, Matrix, Probe
+from lab.results.summary import MARKS, plain, short, summarise
 
 _STYLES = {**VERDICT_STYLES, "unknown": "yellow", "unchanged": "cyan"}
 
@@ -23,10 +26,33 @@ def show_result(result: Stored, next_steps: Iterable[str] = (), more: Iterable[R
     show_report(summary.word, _STYLES.get(summary.word, "green"), summary.sentence, rows)
 
 
+def search_and_show(search: Callable[[Progress], Stored], as_json: bool) -> int:
+    with shown_search() as progress:
+        found = search(progress)
+    if as_json:
+        print(json.dumps(found.as_json()))
+    else:
+        show_result(found, [SHARE] * (found.exit_code == 0))
+    return found.exit_code
+
+
 def _picture(result: Stored) -> Iterator[Row]:
     if isinstance(result, Bisection):
         yield "range", strip(result.versions, {probe.version: probe.verdict for probe in result.probes})
         for verdict, probes in groupby(result.probes, lambda probe: probe.verdict):
-            versions = ", ".join(probe.version + " (yanked)" * probe.yanked for probe in probes)
+            versions = ", ".join(map(_label, probes))
             word = (f"{MARKS[verdict]} {verdict:<13}", VERDICT_STYLES[verdict])
             yield "probes", Text.assemble(word, f" {plain(versions)}")
+    if isinstance(result, Matrix):
+        grid = [list(map(plain, row)) for row in result.grid]
+        widths = [max(map(len, column)) for column in zip(*grid, strict=False)]
+        for row in grid:
+            cells = (
+                (f"{cell:<{width}}  ", VERDICT_STYLES.get(cell, "")) for cell, width in zip(row, widths, strict=False)
+            )
+            yield "grid", Text.assemble(*cells)
+
+
+def _label(probe: Probe) -> str:
+    counts = "" if probe.failures is None or not probe.runs else f" ({probe.failures}/{probe.runs})"
+    return short(probe.version) + counts + " (yanked)" * probe.yanked

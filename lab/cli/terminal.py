@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Row = tuple[str, "str | Text"]
 
 # The lines of a tool's output that show that a long step is moving.
-MILESTONE = re.compile(r"\s*(Downloading|Building|Built|Installed|Step|Pulled) ")
+MILESTONE = re.compile(r"\s*(Downloading|Building|Built|Installed|Step|Pulled|Waiting) ")
 
 VERDICT_STYLES = {"reproduced": "red", "clean": "green", "untestable": "yellow", "other-failure": "magenta"}
 

@@ -76,20 +76,18 @@ def installation_of(
 ) -> Installation:
     """For no GPU, the Python layers alone. For a GPU, the makers' wheels, or else builds from source."""
     pins, present = dict(pins), {**beneath, **pins}
-    # Loading an extension needs no GPU, and any one family will do for that.
-    architectures = wanted.architectures or ("sm80",) * wanted.real_kernels
+    architectures = _architectures(wanted)
     builds: dict[str, dict[str, str]] = {}
     for name in [name for name in COMPILED if name in pins and pins[name].version and "torch" in present]:
-        prefix = COMPILED[name].variable_prefix
-        variables = {f"{prefix}_FORCE_BUILD": "TRUE"}
+        variables = build_variables(name, wanted)
         if not architectures:
-            builds[name] = {**variables, f"{prefix}_SKIP_CUDA_BUILD": "TRUE"}
+            builds[name] = variables
             continue
         path = makers_wheel(name, str(pins[name].version), present, python)
         if path and (wheel := download(f"{os.environ.get('LAB_GITHUB_URL', GITHUB)}/{path}", progress)):
             pins[name] = Pin(None, f"{name} @ {wheel.as_uri()}")
         elif release := toolkit():
-            builds[name] = {**variables, "LAB_CUDA_TOOLKIT": release, "FLASH_ATTN_CUDA_ARCHS": _families(architectures)}
+            builds[name] = {**variables, "LAB_CUDA_TOOLKIT": release}
             progress.detail(f"Building {name} from source unless that is cached; the first time can take hours")
         else:
             raise CannotTest(
@@ -105,6 +103,17 @@ def installation_of(
     tools = {name: [pins["torch"].text.split(" \\")[0], *BUILD_TOOLS] for name in builds if name not in unisolated}
     own = {"no-build-isolation-package": unisolated, "extra-build-dependencies": tools, "extra-build-variables": builds}
     return Installation(pins, wanted.uv.settings(_METADATA, own), tuple(wanted.uv.addresses))
+
+
+def build_variables(name: str, wanted: Wanted) -> dict[str, str]:
+    prefix, architectures = COMPILED[name].variable_prefix, _architectures(wanted)
+    kernels = {"FLASH_ATTN_CUDA_ARCHS": _families(architectures)} if architectures else None
+    return {f"{prefix}_FORCE_BUILD": "TRUE", **(kernels or {f"{prefix}_SKIP_CUDA_BUILD": "TRUE"})}
+
+
+def _architectures(wanted: Wanted) -> tuple[str, ...]:
+    # Loading an extension needs no GPU, and any one family will do for that.
+    return wanted.architectures or ("sm80",) * wanted.real_kernels
 
 
 def makers_wheel(name: str, version: str, pins: Pins, python: str, processor: str | None = None) -> str | None:

@@ -1,10 +1,9 @@
-"""Builds a project's folder into a wheel, without leaving anything in the folder."""
+"""Builds a project's folder, or a commit, into a wheel, without leaving anything in the user's files."""
 
 import datetime
 import hashlib
 import os
 import shutil
-import subprocess
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -12,53 +11,103 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
+from lab.cache import content_key, only_builder, recall, remember
+from lab.environments.groups import group_of, members
 from lab.environments.interpreter import Interpreter
 from lab.environments.pins import name_of
-from lab.environments.uv import run_uv
+from lab.environments.repositories import Commit, git_says
 from lab.environments.wanted import Wanted
+from lab.environments.wheels import Builder
 from lab.errors import CannotTest, UsageError
 from lab.paths import cache_folder, runs_folder
 from lab.progress import Progress
 
 _NOT_SOURCE = shutil.ignore_patterns(".git", ".nox", ".tox", ".venv", "venv", "__pycache__", "*.egg-info")
+_PROJECT_FILES = ("pyproject.toml", "setup.py")
+
+# For this process alone: the next may have the compiler that was missing.
+_failed_builds: dict[str, CannotTest] = {}
 
 
 def with_projects_built(wanted: Wanted, python: Interpreter, progress: Progress) -> Wanted:
     """Each project becomes a change that names its wheel. Its dependencies are those of its commit's day."""
-    for folder in wanted.projects:
-        wheel = _build(folder, python, progress)
+    built = [_build_folder(folder, Builder(wanted, python, None), progress) for folder in wanted.projects]
+    if wanted.commit:
+        built.append(_build_commit(wanted.commit, Builder(wanted, python, wanted.commit.package), progress))
+    for wheel, day in built:
         name = parse_wheel_filename(wheel.name)[0]
-        others = [change for change in wanted.changes if name_of(change) != name]
-        changes = (*others, Requirement(f"{name} @ {wheel.as_uri()}"))
-        wanted = replace(wanted, changes=changes, day=_day_after_commit(folder) or wanted.day)
-    return replace(wanted, projects=())
+        # A group is one repository, so one wheel of it stands for all its distributions.
+        group = set(members(group_of(name)))
+        changes = (*(c for c in wanted.changes if name_of(c) not in group), Requirement(f"{name} @ {wheel.as_uri()}"))
+        dated_by = frozenset() if wanted.commit else wanted.dated_by
+        without = wanted.without | group - {name}
+        wanted = replace(wanted, changes=changes, without=without, day=day or wanted.day, dated_by=dated_by)
+    return replace(wanted, projects=(), commit=None)
 
 
-def _build(folder: Path, python: Interpreter, progress: Progress) -> Path:
+def _build_folder(folder: Path, builder: Builder, progress: Progress) -> tuple[Path, datetime.date | None]:
     if not folder.is_dir():
         raise UsageError(f"There is no folder {folder}.")
-    if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
-        if _git(folder, "log", "-1", "--all", "--format=%h", "--", "pyproject.toml", "setup.py"):
+    if not _is_project(folder):
+        if git_says(folder, "log", "-1", "--all", "--format=%h", "--", *_PROJECT_FILES):
             raise CannotTest(f"this commit of {folder.name} has no pyproject.toml or setup.py")
         raise UsageError(f"{folder} is not a project's folder: it has no pyproject.toml or setup.py.")
     progress.stage(f"Building {folder}")
     with tempfile.TemporaryDirectory(prefix="lab-project-") as scratch:
         # A copy, because setuptools would reuse what an earlier commit left in build/.
-        source, wheels = Path(scratch, folder.resolve().name), Path(scratch, ".wheels")
+        source, day = Path(scratch, "source", folder.resolve().name), _day_after_commit(folder)
         _copy_source(folder, source)
-        run_uv("build", "--wheel", "--python", python.path, "--out-dir", wheels, source, progress=progress)
-        built = next(wheels.glob("*.whl"))
-        with built.open("rb") as content:
-            home = cache_folder("wheels") / hashlib.file_digest(content, "sha256").hexdigest()[:20]
-        home.mkdir(exist_ok=True)
-        return Path(shutil.move(built, home / f"{os.getpid()}.partial")).replace(home / built.name)
+        return _kept(builder.build(source, Path(scratch), day, progress)), day
+
+
+def _build_commit(commit: Commit, builder: Builder, progress: Progress) -> tuple[Path, datetime.date | None]:
+    key = content_key(commit.id, commit.repository.subdirectory, builder.identity)
+    with only_builder("builds", key, progress):
+        known = recall("builds", key)
+        if known and os.path.exists(known["wheel"]):
+            wheel, day = Path(known["wheel"]), datetime.date.fromisoformat(known["day"])
+        elif key in _failed_builds:
+            raise _failed_builds[key]
+        else:
+            try:
+                wheel, day = _build_checkout(commit, builder, progress)
+            except CannotTest as obstacle:
+                _failed_builds[key] = obstacle
+                raise
+            remember("builds", key, {"wheel": str(wheel), "day": str(day)})
+    if group_of(name := parse_wheel_filename(wheel.name)[0]) != group_of(commit.package):
+        raise CannotTest(f"this commit builds {name}, and not {commit.package}")
+    return wheel, day
+
+
+def _build_checkout(commit: Commit, builder: Builder, progress: Progress) -> tuple[Path, datetime.date]:
+    progress.stage(f"Building {commit.id[:8]}")
+    with tempfile.TemporaryDirectory(prefix="lab-project-") as scratch:
+        source = commit.repository.check_out(commit.id, Path(scratch, "source"), progress)
+        if not _is_project(source) or (day := _day_after_commit(source)) is None:
+            raise CannotTest("this commit has no pyproject.toml or setup.py")
+        try:
+            return _kept(builder.build(source, Path(scratch), day, progress)), day
+        except CannotTest as obstacle:
+            raise CannotTest(str(obstacle).replace(str(source), "this commit")) from None
+
+
+def _is_project(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in _PROJECT_FILES)
+
+
+def _kept(wheel: Path) -> Path:
+    with wheel.open("rb") as content:
+        home = cache_folder("wheels") / hashlib.file_digest(content, "sha256").hexdigest()[:20]
+    home.mkdir(exist_ok=True)
+    return Path(shutil.move(wheel, home / f"{os.urandom(4).hex()}.partial")).replace(home / wheel.name)
 
 
 def _copy_source(folder: Path, target: Path) -> None:
     """Copy all but what git ignores and what earlier builds and runs left behind."""
-    listed = _git(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory") or ""
+    listed = git_says(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory") or ""
     skipped = {folder / name for name in listed.split("\0") if name} | {runs_folder()}
-    if not _git(folder, "ls-files", "build"):
+    if not git_says(folder, "ls-files", "build"):
         skipped.add(folder / "build")
 
     def ignore(here: str, names: list[str]) -> set[str]:
@@ -66,17 +115,10 @@ def _copy_source(folder: Path, target: Path) -> None:
 
     shutil.copytree(folder, target, symlinks=True, ignore=ignore)
     # Some projects take their version from git.
-    if (folder / ".git").exists() and (git_folder := _git(folder, "rev-parse", "--absolute-git-dir")):
+    if (folder / ".git").exists() and (git_folder := git_says(folder, "rev-parse", "--absolute-git-dir")):
         (target / ".git").write_text(f"gitdir: {git_folder}\n")
 
 
 def _day_after_commit(folder: Path) -> datetime.date | None:
-    seconds = _git(folder, "log", "-1", "--format=%ct")
+    seconds = git_says(folder, "log", "-1", "--format=%ct")
     return datetime.datetime.fromtimestamp(int(seconds) + 24 * 3600, datetime.UTC).date() if seconds else None
-
-
-def _git(folder: Path, *arguments: str) -> str | None:
-    if shutil.which("git") is None:
-        return None
-    answer = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, errors="surrogateescape")
-    return answer.stdout.strip() if answer.returncode == 0 else None

@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 
 from lab import __version__
 from lab.cache import content_key, only_builder, recall, remember
+from lab.environments.groups import group_of, members
 from lab.environments.index_settings import index_settings
 from lab.environments.interpreter import Interpreter
 from lab.environments.pins import Pins, exact_version, name_of, read_pins, write_pins
@@ -126,7 +127,8 @@ class Resolver:
     def _leave_out(self, resolution: Resolution, wanted: Wanted) -> Resolution:
         """As `pip uninstall` would: the package goes, and what else needs it stays."""
         notes = list(resolution.notes)
-        for name in sorted(wanted.without - set(resolution.pins) - set(map(name_of, wanted.dependencies))):
+        replaced = {name for change in wanted.changes for name in members(group_of(name_of(change)))}
+        for name in sorted(wanted.without - {*resolution.pins, *replaced, *map(name_of, wanted.dependencies)}):
             self.index_for(wanted).require(name)
             notes.append(f"{name} is not in this environment, so --without changed nothing.")
         pins = {name: pin for name, pin in resolution.pins.items() if name not in wanted.without}

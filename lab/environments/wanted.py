@@ -14,6 +14,7 @@ from packaging.utils import InvalidName, canonicalize_name
 from lab.environments.catalog import Environment
 from lab.environments.groups import members, members_named_in
 from lab.environments.pins import name_of
+from lab.environments.repositories import Commit
 from lab.environments.uv_table import UvTable, read_uv_table
 from lab.errors import UsageError
 from lab.options import Locked, RunOptions
@@ -40,6 +41,8 @@ class Wanted:
     """The changes that set the day, if not all of them."""
     held: tuple[str, ...] = ()
     locked: Locked | None = None
+    commit: Commit | None = None
+    """To build and install, as a change."""
     uv: UvTable = field(default_factory=UvTable)
     provided: frozenset[str] = frozenset()
     """Packages that are there already, and so are neither resolved nor installed."""
@@ -86,10 +89,11 @@ def wanted_by(repro: Repro, options: RunOptions) -> Wanted:
         changes=tuple(changes),
         projects=tuple(projects),
         without=without,
-        day=options.day or repro.lab.date or uv.day,
-        dated_by=frozenset() if options.day else probed or None,
+        day=repro.lab.date or uv.day,
+        dated_by=probed or None,
         held=options.held,
         locked=options.locked,
+        commit=options.commit,
         uv=uv if options.locked is None or options.locked.is_trusted else uv.only_public(),
     )
 

@@ -18,10 +18,11 @@ SLOW_IMPORTS = ("torch", "torch._dynamo")
 _REPOSITORY = re.compile(r"(?:Project-URL: ([^,]*),|Home-page:) *(https?://git(?:hub|lab)\.com/[\w.-]+/[\w.-]+)")
 
 
-def installed_packages() -> tuple[dict[str, str], dict[str, str]]:
-    """Name to version, and to repository, for the copy of each distribution that comes first on the path."""
+def installed_packages() -> dict[str, object]:
+    """The version, repository and requirements of the copy of each distribution that comes first on the path."""
     versions: dict[str, str] = {}
     repositories: dict[str, str] = {}
+    requires: list[str] = []
     overlay = json.loads(os.environ.get("LAB_OVERLAY", "{}"))
     for folder in filter(os.path.isdir, sys.path):
         hidden = overlay.get("distributions", ()) if folder != overlay.get("folder") else ()
@@ -30,9 +31,10 @@ def installed_packages() -> tuple[dict[str, str], dict[str, str]]:
             name = re.sub(r"[-_.]+", "-", fields.get("Name", "")).lower()
             if name and name not in versions and name not in hidden and "Version" in fields:
                 versions[name] = fields["Version"]
+                requires += [f"{name}: {text}" for text in fields.get("Requires-Dist", "").splitlines()]
                 if "Repository" in fields:
                     repositories[name] = fields["Repository"]
-    return versions, repositories
+    return {"packages": versions, "repositories": repositories, "requires": requires}
 
 
 def _metadata(info: str) -> dict[str, str]:
@@ -44,6 +46,8 @@ def _metadata(info: str) -> dict[str, str]:
                 key, _, value = line.partition(":")
                 if key in ("Name", "Version"):
                     fields.setdefault(key, value.strip())
+                elif key == "Requires-Dist" and "extra" not in value.partition(";")[2]:
+                    fields[key] = f"{fields.get(key, '')}{value.strip()}\n"
                 elif (link := _REPOSITORY.match(line)) and "/sponsors/" not in link[2]:
                     is_source = re.search("source|repo|code", link[1] or "", re.IGNORECASE)
                     fields["Repository"] = link[2] if is_source else fields.get("Repository", link[2])

@@ -17,8 +17,7 @@ from .shadows import name_guarded_modules
 
 def report_start() -> None:
     attach()
-    packages, repositories = inventory.installed_packages()
-    events.emit("start", python=".".join(map(str, sys.version_info[:3])), packages=packages, repositories=repositories)
+    events.emit("start", python=".".join(map(str, sys.version_info[:3])), **inventory.installed_packages())
     name_guarded_modules(os.environ.get("LAB_CHANGED", "").split())
 
 

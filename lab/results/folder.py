@@ -17,12 +17,12 @@ from lab.cache import content_key
 from lab.errors import LabError, MachineFault, UsageError
 from lab.paths import runs_folder
 from lab.results.record import FORMAT, Result, Stored
-from lab.results.searches import Bisection
+from lab.results.searches import Bisection, Blame, Matrix
 from lab.secrets import Secrets
 
 AnyStored = TypeVar("AnyStored", bound=Stored)
 
-_RECORDS: dict[str, type[Stored]] = {"run": Result, "bisect": Bisection}
+_RECORDS: dict[str, type[Stored]] = {"run": Result, "bisect": Bisection, "blame": Blame, "matrix": Matrix}
 # The lab's own words, which a passed-through value could spell by chance.
 _FIXED_FIELDS = frozenset(
     {"command", "verdict", "evidence", "backend", "device", "kind", "created", "resolved_as_of", "packages"}

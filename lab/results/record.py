@@ -12,6 +12,7 @@ from lab.vocabulary import EXIT_CODES, Evidence, Verdict
 
 FORMAT = 1
 PATCH_FILE = "patch.diff"
+REQUIRES_FILE = "requires.txt"
 
 
 class Record(BaseModel):

@@ -16,6 +16,17 @@ class Probe(Record):
     reused: bool
     forked: bool
     folder: str
+    installed: bool = True
+    runs: int = 1
+    failures: int | None = None
+    """With --flaky, in how many of the runs it failed."""
+
+
+class CommitFacts(Record):
+    id: str
+    subject: str
+    date: str
+    link: str | None
 
 
 class Change(Record):
@@ -29,6 +40,7 @@ class Change(Record):
     swaps: tuple[Probe, ...] = ()
     repository: str | None = None
     link: str | None = None
+    commit: CommitFacts | None = None
 
 
 class Search(Stored):
@@ -57,10 +69,15 @@ class Bisection(Search):
     changes: tuple[Change, ...]
     probes: tuple[Probe, ...]
     pin: str | None = None
+    of_commits: bool = False
+    confidence: float | None = None
+    """With --flaky."""
+    other_runs: tuple[Probe, ...] = ()
+    """Further runs of a flaky search, and those on a merged branch that showed no change."""
 
     @property
     def runs(self) -> tuple[Probe, ...]:
-        return (*self.probes, *(swap for change in self.changes for swap in change.swaps))
+        return (*self.probes, *(swap for change in self.changes for swap in change.swaps), *self.other_runs)
 
     @property
     def has_answer(self) -> bool:
@@ -70,3 +87,73 @@ class Bisection(Search):
     def finding(self) -> object:
         ends = [p.verdict for p in self.probes if self.outcome == "unchanged" and p.verdict in DECISIVE][:1]
         return self.outcome, ends, [(change.direction, change.before, change.after) for change in self.changes]
+
+
+class Culprit(Record):
+    package: str
+    good: str | None
+    """None where that lock does not have it."""
+    bad: str | None
+
+    def __str__(self) -> str:
+        if self.good and self.bad:
+            return f"{self.package} {self.good} → {self.bad}"
+        return f"{'adding' if self.bad else 'removing'} {self.package} {self.bad or self.good}"
+
+
+class Blame(Search):
+    command: Literal["blame"] = "blame"
+    changed: int
+    culprits: tuple[Culprit, ...]
+    along: tuple[Culprit, ...]
+    """What the culprits cannot be installed without."""
+    probes: tuple[Probe, ...]
+    """The bad lock, the good lock, and then mixtures."""
+
+    @property
+    def runs(self) -> tuple[Probe, ...]:
+        return self.probes
+
+    @property
+    def has_answer(self) -> bool:
+        return bool(self.culprits)
+
+    @property
+    def finding(self) -> object:
+        return self.culprits
+
+
+class Cell(Probe):
+    packages: dict[str, str]
+    variables: dict[str, str]
+
+    @property
+    def word(self) -> str:
+        return self.verdict if self.installed else "not installable"
+
+
+class Matrix(Search):
+    command: Literal["matrix"] = "matrix"
+    cells: tuple[Cell, ...]
+    pin: str | None = None
+
+    @property
+    def runs(self) -> tuple[Probe, ...]:
+        return self.cells
+
+    @property
+    def has_answer(self) -> bool:
+        return any(cell.verdict in DECISIVE for cell in self.cells)
+
+    @property
+    def finding(self) -> object:
+        return [cell.verdict for cell in self.cells]
+
+    @property
+    def grid(self) -> list[list[str]]:
+        """A column for each value of the last axis, and a row for each combination of the others."""
+        rows: dict[str, dict[str, str]] = {}
+        for cell in self.cells:
+            labels = [*map(" ".join, cell.packages.items()), *map("=".join, cell.variables.items())]
+            rows.setdefault(", ".join(labels[:-1]), {})["".join(labels[-1:])] = cell.word
+        return [["", *next(iter(rows.values()), ())], *([label, *row.values()] for label, row in rows.items())]

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from lab.environments.groups import members_named_in
 from lab.failures.failure import FRAMEWORKS, Failure, Frame
 from lab.results.record import Result, Stored
-from lab.results.searches import Bisection, Change, Search
+from lab.results.searches import Bisection, Blame, Change, Matrix, Search
 from lab.vocabulary import EVIDENCE_MEANINGS
 
 _STANDARD_LIBRARY = re.compile(r"^<|/lib(64)?/python3\.\d+/(?!(site|dist)-packages/)")
@@ -59,10 +59,28 @@ def _of_bisection(search: Bisection) -> Summary:
     for change in search.changes:
         label = f"{change.after}: " if len(search.changes) > 1 else ""
         rows.append(("confirmed", label + _confirmation(search.package, change)))
-    rows += [("compare", change.link) for change in search.changes if change.link]
-    if search.changes:
+    for change in search.changes:
+        if commit := change.commit:
+            rows.append(("commit", f"{commit.id}, {commit.date}: {commit.subject}"))
+            rows += [("commit", commit.link)] if commit.link else []
+        elif change.link:
+            rows.append(("compare", change.link))
+    if search.changes and not search.of_commits:
         rows.append(("pin", search.pin or "none: every clean release that was probed is yanked"))
     return _of_search(search, search.outcome, rows)
+
+
+@summarise.register
+def _of_blame(blame: Blame) -> Summary:
+    rows = [("needs", ", ".join(map(str, blame.along)))] if blame.along else []
+    pins = [f"{culprit.package}=={culprit.good}" for culprit in blame.culprits if culprit.good]
+    rows += [("pin", " ".join(pins))] if pins else []
+    return _of_search(blame, "blamed" if blame.culprits else "unknown", [*rows, ("probes", str(len(blame.probes)))])
+
+
+@summarise.register
+def _of_matrix(matrix: Matrix) -> Summary:
+    return _of_search(matrix, "matrix" if matrix.has_answer else "unknown", [("pin", matrix.pin)] if matrix.pin else [])
 
 
 def _of_search(search: Search, word: str, findings: list[tuple[str, str]]) -> Summary:

@@ -40,7 +40,8 @@ def next_probes(verdicts: Verdicts, *, scan: bool = False, yanked: Collection[in
     if scan:
         return [place for place, verdict in enumerate(verdicts) if verdict is None]
     if ends := [place for place in (0, len(verdicts) - 1) if verdicts[place] is None]:
-        return ends
+        inner = [place for place in range(1, len(verdicts) - 1) if verdicts[place] is None]
+        return ends + _spread(inner, width - len(ends))
     found = boundaries(verdicts)
     if not found:
         return _beyond_the_decided(verdicts, width)

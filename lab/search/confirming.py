@@ -22,18 +22,23 @@ def moved_packages(old: Probed, new: Probed, suspects: Collection[str]) -> dict[
 
 
 def confirm(
-    good: Probed, bad: Probed, suspects: Collection[str], prober: Prober, same: SameFailure, progress: Progress
-) -> Confirmation:
+    good: Probed, bad: Probed, suspects: Collection[str], prober: Prober, same: SameFailure, progress: Progress,
+    runs: int,
+) -> Confirmation:  # fmt: skip
+    """A swap is clean if it is so that many times."""
     if not moved_packages(good, bad, suspects):
         return Confirmation(True, [])
     done = []
-    for trial, guest in zip(swaps(good, bad, suspects, prober), (good, bad), strict=True):
-        (swap,) = prober.run([trial], progress)
+    for trial, own in zip(swaps(good, bad, suspects, prober), DECISIVE, strict=True):
+        for _ in range(runs):
+            (swap,) = prober.run([trial], progress)
+            verdict, reason = same.judge(swap.result)
+            progress.probed(trial.name, verdict, reason)
+            if verdict != "clean":
+                break
         done.append(swap)
-        verdict, reason = same.judge(swap.result)
-        progress.probed(trial.name, verdict, reason)
         if verdict in DECISIVE:
-            return Confirmation(verdict == guest.result.verdict, done)
+            return Confirmation(verdict == own, done)
     return Confirmation(None, done)
 
 

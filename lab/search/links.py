@@ -13,14 +13,22 @@ TAGS_SECONDS = 3
 REMEMBERED_SECONDS = 24 * 3600
 
 
-def comparison_link(repository: str, package: str, versions: list[str], notes: list[str]) -> str:
+def tags_of(repository: str, package: str, versions: list[str], notes: list[str]) -> list[str]:
     key = content_key(repository, versions)
     if (known := recall("tags", key)) is None:
         remember("tags", key, known := _tags_in(repository), seconds=REMEMBERED_SECONDS)
     tags = [_tag_of(version, package, known) for version in versions]
     if not set(tags) <= set(known):
         notes.append("The repository did not show its tags, so the link guesses their names.")
-    return f"{_pages_of(repository)}/compare/{tags[0]}...{tags[1]}"
+    return tags
+
+
+def comparison_link(repository: str, *refs: str) -> str:
+    return f"{_pages_of(repository)}/compare/{'...'.join(refs)}"
+
+
+def commit_link(repository: str, commit: str) -> str:
+    return f"{_pages_of(repository)}/commit/{commit}"
 
 
 def _pages_of(repository: str) -> str:

@@ -1,7 +1,8 @@
 """Runs a search's probes through the one runner, and keeps each one's folder under the search's own."""
 
-import shutil
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,18 +13,20 @@ from lab.backends.forking import ForkingBackend
 from lab.backends.venv import VenvBackend
 from lab.environments.pins import Pins, read_pins
 from lab.environments.resolution import Resolver
-from lab.errors import CannotTest, MachineFault
+from lab.errors import MachineFault
 from lab.job import Job
-from lab.machine import require_hardware, this_machine
+from lab.machine import this_machine
 from lab.options import RunOptions, SearchOptions
 from lab.progress import Progress
 from lab.repro import Repro
 from lab.results.folder import folder_name, publish, write_result
 from lab.results.record import Result
 from lab.results.searches import Search
-from lab.running import heading_of, inputs_of, run_job
+from lab.running import heading_of, inputs_of
 from lab.search.preparing import Preparer
-from lab.search.stored import forget_run, recall_run, store_run, verdict_key
+from lab.search.stored import Reuse, Run, run_or_recall
+from lab.search.worker import Task
+from lab.search.workers import workers_for
 from lab.vocabulary import DECISIVE
 
 AnySearch = TypeVar("AnySearch", bound=Search)
@@ -33,6 +36,8 @@ AnySearch = TypeVar("AnySearch", bound=Search)
 class Trial:
     name: str
     options: RunOptions
+    again: bool = False
+    """It must really run, and without shortcuts."""
 
 
 @dataclass(frozen=True)
@@ -44,55 +49,76 @@ class Probed:
     reused: bool
 
 
-class Prober:
+class Prober(ExitStack):
     def __init__(
         self, repro: Repro, options: RunOptions, search: SearchOptions, resolver: Resolver, folder: Path
     ) -> None:
-        self.repro, self.options, self.folder = repro, options, folder
-        self._search = search
-        self._machine = this_machine()
-        self.job = Job.of(repro, options, self._machine)
-        self.backend = choose_backend(self.job, resolver)
-        self._forking = None
-        can_fork = search.shortcuts and self.job.device != "cuda" and not (options.patch or repro.command)
-        if can_fork and isinstance(self.backend, VenvBackend):
-            self._forking = ForkingBackend(self.backend)
-        self._preparer = Preparer(self.backend) if isinstance(self.backend, VenvBackend) else None
+        super().__init__()
+        self.repro, self.options, self.folder, self._search = repro, options, folder, search
+        self.job = Job.of(repro, options, this_machine())
+        self.notes: list[str] = []
+        self._counts = Counter[str]()
+        self._forking: ForkingBackend | None = None
+        self._preparer: Preparer | None = None
+        self._workers = workers_for(search, self.job)
+        if self._workers:
+            self.enter_context(closing(self._workers))
+            return
+        self._backend = choose_backend(self.job, resolver)
+        if isinstance(self._backend, VenvBackend):
+            self._preparer = self.enter_context(closing(Preparer(self._backend)))
+            if search.shortcuts and self.job.device != "cuda" and not (options.patch or repro.command):
+                self._forking = self.enter_context(closing(ForkingBackend(self._backend)))
 
-    def __enter__(self) -> "Prober":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop_forking()
-        if self._preparer:
-            self._preparer.close()
+    @property
+    def width(self) -> int:
+        """How many probes can run at once."""
+        return self._workers.count if self._workers else 1
 
     def stop_forking(self) -> None:
         if self._forking:
             self._forking.close()
         self._forking = None
 
-    def run(
-        self, trials: Sequence[Trial], progress: Progress, *, plainly: bool = False, possible: Sequence[Trial] = ()
-    ) -> Iterator[Probed]:
-        """One script at a time, since two could collide on a port or a file. Only installs overlap."""
-        for number, trial in enumerate(trials):
+    def run(self, trials: Sequence[Trial], progress: Progress, *, possible: Sequence[Trial] = ()) -> Iterator[Probed]:
+        """In order. `possible` is what may be asked for next."""
+        tasks = [Task(self.repro, trial.options, self._reuse(trial), self._folder_for(trial)) for trial in trials]
+        elsewhere = self._workers.run(tasks, progress) if self._workers else None
+        for number, (trial, task) in enumerate(zip(trials, tasks, strict=True)):
             progress.probing(trial.name)
             try:
-                probed = self._probe(trial, progress, plainly, trials[number + 1 : number + 3], possible)
+                upcoming = trials[number + 1 : number + 3]
+                run = next(elsewhere) if elsewhere else self._run_here(trial, task, progress, upcoming, possible)
             except MachineFault as fault:
-                resumes = self._search.reuse and self.backend.name != "current"
+                resumes = self._search.reuse and self.options.backend != "current" and not self.repro.command
                 advice = "\nRun the same command again, and it will go on where it stopped." * resumes
                 raise MachineFault(f"{trial.name}: {fault}{advice}") from None
-            yield probed
+            if run.contradicted:
+                self.note_two_verdicts(trial.name, run.contradicted, run.result)
+            yield Probed(trial, run.result, str(task.folder.relative_to(self.folder)), run.reused)
+
+    def note_two_verdicts(self, name: str, first: Result, second: Result) -> None:
+        how = " when forked" * first.forked
+        self.notes.append(
+            f"{name} gave two verdicts: {first.verdict}{how}, then {second.verdict}. "
+            f"{'Only plain runs count here. ' * first.forked}If the failure shows only sometimes, search with --flaky."
+        )
 
     def common_facts(self, probes: Sequence[Probed]) -> dict[str, Any]:
         """The fields of `Search` that do not depend on its kind."""
-        shown = {probed.result.evidence for probed in probes if probed.result.verdict in DECISIVE}
-        # A run that fails before any kernel says nothing against the others' evidence.
-        weakest = next((each for each in ("cpu-check", "gpu", "sanitizer", "cpu") if each in shown), None)
-        beyond = tuple(dict.fromkeys(text for probed in probes for text in probed.result.beyond_its_folder))
-        return {**heading_of(self.job), "backend": self.backend.name, "evidence": weakest, "beyond_its_folder": beyond}
+        results = [probed.result for probed in probes]
+        shown = {result.evidence for result in results if result.verdict in DECISIVE}
+        notes = [result.notes for result in results if result.evidence]
+        return {
+            **heading_of(self.job),
+            "machine": results[0].machine,
+            "backend": results[0].backend,
+            # The weakest; but a run that fails before any kernel says nothing against the others.
+            "evidence": next((each for each in ("cpu-check", "gpu", "sanitizer", "cpu") if each in shown), None),
+            # Notes that only some probes have stay with those.
+            "notes": (*dict.fromkeys(self.notes), *(n for n in next(iter(notes), ()) if all(n in o for o in notes))),
+            "beyond_its_folder": tuple(dict.fromkeys(text for result in results for text in result.beyond_its_folder)),
+        }
 
     def publish(self, search: AnySearch) -> AnySearch:
         stored = write_result(self.folder, search, inputs_of(self.job), self.job.secrets)
@@ -101,43 +127,27 @@ class Prober:
     def pins_of(self, probed: Probed) -> Pins:
         return read_pins((self.folder / probed.folder / "requirements.txt").read_text())
 
-    def _probe(
-        self, trial: Trial, progress: Progress, plainly: bool, certain: Sequence[Trial], possible: Sequence[Trial]
-    ) -> Probed:
-        job, name = self._job(trial), f"probes/{folder_name(trial.name)}"
-        folder, forking = self.folder / name, None if plainly else self._forking
-        plan = self._plan(job, progress)
-        key = plan and verdict_key(job, plan)
-        stored = recall_run(key, folder) if key and self._search.reuse else None
-        if stored and (forking or not stored.forked):
-            return Probed(trial, stored, name, reused=True)
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
+    def _reuse(self, trial: Trial) -> Reuse:
+        if self._search.is_sampling:
+            return "never"
+        return "refresh" if trial.again or not self._search.reuse else "any" if self._forking else "plain"
 
-        def prepare_next() -> None:
-            if self._preparer and plan:
-                self._preparer.expect(list(map(self._job, certain)), list(map(self._job, possible)), plan)
+    def _folder_for(self, trial: Trial) -> Path:
+        name = folder_name(trial.name)
+        self._counts[name] += 1
+        return self.folder / "probes" / (name if self._counts[name] == 1 else f"{name}-run-{self._counts[name]}")
 
-        result = run_job(job, forking or self.backend, folder, progress, on_start=prepare_next)
-        # A script that was edited meanwhile is not the one in the key.
-        if key and result.reusable and self.repro.path.read_bytes() == self.repro.content:
-            store_run(key, folder)
-        elif key:
-            forget_run(key)
-        return Probed(trial, result, name, reused=False)
+    def _run_here(
+        self, trial: Trial, task: Task, progress: Progress, certain: Sequence[Trial], possible: Sequence[Trial]
+    ) -> Run:
+        """One script at a time, since two could collide on a port or a file. Only installs overlap."""
 
-    def _job(self, trial: Trial) -> Job:
-        return Job.of(self.repro, trial.options, self._machine)
+        def job_of(each: Trial) -> Job:
+            return Job.of(self.repro, each.options, self.job.machine)
 
-    def _plan(self, job: Job, progress: Progress) -> Plan | None:
-        try:
-            require_hardware(job.device, job.repro.lab, job.machine)
-            return self.backend.plan(job.wanted, progress)
-        except CannotTest:
-            return None
+        def prepare_next(plan: Plan) -> None:
+            if self._preparer:
+                self._preparer.expect(list(map(job_of, certain)), list(map(job_of, possible)), plan)
 
-
-def shared_notes(probes: list[Probed]) -> list[str]:
-    """Those of every probe that ran. The others stay with their probes."""
-    notes = [probed.result.notes for probed in probes if probed.result.evidence]
-    return [note for note in notes[0] if all(note in others for others in notes)] if notes else []
+        backend = self._backend if trial.again else self._forking or self._backend
+        return run_or_recall(job_of(trial), backend, task.folder, task.reuse, progress, prepare_next)

@@ -1,6 +1,6 @@
 """The line that a bisect walks: a package's releases between two ends."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from packaging.utils import InvalidName, canonicalize_name
@@ -9,28 +9,10 @@ from packaging.version import Version
 from lab.environments.groups import group_of, members
 from lab.environments.wanted import LATEST
 from lab.errors import UsageError
-from lab.options import RunOptions
+from lab.search.lines import Line
 
 if TYPE_CHECKING:
     from lab.environments.index import PackageIndex
-
-
-@dataclass(frozen=True)
-class Releases:
-    package: str
-    """A distribution or a group."""
-    versions: list[str]
-    """Oldest first."""
-    yanked: frozenset[int]
-    starts_at_newest: bool
-    """Whether the user named the newer end first."""
-
-    @property
-    def distributions(self) -> tuple[str, ...]:
-        return members(self.package)
-
-    def options_at(self, place: int, options: RunOptions) -> RunOptions:
-        return replace(options, probed=(f"{self.package}=={self.versions[place]}",))
 
 
 def package_name(text: str) -> str:
@@ -40,9 +22,9 @@ def package_name(text: str) -> str:
         raise UsageError(f"{text!r} is not a package's name. Give the name alone, and then two versions.") from None
 
 
-def releases_between(index: "PackageIndex", package: str, first: str, second: str) -> Releases:
+def releases_between(index: "PackageIndex", package: str, first: str, second: str) -> Line:
     index.fetch(members(group_of(package)))
-    ends = [_end(index, members(package)[0], text) for text in (first, second)]
+    ends = [release_named(index, members(package)[0], text) for text in (first, second)]
     if ends[0] == ends[1]:
         raise UsageError(f"Both ends are {package} {ends[0]}. Name two different releases.")
     # One member of a group stands for all, except in the years before they were a group.
@@ -60,15 +42,17 @@ def releases_between(index: "PackageIndex", package: str, first: str, second: st
         if release.version.local in (ends[0].local, ends[1].local)
         if all(releases := [index.release(name, str(release.version)) for name in members(package)])
     ]
-    return Releases(
-        package=package,
+    return Line(
+        title=package,
+        options_at=lambda version, options: replace(options, probed=(f"{package}=={version}",)),
+        suspects=members(package),
         versions=[str(releases[0].version) for releases in together if releases[0]],
         yanked=frozenset(place for place, releases in enumerate(together) if any(r and r.yanked for r in releases)),
         starts_at_newest=ends[0] > ends[1],
     )
 
 
-def _end(index: "PackageIndex", package: str, text: str) -> Version:
+def release_named(index: "PackageIndex", package: str, text: str) -> Version:
     if text.lower() == LATEST:
         return index.latest(package).version
     index.require(package, text)

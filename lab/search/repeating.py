@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from functools import singledispatch
-from typing import TypeVar
 
 from lab.progress import Progress
-from lab.results.searches import Bisection, Change, Probe, Search
+from lab.results.searches import Bisection, Blame, Cell, Change, Matrix, Probe, Search
+from lab.search.answers import blame_answer, with_matrix_answer
 from lab.search.bisecting import concluded
 from lab.search.boundaries import boundaries
-from lab.search.probing import Prober, Trial, shared_notes
+from lab.search.probing import AnySearch, Prober, Trial
 from lab.search.same_failure import SameFailure
 from lab.vocabulary import DECISIVE
-
-AnySearch = TypeVar("AnySearch", bound=Search)
 
 
 def repeat(original: AnySearch, trials: Sequence[Trial], prober: Prober, progress: Progress) -> AnySearch:
@@ -20,23 +18,25 @@ def repeat(original: AnySearch, trials: Sequence[Trial], prober: Prober, progres
     same = SameFailure(prober.job.expected, original.failure)
     progress.searching(f"{prober.repro.name}: replaying {len(trials)} runs", ())
     probes, runs = [], {}
-    for probed in prober.run(trials, progress):
+    for then, probed in zip(original.runs, prober.run(trials, progress), strict=True):
         probes.append(probed)
-        then = original.runs[trials.index(probed.trial)]
-        runs[then] = now = same.record(probed, yanked=then.yanked)
+        runs[then.folder] = now = same.record(probed, yanked=then.yanked)
         progress.probed(now.version, now.verdict, now.reason)
-    facts = {**prober.common_facts(probes), "failure": same.seen, "notes": tuple(shared_notes(probes))}
+    facts = {**prober.common_facts(probes), "failure": same.seen}
     return _with_runs(original.model_copy(update=facts), runs)  # type: ignore[return-value]
 
 
 @singledispatch
-def _with_runs(search: Search, runs: dict[Probe, Probe]) -> Search:
+def _with_runs(search: Search, runs: dict[str, Probe]) -> Search:
     raise NotImplementedError(type(search))
 
 
 @_with_runs.register
-def _bisection(search: Bisection, runs: dict[Probe, Probe]) -> Search:
-    probes = tuple(runs[probe] for probe in search.probes)
+def _bisection(search: Bisection, runs: dict[str, Probe]) -> Search:
+    # With --flaky, a version is bad if any of its runs fails.
+    failing = {run.version: run for run in runs.values() if run.verdict == "reproduced"}
+    probes = tuple(failing.get(probe.version, runs[probe.folder]) for probe in search.probes)
+    others = [runs[run.folder] for run in (*search.probes, *search.other_runs) if runs[run.folder] not in probes]
     verdicts = {probe.version: probe.verdict for probe in probes}
     known = {(change.direction, change.before, change.after): change for change in search.changes}
     changes = []
@@ -49,9 +49,26 @@ def _bisection(search: Bisection, runs: dict[Probe, Probe]) -> Search:
             confirmed=None,
         )
         change = known.get((change.direction, change.before, change.after), change)
-        swaps = tuple(runs[swap] for swap in change.swaps)
+        swaps = tuple(runs[swap.folder] for swap in change.swaps)
         # The first swap puts in the good release, and the second the bad one.
         follows = [swap.verdict == own for swap, own in zip(swaps, DECISIVE, strict=False) if swap.verdict in DECISIVE]
         confirmed = next(iter(follows), None) if swaps else change.confirmed
         changes.append(change.model_copy(update={"swaps": swaps, "confirmed": confirmed}))
-    return concluded(search.model_copy(update={"probes": probes, "changes": tuple(changes)}))
+    return concluded(
+        search.model_copy(update={"probes": probes, "changes": tuple(changes), "other_runs": tuple(others)})
+    )
+
+
+@_with_runs.register
+def _blame(blame: Blame, runs: dict[str, Probe]) -> Search:
+    """The culprits stand only if every probe ends as it did."""
+    probes = tuple(runs[probe.folder] for probe in blame.probes)
+    stands = [probe.verdict for probe in probes] == [probe.verdict for probe in blame.probes]
+    blame = blame.model_copy(update={"probes": probes, **({} if stands else {"culprits": (), "along": ()})})
+    return blame.model_copy(update={"answer": blame_answer(blame)})
+
+
+@_with_runs.register
+def _matrix(matrix: Matrix, runs: dict[str, Probe]) -> Search:
+    cells = tuple(Cell(**{**dict(cell), **dict(runs[cell.folder])}) for cell in matrix.cells)
+    return with_matrix_answer(matrix.model_copy(update={"cells": cells}))

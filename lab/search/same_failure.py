@@ -1,11 +1,15 @@
 """Only one failure counts in a search: the one that `expect` describes, or else the first that was seen."""
 
+import re
+
 from lab.failures.failure import Failure
 from lab.header import Expectation
 from lab.results.record import Result
 from lab.results.searches import Probe
 from lab.search.probing import Probed
 from lab.vocabulary import Verdict
+
+_NOT_INSTALLED = re.compile(r"do not resolve|does not build|can't be installed|no wheel of|stays as it is")
 
 
 class SameFailure:
@@ -31,6 +35,7 @@ class SameFailure:
             verdict=verdict,
             reason=reason,
             evidence=probed.result.evidence,
+            installed=bool(probed.result.passes) or not _NOT_INSTALLED.search(reason),
             yanked=yanked,
             reused=probed.reused,
             forked=probed.result.forked,

@@ -1,30 +1,33 @@
-"""Probes a line of versions until its boundaries are found, and stand without shortcuts."""
+"""Probes a line until its boundaries are found, and have stood a second look."""
 
+from dataclasses import replace
 from itertools import product
 
 from lab.progress import Progress
 from lab.search.boundaries import Boundary, boundaries, grounds, next_probes
 from lab.search.confirming import swaps
+from lab.search.lines import Line
 from lab.search.probing import Probed, Prober, Trial
-from lab.search.releases import Releases
 from lab.search.same_failure import SameFailure
 from lab.vocabulary import DECISIVE, Verdict
 
 
 class Walk:
-    def __init__(self, line: Releases, prober: Prober, progress: Progress) -> None:
-        self.line, self._prober, self._progress = line, prober, progress
-        self.same = SameFailure(prober.job.expected)
+    def __init__(self, line: Line, prober: Prober, same: SameFailure, progress: Progress) -> None:
+        self.line, self._prober, self._same, self._progress = line, prober, same, progress
         self.verdicts: list[Verdict | None] = [None] * len(line.versions)
         self.probes: dict[int, Probed] = {}
-        self.notes: list[str] = []
+        self._looked_again: set[int] = set()
 
-    def finish(self, *, scan: bool) -> None:
-        self._progress.searching(f"{self._prober.repro.name}: {self.line.package}", self.line.versions)
+    def know(self, place: int, probed: Probed) -> None:
+        self.probes[place], self.verdicts[place] = probed, self._same.judge(probed.result)[0]
+
+    def finish(self, *, scan: bool = False) -> None:
+        self._progress.searching(f"{self._prober.repro.name}: {self.line.title}", self.line.versions)
         while True:
-            while places := next_probes(self.verdicts, scan=scan, yanked=self.line.yanked):
+            while places := next_probes(self.verdicts, scan=scan, yanked=self.line.yanked, width=self._prober.width):
                 self._probe(places[::-1] if self.line.starts_at_newest else places)
-            if self._holds_plainly():
+            if self._stands():
                 return
 
     def sides_of(self, boundary: Boundary) -> tuple[Probed, Probed]:
@@ -32,49 +35,52 @@ class Walk:
         old, new = self.probes[boundary.before], self.probes[boundary.after]
         return (new, old) if boundary.is_fix else (old, new)
 
-    def _probe(self, places: list[int], *, plainly: bool = False) -> None:
-        trials = [self._trial(place) for place in places]
-        probes = self._prober.run(trials, self._progress, plainly=plainly, possible=self._possible_after(places))
-        for probed in probes:
-            place = places[trials.index(probed.trial)]
-            verdict, reason = self.same.judge(probed.result)
-            self.probes[place], self.verdicts[place] = probed, verdict
-            self._progress.probed(probed.trial.name, verdict, reason)
+    def trial(self, place: int) -> Trial:
+        version = self.line.versions[place]
+        return Trial(version, self.line.options_at(version, self._prober.options))
 
-    def _trial(self, place: int) -> Trial:
-        return Trial(self.line.versions[place], self.line.options_at(place, self._prober.options))
+    def _probe(self, places: list[int]) -> None:
+        probes = self._prober.run(list(map(self.trial, places)), self._progress, possible=self._possible_after(places))
+        for place, probed in zip(places, probes, strict=True):
+            self.know(place, probed)
+            self._progress.probed(probed.trial.name, *self._same.judge(probed.result))
 
     def _possible_after(self, places: list[int]) -> list[Trial]:
         """What may come next, if each of these gives a verdict."""
-        if self.verdicts[places[0]] is not None:
-            return [
-                swaps(*self.sides_of(found), self.line.distributions, self._prober)[0]
-                for found in boundaries(self.verdicts)[:1]
-            ]
         following = []
         for guess in product(DECISIVE, repeat=len(places)) if len(places) <= 2 else ():
             guessed = dict(zip(places, guess, strict=True))
             following += next_probes([guessed.get(place, known) for place, known in enumerate(self.verdicts)])
-        return [self._trial(place) for place in dict.fromkeys(following)]
+        return [self.trial(place) for place in dict.fromkeys(following)]
 
-    def _is_in_doubt(self, place: int) -> bool:
-        """A fork could hide a failure, but hardly make up one that a plain run has shown as well."""
-        plain = (self.verdicts[other] for other, probed in self.probes.items() if not probed.result.forked)
-        return self.probes[place].result.forked and not (self.verdicts[place] == "reproduced" and "reproduced" in plain)
+    def _needs_another_look(self, place: int) -> bool:
+        """A fork or bad luck could hide a failure, but hardly make up one that a plain run has shown as well."""
+        probed, verdict = self.probes[place], self.verdicts[place]
+        plain = (self.verdicts[other] for other, each in self.probes.items() if not each.result.forked)
+        if probed.result.forked:
+            return not (verdict == "reproduced" and "reproduced" in plain)
+        is_side = any(place in (found.before, found.after) for found in boundaries(self.verdicts))
+        return is_side and verdict == "clean" and not probed.reused and place not in self._looked_again
 
-    def _holds_plainly(self) -> bool:
-        """If a plain run disagrees with a forked one, no forked run counts."""
-        for place in filter(self._is_in_doubt, grounds(self.verdicts, self.line.yanked)):
-            forked = self.verdicts[place]
-            self._probe([place], plainly=True)
-            if self.verdicts[place] != forked:
-                self.notes.append(
-                    f"{self.line.versions[place]} gave two verdicts: {forked} when forked, "
-                    f"{self.verdicts[place]} when run plainly. Only plain runs count here."
-                )
-                self._prober.stop_forking()
-                for other in [other for other, probed in self.probes.items() if probed.result.forked]:
-                    del self.probes[other]
-                    self.verdicts[other] = None
+    def _stands(self) -> bool:
+        for place in filter(self._needs_another_look, grounds(self.verdicts, self.line.yanked)):
+            first, verdict = self.probes[place], self.verdicts[place]
+            self._looked_again.add(place)
+            sides = [self.sides_of(found) for found in boundaries(self.verdicts)[:1] if self.line.suspects]
+            possible = [swaps(*pair, self.line.suspects, self._prober)[0] for pair in sides]
+            (again,) = self._prober.run([replace(first.trial, again=True)], self._progress, possible=possible)
+            self.know(place, again)
+            self._progress.probed(first.trial.name, *self._same.judge(again.result))
+            if self.verdicts[place] != verdict:
+                self._prober.note_two_verdicts(first.trial.name, first.result, again.result)
+                self._forget_forked(first)
                 return False
         return True
+
+    def _forget_forked(self, refuted: Probed) -> None:
+        """If a plain run disagrees with one, no forked run counts."""
+        if refuted.result.forked:
+            self._prober.stop_forking()
+            for place in [place for place, probed in self.probes.items() if probed.result.forked]:
+                del self.probes[place]
+                self.verdicts[place] = None

@@ -78,7 +78,9 @@ class Documents:
         result = parse_result(self._files.get(f"{folder}result.json", b""), folder)
         logs = sorted(path for path in self._files if re.fullmatch(rf"{re.escape(folder)}[^/]+/sanitizer\..+", path))
         logs = logs if result.evidence == "sanitizer" else []
-        logs += [f"{folder}{log}" for log in ("run/stacks.log", "run/stderr.log", "install.log")]
+        logs += [
+            f"{folder}{log}" for log in (("run/stacks.log", "run/stderr.log") if result.evidence else ["install.log"])
+        ]
         log = "" if verdict == "clean" else next(filter(str.strip, map(self._text, logs)), "")
         return Run(name, verdict, reason, folder, summarise(result).rows[1:], log)
 

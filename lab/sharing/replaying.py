@@ -24,7 +24,7 @@ from lab.progress import Progress
 from lab.repro import Repro, command_repro, read_repro
 from lab.results.folder import draft_folder, folder_name, parse_result
 from lab.results.record import PATCH_FILE, Result, Stored
-from lab.results.searches import Search
+from lab.results.searches import Bisection, Search
 from lab.running import run_repro
 from lab.search.probing import Prober, Trial
 from lab.search.repeating import repeat
@@ -60,7 +60,7 @@ def replay(archive: Archive, options: RunOptions, progress: Progress, *, trust: 
         if isinstance(original, Search):
             trials = [Trial(run.version, _locked(archive, f"{run.folder}/", options, trust)) for run in original.runs]
             search, bare = (
-                SearchOptions(reuse=False, shortcuts=False),
+                SearchOptions(reuse=False, shortcuts=False, is_sampling=True),
                 replace(options, locked=Locked("", is_trusted=trust)),
             )
             with draft_folder() as draft, Prober(repro, bare, search, Resolver(), draft) as prober:
@@ -132,9 +132,19 @@ def _repro(archive: Archive, folder: Path) -> Repro:
 def _locked(archive: Archive, folder: str, options: RunOptions, trust: bool) -> RunOptions:
     run = parse_result(archive.files.get(f"{folder}result.json", b""), f"the archive's {folder or 'run'}")
     pins = archive.files.get(f"{folder}requirements.txt")
+    result = archive.result
+    if (
+        pins
+        and isinstance(result, Bisection)
+        and result.of_commits
+        and (home := next(filter(None, (c.repository for c in result.changes)), None))
+    ):
+        # A commit's wheel stayed behind, but its source is public.
+        commit = next(probe.version[:40] for probe in result.runs if f"{probe.folder}/" == folder)
+        pins = re.sub(rb"(?m) @ file:(.*\\\n)*.*", lambda _: f" @ git+{home}@{commit}".encode(), pins)
     series = re.match(r"3\.\d{1,2}", run.python or "") if isinstance(run, Result) else None
     text, obstacle = _installable(pins) if pins is not None else ("", "the archive has no packages for this run")
-    locked = Locked(text, series[0] if series else None, trust, obstacle)
+    locked = Locked(text, series[0] if series else None, trust, obstacle=obstacle)
     # A matrix gives each run variables of its own.
     return replace(options, locked=locked, variables={**options.variables, **_own_variables(run, archive.result)})
 

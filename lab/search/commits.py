@@ -1,0 +1,74 @@
+"""The lines that `--git` walks: first parents, and then the branch that a merge brought in."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from lab.environments.groups import group_of, members
+from lab.environments.repositories import Commit, Repository, git_says
+from lab.errors import UsageError, suggestion
+from lab.options import RunOptions
+from lab.progress import Progress
+from lab.results.searches import CommitFacts
+from lab.search.lines import Line
+from lab.search.links import commit_link
+
+
+class History:
+    def __init__(self, source: str, package: str, progress: Progress) -> None:
+        self._repository, self._package = Repository.at(source), package
+        self._folder = self._repository.folder(progress)
+
+    @property
+    def home(self) -> str | None:
+        """Its page, if it is on a site whose links are known."""
+        found = re.search(r"\b(git(?:hub|lab)\.com)[:/]([\w.-]+/[\w.-]+?)(\.git)?/?$", self._repository.origin)
+        return f"https://{found[1]}/{found[2]}" if found else None
+
+    def line_between(self, first: str, second: str) -> Line:
+        ends = [self._commit_named(first), self._commit_named(second)]
+        if ends[0] == ends[1]:
+            raise UsageError(f"{first} and {second} are the same commit. Name two different ones.")
+        for old, new in (ends, ends[::-1]):
+            if self._git("merge-base", "--is-ancestor", old, new) is not None:
+                descendants = set(self._list("--ancestry-path", f"{old}..{new}"))
+                chain = [commit for commit in self._list("--first-parent", f"{old}..{new}") if commit in descendants]
+                return replace(self._line([old, *chain]), starts_at_newest=old == ends[1])
+        shared = self._git("merge-base", *ends)
+        advice = f" They part at {shared[:12]}: search from there to one of them." if shared else ""
+        if self._git("rev-parse", "--is-shallow-repository") == "true":
+            advice = " This clone is shallow; `git fetch --unshallow` brings its history."
+        raise UsageError(f"Neither of {first} and {second} is an ancestor of the other.{advice}")
+
+    def branches_merged(self, before: str, merge: str) -> Iterator[Line]:
+        """Each with the commit that it started from."""
+        for parent in (self._git("rev-parse", f"{merge}^@") or "").split():
+            chain = self._list("--first-parent", f"{before}..{parent}")
+            if chain and (start := self._git("rev-parse", "--verify", f"{chain[0]}^")):
+                yield self._line([start, *chain])
+
+    def facts_of(self, commit: str, home: str | None) -> CommitFacts:
+        date, _, subject = (self._git("show", "--no-patch", "--format=%cs %s", commit) or "").partition(" ")
+        return CommitFacts(id=commit, subject=subject, date=date, link=home and commit_link(home, commit))
+
+    def _line(self, commits: list[str]) -> Line:
+        def options_at(commit: str, options: RunOptions) -> RunOptions:
+            return replace(options, commit=Commit(self._repository, commit, self._package))
+
+        return Line(self._package, commits, options_at, members(group_of(self._package)))
+
+    def _commit_named(self, name: str) -> str:
+        for spelling in (name, f"v{name}", f"origin/{name}", *["HEAD"] * (name == "latest")):
+            if commit := self._git("rev-parse", "--verify", "--end-of-options", f"{spelling}^{{commit}}"):
+                return commit
+        refs = (self._git("for-each-ref", "--format=%(refname:short)", "refs/tags", "refs/heads") or "").split()
+        hint = suggestion(name, refs)
+        raise UsageError(
+            f"The repository has no tag, branch or commit {name}. {hint if len(hint) < 300 else ''}".strip()
+        )
+
+    def _list(self, *arguments: str) -> list[str]:
+        return (self._git("rev-list", "--reverse", *arguments) or "").split()
+
+    def _git(self, *arguments: str) -> str | None:
+        return git_says(self._folder, *arguments)
