@@ -21,7 +21,11 @@ def imported(file, **options):
 
 @pytest.mark.parametrize("file", GUEST_FILES, ids=lambda file: str(file.relative_to(GUEST)))
 def test_the_guest_needs_only_python_3_9_and_what_it_checks(file):
-    allowed = {"_lab_guest", *sys.stdlib_module_names, *(["torch"] if "checkers" in file.parts else [])}
+    allowed = {
+        "_lab_guest",
+        *sys.stdlib_module_names,
+        *(["numpy", "torch", "triton"] if "checkers" in file.parts else []),
+    }
     assert set(imported(file, feature_version=(3, 9))) <= allowed
 
 

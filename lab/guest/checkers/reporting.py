@@ -7,6 +7,11 @@ from typing import NoReturn
 
 from .. import events
 
+# The events of one kind are limited, and one package's many kernels must not hide another package from `must-reach`.
+MOST_KERNELS_NAMED = events.MOST_OF_A_KIND - 10
+
+_packages_reached: list[str] = []
+
 
 class CheckerFinding(RuntimeError):
     """A kernel was told to do something that its contract forbids."""
@@ -18,7 +23,9 @@ class CheckerCannotFollow(RuntimeError):
 
 @cache
 def reached(package: str, kernel: str) -> None:
-    events.emit("kernel", package=package, kernel=kernel)
+    if package not in _packages_reached or len(_packages_reached) < MOST_KERNELS_NAMED:
+        _packages_reached.append(package)
+        events.emit("kernel", package=package, kernel=kernel)
 
 
 @cache
