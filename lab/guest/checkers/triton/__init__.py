@@ -5,6 +5,7 @@ Until a kernel is launched, nothing is loaded but this file, `device` and `autot
 
 from __future__ import annotations
 
+import sys
 from functools import wraps
 from types import ModuleType
 from typing import Any, NoReturn
@@ -58,7 +59,9 @@ def _run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> 
             from .launch import launch
         except (ImportError, AttributeError) as error:
             cannot_follow(f"the Triton checker cannot load Triton's interpreter: {error}")
-        launch(kernel, grid, args, kwargs)
+        # Under torch.compile, the checker's own numpy code would be traced.
+        untraced = getattr(sys.modules.get("torch._dynamo"), "disable", lambda function: function)
+        untraced(launch)(kernel, grid, args, kwargs)
     return _NeverCompiled()
 
 

@@ -1,6 +1,7 @@
 """Autotuning without a clock. A GPU runs every configuration to time it, so an overrun in any one is a crash.
 
-Here each gets a trial of a few programs, which is then undone. The first that compiles wins and runs in full.
+Here each gets a trial of a few programs, which is then undone. The one with the fewest programs, which is the
+quickest to interpret, wins and runs in full.
 """
 
 from __future__ import annotations
@@ -16,7 +17,8 @@ from ..reporting import note
 # A result shows ten notes, and a model has dozens of tuned kernels.
 MOST_NOTES = 3
 
-in_trial = ContextVar("in_trial", default=False)
+trial_sizes: ContextVar[list[int] | None] = ContextVar("trial_sizes", default=None)
+"""During a trial, where its launch puts the number of its programs."""
 tuned_names: ContextVar[tuple[str, ...]] = ContextVar("tuned_names", default=())
 
 _told: set[str] = set()
@@ -54,12 +56,13 @@ def take_over(module: Any) -> None:
 
 
 def _trial(launch: Callable[[], None], quantiles: tuple[float, ...]) -> list[float]:
-    token = in_trial.set(True)
+    sizes: list[int] = []
+    token = trial_sizes.set(sizes)
     try:
         launch()
     finally:
-        in_trial.reset(token)
-    return _no_trial(launch, quantiles)
+        trial_sizes.reset(token)
+    return [float(sum(sizes))] * len(quantiles)
 
 
 def _no_trial(launch: Callable[[], None], quantiles: tuple[float, ...]) -> list[float]:

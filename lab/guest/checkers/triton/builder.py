@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import triton.language as tl
 from triton._C.libtriton import interpreter as native
+from triton.backends.nvidia.compiler import CUDAOptions
 from triton.runtime.interpreter import BlockPointerHandle, TensorDescHandle, TensorHandle
 
 from .arithmetic import Arithmetic
@@ -44,6 +45,7 @@ class Builder(Arithmetic):
         super().__init__()
         settings = {"debug": debug, "sanitize_overflow": debug, "num_warps": num_warps}
         self.options: Any = SimpleNamespace(**{**vars(self.options), **settings})
+        self.options.allowed_dot_input_precisions = CUDAOptions.allowed_dot_input_precisions
         self.memory = memory
         self._overwritten: list[tuple[Array, Array, Array]] | None = [] if undoable else None
 

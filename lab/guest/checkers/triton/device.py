@@ -1,6 +1,6 @@
 """One fixed GPU for code that writes Triton kernels, and the truth for all other code.
 
-`torch.cuda.is_available()` stays false for everyone: whoever believed it would put tensors on the GPU.
+`torch.cuda.is_available()` is answered last and to the fewest: whoever believes it may put tensors on the GPU.
 """
 
 from __future__ import annotations
@@ -8,11 +8,12 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from functools import cache, wraps
-from types import FrameType, ModuleType, SimpleNamespace
+from functools import cache, partial, wraps
+from types import FrameType, SimpleNamespace
 from typing import Any, NoReturn
 
 from ...imports import after_import
+from ..gates import call_tensors_cuda, with_torch
 from ..reporting import cannot_follow
 
 # For later cards, packages choose inline assembly and other compilers, which the checker cannot follow.
@@ -38,11 +39,11 @@ def pretend(kernel_class: Any) -> None:
         define(kernel, fn, *args, **kwargs)
         if not _has_kernels and str(fn.__module__).partition(".")[0] not in _FRAMEWORKS:
             _has_kernels = True
-            after_import("torch", _call_tensors_cuda)
+            call_tensors_cuda(_writes_triton)
 
     kernel_class.__init__ = noticing
     after_import("triton.runtime.driver", _offer_driver)
-    after_import("torch.cuda", _answer_queries)
+    with_torch(lambda torch: _answer_queries(torch.cuda))
 
 
 def _package(frame: FrameType) -> str:
@@ -58,6 +59,11 @@ def _writes_triton(frame: FrameType) -> bool:
         value is triton or issubclass(type(value), triton.runtime.KernelInterface)
         for value in list(frame.f_globals.values())
     )
+
+
+def _is_launcher(frame: FrameType) -> bool:
+    """A package's module that writes Triton. A script that asks the same wants to choose a device."""
+    return _package(frame) not in ("__main__", "__mp_main__") and _writes_triton(frame)
 
 
 def _gets_answers(frame: FrameType) -> bool:
@@ -127,6 +133,12 @@ class _CurrentDevice(str):
     def __index__(self) -> int:
         return 0
 
+    def __eq__(self, other: object) -> bool:
+        return other == 0 if isinstance(other, int) else super().__eq__(other)
+
+    def __hash__(self) -> int:
+        return 0
+
     def __str__(self) -> str:
         return "0"
 
@@ -153,16 +165,29 @@ def _properties() -> SimpleNamespace:
     )
 
 
+def _answer(cuda: Any, name: str, value: Callable[[], object], to: Callable[[FrameType], bool] = _gets_answers) -> None:
+    query = getattr(cuda, name)
+
+    @wraps(query)
+    def answering(*args: Any, **kwargs: Any) -> Any:
+        return value() if to(sys._getframe(1)) else query(*args, **kwargs)
+
+    setattr(cuda, name, answering)
+
+
+@cache
+def admit_launches() -> None:
+    """Once kernels run, launchers that size their grids by the kind of device must find a kind that they know."""
+
+    def asks_for_a_launcher(frame: FrameType) -> bool:
+        caller = frame.f_back or frame
+        return _is_launcher(frame) or (_package(caller) == _package(frame) and _is_launcher(caller))
+
+    with_torch(lambda torch: _answer(torch.cuda, "is_available", lambda: True, asks_for_a_launcher))
+
+
 def _answer_queries(cuda: Any) -> None:
-    def answer(name: str, value: Callable[[], object], to: Callable[[FrameType], bool] = _gets_answers) -> None:
-        query = getattr(cuda, name)
-
-        @wraps(query)
-        def answering(*args: Any, **kwargs: Any) -> Any:
-            return value() if to(sys._getframe(1)) else query(*args, **kwargs)
-
-        setattr(cuda, name, answering)
-
+    answer = partial(_answer, cuda)
     # Without a GPU each of these raises, so no script that worked is changed.
     answer("get_device_name", lambda: NAME)
     answer("get_device_capability", lambda: CAPABILITY)
@@ -170,8 +195,8 @@ def _answer_queries(cuda: Any) -> None:
     answer("current_device", lambda: _CurrentDevice(os.environ["LAB_DEVICE"]))
     answer("set_device", lambda: None)
     answer("synchronize", lambda: None)
-    # Packages count GPUs to read each one's limits. Scripts count them to choose a device.
-    answer("device_count", lambda: 1, lambda frame: _package(frame) != "__main__" and _writes_triton(frame))
+    # Packages count GPUs to read each one's limits.
+    answer("device_count", lambda: 1, _is_launcher)
 
     select = cuda.device.__init__
 
@@ -180,9 +205,3 @@ def _answer_queries(cuda: Any) -> None:
         select(context, -1 if _gets_answers(sys._getframe(1)) else device)
 
     cuda.device.__init__ = select_any
-
-
-def _call_tensors_cuda(torch: ModuleType) -> None:
-    """Launchers assert `x.is_cuda`, or fall back to torch without it."""
-    truth = torch.Tensor.is_cuda
-    torch.Tensor.is_cuda = property(lambda tensor: truth.__get__(tensor) or _writes_triton(sys._getframe(1)))

@@ -181,7 +181,7 @@ def _hint(language: Language, input: Any, values: Any) -> Any:
 
 @cache
 def _replacements() -> dict[int, Callable[..., Any]]:
-    """The functions that the compiler handles itself. They go by identity, since not all that is called can be hashed."""
+    """The functions that the compiler handles itself. By identity: not all that is called can be hashed."""
     return {
         id(min): partial(_extreme, min, tl.minimum),
         id(max): partial(_extreme, max, tl.maximum),

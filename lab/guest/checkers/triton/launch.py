@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 import os
 import traceback
@@ -19,7 +20,7 @@ from triton.runtime.jit import TensorWrapper, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ..reporting import CheckerFinding, cannot_follow, found, note
-from . import autotune, report_launch
+from . import autotune, device, report_launch
 from .builder import Builder
 from .language import Language, Report
 from .loops import Waits
@@ -45,6 +46,7 @@ def launch(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     if 0 in lengths:
         return
     report_launch(kernel)
+    device.admit_launches()
 
     def report(access: BadAccess) -> NoReturn:
         tuned = ", ".join(f"{name}={kwargs[name]}" for name in autotune.tuned_names.get() if name in kwargs)
@@ -77,7 +79,10 @@ def _run(
 ) -> None:
     if kernel.is_gluon():
         raise Unfollowable("is written in Gluon")
-    is_trial, memory = autotune.in_trial.get(), Memory(kernel.fn.__name__)
+    trial_sizes, memory = autotune.trial_sizes.get(), Memory(kernel.fn.__name__)
+    if trial_sizes is not None:
+        trial_sizes.append(math.prod(lengths))
+    is_trial = trial_sizes is not None
     debug = bool(options.get("debug", kernel.debug) or triton.knobs.runtime.debug)
     builder = Builder(memory, debug=debug, num_warps=options.get("num_warps", DEFAULT_WARPS), undoable=is_trial)
     language = Language(builder, report)

@@ -76,7 +76,7 @@ def _step_of(statement: ast.stmt) -> ast.expr | None:
 
 
 class Loop:
-    """A `for`. Given how it changes its variables, it runs only its two ends. Without a type, it counts in constants."""
+    """A `for`. Given its `changes`, it runs only its two ends. Without a type, it counts in constants."""
 
     def __init__(self, turns: range, dtype: Type | None, changes: dict[str, int] | None, variables: Variables) -> None:
         self._turns, self._dtype = turns, dtype

@@ -49,8 +49,8 @@ def _rewritten(original: FunctionType, source: str) -> Callable[..., Any]:
 
 def _ask(method: str, at: ast.AST, *args: ast.expr, keywords: list[ast.keyword] | None = None) -> ast.Call:
     function = ast.Attribute(ast.Name(_LANGUAGE, ast.Load()), method, ast.Load())
-    call = ast.Call(function, list(args), keywords or [])
-    return _placed(call, at)
+    call: ast.Call = _placed(ast.Call(function, list(args), keywords or []), at)
+    return call
 
 
 def _placed(node: Any, at: Any) -> Any:
@@ -118,8 +118,15 @@ class _Rewriter(ast.NodeTransformer):
         parts = (node.lower, node.upper, node.step)
         return _ask("slice", node, *[self.visit(part) if part else ast.Constant(None) for part in parts])
 
+    def visit_Tuple(self, node: ast.Tuple | ast.List) -> ast.expr:
+        items = [self.visit(item) for item in node.elts]
+        if isinstance(node.ctx, ast.Store):
+            # The compiler lets an assignment have more values than names.
+            items.append(ast.Starred(ast.Name("_surplus", ast.Store()), ast.Store()))
+        return ast.copy_location(ast.Tuple(items, node.ctx), node)
+
     def visit_List(self, node: ast.List) -> ast.expr:
-        return ast.copy_location(ast.Tuple([self.visit(item) for item in node.elts], node.ctx), node)
+        return self.visit_Tuple(node)
 
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
         self.generic_visit(node)
