@@ -1,0 +1,123 @@
+"""The FlashInfer checker. It compares the workspace that trtllm-gen attention is handed with the size that it is told.
+
+The native code cuts its buffers out of the workspace by the declared size, and never asks the tensor.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from functools import cache, partial, wraps
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any, NoReturn
+
+from ..imports import after_import
+from .host_code import CAPABILITY, PROCESSORS, Overlay, leave_uncomputed, reached_host_code
+from .reporting import cannot_follow, found, note, reached
+
+PACKAGE = "flashinfer"
+# The package ships the source that it compiles, which names each function's arguments.
+LAUNCHER_SOURCE = "trtllm_fmha_kernel_launcher.cu"
+
+
+def watch() -> None:
+    def report_calls(core: Any) -> None:
+        load = core.JitSpec.build_and_load
+
+        @wraps(load)
+        def load_watched(*args: Any, **kwargs: Any) -> Any:
+            module = load(*args, **kwargs)
+            # Other toolchains give one kernel, and not a module of functions.
+            return _Watched(module) if type(module).__module__ == "tvm_ffi.module" else module
+
+        core.JitSpec.build_and_load = load_watched
+
+    after_import("flashinfer.jit.core", report_calls)
+
+
+class _Watched(Overlay):
+    """A native module whose functions report their calls."""
+
+    def __call__(self, *args: Any) -> Any:
+        return self.main(*args)
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
+
+    def __getattr__(self, name: str) -> Any:
+        function = super().__getattr__(name)
+        if not callable(function) or name.startswith("_"):
+            return function
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            reached(PACKAGE, name)
+            return function(*args, **kwargs)
+
+        return call
+
+
+def check() -> None:
+    after_import("flashinfer.version", _skip_torch_extension)
+    after_import("flashinfer.jit.core", lambda core: setattr(core.JitSpec, "build_and_load", _refuse))
+    after_import("flashinfer.jit.cubin_loader", lambda loader: setattr(loader, "setup_cubin_loader", lambda _: None))
+    after_import("flashinfer.jit.attention.modules", _stand_in_for_launcher)
+    after_import("flashinfer.utils", _describe_gpu)
+    for wrappers in ("flashinfer.prefill", "flashinfer.decode"):
+        after_import(wrappers, _never_pin_memory)
+
+
+def _skip_torch_extension(module: ModuleType) -> None:
+    """tvm_ffi, which FlashInfer imports next, would compile one."""
+    os.environ.setdefault("TVM_FFI_DISABLE_TORCH_C_DLPACK", "1")
+
+
+def _refuse(spec: Any, *args: Any, **kwargs: Any) -> NoReturn:
+    cannot_follow(f"the FlashInfer checker knows only trtllm-gen attention, not the module {spec.name}")
+
+
+def _describe_gpu(utils: Any) -> None:
+    utils.get_compute_capability = lambda device: CAPABILITY
+    utils.get_device_sm_count = lambda device: PROCESSORS
+
+
+def _never_pin_memory(wrappers: Any) -> None:
+    def unpinned(make: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args, pin_memory=False, **kwargs: make(*args, **kwargs)
+
+    torch = wrappers.torch
+    wrappers.torch = Overlay(torch, empty=unpinned(torch.empty), zeros=unpinned(torch.zeros))
+
+
+def _stand_in_for_launcher(modules: ModuleType) -> None:
+    spec = SimpleNamespace(build_and_load=_Launcher, get_library_path=str)
+    vars(modules)["gen_trtllm_gen_fmha_module"] = lambda *args, **kwargs: spec
+
+
+class _Launcher:
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        return partial(_check_call, name)
+
+
+def _check_call(function: str, *args: Any) -> None:
+    names = _parameters(function)
+    if len(names) != len(args) or not {"workspace_buffer", "workspace_size"} <= set(names):
+        cannot_follow(f"the FlashInfer checker does not know {function} with {len(args)} arguments")
+    reached_host_code(PACKAGE, function, "FlashInfer")
+    given = dict(zip(names, args))
+    workspace, declared = given["workspace_buffer"], given["workspace_size"]
+    real = workspace.untyped_storage().nbytes() - workspace.storage_offset() * workspace.element_size()
+    if declared > real:
+        note("This is a lead, not the crash: whether a kernel reaches past the real workspace was not checked.")
+        found("illegal-address", f"{function} is told that its workspace has {declared} bytes, but it has {real}")
+    leave_uncomputed(PACKAGE, given.get("out"), given.get("lse"))
+
+
+@cache
+def _parameters(function: str) -> list[str]:
+    source = Path(sys.modules["flashinfer.jit.env"].FLASHINFER_CSRC_DIR, LAUNCHER_SOURCE)
+    declared = source.is_file() and re.search(rf"\bvoid {function}\(([^)]*)\)", source.read_text("utf-8"))
+    # A comma inside a template's brackets separates no parameters.
+    return re.findall(r"(\w+)\s*(?:,|$)", re.sub(r"<[^<>]*>", "", declared[1])) if declared else []
