@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lab.doubts import doubts_about
 from lab.errors import MachineFault
 from lab.failures.failure import Failure
 from lab.failures.kinds import GENERIC
@@ -59,6 +60,8 @@ def observe(output: Path, timeout: float, *, may_not_start: bool = False) -> Obs
     for event in all_of("kernel"):
         kernels.setdefault(event["package"], set()).add(event["kernel"])
     failure, remarks = _first_failure(output, all_of("failure"), ending["code"], timeout) if start else (None, [])
+    uncomputed = [event["package"] for event in all_of("uncomputed")]
+    doubts = doubts_about(failure, _tail(output / "stacks.log"), uncomputed, has_kernels=bool(kernels))
     return Observation(
         exit_code=ending["code"],
         seconds=ending["seconds"],
@@ -67,7 +70,7 @@ def observe(output: Path, timeout: float, *, may_not_start: bool = False) -> Obs
         reached_end=any(start and event["pid"] == start["pid"] for event in all_of("end")),
         failure=failure,
         kernels={package: sorted(names) for package, names in kernels.items()},
-        unfollowed=[event["reason"] for event in all_of("unfollowed")],
+        unfollowed=[event["reason"] for event in all_of("unfollowed")] + doubts,
         notes=[*dict.fromkeys(event["text"] for event in all_of("note")), *remarks][:10],
         local_modules=sorted({name for event in all_of("used") for name in event["local_modules"]}),
         started_cuda=bool(kernels) or any(event["cuda"] for event in all_of("used")),

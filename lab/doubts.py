@@ -1,0 +1,24 @@
+"""Failures that come from running without a GPU, and so say nothing about the packages."""
+
+import re
+
+from lab.failures.failure import Failure
+
+_INTERPRETING = "/guest/checkers/triton/launch.py"
+_PRETEND_DEVICE = "_CurrentDevice"
+_NO_VALUES = re.compile(r"cannot be called on meta tensors|Cannot copy out of meta tensor|with Meta tensors")
+
+
+def doubts_about(failure: Failure | None, stacks: str, uncomputed: list[str], *, has_kernels: bool) -> list[str]:
+    """`uncomputed` names the packages whose checker returned outputs without computing them."""
+    if failure is None:
+        return []
+    if failure.kind == "hang" and _INTERPRETING in stacks:
+        return ["the Triton checker was still interpreting at the timeout; raise --timeout, or make the shapes smaller"]
+    if uncomputed and failure.kind in ("wrong-result", "assertion") and failure.site not in uncomputed:
+        return [f"the checker computes no outputs for {uncomputed[0]}, and a check failed: {failure.headline}"]
+    if _PRETEND_DEVICE in failure.message:
+        return [f"the script needs a real GPU's index: {failure.headline}"]
+    if has_kernels and _NO_VALUES.search(failure.message):
+        return [f"the script needs values that a shapes-only run does not have: {failure.headline}"]
+    return []
