@@ -1,0 +1,66 @@
+"""The shipped repros, on a CPU."""
+
+import pytest
+
+from lab.paths import REPROS
+
+pytestmark = [pytest.mark.real, pytest.mark.xdist_group("repros")]
+
+HOST_CODE = "host code only; no kernel checked"
+
+
+@pytest.mark.parametrize(
+    ("repro", "site", "words", "note"),
+    [
+        ("verl-qwen35-sft", "flash_attn", "cu_seqlens_q ends at 768, but q has 256 tokens", ""),
+        ("swift-qwen35-fla", "fla", "chunk_local_cumsum_scalar_kernel (cumsum.py:58) loads from offset 128", ""),
+        ("fla-gdn-overflow", "fla", "(chunk_delta_h.py:115) stores to offset -2", "Shapes only"),
+        ("fa4-hdim192-softcap", "flash_attn", "Must use 2CTA for hdim 192", HOST_CODE),
+        ("flashinfer-workspace", "flashinfer", "has 268435456 bytes, but it has 8388608", "a lead, not the crash"),
+    ],
+)
+def test_a_report_is_reproduced(real_user, repro, site, words, note):
+    answer = real_user.run(repro)
+    assert (answer["verdict"], answer["evidence"]) == ("reproduced", "cpu-check"), answer["reason"]
+    assert answer["failure"]["site"] == site
+    assert words in answer["failure"]["message"]
+    assert note in "\n".join(answer["notes"])
+
+
+@pytest.mark.parametrize(
+    ("repro", "fix"), [("swift-qwen35-fla", "ms-swift==4.5.0"), ("fla-gdn-overflow", "fla==0.4.1")]
+)
+def test_a_fixed_release_is_clean_forward_and_backward(real_user, repro, fix):
+    answer = real_user.run(repro, "--with", fix)
+    assert answer["verdict"] == "clean", answer["reason"]
+    assert "chunk_bwd_kernel_dqkwg" in answer["kernels"]["fla"]
+
+
+@pytest.mark.parametrize("repro", ["fa4-deterministic-hang", "flashinfer-trtllm-prefill"])
+def test_a_crash_inside_a_blackwell_kernel_is_untestable(real_user, repro):
+    answer = real_user.run(repro)
+    assert (answer["verdict"], answer["evidence"]) == ("untestable", None)
+    assert "SM100" in answer["reason"]
+
+
+def variant(user, repro, *edits):
+    text = (REPROS / f"{repro}.py").read_text()
+    for old, new in edits:
+        assert old in text
+        text = text.replace(old, new)
+    return user.run(user.write(f"other-{repro}.py", text))
+
+
+def test_flash_attn_4_is_not_blamed_for_outputs_that_nothing_computed(real_user):
+    ending = "output.backward(torch.randn_like(output))"
+    checked = f"{ending}\nassert output.isfinite().any()"
+    answer = variant(real_user, "fa4-hdim192-softcap", ("softcap=15.0", "softcap=0.0"), (ending, checked))
+    assert answer["verdict"] == "untestable"
+    assert "computes no outputs for flash_attn" in answer["reason"]
+    assert answer["kernels"] == {"flash_attn": ["cute_bwd", "cute_fwd"]}
+
+
+def test_a_workspace_as_large_as_declared_is_clean(real_user):
+    answer = variant(real_user, "flashinfer-workspace", ("256 << 20", "8 << 20"), ("* 129", "* 2"))
+    assert answer["verdict"] == "clean", answer["reason"]
+    assert f"FlashInfer: {HOST_CODE}." in answer["notes"]
