@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from functools import cache, partial, wraps
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any, NoReturn
 
 from ..imports import after_import
@@ -92,12 +92,29 @@ def _never_pin_memory(wrappers: Any) -> None:
 
 
 def _stand_in_for_launcher(modules: ModuleType) -> None:
-    spec = SimpleNamespace(build_and_load=_Launcher, get_library_path=str)
-    vars(modules)["gen_trtllm_gen_fmha_module"] = lambda *args, **kwargs: spec
+    vars(modules)["gen_trtllm_gen_fmha_module"] = lambda *args, **kwargs: _Recipe()
+
+
+class _Recipe:
+    """What FlashInfer would build the launcher from."""
+
+    def build_and_load(self) -> _Launcher:
+        return _Launcher()
+
+    def get_library_path(self) -> str:
+        return ""
+
+    def get_library_paths(self) -> list[str]:
+        return []
+
+    def __getattr__(self, name: str) -> NoReturn:
+        cannot_follow(f"the FlashInfer checker builds nothing, so a module has no `{name}`")
 
 
 class _Launcher:
     def __getattr__(self, name: str) -> Callable[..., None]:
+        if name.startswith("__"):
+            raise AttributeError(name)
         return partial(_check_call, name)
 
 
