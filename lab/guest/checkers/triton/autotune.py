@@ -35,7 +35,7 @@ def take_over(module: Any) -> None:
             result = run(tuner, *args, **kwargs)
         finally:
             tuned_names.reset(token)
-        if len(tuner.configs) > 1:
+        if tuner._do_bench is _trial:
             _tell(tuner.base_fn.__name__, tuner.best_config)
         return result
 
