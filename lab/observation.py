@@ -5,6 +5,7 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
+from lab.doubts import doubts_about, pytest_doubts
 from lab.errors import MachineFault
 from lab.failures.failure import Failure
 from lab.first_failure import OUTSIDE_SIGNALS, Aftermath, Event, tail
@@ -63,7 +64,8 @@ def observe(output: Path, timeout: float, *, may_not_start: bool = False, is_com
     # A shell reports its program's signal this way.
     code = 128 - code if is_command and code and code - 128 in signal.valid_signals() else code
     failure, remarks = aftermath.first_failure(code, timeout, is_command=is_command) if start else (None, [])
-    guards = all_of("guard")
+    guards, uncomputed = all_of("guard"), [event["package"] for event in all_of("uncomputed")]
+    doubts = doubts_about(failure, tail(output / "stacks.log"), uncomputed, has_kernels=bool(kernels))
     return Observation(
         exit_code=code,
         seconds=ending["seconds"],
@@ -72,7 +74,7 @@ def observe(output: Path, timeout: float, *, may_not_start: bool = False, is_com
         reached_end=bool(start) and (is_command or any(start and e["pid"] == start["pid"] for e in all_of("end"))),
         failure=failure,
         kernels={package: sorted(names) for package, names in kernels.items()},
-        unfollowed=[event["reason"] for event in all_of("unfollowed")] + _pytest_doubts(events, failure),
+        unfollowed=[event["reason"] for event in all_of("unfollowed")] + doubts + pytest_doubts(events, failure),
         notes=[*dict.fromkeys(event["text"] for event in all_of("note")), *remarks][:10],
         local_modules=sorted({name for event in all_of("used") for name in event["local_modules"]}),
         started_cuda=is_command or bool(kernels) or any(event["cuda"] for event in all_of("used")),
@@ -96,13 +98,3 @@ def read_events(output: Path) -> list[Event]:
         return [json.loads(line) for line in file.read_bytes().splitlines()] if file.exists() else []
     except ValueError:
         raise MachineFault("The script's events were cut short. Is the disk full?") from None
-
-
-def _pytest_doubts(events: list[Event], failure: Failure | None) -> list[str]:
-    """pytest's own exit code is no failure of the code under test."""
-    if failure is not None and (failure.exception not in (None, "SystemExit") or failure.kind != "exception"):
-        return []
-    ends = [event["tested"] for event in events if event["event"] == "pytest-end"]
-    if len(ends) < sum(event["event"] == "pytest-start" for event in events):
-        return ["pytest stopped before it had run its tests"]
-    return [] if all(ends) else ["pytest collected no test, or skipped them all"]
