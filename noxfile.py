@@ -61,6 +61,13 @@ def lint(session: nox.Session) -> None:
 
 
 @nox.session
+def results(session: nox.Session) -> None:
+    """Write the pages of results/ from real runs."""
+    install(session)
+    session.run("python", "results/pages.py", *session.posargs)
+
+
+@nox.session
 def lock(session: nox.Session) -> None:
     """Write each environment's lock and Dockerfile from its description."""
     install(session)

@@ -1,7 +1,7 @@
 """A unified diff, from `git diff`, `diff -u` or a pull request, as the edits that the guest makes."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lab.errors import UsageError
@@ -33,6 +33,8 @@ class Edit:
 class Patch:
     name: str
     text: str
+    path: str = field(default="", repr=False)
+    """As the user typed it."""
 
     @property
     def edits(self) -> list[Edit]:
@@ -47,7 +49,7 @@ def read_patch(file: str) -> Patch:
         content = opened.read(LARGEST_PATCH + 1)
     if len(content) > LARGEST_PATCH:
         raise UsageError(f"{file} is larger than {LARGEST_PATCH // 10**6} MB, the limit for a patch.")
-    return patch_of(path.name, content)
+    return replace(patch_of(path.name, content), path=file)
 
 
 def patch_of(name: str, content: bytes) -> Patch:

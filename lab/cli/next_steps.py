@@ -22,6 +22,7 @@ def as_typed(repro: Repro, name: str | None, options: RunOptions) -> str:
     """The words that name this repro to `lab run`."""
     words = ["--command", repro.command] if repro.command else [name or repro.name]
     words += ["--python", options.python] if options.python else []
+    words += ["--patch", options.patch.path] if options.patch else []
     return shlex.join([*words, *(word for url in options.indexes for word in ("--index", Secrets().hide(url)))])
 
 

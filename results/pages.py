@@ -1,0 +1,104 @@
+"""Writes this folder's pages, answers.json and the README's table from real runs: `nox -s results`.
+
+Each template asks the lab its own questions. What it says of an answer is checked, so a page cannot outlive its facts.
+"""
+
+import argparse
+import json
+import re
+import shlex
+import subprocess
+import sys
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from lab.cache import content_key
+
+HERE = Path(__file__).resolve().parent
+PAGES = ("qwen35-fa2", "verl-sft", "swift-fla", "fa4-sm100", "flashinfer-trtllm")
+FLA = "https://github.com/fla-org/flash-linear-attention"
+
+
+class Page:
+    """What a template can ask."""
+
+    def __init__(self, settings: argparse.Namespace) -> None:
+        self._settings = settings
+        self.commands: list[str] = []
+        self.evidence: set[str] = set()
+        self.answers: dict[str, str] = {}
+
+    def lab(self, command: str) -> Any:
+        self.commands.append(f"lab {command}")
+        kept = HERE / "runs" / f".page-{content_key(command)}.json"
+        if not (self._settings.resume and kept.exists()):
+            words = [self._settings.fla if word == FLA else word for word in shlex.split(command)]
+            done = subprocess.run(
+                [sys.executable, "-m", "lab", *words, "--json"], cwd=HERE.parent, stdout=subprocess.PIPE
+            )
+            if done.returncode not in (0, 1, 125):
+                sys.exit(f"lab {command} gave no result")
+            kept.write_bytes(done.stdout)
+        result = json.loads(kept.read_bytes())
+        if result["evidence"]:
+            self.evidence.add(f"`{result['evidence']}` on the {result['backend']} backend")
+        return result
+
+    def answer(self, repro: str, sentence: str) -> str:
+        """What `lab triage` tells someone whose crash matches this repro."""
+        self.answers[repro] = sentence
+        return sentence
+
+
+def expect(found: object, *said: object) -> str:
+    if found not in said:
+        sys.exit(f"A page says {said[0]!r}, and the lab now finds {found!r}. Rewrite its template.")
+    return ""
+
+
+def table(search: Any) -> str:
+    rows = [f"| {search['package']} | verdict | why |", "| --- | --- | --- |"]
+    for (verdict, reason), probes in groupby(search["probes"], lambda probe: (probe["verdict"], cell(probe["reason"]))):
+        versions = ", ".join(re.sub(r"^([0-9a-f]{8})[0-9a-f]{32}$", r"\1", probe["version"]) for probe in probes)
+        rows.append(f"| {versions} | {verdict} | {reason} |")
+    return "\n".join(rows)
+
+
+def cell(reason: str) -> str:
+    text = re.sub(r"\s*\(?/\S+/site-packages/\S+", "", " ".join(reason.split())).replace("|", "\\|")
+    return re.sub(r"([<*])", r"\\\1", text if len(text) < 220 else f"{text[:220]}…")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--fla", default=FLA, help="a clone of flash-linear-attention, in place of its address")
+    parser.add_argument("--resume", action="store_true", help="keep the answers of the last call")
+    settings = parser.parse_args()
+    templates = Environment(
+        loader=FileSystemLoader(HERE / "templates"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {"table": table, "cell": cell}
+    rows, answers = ["| report | answer |", "| --- | --- |"], dict[str, object]()
+    for name in PAGES:
+        page = Page(settings)
+        text = templates.get_template(f"{name}.md").render(page=page, lab=page.lab, expect=expect, FLA=FLA).lstrip()
+        commands = "\n".join(page.commands)
+        text += f"\n## Run it again\n\nEvidence: {' and '.join(sorted(page.evidence))}.\n\n```sh\n{commands}\n```\n"
+        (HERE / f"{name}.md").write_text(text)
+        rows.append(f"| [{name}]({name}.md) | {text.splitlines()[0].strip('*')} |")
+        answers |= {repro: {"answer": answer, "page": f"results/{name}.md"} for repro, answer in page.answers.items()}
+    index = "\n".join(rows)
+    (HERE / "answers.json").write_text(json.dumps(answers, indent=2) + "\n")
+    (HERE / "README.md").write_text(templates.get_template("index.md").render(table=index))
+    readme, linked = HERE.parent / "README.md", index.replace("](", "](results/")
+    readme.write_text(re.sub(r"\| report \| answer \|\n(\|.*\n)*", lambda _: f"{linked}\n", readme.read_text()))
+
+
+if __name__ == "__main__":
+    main()
