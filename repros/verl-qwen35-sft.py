@@ -5,6 +5,7 @@
 # [tool.lab]
 # title = "verl's SFT of Qwen3.5 sends flash-attn past the end of q"
 # environment = "cu129-torch2.10"
+# report = "https://github.com/verl-project/verl/issues?q=Qwen3.5+FSDP+SFT+Bug"
 # date = 2026-03-21
 # suspects = ["transformers"]
 # must-reach = ["flash_attn"]
