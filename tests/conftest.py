@@ -56,5 +56,5 @@ def gpu_user(user):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if not any(item.get_closest_marker(name) for name in ("real", "docker", "gpu")):
+        if not any(item.get_closest_marker(name) for name in ("slow", "real", "docker", "gpu")):
             item.add_marker("fast")

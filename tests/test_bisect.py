@@ -8,6 +8,8 @@ import pytest
 
 import lab
 
+pytestmark = pytest.mark.slow
+
 BUG = "def work(): raise ValueError('the bug, as worded in ' + __version__)"
 FINE = "def work(): pass"
 CODE = {

@@ -2,6 +2,8 @@ import pytest
 
 from tests.test_overlays import own_python  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 VERSION = "from importlib.metadata import version\n"
 
 

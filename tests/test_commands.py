@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 # As torchrun does: a process for each rank, and an error of its own when one has failed.
 LAUNCHER = """
     import os, subprocess, sys

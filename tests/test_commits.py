@@ -3,6 +3,8 @@
 import pytest
 
 from tests.repository import BUG, PROJECT, Repository
+
+pytestmark = pytest.mark.slow
 from tests.test_bisect import bisect, changes, publish
 
 

@@ -1,4 +1,8 @@
+import pytest
+
 from tests.test_bisect import bisect, changes, publish
+
+pytestmark = pytest.mark.slow
 
 # Each version counts its own runs, and a bad one fails in every second.
 SOMETIMES = """

@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 
 from lab.sharing.archive import open_archive
+
+pytestmark = pytest.mark.slow
 from tests.test_bisect import publish
 
 

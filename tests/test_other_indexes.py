@@ -9,6 +9,8 @@ import pytest
 from tests.local_index import LocalIndex
 from tests.test_bisect import BUG, FINE, changes
 
+pytestmark = pytest.mark.slow
+
 NIGHTS = [f"2.11.0.dev2026010{day}+cu128" for day in (1, 2, 3)]
 # It notes each build, and writes the version of the torch that it saw into its wheel.
 COMPILER = """

@@ -6,6 +6,8 @@ import sys
 import pytest
 from uv import find_uv_bin
 
+pytestmark = pytest.mark.slow
+
 from tests.test_bisect import BUG, FINE, changes
 
 

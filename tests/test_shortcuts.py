@@ -5,6 +5,8 @@ import textwrap
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 TORCH = """
 import os, random, importlib.metadata, importlib.util
 PID, THREADS = os.getpid(), os.environ.get("OMP_NUM_THREADS")

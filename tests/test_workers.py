@@ -12,6 +12,8 @@ import pytest
 from tests.test_bisect import changes, publish
 from tests.user import add_program, is_alive, wait_until
 
+pytestmark = pytest.mark.slow
+
 # It reports to the test, and waits for as long as the test says.
 WAITS = """
 import os, pathlib, time, toy

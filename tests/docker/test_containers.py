@@ -8,11 +8,13 @@ import threading
 
 import pytest
 
+from tests.test_bisect import BUG, bisect, changes, publish
 from tests.user import wait_until
 
 pytestmark = [pytest.mark.docker, pytest.mark.xdist_group("docker")]
 
 DOCKER = ("--backend", "docker")
+PICKY = "def work(): assert __version__ == '1.0'"
 WAITS = "import time; time.sleep(300)"
 
 
@@ -178,3 +180,31 @@ def test_a_daemon_that_dies_mid_run_is_a_fault(docker_user, daemon, signum):
     daemon.start()
     wait_until(lambda: not daemon.containers())
     assert "and rerun" in fault(docker_user, answer)
+
+
+def test_a_command_gets_its_folder_mounts_and_network_only_as_asked(docker_user, index, tmp_path):
+    (tmp_path / "weights.txt").write_text("1 2 3")
+    code = f"""
+        import os, socket
+        assert open({str(tmp_path / "weights.txt")!r}).read() == "1 2 3" and not os.access(".", os.W_OK)
+        socket.create_connection(("127.0.0.1", {index.url.split(":")[2].partition("/")[0]}))
+    """
+    docker_user.write("job.py", code)
+    command, mount = (*DOCKER, "--command", "python job.py"), ("--mount", tmp_path / "weights.txt")
+    assert docker_user.run(*command)["failure"]["exception"] == "FileNotFoundError"
+    assert docker_user.run(*command, *mount)["failure"]["exception"] == "ConnectionRefusedError"
+    assert docker_user.run(*command, *mount, "--network")["verdict"] == "clean"
+
+
+def test_a_patched_search_is_replayed_in_containers_and_nothing_of_it_runs_outside(docker_user, index, tmp_path):
+    publish(index, "xx")
+    docker_user.write("fix.diff", f"--- a/toy/__init__.py\n+++ b/toy/__init__.py\n@@ -2 +2 @@\n-{BUG}\n+{PICKY}\n")
+    witness = tmp_path / "ran-outside"
+    code = f"import os, toy\nif os.access({str(tmp_path)!r}, os.W_OK): open({str(witness)!r}, 'w')\ntoy.work()"
+    bisect(docker_user, "toy", "1.0", "2.0", "--patch", "fix.diff", code=code)
+    witness.unlink()
+    archive = docker_user.lab("pack", "--json")["path"]
+    replayed = docker_user.lab("replay", archive, "--json", LAB_CACHE_DIR=str(tmp_path / "other-cache"))
+    assert (replayed["agrees"], replayed["backend"], changes(replayed)) == (True, "docker", [("broke", "1.0", "2.0")])
+    assert "backend: venv there, docker here" in replayed["differences"]
+    assert not witness.exists()
