@@ -3,9 +3,9 @@
 import pytest
 
 from tests.repository import BUG, PROJECT, Repository
+from tests.test_bisect import bisect, changes, publish
 
 pytestmark = pytest.mark.slow
-from tests.test_bisect import bisect, changes, publish
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from lab.sharing.archive import open_archive
+from tests.test_bisect import publish
 
 pytestmark = pytest.mark.slow
-from tests.test_bisect import publish
 
 
 def test_the_grid_is_in_the_terminal_the_comment_and_the_page(user, index):

@@ -6,9 +6,9 @@ import sys
 import pytest
 from uv import find_uv_bin
 
-pytestmark = pytest.mark.slow
-
 from tests.test_bisect import BUG, FINE, changes
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
