@@ -79,4 +79,7 @@ def test_a_patch_leaves_the_users_package_as_it_is(user, index, own_python):
     index.add("toy", "1.0", BUG)
     user.write("fix.diff", f"--- a/toy/__init__.py\n+++ b/toy/__init__.py\n@@ -2 +2 @@\n-{BUG}\n+{FINE}\n")
     command = ("--command", "python -c 'import toy; toy.work()'")
-    assert user.run(*command, *own_python("toy"), "--patch", "fix.diff")["verdict"] == "clean"
+    python = own_python("toy")
+    assert user.run(*command, *python, "--patch", "fix.diff")["verdict"] == "clean"
+    user.write("toy.py", FINE)
+    assert "hides the version under test" in user.run(*command, *python, "--patch", "fix.diff")["error"]

@@ -193,3 +193,14 @@ def test_an_archive_of_format_1_still_opens(user):
     stored = json.loads((STORED / "bisect-format-1/result.json").read_text())
     assert (shown["answer"], shown["pin"]) == (stored["answer"], stored["pin"])
     assert "probes/1.16.0/run/stderr.log" in open_archive(STORED / "archive-format-1.tar.gz").files
+
+
+def test_a_run_that_lacked_a_gpu_can_be_replayed_on_one(gpu_user, index):
+    index.add("toy", "1.0")
+    script = gpu_user.script("import toy", lab="gpus = 1")
+    assert gpu_user.run(script, "--with", "toy==1.0", "--device", "cpu")["verdict"] == "untestable"
+    replayed = gpu_user.lab(
+        "replay", gpu_user.lab("pack", "--json")["path"], "--trust", "--sanitizer", "none", "--json"
+    )
+    assert (replayed["verdict"], replayed["agrees"]) == ("clean", False)
+    assert "evidence: none there, gpu here" in replayed["differences"]

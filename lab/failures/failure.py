@@ -44,7 +44,7 @@ class Failure(BaseModel):
     @property
     def headline(self) -> str:
         """The start of the message, for one line of a summary."""
-        lines = [line.strip() for line in self.message.splitlines() if line.strip()]
+        lines = [line.strip() for line in self.message.splitlines() if line.strip()] or [self.kind]
         # numpy's and torch's comparisons put their numbers below the first line.
         text = " ".join(lines[: 3 if self.kind == "wrong-result" or lines[0].endswith(":") else 1])
         text = re.sub(r"(cannot import name .*) \(/.*\)$", r"\1", text)

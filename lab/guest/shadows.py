@@ -28,6 +28,9 @@ def name_guarded_modules(distributions: list[str]) -> None:
                 with open(os.path.join(folder, info, "RECORD"), errors="replace") as record:
                     modules = set(re.findall(r"^(\w+)(?:/[^,\n]*)?\.(?:py|[\w.-]*so),", record.read(), re.MULTILINE))
                 guarded.update({module: [name, folder] for module in modules - _NOT_ITS_OWN})
+    for folder in (folder for folder in sys.path if folder.startswith(events.OUTPUT) and os.path.isdir(folder)):
+        for patched in os.listdir(folder):
+            guarded.setdefault(patched.removesuffix(".py"), [patched, folder])
     if guarded:
         events.emit("guarded", packages=sorted({name for name, _ in guarded.values()}))
         os.environ["LAB_GUARDED"] = json.dumps(guarded)

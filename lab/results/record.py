@@ -3,7 +3,7 @@
 import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from lab.failures.failure import Failure, Frame
 from lab.header import Expectation
@@ -57,7 +57,7 @@ class Pass(Record):
 class Stack(Record):
     process: str
     rank: int | None
-    frames: tuple[Frame, ...]
+    frames: tuple[Frame, ...] = Field(min_length=1)
 
 
 class Stored(Record):

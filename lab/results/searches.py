@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from lab.results.record import Record, Stored
 from lab.vocabulary import DECISIVE, EXIT_CODES, Evidence, Verdict
 
@@ -63,7 +65,7 @@ class Search(Stored):
 class Bisection(Search):
     command: Literal["bisect"] = "bisect"
     package: str
-    versions: tuple[str, ...]
+    versions: tuple[str, ...] = Field(min_length=2)
     scanned: bool = False
     outcome: Literal["changed", "unchanged", "unknown"] = "unknown"
     changes: tuple[Change, ...]
@@ -107,7 +109,7 @@ class Blame(Search):
     culprits: tuple[Culprit, ...]
     along: tuple[Culprit, ...]
     """What the culprits cannot be installed without."""
-    probes: tuple[Probe, ...]
+    probes: tuple[Probe, ...] = Field(min_length=2)
     """The bad lock, the good lock, and then mixtures."""
 
     @property
@@ -134,7 +136,7 @@ class Cell(Probe):
 
 class Matrix(Search):
     command: Literal["matrix"] = "matrix"
-    cells: tuple[Cell, ...]
+    cells: tuple[Cell, ...] = Field(min_length=1)
     pin: str | None = None
 
     @property

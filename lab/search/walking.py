@@ -70,8 +70,9 @@ class Walk:
             possible = [swaps(*pair, self.line.suspects, self._prober)[0] for pair in sides]
             (again,) = self._prober.run([replace(first.trial, again=True)], self._progress, possible=possible)
             self.know(place, again)
-            self._progress.probed(first.trial.name, *self._same.judge(again.result))
-            if self.verdicts[place] != verdict:
+            second, reason = self._same.judge(again.result)
+            self._progress.probed(first.trial.name, second, f"(run again) {reason}")
+            if second != verdict:
                 self._prober.note_two_verdicts(first.trial.name, first.result, again.result)
                 self._forget_forked(first)
                 return False

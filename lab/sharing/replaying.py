@@ -65,6 +65,10 @@ def replay(archive: Archive, options: RunOptions, progress: Progress, *, trust: 
             )
             with draft_folder() as draft, Prober(repro, bare, search, Resolver(), draft) as prober:
                 result = prober.publish(repeat(original, trials, prober, progress))
+        elif trust and "requirements.txt" not in archive.files:
+            # The run stopped before it had packages, perhaps for lack of a GPU that this machine has.
+            changes = tuple(text for text in original.request.with_packages if "/" not in text and text[:1] != ".")
+            result = run_repro(repro, replace(options, with_packages=options.with_packages or changes), progress)
         else:
             result = run_repro(repro, _locked(archive, "", options, trust), progress)
     differences = [*_differences(original, result), *archive.manifest.left_out]
@@ -143,7 +147,11 @@ def _locked(archive: Archive, folder: str, options: RunOptions, trust: bool) -> 
         commit = next(probe.version[:40] for probe in result.runs if f"{probe.folder}/" == folder)
         pins = re.sub(rb"(?m) @ file:(.*\\\n)*.*", lambda _: f" @ git+{home}@{commit}".encode(), pins)
     series = re.match(r"3\.\d{1,2}", run.python or "") if isinstance(run, Result) else None
-    text, obstacle = _installable(pins) if pins is not None else ("", "the archive has no packages for this run")
+    text, obstacle = (
+        _installable(pins)
+        if pins is not None
+        else ("", "this run never got its packages, and resolving them needs --trust")
+    )
     locked = Locked(text, series[0] if series else None, trust, obstacle=obstacle)
     # A matrix gives each run variables of its own.
     return replace(options, locked=locked, variables={**options.variables, **_own_variables(run, archive.result)})
