@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from lab.backends.base import Plan, Runtime
-from lab.backends.local import LocalRuntime
+from lab.backends.local import LocalRuntime, shared_bytecode
 from lab.environments.interpreter import describe_interpreter
 from lab.environments.overlays import PACKAGES, Beneath, overlay_with, resolve_overlay
 from lab.environments.projects import with_projects_built
@@ -46,10 +46,12 @@ class CurrentBackend:
 
     @contextmanager
     def prepare(self, plan: Plan, progress: Progress) -> Iterator[Runtime]:
-        variables = {"PYTHONDONTWRITEBYTECODE": "1"}
-        if plan.resolution is None:
-            yield LocalRuntime(plan.python.path, variables)
-            return
-        with overlay_with(plan.resolution.pins, plan.wanted, self._beneath, progress) as folder:
-            overlay = {**json.loads((folder / "overlay.json").read_text()), "folder": str(folder / PACKAGES)}
-            yield LocalRuntime(plan.python.path, {**variables, "LAB_OVERLAY": json.dumps(overlay)}, folder / PACKAGES)
+        with shared_bytecode(plan.python, progress) as variables:
+            variables["PYTHONDONTWRITEBYTECODE"] = "1"
+            if plan.resolution is None:
+                yield LocalRuntime(plan.python.path, variables)
+                return
+            with overlay_with(plan.resolution.pins, plan.wanted, self._beneath, progress) as folder:
+                overlay = {**json.loads((folder / "overlay.json").read_text()), "folder": str(folder / PACKAGES)}
+                variables["LAB_OVERLAY"] = json.dumps(overlay)
+                yield LocalRuntime(plan.python.path, variables, folder / PACKAGES)

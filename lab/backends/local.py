@@ -3,14 +3,18 @@
 import os
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lab.backends.base import Launch, guest_command, guest_variables
+from lab.cache import cached_folder, content_key
+from lab.environments.interpreter import Interpreter
 from lab.errors import MachineFault
 from lab.machine import find_cuda_program
 from lab.paths import GUEST
+from lab.progress import Progress
 
 # All else is dropped. PYTHONOPTIMIZE strips asserts and PYTHONPATH hides the package under test, each a
 # false "clean"; and a token that the script never sees cannot reach its logs.
@@ -30,6 +34,13 @@ INHERITED = (
 
 def inherited_variables() -> dict[str, str]:
     return {name: os.environ[name] for name in INHERITED if name in os.environ}
+
+
+@contextmanager
+def shared_bytecode(python: Interpreter, progress: Progress) -> Iterator[dict[str, str]]:
+    """The variables under which the guest keeps bytecode in the lab's cache, for packages that have none."""
+    with cached_folder("bytecode", content_key(python), lambda _: None, progress) as folder:
+        yield {"LAB_BYTECODE": str(folder)}
 
 
 @dataclass(frozen=True)

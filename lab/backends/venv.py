@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lab.backends.base import Plan
-from lab.backends.local import LocalRuntime
-from lab.cache import cached_folder, content_key
+from lab.backends.local import LocalRuntime, shared_bytecode
 from lab.environments.compiled import installation_of, local_toolkit
 from lab.environments.interpreter import interpreter_for
 from lab.environments.projects import with_projects_built
@@ -33,6 +32,6 @@ class VenvBackend:
         installation = installation_of(pins, plan.wanted, python.version, local_toolkit, progress)
         with (
             venv_with(installation, python, progress) as folder,
-            cached_folder("bytecode", content_key(python), lambda _: None, progress) as bytecode,
+            shared_bytecode(python, progress) as variables,
         ):
-            yield LocalRuntime(str(folder / "bin" / "python"), {"LAB_BYTECODE": str(bytecode)})
+            yield LocalRuntime(str(folder / "bin" / "python"), variables)

@@ -12,7 +12,7 @@ import sys
 import warnings
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
-from importlib.util import source_hash
+from importlib.util import cache_from_source, source_hash
 from types import CodeType
 
 # The files that scripts had to compile, which their next versions will have to as well.
@@ -24,7 +24,8 @@ def share_bytecode(folder: str) -> None:
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         # A subclass may rewrite the source.
-        if type(loader) is SourceFileLoader and "/site-packages/" in loader.path and not _warnings_are_errors():
+        is_installed = type(loader) is SourceFileLoader and "/site-packages/" in loader.path
+        if is_installed and not os.path.exists(cache_from_source(loader.path)) and not _warnings_are_errors():
             with suppress(SyntaxError):
                 return shared_code(loader.path, folder)
         return own_code(loader, name)

@@ -84,7 +84,7 @@ def test_a_bad_call_on_one_rank_is_reported_on_that_rank(torchrun):
 
 
 def test_a_deadlock_is_a_hang_with_both_stacks(torchrun):
-    answer = torchrun(DEADLOCK, "--timeout", "60")
+    answer = torchrun(DEADLOCK, "--timeout", "35")
     lines = {stack["rank"]: stack["frames"][0]["line"] for stack in answer["stacks"] if stack["rank"] is not None}
     assert (answer["failure"]["kind"], lines) == ("hang", {0: 6, 1: 7})
 

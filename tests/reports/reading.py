@@ -20,7 +20,7 @@ def facts(text):
 
 def stack(error, *files, prefix=""):
     """A traceback through files of installed packages, outermost first."""
-    lines = ["Traceback (most recent call last):", '  File "/work/train.py", line 3, in <module>', "    main()"]
+    lines = ["Traceback (most recent call last):", '  File "/srv/job/train.py", line 3, in <module>', "    main()"]
     for file in files:
         lines += [f'  File "{SITE}/{file}", line 20, in forward', "    return inner(x)"]
     return "".join(f"{prefix}{line}\n" for line in [*lines, *error.splitlines()])
