@@ -78,8 +78,9 @@ def daemon():
             yield started
         finally:
             started.stop()
-            # The daemon leaves this mounted after a container on the host's network.
-            subprocess.run(["umount", "--quiet", f"{folder}/exec/netns/default"])
+            # A daemon leaves these mounted: after a container on the host's network, and after it was killed.
+            for mount in ("exec/netns/default", "data"):
+                subprocess.run(["umount", "--quiet", f"{folder}/{mount}"])
 
 
 @pytest.fixture

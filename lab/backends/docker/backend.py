@@ -66,6 +66,9 @@ class DockerBackend:
             return base_image(self._engine, Recipe.of(wanted.environment), progress)
         # An image has its series' last release.
         choices = sorted(SLIM_PYTHONS, key=lambda series: series != wanted.python)
+        if os.environ.get("LAB_BASE_IMAGE"):
+            # Another base has its own Python, whichever is asked for.
+            choices = [SLIM_PYTHONS[0]]
         python = next((series for series in choices if f"{series}.99" in wanted.requires_python), choices[0])
         return base_image(self._engine, Recipe.plain(python), progress)
 
