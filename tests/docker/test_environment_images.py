@@ -17,7 +17,14 @@ def test_the_report_is_reproduced_and_its_fix_needs_no_rebuild(machine_user):
     assert "Built flash-attn" not in fixed.stderr
 
 
-@pytest.mark.parametrize("environment", all_environments(), ids=lambda environment: environment.name)
+# The others share the layers that the test above has built.
+ENVIRONMENTS = [
+    pytest.param(each, id=each.name, marks=[] if "torch==2.10.0" in each.packages else pytest.mark.exhaustive)
+    for each in all_environments()
+]
+
+
+@pytest.mark.parametrize("environment", ENVIRONMENTS)
 def test_lab_build_and_then_a_plain_build_give_the_reporters_packages(machine_user, daemon, environment):
     assert machine_user.lab("build", environment.name, "--json")["image"] in daemon.images()
     arguments = ["--build-arg=BASE_IMAGE=lab-test-base", "--build-arg=SKIP_CUDA_BUILD=TRUE"]

@@ -7,10 +7,13 @@ import pytest
 
 pytestmark = pytest.mark.real
 
-CASES = sorted(Path(__file__).with_name("bisect_cases").glob("*.json"))
+CASES = [
+    pytest.param(file, id=file.stem, marks=[] if "batch-encode" in file.stem else pytest.mark.exhaustive)
+    for file in sorted(Path(__file__).with_name("bisect_cases").glob("*.json"))
+]
 
 
-@pytest.mark.parametrize("recorded", CASES, ids=lambda file: file.stem)
+@pytest.mark.parametrize("recorded", CASES)
 def test_it_gives_the_recorded_answer(real_user, recorded):
     case = json.loads(recorded.read_text())
     # The case's own ten seconds for each of nine hangs would be most of this file's time.
