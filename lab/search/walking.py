@@ -56,9 +56,12 @@ class Walk:
     def _needs_another_look(self, place: int) -> bool:
         """A fork or bad luck could hide a failure, but hardly make up one that a plain run has shown as well."""
         probed, verdict = self.probes[place], self.verdicts[place]
-        plain = (self.verdicts[other] for other, each in self.probes.items() if not each.result.forked)
         if probed.result.forked:
-            return not (verdict == "reproduced" and "reproduced" in plain)
+            plain = [
+                (self.verdicts[at], each.result.reason) for at, each in self.probes.items() if not each.result.forked
+            ]
+            is_shown = (verdict, probed.result.reason) in plain or (verdict == "reproduced" and verdict in dict(plain))
+            return verdict == "clean" or not is_shown
         is_side = any(place in (found.before, found.after) for found in boundaries(self.verdicts))
         return is_side and verdict == "clean" and not probed.reused and place not in self._looked_again
 
