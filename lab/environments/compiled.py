@@ -73,8 +73,12 @@ def installation_of(
     toolkit: Callable[[], str | None],
     progress: Progress,
     beneath: Mapping[str, Pin] = {},
+    torch_at: str | None = None,
 ) -> Installation:
-    """For no GPU, the Python layers alone. For a GPU, the makers' wheels, or else builds from source."""
+    """For no GPU, the Python layers alone. For a GPU, the makers' wheels, or else builds from source.
+
+    `torch_at` is a folder that has this very torch, which saves a build from getting its own.
+    """
     pins, present = dict(pins), {**beneath, **pins}
     architectures = _architectures(wanted)
     builds: dict[str, dict[str, str]] = {}
@@ -96,11 +100,16 @@ def installation_of(
             )
     # These are built in the environment itself, of which uv's cache knows nothing unless a variable tells it.
     unisolated = [name for name in pins if name in wanted.uv.unisolated or (name in builds and "torch" not in pins)]
-    for name in unisolated:
+    for name in [*unisolated, *builds] if torch_at else unisolated:
         torch = present["torch"].version or present["torch"].text if "torch" in present else None
         built_for = f"torch {torch}, CUDA {toolkit()}, Python {python.rpartition('.')[0]}, {' '.join(architectures)}"
         builds[name] = {**builds.get(name, {}), "LAB_BUILT_FOR": built_for}
-    tools = {name: [pins["torch"].text.split(" \\")[0], *BUILD_TOOLS] for name in builds if name not in unisolated}
+    tools = {name: list(BUILD_TOOLS) for name in builds if name not in unisolated}
+    for name in tools:
+        if torch_at:
+            builds[name]["PYTHONPATH"] = torch_at
+        else:
+            tools[name].append(pins["torch"].text.split(" \\")[0])
     own = {"no-build-isolation-package": unisolated, "extra-build-dependencies": tools, "extra-build-variables": builds}
     return Installation(pins, wanted.uv.settings(_METADATA, own), tuple(wanted.uv.addresses))
 

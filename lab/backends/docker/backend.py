@@ -55,7 +55,12 @@ class DockerBackend:
     def prepare(self, plan: Plan, progress: Progress) -> Iterator[Runtime]:
         assert plan.resolution is not None
         base, architectures = self.base_image(plan.wanted, progress), plan.wanted.architectures
-        installation = installation_of(plan.resolution.pins, plan.wanted, base.python, lambda: base.toolkit, progress)
+        pins, environment = plan.resolution.pins, plan.wanted.environment
+        has_torch = environment and "torch" in pins and f"torch=={pins['torch'].version}" in environment.packages
+        torch_at = f"/opt/venv/lib/python{base.python.rpartition('.')[0]}/site-packages" if has_torch else None
+        installation = installation_of(
+            pins, plan.wanted, base.python, lambda: base.toolkit, progress, torch_at=torch_at
+        )
         is_bare = not installation.pins and plan.wanted.environment is None
         is_trusted = plan.wanted.locked is None or plan.wanted.locked.is_trusted
         tag = base.tag if is_bare else image_with(self._engine, base, installation, progress, is_trusted=is_trusted)
