@@ -44,7 +44,7 @@ class DatedSolver:
         problem = self._with_newer_pins_settled(problem, problem.day, changed)
         pins, day = self._as_early_as_resolves(problem)
         direct = {name_of(Requirement(text)) for text in problem.requirements if exact_version(Requirement(text))}
-        while lacking := self._lacking_wheels(pins, day) - direct - problem.wheels_only:
+        while lacking := self._lacking_wheels(pins, problem, day) - direct - problem.wheels_only:
             problem = replace(problem, wheels_only=problem.wheels_only | lacking)
             try:
                 pins, day = self._as_early_as_resolves(problem)
@@ -102,11 +102,11 @@ class DatedSolver:
         day = first_day_that(resolves, start, today())
         return solutions[day], day
 
-    def _lacking_wheels(self, pins: Pins, day: datetime.date) -> set[str]:
+    def _lacking_wheels(self, pins: Pins, problem: Problem, day: datetime.date) -> set[str]:
         # Python 3.N came out in October of 2011 + N, and a year later the wheels had followed.
-        if day > datetime.date(2012 + Version(self.python.version).minor, 10, 31):
-            return set()
-        versions = {name: pin.version for name, pin in pins.items() if pin.version}
+        caught_up = datetime.date(2012 + Version(self.python.version).minor, 10, 31)
+        early = [name for name in pins if max(day, problem.later_days.get(name, day)) <= caught_up]
+        versions = {name: version for name in early if (version := pins[name].version)}
         self.index.fetch(versions)
         releases = {name: self.index.release(name, version) for name, version in versions.items()}
         return {name for name, found in releases.items() if found and found.lacks_wheel_for(self.python.version)}

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import product
 
 from lab.progress import Progress
-from lab.search.boundaries import Boundary, boundaries, grounds, next_probes
+from lab.search.boundaries import Boundary, Verdicts, boundaries, grounds, next_probes
 from lab.search.confirming import swaps
 from lab.search.lines import Line
 from lab.search.probing import Probed, Prober, Trial
@@ -40,17 +40,17 @@ class Walk:
         return Trial(version, self.line.options_at(version, self._prober.options))
 
     def _probe(self, places: list[int]) -> None:
-        probes = self._prober.run(list(map(self.trial, places)), self._progress, possible=self._possible_after(places))
+        probes = self._prober.run(list(map(self.trial, places)), self._progress, possible=self._guesses(places))
         for place, probed in zip(places, probes, strict=True):
             self.know(place, probed)
             self._progress.probed(probed.trial.name, *self._same.judge(probed.result))
 
-    def _possible_after(self, places: list[int]) -> list[Trial]:
+    def _guesses(self, places: list[int]) -> list[Trial]:
         """What may come next, if each of these gives a verdict."""
-        following = []
-        for guess in product(DECISIVE, repeat=len(places)) if len(places) <= 2 else ():
-            guessed = dict(zip(places, guess, strict=True))
-            following += next_probes([guessed.get(place, known) for place, known in enumerate(self.verdicts)])
+        following = _possible_after(self.verdicts, places)
+        if not any(self.verdicts):
+            # The first probe is the slowest, which leaves time to look one step further.
+            following += _possible_after(["clean", *self.verdicts[1:-1], "reproduced"], following[:1])
         return [self.trial(place) for place in dict.fromkeys(following)]
 
     def _needs_another_look(self, place: int) -> bool:
@@ -88,3 +88,11 @@ class Walk:
             for place in [place for place, probed in self.probes.items() if probed.result.forked]:
                 del self.probes[place]
                 self.verdicts[place] = None
+
+
+def _possible_after(verdicts: Verdicts, places: list[int]) -> list[int]:
+    following = []
+    for guess in product(DECISIVE, repeat=len(places)) if 0 < len(places) <= 2 else ():
+        guessed = dict(zip(places, guess, strict=True))
+        following += next_probes([guessed.get(place, known) for place, known in enumerate(verdicts)])
+    return following
