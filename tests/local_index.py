@@ -27,6 +27,11 @@ def wheel_bytes(name, version, files, requires=(), tag="py3-none-any", metadata=
     return buffer.getvalue()
 
 
+class _Server(ThreadingHTTPServer):
+    # uv opens dozens of connections at once, and one that is dropped waits seconds to try again.
+    request_queue_size = 256
+
+
 class LocalIndex:
     def __init__(self):
         self.projects = {}
@@ -37,7 +42,7 @@ class LocalIndex:
         self.bytes_sent = 0
         self.before_answer = lambda path: None
         """May block, or return a status to answer with."""
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
+        self._server = _Server(("127.0.0.1", 0), self._handler())
         self._server.handle_error = lambda *_: None  # Tests kill clients mid-answer.
         self.url = f"http://127.0.0.1:{self._server.server_port}/simple"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()

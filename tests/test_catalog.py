@@ -37,7 +37,9 @@ def test_a_dockerfile_is_what_its_description_gives(environment):
 
 @pytest.mark.parametrize("repro", shipped_repros(), ids=lambda repro: repro.name)
 def test_a_shipped_repro_is_described_and_stands_alone(repro):
-    assert all([repro.lab.title, repro.lab.report, repro.lab.suspects, repro.lab.date, repro.lab.expect.kind])
+    assert all([repro.lab.title, repro.lab.report, repro.lab.date, repro.lab.expect.kind])
+    # That one judges patches. No release shows its failure, so no search should pick it.
+    assert bool(repro.lab.suspects) == (repro.name != "qwen35-packing")
     assert b"import lab" not in repro.content
 
 
@@ -50,6 +52,7 @@ def resolve(user, index, monkeypatch):
         index.add("triton", f"{number}.0", day=f"{year}-03-01")
         index.add("numpy", f"{number}.0", day=f"{year}-03-01")
         index.add("torch", f"{number}.0", day=f"{year}-03-01", requires=[f"triton=={number}.0"])
+    index.add("tqdm", "1.0")
     index.add("old", "1.0", day="2024-04-01", requires=["numpy"])
     index.add("picky", "1.0", day="2024-04-01", requires=["numpy<2"])
     index.add("eager", "1.0", day="2026-04-01", requires=["torch>=3"])

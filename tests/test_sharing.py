@@ -15,6 +15,8 @@ from lab.sharing.archive import Manifest, archive_bytes, open_archive
 from tests.test_bisect import bisect, changes, publish
 from tests.user import User
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).with_name("stored")
 TOKEN = "hf_" + "Zx81kQ0pLm27VbN4sT9aWc53YdE6uHj0"
 

@@ -98,8 +98,9 @@ class _Parent:
 
     def _point_at(self, venv: Path, scratch: Path) -> None:
         for name, target in (("venv", venv), ("scratch", scratch)):
-            (self._folder / name).unlink(missing_ok=True)
-            (self._folder / name).symlink_to(target)
+            # In one rename: a Python that starts while the link is gone would miss its environment.
+            (self._folder / "next").symlink_to(target)
+            (self._folder / "next").replace(self._folder / name)
 
 
 class ForkingBackend:
