@@ -41,6 +41,10 @@ def differences(job: Job, plan: Plan, seen: Observation) -> list[str]:
         notes.append(f"This ran on Python {plan.python.version}; {environment.name} names {environment.python}.")
     if seen.failure is None and seen.never_imported:
         notes.append(f"{', '.join(seen.never_imported)} was changed, but never imported.")
+    if seen.failure is None and job.device != "cuda" and not seen.kernels and b"cuda.is_available" in job.repro.content:
+        notes.append(
+            "The script asks for a GPU and had none, so it may have skipped its work; `must-reach` would tell."
+        )
     if seen.local_modules:
         notes.append(f"The result does not hold {', '.join(seen.local_modules)}, imported from beside the script.")
     return notes

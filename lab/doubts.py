@@ -1,4 +1,4 @@
-"""Endings that come from the missing GPU or from a test runner, and so say nothing about the packages."""
+"""Endings that come from the missing GPU, or from work that was not done, and so say nothing about the packages."""
 
 import re
 
@@ -7,6 +7,7 @@ from lab.first_failure import Event
 
 _INTERPRETING = "/guest/checkers/triton/launch.py"
 _PRETEND_DEVICE = "_CurrentDevice"
+_OF_SUITES = ("suite-start", "suite-end", "uncalled")
 _NO_VALUES = re.compile(r"cannot be called on meta tensors|Cannot copy out of meta tensor|with Meta tensors")
 
 
@@ -25,11 +26,24 @@ def doubts_about(failure: Failure | None, stacks: str, uncomputed: list[str], *,
     return []
 
 
-def pytest_doubts(events: list[Event], failure: Failure | None) -> list[str]:
-    """pytest's own exit code is no failure of the code under test."""
+def work_not_done(events: list[Event], failure: Failure | None, background: list[str]) -> list[str]:
+    """A test runner's own exit code is no failure of the code under test."""
     if failure is not None and (failure.exception not in (None, "SystemExit") or failure.kind != "exception"):
         return []
-    ends = [event["tested"] for event in events if event["event"] == "pytest-end"]
-    if len(ends) < sum(event["event"] == "pytest-start" for event in events):
-        return ["pytest stopped before it had run its tests"]
-    return [] if all(ends) else ["pytest collected no test, or skipped them all"]
+    starts, ends, uncalled = ([e for e in events if e["event"] == name] for name in _OF_SUITES)
+    if len(ends) < len(starts):
+        return [f"{starts[-1]['runner']} stopped before it had run its tests"]
+    doubts = [f"{end['runner']} collected no test, or skipped them all" for end in ends if not end["tested"]]
+    if failure is None and uncalled and not starts:
+        name = uncalled[0]["name"]
+        advice = "" if name == "main" else '; run a file of tests with --command "pytest FILE"'
+        doubts.append(f"the script defines {name}, but never calls it{advice}")
+    if failure is None and background:
+        doubts.append(f"the command ended while {background[0]} still ran in the background; end it with `wait`")
+    return doubts
+
+
+def skipped_tests(events: list[Event]) -> list[str]:
+    count = sum(event["skipped"] for event in events if event["event"] == "suite-end")
+    were = "1 test was" if count == 1 else f"{count} tests were"
+    return [f"{were} skipped or expected to fail, and the verdict does not cover that."] * bool(count)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from lab.failures.failure import Failure, Frame
-from lab.failures.kinds import GENERIC
-from lab.failures.reader import failure_at, read_crash, read_failure
+from lab.failures.kinds import GENERIC, STICKY
+from lab.failures.reader import failure_at, read_crash, read_failure, read_printed_failure
 from lab.failures.tracebacks import read_stack_dump
 from lab.results.record import Stack
 
@@ -97,7 +97,11 @@ class Aftermath:
         if code is None:
             frames: tuple[Frame, ...] = self.stacks[0].frames if self.stacks else ()
             return failure_at("hang", f"still running after {timeout:g} s", frames)
-        if code == 0 or -code in OUTSIDE_SIGNALS:
+        if code == 0:
+            # No program recovers from these, whoever caught them.
+            printed = (read_printed_failure(tail(self._output / log)) for log in ("stderr.log", "stdout.log"))
+            return next((failure for failure in printed if failure and failure.kind in STICKY), None)
+        if -code in OUTSIDE_SIGNALS:
             return None
         # A test runner prints what it has caught.
         if found := (read_failure if is_command else read_crash)(tail(self._output / "stderr.log")):

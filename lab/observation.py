@@ -5,7 +5,7 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab.doubts import doubts_about, pytest_doubts
+from lab.doubts import doubts_about, skipped_tests, work_not_done
 from lab.errors import MachineFault
 from lab.failures.failure import Failure
 from lab.first_failure import OUTSIDE_SIGNALS, Aftermath, Event, tail
@@ -66,6 +66,8 @@ def observe(output: Path, timeout: float, *, may_not_start: bool = False, is_com
     failure, remarks = aftermath.first_failure(code, timeout, is_command=is_command) if start else (None, [])
     guards, uncomputed = all_of("guard"), [event["package"] for event in all_of("uncomputed")]
     doubts = doubts_about(failure, tail(output / "stacks.log"), uncomputed, has_kernels=bool(kernels))
+    doubts += work_not_done(events, failure, ending["background"] if is_command else [])
+    remarks += skipped_tests(events) if failure is None and not doubts else []
     return Observation(
         exit_code=code,
         seconds=ending["seconds"],
@@ -74,7 +76,7 @@ def observe(output: Path, timeout: float, *, may_not_start: bool = False, is_com
         reached_end=bool(start) and (is_command or any(start and e["pid"] == start["pid"] for e in all_of("end"))),
         failure=failure,
         kernels={package: sorted(names) for package, names in kernels.items()},
-        unfollowed=[event["reason"] for event in all_of("unfollowed")] + doubts + pytest_doubts(events, failure),
+        unfollowed=[event["reason"] for event in all_of("unfollowed")] + doubts,
         notes=[*dict.fromkeys(event["text"] for event in all_of("note")), *remarks][:10],
         local_modules=sorted({name for event in all_of("used") for name in event["local_modules"]}),
         started_cuda=is_command or bool(kernels) or any(event["cuda"] for event in all_of("used")),

@@ -22,6 +22,11 @@ _WRAPPERS = ("ExceptionGroup", "BaseExceptionGroup", "ProcessRaisedException", "
 
 
 def read_failure(text: str, owners: Mapping[str, str] = {}) -> Failure | None:
+    return read_printed_failure(text, owners) or read_crash(text)
+
+
+def read_printed_failure(text: str, owners: Mapping[str, str] = {}) -> Failure | None:
+    """A sanitizer's finding or an exception, and not a line that only names one."""
     # After a sanitizer's finding, the script sees only a vaguer error.
     if finding := read_sanitizer_log(text).finding:
         return finding
@@ -33,7 +38,7 @@ def read_failure(text: str, owners: Mapping[str, str] = {}) -> Failure | None:
     failures = [_failure_of(chain) for chain in chains]
     telling = [failure for failure in failures if failure.kind not in GENERIC]
     unwrapped = [failure for failure in failures if failure.exception not in _WRAPPERS]
-    return next(iter(telling or unwrapped or failures), None) or read_crash(text)
+    return next(iter(telling or unwrapped or failures), None)
 
 
 def read_crash(text: str) -> Failure | None:

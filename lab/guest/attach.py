@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import faulthandler
 import os
 import signal
 import sys
 import threading
+import traceback
 from types import ModuleType, TracebackType
 from typing import Any
 
@@ -15,6 +17,7 @@ from .bytecode import share_bytecode
 from .imports import after_import
 from .overlay import hide_beneath
 from .shadows import guard
+from .suites import witness_suites
 
 _attached = False
 
@@ -29,11 +32,13 @@ def attach() -> None:
         hide_beneath(overlay)
     dump_stacks_on_crash_and_hang()
     processes.announce()
-    after_import("_pytest.config", _witness_tests)
+    witness_suites()
     _witness_uncaught_exceptions()
     after_import("multiprocessing.process", _witness_workers)
     if os.environ["LAB_DEVICE"] == "cuda":
         after_import("torch.cuda.graphs", _witness_graphs)
+        if "LAB_COMMAND" in os.environ:
+            atexit.register(_print_late_error)
     # On a GPU nothing stands in for a kernel, and so it must be where its loading is the point.
     checkers.install("cuda" if os.environ.get("LAB_REAL_KERNELS") else os.environ["LAB_DEVICE"])
     if guarded := os.environ.get("LAB_GUARDED"):
@@ -46,6 +51,21 @@ def dump_stacks_on_crash_and_hang() -> None:
     faulthandler.enable(stacks)
     # The supervisor sends this before it kills a hang. Programs other than Python ignore it.
     faulthandler.register(signal.SIGWINCH, stacks)
+
+
+def wait_for_the_gpu() -> None:
+    """CUDA errors surface late, and a sticky one surfaces again even if it was caught."""
+    cuda = sys.modules.get("torch.cuda")
+    if cuda is not None and cuda.is_initialized():
+        cuda.synchronize()
+
+
+def _print_late_error() -> None:
+    """Only printed, since a process that is shutting down may fail harmlessly. The lab reads a sticky one."""
+    try:
+        wait_for_the_gpu()
+    except Exception:
+        traceback.print_exc()
 
 
 def _witness_uncaught_exceptions() -> None:
@@ -68,17 +88,6 @@ def _witness_uncaught_exceptions() -> None:
         show_unraisable(args)
 
     sys.excepthook, threading.excepthook, sys.unraisablehook = in_process, in_thread, unraisable
-
-
-def _witness_tests(config: Any) -> None:
-    config.default_plugins += (f"{__package__}.pytest_plugin",)
-    prepare = config._prepareconfig
-
-    def witnessed_prepare(*args: Any, **kwargs: Any) -> Any:
-        events.emit("pytest-start")
-        return prepare(*args, **kwargs)
-
-    config._prepareconfig = witnessed_prepare
 
 
 def _witness_workers(module: ModuleType) -> None:

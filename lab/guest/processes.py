@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from . import events
+from .suites import report_uncalled_tests
 
 # Of what each process prints. The run's own logs keep far more.
 KEPT_BYTES = 1024 * 1024
@@ -18,7 +19,10 @@ def announce() -> None:
     """A process leads if a shell or a launcher started it. Others are helpers, which may be meant to fail."""
     parent_rank, own_rank = os.environ.get("LAB_PARENT_RANK"), str(events.rank())
     os.environ["LAB_PARENT_RANK"] = own_rank
-    events.emit("process", name=_name(), leads=parent_rank != own_rank and "LAB_COMMAND" in os.environ)
+    leads = parent_rank != own_rank and "LAB_COMMAND" in os.environ
+    events.emit("process", name=_name(), leads=leads)
+    if leads and sys.argv[0].endswith(".py"):
+        report_uncalled_tests(sys.argv[0])
     if "LAB_COMMAND" in os.environ:
         _OwnLog().follow()
 

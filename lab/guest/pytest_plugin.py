@@ -1,4 +1,4 @@
-"""pytest catches failures itself, and exits 0 when it has tested nothing. This reports both."""
+"""Reports pytest's failures, and how much it tested."""
 
 from __future__ import annotations
 
@@ -6,12 +6,18 @@ from typing import Any
 
 from . import events
 
-_passed = 0
+_passed = _skipped = 0
 
 
 def pytest_runtest_logreport(report: Any) -> None:
-    global _passed
+    global _passed, _skipped
     _passed += report.when == "call" and report.passed
+    _skipped += report.skipped
+
+
+def pytest_collectreport(report: Any) -> None:
+    global _skipped
+    _skipped += report.skipped
 
 
 def pytest_exception_interact(call: Any) -> None:
@@ -23,4 +29,5 @@ def pytest_exception_interact(call: Any) -> None:
 def pytest_sessionfinish(session: Any) -> None:
     # An xdist worker may be given no test; its controller counts for all.
     is_worker = hasattr(session.config, "workerinput")
-    events.emit("pytest-end", tested=is_worker or bool(_passed or session.testsfailed))
+    tested = is_worker or bool(_passed or session.testsfailed)
+    events.emit("suite-end", runner="pytest", tested=tested, skipped=0 if is_worker else _skipped)

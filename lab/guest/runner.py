@@ -11,8 +11,9 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
 
 from . import events, inventory
-from .attach import attach
+from .attach import attach, wait_for_the_gpu
 from .shadows import name_guarded_modules
+from .suites import report_uncalled_tests
 
 
 def report_start() -> None:
@@ -25,6 +26,7 @@ def run_script(script: str, last_preparation: Callable[[], None] = inventory.rep
     report_start()
     pid = os.getpid()
     code = _compile(script)
+    report_uncalled_tests(script)
     inventory.report_local_reads(script)
     namespace = _become_main(script)
     last_preparation()
@@ -81,7 +83,4 @@ def _run_to_end(code: CodeType, namespace: dict[str, object]) -> None:
         for frame, _ in traceback.walk_tb(stop.__traceback__):
             if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__":
                 events.emit("unfollowed", reason=f"importing {frame.f_globals.get('__name__')} ended the script")
-    # CUDA errors surface late, and a sticky one surfaces again even if the script caught it.
-    cuda = sys.modules.get("torch.cuda")
-    if cuda is not None and cuda.is_initialized():
-        cuda.synchronize()
+    wait_for_the_gpu()

@@ -24,6 +24,8 @@ POLL_SECONDS = 0.02
 # Time for one process to write its stacks before the next is asked, so that they do not interleave.
 DUMP_SECONDS = 0.1
 MOST_DUMPS = 512
+# Time for a command's background jobs to end after it, as a `tee` or a server that was told to stop does.
+GRACE_SECONDS = 3
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -69,6 +71,19 @@ def descendants() -> list[int]:
     for parent_pid in found:
         found += children.get(parent_pid, [])
     return found[1:]
+
+
+def background_jobs() -> list[str]:
+    """The names of the living programs that a command's shell started. Those that a Python started are helpers."""
+    names = []
+    for pid in descendants():
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
+            variables = file.read()
+            # They are empty for a moment while a program starts.
+            if not variables or (b"LAB_COMMAND=" in variables and b"LAB_PARENT_RANK=" not in variables):
+                with open(f"/proc/{pid}/comm", errors="replace") as name:
+                    names.append(name.read().strip())
+    return names
 
 
 def send(pid: int, signum: int) -> None:
@@ -132,6 +147,7 @@ def adopt_orphans() -> None:
 
 def supervise(output: str, timeout: float, pid: int, stdout: int, stderr: int, started: float) -> None:
     code = None
+    background: list[str] = []
     try:
         logs = {
             stdout: BoundedLog(os.path.join(output, "stdout.log")),
@@ -143,6 +159,8 @@ def supervise(output: str, timeout: float, pid: int, stdout: int, stderr: int, s
         seconds = time.monotonic() - started
         if code is None:
             dump_stacks(output)
+        while code == 0 and (background := background_jobs()) and time.monotonic() < started + seconds + GRACE_SECONDS:
+            copy_output(logs, POLL_SECONDS)
     finally:
         kill_descendants()
     while logs and copy_output(logs, 0):
@@ -150,7 +168,7 @@ def supervise(output: str, timeout: float, pid: int, stdout: int, stderr: int, s
     for log in logs.values():
         log.close()
     with open(os.path.join(output, "exit.json"), "w") as record:
-        json.dump({"code": code, "seconds": round(seconds, 3)}, record)
+        json.dump({"code": code, "seconds": round(seconds, 3), "background": background}, record)
 
 
 def main(output: str, timeout: str, *command: str) -> None:

@@ -1,0 +1,103 @@
+"""Runs that exit 0 although the code in question never ran, or did not run to its end."""
+
+import sys
+
+import pytest
+
+from tests.test_commands import run
+
+pytestmark = pytest.mark.slow
+
+CRASH = "raise RuntimeError('CUDA error: an illegal memory access was encountered')"
+
+
+def suite(*bodies):
+    tests = "".join(f"    def test_{number}(self):\n        {body}\n" for number, body in enumerate(bodies))
+    return f"import unittest\nclass Cases(unittest.TestCase):\n    pass\n{tests}"
+
+
+@pytest.mark.parametrize("command", [None, "python -m unittest case"])
+@pytest.mark.parametrize(
+    ("bodies", "verdict", "words"),
+    [
+        (["pass"], "clean", "ran to its end"),
+        (["{}['k']", "1 / 0"], "reproduced", "KeyError: 'k'"),
+        (["with self.subTest(): self.assertEqual(1, 2)"], "reproduced", "AssertionError: 1 != 2"),
+        (["self.skipTest('no GPU')"], "untestable", "unittest collected no test, or skipped them all"),
+        ([], "untestable", "unittest collected no test"),
+    ],
+)
+def test_unittest(user, command, bodies, verdict, words):
+    script = user.script(suite(*bodies) + "if __name__ == '__main__': unittest.main()")
+    answer = run(user, command) if command else user.run(script)
+    assert answer["verdict"] == verdict
+    assert words in answer["reason"]
+
+
+@pytest.mark.parametrize("command", ["python -m unittest case", "pytest case.py", "pytest case.py -p xdist.plugin -n1"])
+def test_a_clean_run_says_how_many_tests_it_left_out(user, command):
+    user.script(suite("pass", "self.skipTest('no GPU')"))
+    answer = run(user, command)
+    assert answer["verdict"] == "clean"
+    assert [note for note in answer["notes"] if note.startswith("1 test was skipped")]
+
+
+@pytest.mark.parametrize(
+    ("code", "verdict"),
+    [
+        ("def test_a(): 1 / 0", "untestable"),
+        ("def main(): 1 / 0", "untestable"),
+        (suite("1 / 0"), "untestable"),
+        ("def test_a(): pass\ndef test_b(): 1 / 0\ntest_a()", "clean"),
+        ("def test_a(): pass\nglobals()['test_a']()", "clean"),
+        ("@lambda function: function()\ndef main(): pass", "clean"),
+        ("def test_a(): pass\n1 / 0", "reproduced"),
+        ("def test_a(): pass\nif __name__ == '__main__': __import__('pytest').main([__file__])", "clean"),
+    ],
+)
+def test_defining_tests_is_not_running_them(user, code, verdict):
+    arguments = ("--python", sys.executable, "--env", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1")
+    assert user.run(user.script(code), *arguments)["verdict"] == verdict
+
+
+def test_a_command_that_only_defines_tests_is_told_to_use_pytest(user):
+    user.script("def test_a(): 1 / 0")
+    assert "defines test_a, but never calls it" in run(user, "python case.py")["reason"]
+
+
+@pytest.mark.parametrize(
+    ("command", "verdict"),
+    [
+        ("python slow.py & python -c pass", "untestable"),
+        ("python -c pass; (sleep 99; python crash.py) &", "untestable"),
+        ("python -c pass; python crash.py &", "reproduced"),
+        ("python slow.py & python -c pass; kill $!", "clean"),
+        ("python -c pass > >(cat)", "clean"),
+        ('python -c \'import subprocess; subprocess.Popen(["sleep", "99"])\'', "clean"),
+    ],
+)
+def test_a_job_that_is_left_in_the_background_has_not_ended(user, command, verdict):
+    user.write("slow.py", f"import time; time.sleep(99); {CRASH}")
+    user.write("crash.py", CRASH)
+    assert run(user, command)["verdict"] == verdict
+
+
+@pytest.mark.parametrize("show", ["traceback.print_exc()", "print(traceback.format_exc())"])
+def test_a_cuda_error_counts_though_it_was_caught(user, show):
+    answer = user.run(user.script(f"import traceback\ntry: {CRASH}\nexcept Exception: {show}"))
+    assert (answer["verdict"], answer["failure"]["kind"]) == ("reproduced", "illegal-address")
+
+
+@pytest.mark.parametrize(
+    ("late", "verdict"), [(CRASH, "reproduced"), ("raise RuntimeError('shutting down')", "clean"), ("pass", "clean")]
+)
+def test_a_commands_process_waits_for_the_gpu_before_it_ends(gpu_user, late, verdict):
+    gpu_user.write("torch/__init__.py", "")
+    gpu_user.write("torch/cuda.py", f"def is_initialized(): return True\ndef synchronize(): {late}")
+    assert run(gpu_user, "python -c 'import torch.cuda'", "--sanitizer", "none")["verdict"] == verdict
+
+
+def test_a_script_that_found_no_gpu_is_noted(user):
+    user.write("torch/__init__.py", "class cuda:\n    is_available = bool")
+    answer = user.run(user.script("import torch\nif torch.cuda.is_available(): 1 / 0"))
+    assert [note for note in answer["notes"] if "may have skipped its work" in note]
