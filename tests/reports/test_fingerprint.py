@@ -113,3 +113,29 @@ def test_only_a_little_of_a_large_wheel_is_fetched(index):
     index.ranges = True
     assert fingerprint(report(file="large/ops.py"))["packages"] == {"large": "1.0"}
     assert index.bytes_sent < 1_000_000
+
+
+@pytest.mark.parametrize("where", ["address", "variables", "netrc"])
+def test_an_index_with_credentials_is_read_and_they_are_not_cached(user, index, where):
+    index.login = "me:index-password"
+    named = {"UV_INDEX": f"own={index.url}", "UV_INDEX_OWN_USERNAME": "me", "UV_INDEX_OWN_PASSWORD": "index-password"}
+    variables = {
+        "address": {"UV_DEFAULT_INDEX": index.url.replace("//", "//me:index-password@")},
+        "variables": named,
+        "netrc": {"NETRC": str(user.write("netrc", "machine 127.0.0.1 login me password index-password"))},
+    }[where]
+    answer = user.lab("triage", user.write("report.txt", report()), "--fingerprint", "--json", **variables)
+    assert answer["fingerprints"]["demo"]["candidates"] == ["1.1.0", "1.2.0"]
+    cached = [file.read_text() for file in (user.folder.parent / "cache").rglob("*") if file.is_file()]
+    assert cached
+    assert "index-password" not in "".join(cached)
+
+
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_an_index_that_is_a_folder_is_read(user, index, scheme):
+    user.write("simple/demo/index.html", "".join(f'<a href="../../{name}">{name}</a>' for name in index.files))
+    for name, content in index.files.items():
+        (user.folder / name).write_bytes(content)
+    user.variables["UV_DEFAULT_INDEX"] = f"{scheme}{user.folder}/simple"
+    assert fingerprint(report())["fingerprints"]["demo"]["candidates"] == ("1.1.0", "1.2.0")
+    assert index.requests == []
