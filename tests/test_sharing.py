@@ -3,11 +3,13 @@ import io
 import json
 import os
 import re
+import subprocess
 import tarfile
 from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from lab.errors import LabError
 from lab.sharing import archive, packing
@@ -61,6 +63,36 @@ def test_a_replay_has_the_exact_packages_variables_and_patch_and_says_when_it_di
     assert "case.py was altered" in lacking.stdout
     again = maintainer.lab("replay", path, "--trust", "--env", "B=[hidden]", "--json")
     assert (again.code, again["agrees"], again["packages"]) == (1, True, {"toy": "1.0"})
+
+
+def test_the_archives_readme_reruns_the_failing_cell_with_plain_uv(user, maintainer, index):
+    publish(index, "vx")
+    code = """
+        import os, toy
+        seen = [os.environ[name] for name in ("LAB_DEVICE", "IN_HEADER", "HEAD_DIM")]
+        if seen == ["cpu", "it's $HOME", "256"] and os.environ["PRIVATE"].startswith("my"):
+            toy.work()
+    """
+    script = user.script(code, lab="""env = { IN_HEADER = "it's $HOME" }""")
+    user.lab("matrix", "toy==1.0,2.0", "env:HEAD_DIM=64,256", "--repro", script, "--env", "PRIVATE", PRIVATE="my own")
+    files = open_archive(Path(user.lab("pack", "--json")["path"])).files
+    for name, content in files.items():
+        maintainer.write(name, content.decode())
+    readme = files["README.md"].decode()
+    assert "First export your own PRIVATE" in readme
+    (commands,) = re.findall(r"```bash\n(.*?)```", readme, re.DOTALL)
+    own = {"PRIVATE": "my own", "PATH": f"{Path(find_uv_bin()).parent}:{os.environ['PATH']}"}
+    done = subprocess.run(
+        ["bash", "-ec", commands], cwd=maintainer.folder, env=maintainer.variables | own, capture_output=True, text=True
+    )
+    assert done.returncode == 1
+    assert re.search(r'toy/__init__.py", line \d+, in work', done.stderr), done.stderr
+
+
+def test_the_readme_of_a_run_without_packages_installs_nothing(user):
+    user.run(user.script("pass", lab='needs = ["sm100"]'))
+    readme = open_archive(Path(user.lab("pack", "--json")["path"])).files["README.md"].decode()
+    assert ("no pins to install" in readme, "uv pip" in readme) == (True, False)
 
 
 def test_nothing_private_is_packed_and_a_logs_words_stay_text(user, index):

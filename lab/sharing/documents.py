@@ -1,18 +1,17 @@
 """What people read of a packed result: the comment, the page and the README. A log's words stay text in each."""
 
 import re
-import shlex
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from lab.environments.compiled import COMPILED
 from lab.results.folder import parse_result
 from lab.results.record import PATCH_FILE, Result
 from lab.results.searches import Bisection, Search
 from lab.results.summary import MARKS, plain, short, summarise
 from lab.sharing.archive import Files, Manifest
+from lab.sharing.rerunning import Rerun
 from lab.vocabulary import Verdict
 
 # GitHub's limit for a comment.
@@ -52,9 +51,11 @@ class Documents:
         return self._render("page.html", room=LONGEST_EXCERPT)
 
     def readme(self) -> str:
-        pins = self._text(f"{self._telling.folder}requirements.txt")
-        compiled = [name for name in COMPILED if re.search(rf"^{name}==", pins, re.MULTILINE)]
-        return self._render("readme.md", compiled=compiled, has_dockerfile="docker/Dockerfile" in self._files)
+        folder = self._telling.folder
+        run, pins = parse_result(self._files[f"{folder}result.json"], folder), f"{folder}requirements.txt"
+        assert isinstance(run, Result)
+        rerun = Rerun(run, pins, self._text(pins)) if pins in self._files else None
+        return self._render("readme.md", rerun=rerun, has_dockerfile="docker/Dockerfile" in self._files)
 
     @cached_property
     def _runs(self) -> list[Run]:
@@ -89,10 +90,9 @@ class Documents:
 
     def _render(self, template: str, **more: object) -> str:
         result, telling = self._result, self._telling
-        ran = parse_result(self._files[f"{telling.folder}result.json"], telling.folder)
         return _templates().get_template(template).render(
             result=result, summary=summarise(result), manifest=self._manifest, runs=self._runs, telling=telling,
-            ran=ran, command=result.as_json()["command"], marks=MARKS, signature=_SIGNATURE,
+            command=result.as_json()["command"], marks=MARKS, signature=_SIGNATURE,
             script=self._text(result.request.script), patch=self._text(PATCH_FILE),
             pins=re.sub(r" \\\n +--hash=\S+", "", self._text(f"{telling.folder}requirements.txt")), **more,
         )  # fmt: skip
@@ -128,6 +128,5 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters |= {"text": markdown_text, "fenced": fenced, "excerpt": _excerpt, "quoted": shlex.quote}
-    templates.filters["short"] = short
+    templates.filters |= {"text": markdown_text, "fenced": fenced, "excerpt": _excerpt, "short": short}
     return templates

@@ -145,3 +145,8 @@ def _is_secret(found: re.Match[str], is_code: bool) -> bool:
 
 def _is_loopback(host: str) -> bool:
     return host in ("localhost", "0.0.0.0") or host.startswith("127.")
+
+
+def is_reachable(url: str) -> bool:
+    """Whether an address came through redaction whole."""
+    return re.fullmatch(rf"https?://(?!{PRIVATE_HOST})[^\s\[]+", url) is not None

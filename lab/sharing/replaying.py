@@ -30,9 +30,8 @@ from lab.search.probing import Prober, Trial
 from lab.search.repeating import repeat
 from lab.secrets import HIDDEN
 from lab.sharing.archive import Archive
-from lab.sharing.redaction import PRIVATE_HOST
+from lab.sharing.redaction import is_reachable
 
-_REACHABLE = re.compile(rf"https?://(?!{PRIVATE_HOST})[^\s\[]+")
 _HASHES = re.compile(r"( \\\n +--hash=\w+:[0-9a-f]+)*")
 
 
@@ -108,7 +107,7 @@ def _as_recorded(original: Stored, archive: Archive, options: RunOptions) -> Run
         timeout=options.timeout or recorded.timeout,
         sanitizer=recorded.sanitizer if options.sanitizer == "auto" else options.sanitizer,
         patch=options.patch or patch,
-        indexes=(*options.indexes, *(url for url in request.indexes if _REACHABLE.fullmatch(url))),
+        indexes=(*options.indexes, *filter(is_reachable, request.indexes)),
         launch_blocking=options.launch_blocking and request.launch_blocking,
     )
 
