@@ -45,6 +45,9 @@ def differences(job: Job, plan: Plan, seen: Observation) -> list[str]:
         notes.append(
             "The script asks for a GPU and had none, so it may have skipped its work; `must-reach` would tell."
         )
+    if seen.failure is None and seen.passed_tests and seen.skipped_tests:
+        were = "1 test was" if seen.skipped_tests == 1 else f"{seen.skipped_tests} tests were"
+        notes.append(f"{were} skipped or expected to fail, and the verdict does not cover that.")
     if seen.local_modules:
         notes.append(f"The result does not hold {', '.join(seen.local_modules)}, imported from beside the script.")
     return notes

@@ -41,9 +41,3 @@ def work_not_done(events: list[Event], failure: Failure | None, background: list
     if failure is None and background:
         doubts.append(f"the command ended while {background[0]} still ran in the background; end it with `wait`")
     return doubts
-
-
-def skipped_tests(events: list[Event]) -> list[str]:
-    count = sum(event["skipped"] for event in events if event["event"] == "suite-end")
-    were = "1 test was" if count == 1 else f"{count} tests were"
-    return [f"{were} skipped or expected to fail, and the verdict does not cover that."] * bool(count)

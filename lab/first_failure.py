@@ -74,7 +74,8 @@ class Aftermath:
             failure = read_failure(event["text"], event["owners"]) or failure_at("exception", event["text"])
             is_telling = failure.kind not in GENERIC and not failure.during_import
             counts = event["decisive"] or is_telling or self._processes.get(event["pid"], {}).get("leads", False)
-            reports.append(Report(event["time"], failure.model_copy(update={"rank": event["rank"]}), counts))
+            failure = failure.model_copy(update={"rank": event["rank"], "test": event["test"]})
+            reports.append(Report(event["time"], failure, counts))
         return reports
 
     def _crashed(self) -> list[Report]:

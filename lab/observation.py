@@ -5,7 +5,7 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab.doubts import doubts_about, skipped_tests, work_not_done
+from lab.doubts import doubts_about, work_not_done
 from lab.errors import MachineFault
 from lab.failures.failure import Failure
 from lab.first_failure import OUTSIDE_SIGNALS, Aftermath, Event, tail
@@ -40,6 +40,8 @@ class Observation:
     shadows: dict[str, str]
     """Changed packages that were imported from somewhere else."""
     never_imported: list[str]
+    passed_tests: list[str]
+    skipped_tests: int
 
     @property
     def killed_by(self) -> str | None:
@@ -67,7 +69,6 @@ def observe(output: Path, timeout: float, *, may_not_start: bool = False, is_com
     guards, uncomputed = all_of("guard"), [event["package"] for event in all_of("uncomputed")]
     doubts = doubts_about(failure, tail(output / "stacks.log"), uncomputed, has_kernels=bool(kernels))
     doubts += work_not_done(events, failure, ending["background"] if is_command else [])
-    remarks += skipped_tests(events) if failure is None and not doubts else []
     return Observation(
         exit_code=code,
         seconds=ending["seconds"],
@@ -91,6 +92,8 @@ def observe(output: Path, timeout: float, *, may_not_start: bool = False, is_com
         never_imported=sorted(
             {name for e in all_of("guarded") for name in e["packages"]} - {e["package"] for e in guards}
         ),
+        passed_tests=sorted({test for event in all_of("suite-end") for test in event["passed"]}),
+        skipped_tests=sum(event["skipped"] for event in all_of("suite-end")),
     )
 
 

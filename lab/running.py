@@ -61,7 +61,7 @@ def _guarded(plan: Plan) -> list[str]:
 
 
 def _result(job: Job, backend: Backend, plan: Plan | None, outcome: Outcome) -> Result:
-    seen = outcome.seen
+    seen, is_clean = outcome.seen, outcome.decision.verdict == "clean"
     changed = set(map(name_of, (plan or job).wanted.changes))
     return Result(
         **heading_of(job),
@@ -81,6 +81,7 @@ def _result(job: Job, backend: Backend, plan: Plan | None, outcome: Outcome) -> 
         stacks=tuple(seen.stacks) if seen else (),
         beyond_its_folder=tuple(beyond_the_folder(job, seen)),
         repositories={name: url for name, url in seen.repositories.items() if name in changed} if seen else {},
+        passed_tests=tuple(seen.passed_tests) if seen and seen.skipped_tests and is_clean else None,
         reusable=outcome.decision.lasting and not (seen and seen.used_local_files),
     )
 

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.test_bisect import changes, publish
 from tests.test_commands import run
 
 pytestmark = pytest.mark.slow
@@ -101,3 +102,28 @@ def test_a_script_that_found_no_gpu_is_noted(user):
     user.write("torch/__init__.py", "class cuda:\n    is_available = bool")
     answer = user.run(user.script("import torch\nif torch.cuda.is_available(): 1 / 0"))
     assert [note for note in answer["notes"] if "may have skipped its work" in note]
+
+
+SKIPS_THE_OLDEST = "import toy; self.skipTest('too old') if toy.__version__ == '1.0' else toy.work()"
+
+
+@pytest.mark.parametrize(
+    "command", ["python -m unittest case", "pytest -x case.py", "pytest -p xdist.plugin -n1 case.py"]
+)
+def test_a_release_that_skips_the_failing_test_is_no_good_side(user, index, command):
+    publish(index, "xxx")
+    user.script(suite("pass", SKIPS_THE_OLDEST))
+    arguments = ("--command", command, "--python", sys.executable, "--env", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1")
+    found = user.lab("bisect", "toy", "1.0", "3.0", *arguments, "--json")
+    assert (found["outcome"], found["probes"][0]["verdict"]) == ("unchanged", "untestable")
+    assert "test_1, which is the test that fails" in found["probes"][0]["reason"]
+
+
+def test_a_test_that_every_release_skips_hides_no_change(user, index):
+    publish(index, "vvx")
+    script = user.script(suite("self.skipTest('no GPU')", SKIPS_THE_OLDEST, "pass") + "unittest.main()")
+    found = user.lab("bisect", "toy", "1.0", "3.0", "--repro", script, "--json")
+    assert changes(found) == [("broke", "2.0", "3.0")]
+    assert "Some tests did not run in 1.0, 2.0." in found["notes"]
+    cells = user.lab("matrix", "toy==1.0,2.0,3.0", "--repro", script, "--json")["cells"]
+    assert [cell["verdict"] for cell in cells] == ["untestable", "clean", "reproduced"]

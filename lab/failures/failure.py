@@ -37,6 +37,8 @@ class Failure(BaseModel):
     kernel: str | None = None
     """The kernel that compute-sanitizer caught."""
     rank: int | None = None
+    test: str | None = None
+    """The id of the pytest or unittest case that it happened in."""
     during_import: bool = False
     frames: tuple[Frame, ...] = ()
     """Outermost first."""

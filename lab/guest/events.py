@@ -19,6 +19,8 @@ MOST_OF_A_KIND = 50
 MOST_CHARACTERS = 100_000
 
 _emitted: Counter[str] = Counter()
+# The id of the test that a runner is in.
+current_test: str | None = None
 
 
 def emit(event: str, **fields: object) -> None:
@@ -77,4 +79,4 @@ def _emit_failure(text: str, frames: Iterable[FrameType], decisive: bool) -> Non
         for frame in frames
         if frame.f_globals.get("__package__")
     }
-    emit("failure", text=text, owners=owners, decisive=decisive)
+    emit("failure", text=text, owners=owners, decisive=decisive, test=current_test)

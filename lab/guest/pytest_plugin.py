@@ -6,18 +6,28 @@ from typing import Any
 
 from . import events
 
-_passed = _skipped = 0
+_passed: list[str] = []
+_skipped: list[str] = []
+
+
+def pytest_runtest_logstart(nodeid: str) -> None:
+    events.current_test = nodeid
+
+
+def pytest_runtest_logfinish() -> None:
+    events.current_test = None
 
 
 def pytest_runtest_logreport(report: Any) -> None:
-    global _passed, _skipped
-    _passed += report.when == "call" and report.passed
-    _skipped += report.skipped
+    if report.skipped:
+        _skipped.append(report.nodeid)
+    elif report.when == "call" and report.passed:
+        _passed.append(report.nodeid)
 
 
 def pytest_collectreport(report: Any) -> None:
-    global _skipped
-    _skipped += report.skipped
+    if report.skipped:
+        _skipped.append(report.nodeid)
 
 
 def pytest_exception_interact(call: Any) -> None:
@@ -28,6 +38,8 @@ def pytest_exception_interact(call: Any) -> None:
 
 def pytest_sessionfinish(session: Any) -> None:
     # An xdist worker may be given no test; its controller counts for all.
-    is_worker = hasattr(session.config, "workerinput")
-    tested = is_worker or bool(_passed or session.testsfailed)
-    events.emit("suite-end", runner="pytest", tested=tested, skipped=0 if is_worker else _skipped)
+    if hasattr(session.config, "workerinput"):
+        events.emit("suite-end", runner="pytest", tested=True, passed=[], skipped=0)
+    else:
+        tested = bool(_passed or session.testsfailed)
+        events.emit("suite-end", runner="pytest", tested=tested, passed=_passed, skipped=len(_skipped))

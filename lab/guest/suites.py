@@ -32,32 +32,34 @@ def _witness_pytest(config: Any) -> None:
 
 
 def _witness_unittest(module: ModuleType) -> None:
-    run, passed = module.TextTestRunner.run, [0]
+    run = module.TextTestRunner.run
+    passed: list[str] = []
 
     def witnessed_run(*args: Any, **kwargs: Any) -> Any:
         events.emit("suite-start", runner="unittest")
-        passed[0] = 0
+        passed.clear()
         result = run(*args, **kwargs)
-        tested = bool(passed[0]) or not result.wasSuccessful()
+        tested = bool(passed) or not result.wasSuccessful()
         skipped = len(result.skipped) + len(result.expectedFailures)
-        events.emit("suite-end", runner="unittest", tested=tested, skipped=skipped)
+        events.emit("suite-end", runner="unittest", tested=tested, passed=passed, skipped=skipped)
         return result
 
     def witness(name: str) -> None:
-        add = getattr(module.TextTestResult, name)
+        method = getattr(module.TextTestResult, name)
 
-        def witnessed_add(result: Any, *args: Any, **kwargs: Any) -> Any:
-            raised = next((each for each in (*args, *kwargs.values()) if isinstance(each, tuple)), None)
-            if raised:
+        def witnessed(result: Any, test: Any, *args: Any, **kwargs: Any) -> Any:
+            if not name.startswith("add"):
+                events.current_test = test.id() if name == "startTest" else None
+            elif raised := next((each for each in (*args, *kwargs.values()) if isinstance(each, tuple)), None):
                 events.emit_exception(raised[1], decisive=True)
             else:
-                passed[0] += 1
-            return add(result, *args, **kwargs)
+                passed.append(test.id())
+            return method(result, test, *args, **kwargs)
 
-        setattr(module.TextTestResult, name, witnessed_add)
+        setattr(module.TextTestResult, name, witnessed)
 
     module.TextTestRunner.run = witnessed_run
-    for name in ("addSuccess", "addSubTest", "addError", "addFailure"):
+    for name in ("startTest", "stopTest", "addSuccess", "addSubTest", "addError", "addFailure"):
         witness(name)
 
 

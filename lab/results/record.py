@@ -106,6 +106,8 @@ class Result(Stored):
     """After a hang, where each Python process stood."""
     repositories: dict[str, str] = {}
     """Of the packages that were changed, where their metadata names one."""
+    passed_tests: tuple[str, ...] | None = None
+    """Kept only of a clean run that skipped others, since the test that fails elsewhere may be among those."""
     reusable: bool = False
     """Whether the packages and the script alone decided, and not the machine's state or the user's other files."""
 

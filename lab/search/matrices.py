@@ -46,11 +46,13 @@ def matrix(texts: list[str], repro: Repro, options: RunOptions, search: SearchOp
         progress.searching(f"{repro.name}: {len(settings)} combinations", ())
         same, probes, cells = SameFailure(prober.job.expected), [], []
         trials = [_trial(packages, variables, options) for packages, variables in settings]
-        for (packages, variables), probed in zip(settings, prober.run(trials, progress), strict=True):
+        for probed in prober.run(trials, progress):
+            progress.probed(probed.trial.name, *same.judge(probed.result))
+            probes.append(probed)
+        # Only now, since the first failure can change what earlier cells count as.
+        for (packages, variables), probed in zip(settings, probes, strict=True):
             releases = (index.release(name, version) for axis, version in packages.items() for name in members(axis))
             probe = same.record(probed, yanked=any(release and release.yanked for release in releases))
-            progress.probed(probe.version, probe.verdict, probe.reason)
-            probes.append(probed)
             cells.append(Cell(**dict(probe), packages=packages, variables=variables))
         found = Matrix(**prober.common_facts(probes), failure=same.seen, cells=tuple(cells))
         return prober.publish(with_matrix_answer(found))

@@ -108,15 +108,18 @@ class Prober(ExitStack):
         """The fields of `Search` that do not depend on its kind."""
         results = [probed.result for probed in probes]
         shown = {result.evidence for result in results if result.verdict in DECISIVE}
-        notes = [result.notes for result in results if result.evidence]
+        each_ones = [result.notes for result in results if result.evidence]
+        # Notes that only some probes have stay with those.
+        notes = [note for note in next(iter(each_ones), ()) if all(note in others for others in each_ones)]
+        if skipping := list(dict.fromkeys(each.trial.name for each in probes if each.result.passed_tests is not None)):
+            notes.append(f"Some tests did not run in {', '.join(skipping)}.")
         return {
             **heading_of(self.job),
             "machine": results[0].machine,
             "backend": results[0].backend,
             # The weakest; but a run that fails before any kernel says nothing against the others.
             "evidence": next((each for each in ("cpu-check", "gpu", "sanitizer", "cpu") if each in shown), None),
-            # Notes that only some probes have stay with those.
-            "notes": (*dict.fromkeys(self.notes), *(n for n in next(iter(notes), ()) if all(n in o for o in notes))),
+            "notes": (*dict.fromkeys(self.notes), *notes),
             "beyond_its_folder": tuple(dict.fromkeys(text for result in results for text in result.beyond_its_folder)),
         }
 

@@ -20,6 +20,9 @@ class SameFailure:
 
     def judge(self, result: Result) -> tuple[Verdict, str]:
         """The result's verdict and reason, as the search counts them."""
+        test = self._held.test if self._held else None
+        if test and result.passed_tests is not None and test not in result.passed_tests:
+            return "untestable", f"it skipped {test}, which is the test that fails"
         if result.verdict != "reproduced" or result.failure is None:
             return result.verdict, result.reason
         self._held = self._held or result.failure

@@ -20,7 +20,10 @@ class Walk:
         self._looked_again: set[int] = set()
 
     def know(self, place: int, probed: Probed) -> None:
-        self.probes[place], self.verdicts[place] = probed, self._same.judge(probed.result)[0]
+        self.probes[place] = probed
+        # The first failure can change what earlier probes count as.
+        for at in (place, *self.probes):
+            self.verdicts[at] = self._same.judge(self.probes[at].result)[0]
 
     def finish(self, *, scan: bool = False) -> None:
         self._progress.searching(f"{self._prober.repro.name}: {self.line.title}", self.line.versions)
