@@ -18,9 +18,12 @@ OUT_OF_MEMORY = "raise RuntimeError('CUDA error: out of memory')"
 SECOND_PASS = "import os\nif 'PYTORCH_NO_CUDA_MEMORY_CACHING' in os.environ: "
 EXPECT = 'kind = "illegal-address"'
 
-pytestmark = pytest.mark.skipif(
-    Path("/usr/bin/compute-sanitizer").exists(), reason="the real one would be found in the made-up one's absence"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        Path("/usr/bin/compute-sanitizer").exists(), reason="the real one would be found in the made-up one's absence"
+    ),
+]
 
 
 def add_sanitizer(user, log, then='"$@"'):
