@@ -7,7 +7,6 @@ from lab.first_failure import Event
 
 _INTERPRETING = "/guest/checkers/triton/launch.py"
 _PRETEND_DEVICE = "_CurrentDevice"
-_OF_SUITES = ("suite-start", "suite-end", "uncalled")
 _NO_VALUES = re.compile(r"cannot be called on meta tensors|Cannot copy out of meta tensor|with Meta tensors")
 
 
@@ -30,7 +29,9 @@ def work_not_done(events: list[Event], failure: Failure | None, background: list
     """A test runner's own exit code is no failure of the code under test."""
     if failure is not None and (failure.exception not in (None, "SystemExit") or failure.kind != "exception"):
         return []
-    starts, ends, uncalled = ([e for e in events if e["event"] == name] for name in _OF_SUITES)
+    starts, ends, uncalled = (
+        [e for e in events if e["event"] == name] for name in ("suite-start", "suite-end", "uncalled")
+    )
     if len(ends) < len(starts):
         return [f"{starts[-1]['runner']} stopped before it had run its tests"]
     doubts = [f"{end['runner']} collected no test, or skipped them all" for end in ends if not end["tested"]]

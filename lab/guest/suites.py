@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
@@ -44,23 +45,34 @@ def _witness_unittest(module: ModuleType) -> None:
         events.emit("suite-end", runner="unittest", tested=tested, passed=passed, skipped=skipped)
         return result
 
-    def witness(name: str) -> None:
-        method = getattr(module.TextTestResult, name)
+    def start(test: Any) -> None:
+        events.current_test = test.id()
 
-        def witnessed(result: Any, test: Any, *args: Any, **kwargs: Any) -> Any:
-            if not name.startswith("add"):
-                events.current_test = test.id() if name == "startTest" else None
-            elif raised := next((each for each in (*args, *kwargs.values()) if isinstance(each, tuple)), None):
-                events.emit_exception(raised[1], decisive=True)
-            else:
-                passed.append(test.id())
-            return method(result, test, *args, **kwargs)
+    def stop(test: Any) -> None:
+        events.current_test = None
 
-        setattr(module.TextTestResult, name, witnessed)
+    def add_outcome(test: Any, err: Any = None) -> None:
+        if err:
+            events.emit_exception(err[1], decisive=True)
+        else:
+            passed.append(test.id())
 
     module.TextTestRunner.run = witnessed_run
-    for name in ("startTest", "stopTest", "addSuccess", "addSubTest", "addError", "addFailure"):
-        witness(name)
+    _before(module.TextTestResult, "startTest", start)
+    _before(module.TextTestResult, "stopTest", stop)
+    _before(module.TextTestResult, "addSubTest", lambda test, subtest, err: add_outcome(test, err))
+    for name in ("addSuccess", "addError", "addFailure"):
+        _before(module.TextTestResult, name, add_outcome)
+
+
+def _before(owner: type, name: str, witness: Callable[..., None]) -> None:
+    method = getattr(owner, name)
+
+    def witnessed(self: Any, *args: Any, **kwargs: Any) -> Any:
+        witness(*args, **kwargs)
+        return method(self, *args, **kwargs)
+
+    setattr(owner, name, witnessed)
 
 
 def report_uncalled_tests(script: str) -> None:
