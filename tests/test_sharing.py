@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import tarfile
 from html.parser import HTMLParser
 from pathlib import Path
@@ -130,6 +131,16 @@ def test_nothing_private_is_packed_and_a_logs_words_stay_text(user, index):
     shown = user.lab("show", packed["path"]).stdout
     assert "<script>alert(1)" in shown
     assert "\x1b" not in shown + comment + files["index.html"].decode()
+
+
+def test_a_command_line_is_redacted(user):
+    user.write("train.py", "1 / 0")
+    command = f"HF_TOKEN={TOKEN} python train.py --db pg://bob:madeUpPw99@db/x --data /home/alice/d -k my-own-words"
+    user.run("--python", sys.executable, "--command", command, "--env", "MINE", MINE="my-own-words")
+    packed = user.lab("pack", "--json")
+    everything = Path(packed["comment"]).read_bytes() + b"".join(open_archive(Path(packed["path"])).files.values())
+    assert re.findall(f"{TOKEN}|madeUpPw99|alice|my-own-words", everything.decode()) == []
+    assert b"python train.py --db" in everything
 
 
 def test_long_logs_are_cut_to_fit(user, monkeypatch):

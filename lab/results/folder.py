@@ -25,7 +25,7 @@ AnyStored = TypeVar("AnyStored", bound=Stored)
 _RECORDS: dict[str, type[Stored]] = {"run": Result, "bisect": Bisection, "blame": Blame, "matrix": Matrix}
 # The lab's own words, which a passed-through value could spell by chance.
 _FIXED_FIELDS = frozenset(
-    {"command", "verdict", "evidence", "backend", "device", "kind", "created", "resolved_as_of", "packages"}
+    {"verdict", "evidence", "backend", "device", "kind", "created", "resolved_as_of", "packages"}
     | {"outcome", "direction", "version", "versions", "before", "after", "between", "folder", "moved"}
     | {"repro", "script", "package", "site", "exception", "function", "kernels", "must_reach", "environment", "name"}
     | {"python", "lab_version", "pin"}
@@ -90,7 +90,9 @@ def with_texts_changed(result: AnyStored, change: Callable[[str], str]) -> AnySt
             return list(map(walk, value))
         return change(value) if isinstance(value, str) else value
 
-    return result.model_validate(walk(result.as_json()))
+    stored = result.as_json()
+    # At the top, `command` is the lab's own word. In the request it is the user's command line.
+    return result.model_validate({**walk(stored), "command": stored["command"]})
 
 
 def latest_folder() -> Path:
