@@ -21,11 +21,11 @@ from lab.environments.index import PackageIndex
 from lab.environments.pins import read_pins
 from lab.environments.uv import uv_variables
 from lab.environments.wanted import wanted_by
-from lab.options import RunOptions
-from lab.paths import GUEST
-from lab.progress import Progress
-from lab.repro import Repro, find_repro
+from lab.model.options import RunOptions
+from lab.model.repro import Repro, find_repro
 from lab.search.releases import releases_between
+from lab.support.paths import GUEST
+from lab.support.progress import Progress
 
 CASES = {
     "qwen35": ("transformers", "5.2.0", "5.27.1", "qwen35-fa2"),

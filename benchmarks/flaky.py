@@ -3,8 +3,8 @@
 import random
 import statistics
 
-from lab.search.boundaries import Boundary
-from lab.search.odds import Odds
+from lab.search.strategies.boundaries import Boundary
+from lab.search.strategies.flaky import Odds
 
 VERSIONS = 64
 SEARCHES = 1000

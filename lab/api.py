@@ -1,49 +1,34 @@
 """The public functions. They return plain JSON data, so that the stored format is the only shape to keep."""
 
+import inspect
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from lab.options import RunOptions
-from lab.progress import Progress
-from lab.repro import required_repro
+from lab.model.options import RunOptions
+from lab.model.repro import required_repro
 from lab.results.folder import open_result
-from lab.running import run_repro
+from lab.run.runner import run_repro
+from lab.support.progress import Progress
 
 
-def run(
-    repro: str | os.PathLike[str] | None = None,
-    *,
-    with_packages: Iterable[str] = (),
-    without: Iterable[str] = (),
-    backend: str = "auto",
-    python: str | os.PathLike[str] | None = None,
-    device: str = "auto",
-    env: Iterable[str] = (),
-    expect: str | None = None,
-    timeout: float | None = None,
-    sanitizer: str = "auto",
-    patch: str | os.PathLike[str] | None = None,
-    command: str | None = None,
-) -> dict[str, Any]:
+def run(repro: str | os.PathLike[str] | None = None, **options: Any) -> dict[str, Any]:
     """Do what `lab run` does, and return what `lab run --json` prints. Raises LabError where it has no verdict."""
-    options = RunOptions.checked(
-        with_packages=with_packages,
-        without=without,
-        backend=backend,
-        python=None if python is None else os.fspath(python),
-        device=device,
-        env=env,
-        expect=expect,
-        timeout=timeout,
-        sanitizer=sanitizer,
-        patch=None if patch is None else os.fspath(patch),
-        command=command,
-    )
-    return run_repro(
-        required_repro(None if repro is None else os.fspath(repro), command), options, Progress()
-    ).as_json()
+    checked = RunOptions.checked(**options)
+    found = required_repro(None if repro is None else os.fspath(repro), checked.command)
+    return run_repro(found, checked, Progress()).as_json()
+
+
+# So that `help(lab.run)` lists the options.
+vars(run)["__signature__"] = inspect.Signature(
+    [
+        inspect.signature(run).parameters["repro"],
+        *(
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option.default)
+            for name, option in RunOptions.declared().items()
+        ),
+    ]
+)
 
 
 def read_result(folder: str | os.PathLike[str]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from math import ceil, log2
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lab.search.boundaries import MOST_BLIND_PROBES, boundaries, decided, grounds, next_probes, recommended
+from lab.search.strategies.boundaries import MOST_BLIND_PROBES, boundaries, decided, grounds, next_probes, recommended
 
 DECISIVE = ("clean", "reproduced")
 VERDICTS = st.sampled_from([*DECISIVE, "untestable", "other-failure"])

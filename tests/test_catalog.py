@@ -7,7 +7,6 @@ from dataclasses import replace
 import pytest
 from packaging.requirements import Requirement
 
-from lab.environments.catalog import Environment, all_environments
 from lab.environments.dockerfile import environment_dockerfile
 from lab.environments.interpreter import describe_interpreter
 from lab.environments.locking import lock_text
@@ -15,9 +14,10 @@ from lab.environments.pins import name_of, read_pins
 from lab.environments.resolution import Resolver
 from lab.environments.uv import Unresolvable
 from lab.environments.wanted import wanted_by
-from lab.options import RunOptions
-from lab.progress import Progress
-from lab.repro import read_repro, shipped_repros
+from lab.model.catalog import Environment, all_environments
+from lab.model.options import RunOptions
+from lab.model.repro import read_repro, shipped_repros
+from lab.support.progress import Progress
 
 
 @pytest.mark.parametrize("environment", all_environments(), ids=lambda environment: environment.name)

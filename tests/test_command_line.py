@@ -1,4 +1,6 @@
+import inspect
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -80,6 +82,13 @@ def test_a_result_folder_holds_the_run_and_opens_again(user, index):
     assert (answer.file("run/stdout.log"), answer.file("run/stderr.log")) == ("out\n", "err\n")
     assert answer["machine"]["cores"] >= 1
     assert lab.read_result(answer["path"]) == answer.json
+
+
+def test_the_python_api_takes_every_option_of_the_command_line(user):
+    flags = set(re.findall(r"^  (--[\w-]+)", user.lab("run", "--help").stdout, re.MULTILINE)) - {"--json"}
+    assert len(flags) == len(inspect.signature(lab.run).parameters.keys() - {"repro"}) >= 15
+    with pytest.raises(TypeError, match="Did you mean indexes"):
+        lab.run("case.py", index=[])
 
 
 def test_the_python_api_runs_and_raises(user, monkeypatch):

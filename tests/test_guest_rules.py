@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from lab.paths import GUEST
+from lab.support.paths import GUEST
 
 GUEST_FILES = sorted(GUEST.rglob("*.py"))
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lab.errors import UsageError
-from lab.header import Header, parse_header
-from lab.repro import read_repro
+from lab.model.header import Header, parse_header
+from lab.model.repro import read_repro
+from lab.support.errors import UsageError
 
 SCRIPT = """\
 # /// script

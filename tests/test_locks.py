@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement
 from uv import find_uv_bin
 
-from lab.environments.locks import read_lock
 from lab.environments.pins import read_pins
-from lab.errors import UsageError
-from lab.search.bundles import Changes, Side
+from lab.search.locks import read_lock
+from lab.search.strategies.bundles import Changes, Side
+from lab.support.errors import UsageError
 
 FREEZE = "Toy_Core==1.0\ntorch==2.10.0+cu128\n"
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from lab.sharing.archive import open_archive
+from lab.results.archive import open_archive
 from tests.test_bisect import publish
 
 pytestmark = pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lab.patches import patch_of
+from lab.model.patches import patch_of
 from tests.repository import Repository
 
 SOURCE = "import os\n\n\ndef work():\n    raise ValueError('the bug')\n\n\nEND = 1\n"
@@ -78,7 +78,7 @@ SAVED = st.sampled_from(
 @given(LINES.filter(bool), LINES, SAVED)
 def test_any_diff_however_it_was_saved_turns_the_old_text_into_the_new(old, new, saved):
     os.environ.setdefault("LAB_OUTPUT", os.devnull)
-    from lab.guest.patching import patched
+    from lab.guest.process.patching import patched
 
     if diff := "\n".join(difflib.unified_diff(old, new, "a/toy.py", "b/toy.py", lineterm="")):
         (edit,) = patch_of("fix.diff", saved(diff + "\n").encode()).edits

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from lab.machine import visible_gpus
+from lab.model.machine import visible_gpus
 from tests.user import User
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu"), pytest.mark.skipif(not visible_gpus(), reason="no GPU")]

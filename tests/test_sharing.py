@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from lab.errors import LabError
-from lab.sharing import archive, packing
-from lab.sharing.archive import Manifest, archive_bytes, open_archive
+from lab.results import archive
+from lab.results.archive import Manifest, archive_bytes, open_archive
+from lab.sharing import pack
+from lab.support.errors import LabError
 from tests.test_bisect import bisect, changes, publish
 from tests.user import User
 
@@ -145,8 +146,8 @@ def test_a_command_line_is_redacted(user):
 
 def test_long_logs_are_cut_to_fit(user, monkeypatch):
     code = "import os; print('first', *(os.urandom(20).hex() for _ in range(20000)), 'last')"
-    monkeypatch.setattr(packing, "LARGEST_ARCHIVE", 100_000)
-    packed = packing.pack(Path(user.run(user.script(code))["path"]), user.folder)
+    monkeypatch.setattr(pack, "LARGEST_ARCHIVE", 100_000)
+    packed = pack.pack(Path(user.run(user.script(code))["path"]), user.folder)
     assert 30_000 < packed.path.stat().st_size <= 100_000
     assert re.fullmatch(
         rb"first .*left out here.* last\n", open_archive(packed.path).files["run/stdout.log"], re.DOTALL

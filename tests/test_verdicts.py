@@ -123,10 +123,11 @@ def test_a_kernel_that_was_never_reached_is_not_clean(user):
     assert "flash_attn" in answer["reason"]
 
 
-def test_without_drops_a_package_from_must_reach(user, index):
-    index.add("my-kernels", "1.0")
-    script = user.script("pass", dependencies=["my-kernels"], lab='must-reach = ["my_kernels"]')
-    assert user.run(script, "--without", "my-kernels")["verdict"] == "clean"
+@pytest.mark.parametrize(("package", "module"), [("my-kernels", "my_kernels"), ("flashinfer-python", "flashinfer")])
+def test_without_drops_a_package_from_must_reach(user, index, package, module):
+    index.add(package, "1.0")
+    script = user.script("pass", dependencies=[package], lab=f'must-reach = ["{module}"]')
+    assert user.run(script, "--without", package)["verdict"] == "clean"
 
 
 @pytest.mark.parametrize(

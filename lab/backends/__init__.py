@@ -1,1 +1,1 @@
-"""Ways to start a script. Each leaves the same raw output behind."""
+"""Starts a script in a uv environment, the user's own Python or a container. Each leaves the same files behind."""

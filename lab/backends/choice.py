@@ -3,17 +3,18 @@
 from lab.backends.base import Backend
 from lab.backends.venv import VenvBackend
 from lab.environments.resolution import Resolver
-from lab.errors import MachineFault
-from lab.job import Job
+from lab.environments.wanted import Wanted
+from lab.model.options import RunOptions
+from lab.support.errors import MachineFault
 
 
-def choose_backend(job: Job, resolver: Resolver) -> Backend:
-    choice = job.options.backend
+def choose_backend(options: RunOptions, wanted: Wanted, resolver: Resolver) -> Backend:
+    choice = options.backend
     if choice == "current":
         from lab.backends.current import CurrentBackend
 
-        return CurrentBackend(job.options.python, resolver)
-    if choice == "docker" or (choice == "auto" and job.wanted.architectures and docker_passes_gpus()):
+        return CurrentBackend(options.python, resolver)
+    if choice == "docker" or (choice == "auto" and wanted.architectures and docker_passes_gpus()):
         return docker_backend(resolver)
     return VenvBackend(resolver)
 

@@ -14,7 +14,7 @@ from lab.environments.overlays import PACKAGES, Beneath, overlay_with, resolve_o
 from lab.environments.projects import with_projects_built
 from lab.environments.resolution import Resolver
 from lab.environments.wanted import Wanted
-from lab.progress import Progress
+from lab.support.progress import Progress
 
 
 class CurrentBackend:

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lab.backends.base import Launch, guest_command, guest_variables
-from lab.cache import cached_folder, content_key
 from lab.environments.interpreter import Interpreter
-from lab.errors import MachineFault
-from lab.machine import find_cuda_program
-from lab.paths import GUEST
-from lab.progress import Progress
+from lab.model.machine import find_cuda_program
+from lab.support.cache import cached_folder, content_key
+from lab.support.errors import MachineFault
+from lab.support.paths import GUEST
+from lab.support.progress import Progress
 
 # All else is dropped. PYTHONOPTIMIZE strips asserts and PYTHONPATH hides the package under test, each a
 # false "clean"; and a token that the script never sees cannot reach its logs.

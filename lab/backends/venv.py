@@ -11,7 +11,7 @@ from lab.environments.projects import with_projects_built
 from lab.environments.resolution import Resolver
 from lab.environments.venvs import venv_with
 from lab.environments.wanted import Wanted
-from lab.progress import Progress
+from lab.support.progress import Progress
 
 
 class VenvBackend:

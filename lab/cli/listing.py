@@ -2,8 +2,8 @@
 
 import json
 
-from lab.environments.catalog import all_environments
-from lab.repro import shipped_repros
+from lab.model.catalog import all_environments
+from lab.model.repro import shipped_repros
 
 
 def show_list(as_json: bool) -> None:

@@ -12,9 +12,9 @@ import typer
 
 from lab import __version__
 from lab.cli import arguments
-from lab.errors import LabError, UsageError
-from lab.options import RunOptions, SearchOptions
-from lab.secrets import Secrets
+from lab.model.options import RunOptions, SearchOptions
+from lab.support.errors import LabError, UsageError
+from lab.support.secrets import Secrets
 
 INTERRUPTED = 130
 
@@ -52,8 +52,8 @@ def run(
     Exits 0 for clean, 1 for reproduced, and 125 for untestable or other-failure.
     """
     from lab.cli.terminal import shown_progress
-    from lab.repro import required_repro
-    from lab.running import run_repro
+    from lab.model.repro import required_repro
+    from lab.run.runner import run_repro
 
     found = required_repro(repro, options.command)
     with shown_progress() as progress:
@@ -93,8 +93,8 @@ def bisect(
     from lab.cli.next_steps import after_bisection, as_typed
     from lab.cli.search_view import shown_search
     from lab.cli.summaries import show_result
-    from lab.repro import chosen_repro
-    from lab.search.bisecting import Question, bisect
+    from lab.model.repro import chosen_repro
+    from lab.search.bisect import Question, bisect
 
     script, code = chosen_repro(repro, options.command), 0
     with shown_search() as progress:
@@ -124,8 +124,8 @@ def blame(
 ) -> int:
     """It worked last week: find the fewest package changes that bring the failure on."""
     from lab.cli.summaries import search_and_show
-    from lab.repro import required_repro
-    from lab.search.blaming import blame
+    from lab.model.repro import required_repro
+    from lab.search.blame import blame
 
     return search_and_show(
         partial(blame, (good, bad), required_repro(repro, options.command), options, search), as_json
@@ -145,8 +145,8 @@ def matrix(
 ) -> int:
     """Run every combination of some versions, and name the newest that is clean."""
     from lab.cli.summaries import search_and_show
-    from lab.repro import required_repro
-    from lab.search.matrices import matrix
+    from lab.model.repro import required_repro
+    from lab.search.matrix import matrix
 
     return search_and_show(partial(matrix, axes, required_repro(repro, options.command), options, search), as_json)
 
@@ -211,7 +211,7 @@ def build(
     as_json: arguments.Json = False,
 ) -> None:
     """Build environments ahead of time."""
-    from lab.building import build_environment, builder, environments_named
+    from lab.backends.build import build_environment, builder, environments_named
     from lab.cli.terminal import shown_progress
 
     environments = environments_named(environment)

@@ -4,9 +4,9 @@ import json
 import shlex
 
 from lab.cli.terminal import show_report
-from lab.reports.drafting import TEMPLATE, Draft, check_target, draft_from, write_draft
-from lab.reports.excerpts import read_excerpts
-from lab.reports.triage import triage
+from lab.triage.drafting import TEMPLATE, Draft, check_target, draft_from, write_draft
+from lab.triage.excerpts import read_excerpts
+from lab.triage.report import triage
 
 
 def write_new(file: str, report: str | None, as_json: bool) -> None:

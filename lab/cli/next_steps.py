@@ -6,14 +6,14 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from lab.cli.terminal import short_path
-from lab.environments.groups import group_of, members_named_in
 from lab.environments.pins import name_of
-from lab.options import RunOptions
-from lab.repro import Repro
+from lab.model.options import RunOptions
+from lab.model.packages import group_of, members_named_in
+from lab.model.repro import Repro
+from lab.model.vocabulary import DECISIVE
 from lab.results.record import Result
 from lab.results.searches import Bisection
-from lab.secrets import Secrets
-from lab.vocabulary import DECISIVE
+from lab.support.secrets import Secrets
 
 SHARE = "lab pack  # for an issue"
 

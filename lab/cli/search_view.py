@@ -10,13 +10,12 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from lab.cli.terminal import MILESTONE, VERDICT_STYLES
-from lab.progress import Progress
 from lab.results.summary import MARKS, plain, short
-from lab.secrets import Secrets
-from lab.vocabulary import Verdict
+from lab.support.progress import Progress
+from lab.support.secrets import Secrets
 
 
-def strip(versions: Sequence[str], verdicts: Mapping[str, Verdict], running: str | None = None) -> Text:
+def strip(versions: Sequence[str], verdicts: Mapping[str, str], running: str | None = None) -> Text:
     text = Text(f"{short(plain(versions[0]))} ")
     for version in versions:
         verdict = verdicts.get(version)
@@ -50,7 +49,7 @@ class SearchView(Progress):
             self._last_detail = line
             self._console.print(Text(f"    {self.safe(line.strip())}"))
 
-    def probed(self, name: str, verdict: Verdict, reason: str) -> None:
+    def probed(self, name: str, verdict: str, reason: str) -> None:
         word = (f"{verdict:<13}", VERDICT_STYLES[verdict])
         self._console.print(Text.assemble(f"  {self.safe(name):<12} ", word, f" {self.safe(reason)[:160]}"))
 
@@ -59,7 +58,7 @@ class _Live(SearchView):
     def __init__(self) -> None:
         super().__init__()
         self._versions: Sequence[str] = ()
-        self._verdicts: dict[str, Verdict] = {}
+        self._verdicts: dict[str, str] = {}
         self._running: str | None = None
         self._spinner = Spinner("dots")
         self.display = Live(console=self._console, transient=True, get_renderable=self._picture)
@@ -90,7 +89,7 @@ class _Live(SearchView):
         if MILESTONE.match(line):
             self.stage(line.strip())
 
-    def probed(self, name: str, verdict: Verdict, reason: str) -> None:
+    def probed(self, name: str, verdict: str, reason: str) -> None:
         super().probed(name, verdict, reason)
         self._running = None
         if self._verdicts.get(name) != "reproduced":

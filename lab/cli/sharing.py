@@ -8,13 +8,13 @@ from rich.filesize import decimal
 from lab.cli.search_view import shown_search
 from lab.cli.summaries import show_result
 from lab.cli.terminal import Row, short_path, show_report, shown_progress
-from lab.options import RunOptions
+from lab.model.options import RunOptions
+from lab.results.archive import Manifest, open_archive
 from lab.results.folder import latest_folder, open_result
 from lab.results.record import Result
 from lab.results.summary import summarise
-from lab.sharing.archive import Manifest, open_archive
-from lab.sharing.packing import pack
-from lab.sharing.replaying import replay
+from lab.sharing.pack import pack
+from lab.sharing.replay import replay
 
 
 def pack_result(result: Path | None, output: Path | None, as_json: bool) -> None:

@@ -9,10 +9,10 @@ from rich.text import Text
 from lab.cli.next_steps import SHARE
 from lab.cli.search_view import shown_search, strip
 from lab.cli.terminal import VERDICT_STYLES, Row, short_path, show_report
-from lab.progress import Progress
 from lab.results.record import Stored
 from lab.results.searches import Bisection, Matrix, Probe
 from lab.results.summary import MARKS, plain, short, summarise
+from lab.support.progress import Progress
 
 _STYLES = {**VERDICT_STYLES, "unknown": "yellow", "unchanged": "cyan"}
 

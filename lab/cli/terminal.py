@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from lab.progress import Progress
 from lab.results.summary import plain
-from lab.secrets import Secrets
+from lab.support.progress import Progress
+from lab.support.secrets import Secrets
 
 if TYPE_CHECKING:
     from rich.text import Text

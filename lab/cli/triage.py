@@ -10,14 +10,15 @@ from packaging.version import Version
 from lab.cli.terminal import short_path, show_report, shown_progress
 from lab.failures.failure import FRAMEWORKS, Frame
 from lab.failures.kinds import STICKY
-from lab.paths import ANSWERS
-from lab.reports.excerpts import read_excerpts
-from lab.reports.findings import Finding, Standing
-from lab.reports.fingerprint import Fingerprint
-from lab.reports.packages import group_name, is_known_module, module_of, path_in_package
-from lab.reports.stacks import UNNAMED
-from lab.reports.triage import Triage, pinned, triage, with_fingerprints
-from lab.secrets import Secrets
+from lab.model.packages import group_of, module_of
+from lab.support.paths import ANSWERS
+from lab.support.secrets import Secrets
+from lab.triage.excerpts import read_excerpts
+from lab.triage.findings import Finding, Standing
+from lab.triage.fingerprint import Fingerprint
+from lab.triage.package_names import is_known_module, path_in_package
+from lab.triage.report import Triage, pinned, triage, with_fingerprints
+from lab.triage.stacks import UNNAMED
 
 Row = tuple[str, str]
 # What fits on a screen. --json has the rest.
@@ -180,6 +181,6 @@ def _next_steps(read: Triage, file: str) -> Iterator[Row]:
     if name := next((name for name in read.setup.working if name in failing), None):
         ends = sorted((read.setup.working[name][0], failing[name]), key=Version)
         if not any(Version(end).is_devrelease for end in ends):
-            yield "next", f"lab bisect {group_name(name)} {ends[0]} {ends[1]} --repro repro.py"
+            yield "next", f"lab bisect {group_of(name)} {ends[0]} {ends[1]} --repro repro.py"
     elif at_site in failing:
-        yield "next", f"lab run repro.py --with {group_name(at_site)}==latest  # is it fixed?"
+        yield "next", f"lab run repro.py --with {group_of(at_site)}==latest  # is it fixed?"

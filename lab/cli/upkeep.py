@@ -7,12 +7,12 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.text import Text
 
+from lab.backends.gc import collect
 from lab.cli.terminal import shown_progress
-from lab.collecting import collect
-from lab.doctor import diagnose
-from lab.errors import LabError
+from lab.model.vocabulary import EVIDENCE_MEANINGS
 from lab.results.summary import plain
-from lab.vocabulary import EVIDENCE_MEANINGS
+from lab.run.doctor import diagnose
+from lab.support.errors import LabError
 
 _STYLES = {"ok": "green", "absent": "yellow", "broken": "bold red"}
 

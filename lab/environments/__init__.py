@@ -1,1 +1,1 @@
-"""Pins to a resolved, cached environment."""
+"""Resolves what a run asks for into exact packages, and installs them in a cached environment."""

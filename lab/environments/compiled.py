@@ -17,9 +17,9 @@ from lab.environments.downloads import download
 from lab.environments.pins import Pin, Pins
 from lab.environments.uv_table import UvTable
 from lab.environments.wanted import Wanted
-from lab.errors import CannotTest
-from lab.machine import find_cuda_program
-from lab.progress import Progress
+from lab.model.machine import find_cuda_program
+from lab.support.errors import CannotTest
+from lab.support.progress import Progress
 
 GITHUB = "https://github.com"
 BUILD_TOOLS = ("ninja", "packaging", "psutil", "wheel")

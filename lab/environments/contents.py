@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from lab.cache import content_key
+from lab.support.cache import content_key
 
 
 @dataclass(frozen=True)

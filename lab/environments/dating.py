@@ -15,7 +15,7 @@ from lab.environments.interpreter import Interpreter
 from lab.environments.pins import Pins, exact_version, name_of
 from lab.environments.solver import Problem, solve
 from lab.environments.uv import Unresolvable
-from lab.progress import Progress
+from lab.support.progress import Progress
 
 ONE_DAY = datetime.timedelta(days=1)
 

@@ -2,9 +2,9 @@
 
 from packaging.requirements import Requirement
 
-from lab.environments.catalog import Environment
 from lab.environments.compiled import BUILD_TOOLS, COMPILED, GITHUB, makers_wheel
 from lab.environments.pins import Pins, exact_version, name_of, read_pins
+from lab.model.catalog import Environment
 
 STAGE = "environment"
 LABEL = "gpu-repro-lab"

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from lab.cache import cached_folder, content_key, recall, remember
-from lab.progress import Progress
+from lab.support.cache import cached_folder, content_key, recall, remember
+from lab.support.progress import Progress
 
 # Makers add wheels to old releases now and then; a network comes back sooner.
 ABSENT_SECONDS = 7 * 24 * 3600

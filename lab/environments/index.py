@@ -21,7 +21,7 @@ from requests.adapters import HTTPAdapter, Retry
 
 from lab.environments.index_settings import Index, index_settings
 from lab.environments.uv_table import UvTable
-from lab.errors import MachineFault, UsageError
+from lab.support.errors import MachineFault, UsageError
 
 # To connect, and between bytes. A mirror may have to fetch the page before it can answer.
 TIMEOUTS = (10, 120)

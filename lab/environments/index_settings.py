@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lab.errors import MachineFault
+from lab.support.errors import MachineFault
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from dataclasses import asdict, dataclass
 
 from packaging.specifiers import SpecifierSet
 
-from lab.cache import content_key, recall, remember
 from lab.environments.uv import run_uv
 from lab.environments.wanted import Wanted
-from lab.errors import CannotTest, MachineFault, UsageError
-from lab.progress import Progress
+from lab.support.cache import content_key, recall, remember
+from lab.support.errors import CannotTest, MachineFault, UsageError
+from lab.support.progress import Progress
 
 OLDEST_PYTHON = SpecifierSet(">=3.9", prereleases=True)
 # A search that finds nothing takes seconds, which a cached run cannot afford each time.

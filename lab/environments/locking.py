@@ -2,12 +2,12 @@
 
 import sys
 
-from lab.environments.catalog import Environment, all_environments
 from lab.environments.dockerfile import environment_dockerfile
 from lab.environments.interpreter import Interpreter
 from lab.environments.pins import write_pins
 from lab.environments.solver import Problem, solve
-from lab.progress import Progress
+from lab.model.catalog import Environment, all_environments
+from lab.support.progress import Progress
 
 HEADING = "# Written by `nox -s lock` from environment.toml, for Linux on x86-64.\n"
 # torch imports these if they are there. In the lock they stay still during a search, so its probes can be forked.

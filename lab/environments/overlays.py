@@ -13,15 +13,15 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from lab.cache import cached_folder, content_key
 from lab.environments.compiled import COMPILED, Installation, installation_of, local_toolkit
 from lab.environments.interpreter import Interpreter
 from lab.environments.pins import Pin, Pins, name_of, write_pins
 from lab.environments.resolution import Resolution, Resolver
 from lab.environments.uv import run_uv
 from lab.environments.wanted import Wanted
-from lab.errors import CannotTest
-from lab.progress import Progress
+from lab.support.cache import cached_folder, content_key
+from lab.support.errors import CannotTest
+from lab.support.progress import Progress
 
 # Under this name, a traceback's frames still show which package they are in.
 PACKAGES = "site-packages"

@@ -11,16 +11,17 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
-from lab.cache import content_key, only_builder, recall, remember
-from lab.environments.groups import group_of, members
 from lab.environments.interpreter import Interpreter
 from lab.environments.pins import name_of
-from lab.environments.repositories import Commit, git_says
+from lab.environments.repositories import Repository, git_says
 from lab.environments.wanted import Wanted
 from lab.environments.wheels import Builder
-from lab.errors import CannotTest, UsageError
-from lab.paths import cache_folder, runs_folder
-from lab.progress import Progress
+from lab.model.options import Commit
+from lab.model.packages import group_of, members
+from lab.support.cache import content_key, only_builder, recall, remember
+from lab.support.errors import CannotTest, UsageError
+from lab.support.paths import cache_folder, runs_folder
+from lab.support.progress import Progress
 
 _NOT_SOURCE = shutil.ignore_patterns(".git", ".nox", ".tox", ".venv", "venv", "__pycache__", "*.egg-info")
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
@@ -61,7 +62,7 @@ def _build_folder(folder: Path, builder: Builder, progress: Progress) -> tuple[P
 
 
 def _build_commit(commit: Commit, builder: Builder, progress: Progress) -> tuple[Path, datetime.date | None]:
-    key = content_key(commit.id, commit.repository.subdirectory, builder.identity)
+    key = content_key(commit.id, commit.subdirectory, builder.identity)
     with only_builder("builds", key, progress):
         known = recall("builds", key)
         if known and os.path.exists(known["wheel"]):
@@ -83,7 +84,7 @@ def _build_commit(commit: Commit, builder: Builder, progress: Progress) -> tuple
 def _build_checkout(commit: Commit, builder: Builder, progress: Progress) -> tuple[Path, datetime.date]:
     progress.stage(f"Building {commit.id[:8]}")
     with tempfile.TemporaryDirectory(prefix="lab-project-") as scratch:
-        source = commit.repository.check_out(commit.id, Path(scratch, "source"), progress)
+        source = Repository(commit.source, commit.subdirectory).check_out(commit.id, Path(scratch, "source"), progress)
         if not _is_project(source) or (day := _day_after_commit(source)) is None:
             raise CannotTest("this commit has no pyproject.toml or setup.py")
         try:

@@ -7,9 +7,9 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab.cache import cached_folder, content_key, only_builder
-from lab.errors import CannotTest, MachineFault, UsageError
-from lab.progress import Progress
+from lab.support.cache import cached_folder, content_key, only_builder
+from lab.support.errors import CannotTest, MachineFault, UsageError
+from lab.support.progress import Progress
 
 _REMOTE = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
 # Set when the lab runs under a git hook or `git bisect run`, and they would point every call at that checkout.
@@ -112,11 +112,3 @@ def _reached(answer: subprocess.CompletedProcess[str], what: str) -> bool:
         said = next((line for line in answer.stderr.splitlines() if line.startswith("fatal")), answer.stderr.strip())
         raise MachineFault(f"git could not get {what}: {said}")
     return True
-
-
-@dataclass(frozen=True)
-class Commit:
-    repository: Repository
-    id: str
-    package: str
-    """What it must build."""

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 from packaging.requirements import Requirement
 
 from lab import __version__
-from lab.cache import content_key, only_builder, recall, remember
-from lab.environments.groups import group_of, members
 from lab.environments.index_settings import index_settings
 from lab.environments.interpreter import Interpreter
 from lab.environments.pins import Pins, exact_version, name_of, read_pins, write_pins
 from lab.environments.solver import Problem
 from lab.environments.uv import Unresolvable
 from lab.environments.wanted import LATEST, Wanted
-from lab.errors import CannotTest
-from lab.progress import Progress
+from lab.model.packages import group_of, members
+from lab.support.cache import content_key, only_builder, recall, remember
+from lab.support.errors import CannotTest
+from lab.support.progress import Progress
 
 if TYPE_CHECKING:
     from lab.environments.index import PackageIndex

@@ -11,7 +11,7 @@ from lab.environments.interpreter import Interpreter
 from lab.environments.pins import Pins, read_pins, write_pins
 from lab.environments.uv import run_uv
 from lab.environments.uv_table import UvTable
-from lab.progress import Progress
+from lab.support.progress import Progress
 
 
 @dataclass(frozen=True)

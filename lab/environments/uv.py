@@ -12,8 +12,8 @@ from weakref import WeakKeyDictionary
 from uv import find_uv_bin
 
 from lab.environments.index_settings import index_settings
-from lab.errors import CannotTest, MachineFault, UsageError
-from lab.progress import Progress
+from lab.support.errors import CannotTest, MachineFault, UsageError
+from lab.support.progress import Progress
 
 # The user's settings for their own projects, which would change what gets installed or where.
 _IGNORED_VARIABLES = re.compile(

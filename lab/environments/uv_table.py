@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from lab.environments.index_settings import Index
-from lab.errors import UsageError, suggestion
+from lab.support.errors import UsageError, suggestion
 
 # uv reads these itself.
 _PASSED_ON = (

@@ -4,12 +4,12 @@ import os
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from lab.cache import cached_folder, content_key
 from lab.environments.compiled import Installation
 from lab.environments.interpreter import Interpreter
 from lab.environments.pins import write_pins
 from lab.environments.uv import run_uv
-from lab.progress import Progress
+from lab.support.cache import cached_folder, content_key
+from lab.support.progress import Progress
 
 
 def venv_with(installation: Installation, python: Interpreter, progress: Progress) -> AbstractContextManager[Path]:

@@ -11,14 +11,13 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidName, canonicalize_name
 
-from lab.environments.catalog import Environment
-from lab.environments.groups import members, members_named_in
 from lab.environments.pins import name_of
-from lab.environments.repositories import Commit
 from lab.environments.uv_table import UvTable, read_uv_table
-from lab.errors import UsageError
-from lab.options import Locked, RunOptions
-from lab.repro import Repro
+from lab.model.catalog import Environment
+from lab.model.options import Commit, Locked, RunOptions
+from lab.model.packages import members, members_named_in
+from lab.model.repro import Repro
+from lab.support.errors import UsageError
 
 LATEST = "latest"
 

@@ -12,8 +12,8 @@ from lab.environments.interpreter import Interpreter
 from lab.environments.pins import name_of
 from lab.environments.uv import run_uv
 from lab.environments.wanted import Wanted
-from lab.errors import CannotTest
-from lab.progress import Progress
+from lab.support.errors import CannotTest
+from lab.support.progress import Progress
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Text to Failure, whether the text is the lab's own log or a pasted report."""
+"""Turns tracebacks, crash dumps and sanitizer logs into `Failure` records."""

@@ -4,8 +4,8 @@ import re
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from lab.header import Expectation
-from lab.vocabulary import Kind
+from lab.model.header import Expectation
+from lab.model.vocabulary import Kind
 
 # These are on almost every stack, so they tell little about where a failure lies.
 FRAMEWORKS = frozenset({"torch", "triton", "pytest", "_pytest", "pluggy"})

@@ -3,7 +3,7 @@
 import re
 
 from lab.failures.failure import Frame
-from lab.vocabulary import Kind
+from lab.model.vocabulary import Kind
 
 # The first row that matches decides.
 _SIGNS: tuple[tuple[Kind, str], ...] = (

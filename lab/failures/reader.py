@@ -8,7 +8,7 @@ from lab.failures.failure import Failure, Frame, site_of
 from lab.failures.kinds import GENERIC, STICKY, kind_in, kind_of
 from lab.failures.sanitizer import read_sanitizer_log
 from lab.failures.tracebacks import Raised, read_exceptions, read_stack_dump
-from lab.vocabulary import Kind
+from lab.model.vocabulary import Kind
 
 # Enough for any message that a person reads. The logs keep the rest.
 LONGEST_MESSAGE = 20_000

@@ -6,7 +6,7 @@ from typing import Literal
 
 from lab.failures.failure import Failure, site_of
 from lab.failures.tracebacks import frames_in
-from lab.vocabulary import Kind
+from lab.model.vocabulary import Kind
 
 NO_CUDA_CALL = "Error: Target application terminated before first instrumented API call"
 

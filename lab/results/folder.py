@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from lab.cache import content_key
-from lab.errors import LabError, MachineFault, UsageError
-from lab.paths import runs_folder
 from lab.results.record import FORMAT, Result, Stored
 from lab.results.searches import Bisection, Blame, Matrix
-from lab.secrets import Secrets
+from lab.support.cache import content_key
+from lab.support.errors import LabError, MachineFault, UsageError
+from lab.support.paths import runs_folder
+from lab.support.secrets import Secrets
 
 AnyStored = TypeVar("AnyStored", bound=Stored)
 

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from lab.failures.failure import Failure, Frame
-from lab.header import Expectation
-from lab.machine import Machine
-from lab.vocabulary import EXIT_CODES, Evidence, Verdict
+from lab.model.header import Expectation
+from lab.model.machine import Machine
+from lab.model.vocabulary import EXIT_CODES, Evidence, Verdict
 
 FORMAT = 1
 PATCH_FILE = "patch.diff"

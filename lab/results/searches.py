@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from lab.model.vocabulary import DECISIVE, EXIT_CODES, Evidence, Verdict
 from lab.results.record import Record, Stored
-from lab.vocabulary import DECISIVE, EXIT_CODES, Evidence, Verdict
 
 
 class Probe(Record):

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from functools import singledispatch
 from pathlib import PurePath
 
-from lab.environments.groups import members_named_in
 from lab.failures.failure import FRAMEWORKS, Failure, Frame
+from lab.model.packages import members_named_in
+from lab.model.vocabulary import EVIDENCE_MEANINGS
 from lab.results.record import Result, Stored
 from lab.results.searches import Bisection, Blame, Change, Matrix, Search
-from lab.vocabulary import EVIDENCE_MEANINGS
 
 _STANDARD_LIBRARY = re.compile(r"^<|/lib(64)?/python3\.\d+/(?!(site|dist)-packages/)")
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*\x07|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e]")
 
-MARKS = {"clean": "✓", "reproduced": "✗", "untestable": "?", "other-failure": "!", None: "·"}
+MARKS: dict[str | None, str] = {"clean": "✓", "reproduced": "✗", "untestable": "?", "other-failure": "!", None: "·"}
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from packaging.version import Version
 
-from lab.environments.groups import members
+from lab.model.packages import members
+from lab.model.vocabulary import DECISIVE
 from lab.results.searches import Bisection, Blame, Change, Matrix
 from lab.results.summary import short
-from lab.vocabulary import DECISIVE
 
 
 def answer_of(search: Bisection) -> str:

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from lab.environments.groups import group_of, members
-from lab.environments.repositories import Commit, Repository, git_says
-from lab.errors import UsageError, suggestion
-from lab.options import RunOptions
-from lab.progress import Progress
+from lab.environments.repositories import Repository, git_says
+from lab.model.options import Commit, RunOptions
+from lab.model.packages import group_of, members
 from lab.results.searches import CommitFacts
-from lab.search.lines import Line
 from lab.search.links import commit_link
+from lab.search.search_range import SearchRange
+from lab.support.errors import UsageError, suggestion
+from lab.support.progress import Progress
 
 
 class History:
@@ -25,7 +25,7 @@ class History:
         found = re.search(r"\b(git(?:hub|lab)\.com)[:/]([\w.-]+/[\w.-]+?)(\.git)?/?$", self._repository.origin)
         return f"https://{found[1]}/{found[2]}" if found else None
 
-    def line_between(self, first: str, second: str) -> Line:
+    def line_between(self, first: str, second: str) -> SearchRange:
         ends = [self._commit_named(first), self._commit_named(second)]
         if ends[0] == ends[1]:
             raise UsageError(f"{first} and {second} are the same commit. Name two different ones.")
@@ -40,7 +40,7 @@ class History:
             advice = " This clone is shallow; `git fetch --unshallow` brings its history."
         raise UsageError(f"Neither of {first} and {second} is an ancestor of the other.{advice}")
 
-    def branches_merged(self, before: str, merge: str) -> Iterator[Line]:
+    def branches_merged(self, before: str, merge: str) -> Iterator[SearchRange]:
         """Each with the commit that it started from."""
         for parent in (self._git("rev-parse", f"{merge}^@") or "").split():
             chain = self._list("--first-parent", f"{before}..{parent}")
@@ -51,11 +51,12 @@ class History:
         date, _, subject = (self._git("show", "--no-patch", "--format=%cs %s", commit) or "").partition(" ")
         return CommitFacts(id=commit, subject=subject, date=date, link=home and commit_link(home, commit))
 
-    def _line(self, commits: list[str]) -> Line:
+    def _line(self, commits: list[str]) -> SearchRange:
         def options_at(commit: str, options: RunOptions) -> RunOptions:
-            return replace(options, commit=Commit(self._repository, commit, self._package))
+            repository = self._repository
+            return replace(options, commit=Commit(repository.source, repository.subdirectory, commit, self._package))
 
-        return Line(self._package, commits, options_at, members(group_of(self._package)))
+        return SearchRange(self._package, commits, options_at, members(group_of(self._package)))
 
     def _commit_named(self, name: str) -> str:
         for spelling in (name, f"v{name}", f"origin/{name}", *["HEAD"] * (name == "latest")):

@@ -5,8 +5,8 @@ import re
 import subprocess
 from contextlib import suppress
 
-from lab.cache import content_key, recall, remember
 from lab.environments.compiled import GITHUB
+from lab.support.cache import content_key, recall, remember
 
 # A link is not worth a wait.
 TAGS_SECONDS = 3

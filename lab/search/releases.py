@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 
-from lab.environments.groups import group_of, members
 from lab.environments.wanted import LATEST
-from lab.errors import UsageError
-from lab.search.lines import Line
+from lab.model.packages import group_of, members
+from lab.search.search_range import SearchRange
+from lab.support.errors import UsageError
 
 if TYPE_CHECKING:
     from lab.environments.index import PackageIndex
@@ -22,7 +22,7 @@ def package_name(text: str) -> str:
         raise UsageError(f"{text!r} is not a package's name. Give the name alone, and then two versions.") from None
 
 
-def releases_between(index: "PackageIndex", package: str, first: str, second: str) -> Line:
+def releases_between(index: "PackageIndex", package: str, first: str, second: str) -> SearchRange:
     index.fetch(members(group_of(package)))
     ends = [release_named(index, members(package)[0], text) for text in (first, second)]
     if ends[0] == ends[1]:
@@ -42,7 +42,7 @@ def releases_between(index: "PackageIndex", package: str, first: str, second: st
         if release.version.local in (ends[0].local, ends[1].local)
         if all(releases := [index.release(name, str(release.version)) for name in members(package)])
     ]
-    return Line(
+    return SearchRange(
         title=package,
         options_at=lambda version, options: replace(options, probed=(f"{package}=={version}",)),
         suspects=members(package),

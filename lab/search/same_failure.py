@@ -3,11 +3,11 @@
 import re
 
 from lab.failures.failure import Failure
-from lab.header import Expectation
+from lab.model.header import Expectation
+from lab.model.vocabulary import Verdict
 from lab.results.record import Result
 from lab.results.searches import Probe
-from lab.search.probing import Probed
-from lab.vocabulary import Verdict
+from lab.search.prober import Probed
 
 _NOT_INSTALLED = re.compile(r"do not resolve|does not build|can't be installed|no wheel of|stays as it is")
 

@@ -13,14 +13,14 @@ from pathlib import Path
 
 from lab.backends.choice import choose_backend
 from lab.environments.resolution import Resolver
-from lab.errors import LabError, MachineFault
-from lab.first_failure import OUTSIDE_SIGNALS
-from lab.job import Job
-from lab.machine import this_machine
-from lab.options import RunOptions
-from lab.progress import Progress
-from lab.repro import Repro, read_repro
-from lab.search.stored import Reuse, Run, run_or_recall
+from lab.model.machine import this_machine
+from lab.model.options import RunOptions
+from lab.model.repro import Repro, read_repro
+from lab.run.first_failure import OUTSIDE_SIGNALS
+from lab.run.job import Job
+from lab.search.stored_verdicts import Reuse, Run, run_or_recall
+from lab.support.errors import LabError, MachineFault
+from lab.support.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def main() -> None:
 def _answer(task: Task) -> Answer:
     with tempfile.TemporaryDirectory(prefix="lab-worker-") as scratch:
         job, folder = Job.of(_at_hand(task.repro, Path(scratch)), task.options, this_machine()), Path(scratch, "run")
-        run = run_or_recall(job, choose_backend(job, Resolver()), folder, task.reuse, Progress())
+        run = run_or_recall(job, choose_backend(job.options, job.wanted, Resolver()), folder, task.reuse, Progress())
         # A cluster that takes a worker away signals all its processes.
         if any(-(each.exit_code or 0) in OUTSIDE_SIGNALS for each in run.result.passes):
             raise MachineFault("A worker's script was killed from outside. It may be short of memory.")

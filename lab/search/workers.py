@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from lab import __version__
-from lab.errors import LabError, MachineFault, UsageError
-from lab.job import Job
-from lab.options import SearchOptions
-from lab.progress import Progress
-from lab.search.stored import Run
+from lab.model.options import SearchOptions
+from lab.run.job import Job
+from lab.search.stored_verdicts import Run
 from lab.search.worker import Answer, Task, in_a_process
+from lab.support.errors import LabError, MachineFault, UsageError
+from lab.support.progress import Progress
 
 TRIES = 3
 CONNECT_SECONDS = 5

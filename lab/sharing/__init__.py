@@ -1,1 +1,1 @@
-"""A result, on its way to someone else and back."""
+"""Redacts and packs a result for someone else, and replays an archive that someone else packed."""

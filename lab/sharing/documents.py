@@ -6,13 +6,13 @@ from functools import cache, cached_property
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from lab.model.vocabulary import Verdict
+from lab.results.archive import Files, Manifest
 from lab.results.folder import parse_result
 from lab.results.record import PATCH_FILE, Result
 from lab.results.searches import Bisection, Search
 from lab.results.summary import MARKS, plain, short, summarise
-from lab.sharing.archive import Files, Manifest
-from lab.sharing.rerunning import Rerun
-from lab.vocabulary import Verdict
+from lab.sharing.readme_commands import Rerun
 
 # GitHub's limit for a comment.
 LONGEST_COMMENT = 65_536

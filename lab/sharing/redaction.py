@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from lab.environments.index_settings import index_settings
-from lab.secrets import HIDDEN, Secrets
+from lab.support.secrets import HIDDEN, Secrets
 
 SECRET = "tokens and keys"
 LOGIN = "credentials in URLs"

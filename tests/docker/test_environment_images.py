@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.environments.catalog import all_environments
+from lab.model.catalog import all_environments
 
 pytestmark = [pytest.mark.docker, pytest.mark.xdist_group("docker")]
 

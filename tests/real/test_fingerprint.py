@@ -2,9 +2,9 @@
 
 import pytest
 
-from lab.progress import Progress
-from lab.reports.triage import with_fingerprints
-from tests.reports.reading import ILLEGAL, SITE, read
+from lab.support.progress import Progress
+from lab.triage.report import with_fingerprints
+from tests.triage.reading import ILLEGAL, SITE, read
 
 pytestmark = pytest.mark.real
 

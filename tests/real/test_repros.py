@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.paths import REPROS
+from lab.support.paths import REPROS
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("repros")]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lab.machine import find_cuda_program
+from lab.model.machine import find_cuda_program
 from tests.user import add_program, need
 
 pytestmark = pytest.mark.real

@@ -18,10 +18,10 @@ from lab.environments.interpreter import Interpreter
 from lab.environments.projects import with_projects_built
 from lab.environments.resolution import Resolver
 from lab.environments.wanted import Wanted
-from lab.errors import CannotTest, MachineFault, UsageError
-from lab.machine import visible_gpus
-from lab.paths import GUEST
-from lab.progress import Progress
+from lab.model.machine import visible_gpus
+from lab.support.errors import CannotTest, MachineFault, UsageError
+from lab.support.paths import GUEST
+from lab.support.progress import Progress
 
 # The environments' own first, then by how many old wheels exist for each.
 SLIM_PYTHONS = ("3.12", "3.11", "3.13", "3.10", "3.14", "3.9")

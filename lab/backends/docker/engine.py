@@ -20,8 +20,8 @@ from docker.types import DeviceRequest, LogConfig, Mount
 from docker.utils.socket import frames_iter
 
 from lab.environments.dockerfile import LABEL
-from lab.errors import MachineFault
-from lab.progress import Progress
+from lab.support.errors import MachineFault
+from lab.support.progress import Progress
 
 REPOSITORY = "gpu-repro-lab"
 # uv's caches: for the user's own packages, and for those of replayed archives.

@@ -9,15 +9,15 @@ from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
 
 from lab.backends.docker.engine import REPOSITORY, VOLUMES, Container, Engine
-from lab.cache import content_key, only_builder, recall, remember
-from lab.environments.catalog import Environment
 from lab.environments.compiled import COMPILED, Installation, toolkit_in
 from lab.environments.dockerfile import PYTHON, STAGE, plain_dockerfile
 from lab.environments.index_settings import Index, index_settings
 from lab.environments.pins import write_pins
 from lab.environments.uv import compile_jobs, uv_error
-from lab.errors import MachineFault
-from lab.progress import Progress
+from lab.model.catalog import Environment
+from lab.support.cache import content_key, only_builder, recall, remember
+from lab.support.errors import MachineFault
+from lab.support.progress import Progress
 
 _DESCRIBE = f"{PYTHON} --version && echo sanitizer=$(command -v compute-sanitizer) && (nvcc --version || true)"
 

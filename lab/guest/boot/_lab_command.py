@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from _lab_guest.runner import report_start
+from _lab_guest.process.runner import report_start
 
 if __name__ == "__main__":
     report_start()

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from _lab_guest.patching import apply_patch
+from _lab_guest.process.patching import apply_patch
 
 if __name__ == "__main__" and apply_patch(sys.argv[1], sys.argv[2]):
     os.execvp(sys.argv[3], sys.argv[3:])

@@ -2,7 +2,7 @@
 
 import sys
 
-from _lab_guest.runner import run_script
+from _lab_guest.process.runner import run_script
 
 if __name__ == "__main__":
     run_script(sys.argv[1])

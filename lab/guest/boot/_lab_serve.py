@@ -2,7 +2,7 @@
 
 import sys
 
-from _lab_guest.forking import serve
+from _lab_guest.process.fork_server import serve
 
 if __name__ == "__main__":
     serve(sys.argv[1])

@@ -5,7 +5,7 @@ import importlib.util
 import os
 import sys
 
-from _lab_guest.attach import attach
+from _lab_guest.process.attach import attach
 
 
 def run_hidden_sitecustomize() -> None:

@@ -9,9 +9,9 @@ from types import ModuleType
 from typing import Any
 
 from ..imports import after_import
+from ..reporting import cannot_follow, reached
 from .gates import call_tensors_cuda
 from .host_code import CAPABILITY, PROCESSORS, Overlay, leave_uncomputed, reached_host_code
-from .reporting import cannot_follow, reached
 
 PACKAGE = "flash_attn"
 INTERFACE = "flash_attn.cute.interface"

@@ -15,8 +15,8 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from ..imports import after_import
+from ..reporting import cannot_follow, found, note, reached
 from .host_code import CAPABILITY, PROCESSORS, Overlay, leave_uncomputed, reached_host_code
-from .reporting import cannot_follow, found, note, reached
 
 PACKAGE = "flashinfer"
 # The package ships the source that it compiles, which names each function's arguments.

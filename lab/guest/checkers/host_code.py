@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from .. import events
-from .reporting import note, reached
+from ..reporting import note, reached
 
 # They stand in for a B200.
 CAPABILITY = (10, 0)

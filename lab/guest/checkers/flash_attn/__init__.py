@@ -8,8 +8,8 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from ...imports import after_import, stand_in
+from ...reporting import CheckerCannotFollow, CheckerFinding, cannot_follow, reached
 from ..gates import open_transformers_gate
-from ..reporting import CheckerCannotFollow, CheckerFinding, cannot_follow, reached
 
 PACKAGE = "flash_attn"
 EXTENSION = "flash_attn_2_cuda"

@@ -10,7 +10,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ..reporting import found, note
+from ...reporting import found, note
 
 LARGEST_HEAD_SIZE = 256
 PAGE_MULTIPLE = 256

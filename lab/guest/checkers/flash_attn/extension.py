@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..reporting import cannot_follow
+from ...reporting import cannot_follow
 from . import attention, contract
 from .attention import Options
 from .contract import require, require_indices, require_like

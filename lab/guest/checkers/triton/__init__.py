@@ -11,8 +11,8 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from ...imports import after_import
+from ...reporting import cannot_follow, reached
 from ..gates import open_transformers_gate
-from ..reporting import cannot_follow, reached
 
 
 def watch() -> None:

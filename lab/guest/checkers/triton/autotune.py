@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
-from ..reporting import note
+from ...reporting import note
 
 # A result shows ten notes, and a model has dozens of tuned kernels.
 MOST_NOTES = 3

@@ -13,8 +13,8 @@ from types import FrameType, SimpleNamespace
 from typing import Any, NoReturn
 
 from ...imports import after_import
+from ...reporting import cannot_follow
 from ..gates import call_tensors_cuda, with_torch
-from ..reporting import cannot_follow
 
 # For later cards, packages choose inline assembly and other compilers, which the checker cannot follow.
 NAME = "NVIDIA A100-SXM4-80GB"

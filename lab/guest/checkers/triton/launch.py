@@ -19,7 +19,7 @@ from triton.runtime.interpreter import TensorHandle
 from triton.runtime.jit import TensorWrapper, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from ..reporting import CheckerFinding, cannot_follow, found, note
+from ...reporting import CheckerFinding, cannot_follow, found, note
 from . import autotune, device, report_launch
 from .builder import Builder
 from .language import Language, Report

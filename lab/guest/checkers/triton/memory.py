@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..reporting import note
+from ...reporting import note
 from .values import ANCHOR, EXACT, Array, Handle, Unfollowable, anchors, is_unknown
 
 # Above every address, so that an argument's anchor is never taken for one.

@@ -1,8 +1,0 @@
-"""Entry point: `python _lab_ahead.py BYTECODE_FOLDER`."""
-
-import sys
-
-from _lab_guest.ahead import compile_ahead
-
-if __name__ == "__main__":
-    compile_ahead(sys.argv[1])

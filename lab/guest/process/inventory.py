@@ -1,0 +1,100 @@
+"""What this process can see: its packages, the user's own modules, and the GPU."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+import time
+from contextlib import suppress
+
+from .. import events
+from ..imports import after_import
+
+# Each takes a second or more, in this order, and stays the same while other packages are searched.
+SLOW_IMPORTS = ("torch", "torch._dynamo")
+
+_REPOSITORY = re.compile(r"(?:Project-URL: ([^,]*),|Home-page:) *(https?://git(?:hub|lab)\.com/[\w.-]+/[\w.-]+)")
+
+
+def installed_packages() -> dict[str, object]:
+    """The version, repository and requirements of the copy of each distribution that comes first on the path."""
+    versions: dict[str, str] = {}
+    repositories: dict[str, str] = {}
+    requires: list[str] = []
+    overlay = json.loads(os.environ.get("LAB_OVERLAY", "{}"))
+    for folder in filter(os.path.isdir, sys.path):
+        hidden = overlay.get("distributions", ()) if folder != overlay.get("folder") else ()
+        for entry in sorted(os.listdir(folder)):
+            fields = _metadata(os.path.join(folder, entry)) if entry.endswith((".dist-info", ".egg-info")) else {}
+            name = re.sub(r"[-_.]+", "-", fields.get("Name", "")).lower()
+            if name and name not in versions and name not in hidden and "Version" in fields:
+                versions[name] = fields["Version"]
+                requires += [f"{name}: {text}" for text in fields.get("Requires-Dist", "").splitlines()]
+                if "Repository" in fields:
+                    repositories[name] = fields["Repository"]
+    return {"packages": versions, "repositories": repositories, "requires": requires}
+
+
+def _metadata(info: str) -> dict[str, str]:
+    # importlib.metadata parses each README too, which takes most of a second in a large environment.
+    fields: dict[str, str] = {}
+    for path in filter(os.path.isfile, (os.path.join(info, "METADATA"), os.path.join(info, "PKG-INFO"), info)):
+        with open(path, encoding="utf-8", errors="replace") as metadata:
+            for line in iter(lambda: metadata.readline().rstrip("\n"), ""):
+                key, _, value = line.partition(":")
+                if key in ("Name", "Version"):
+                    fields.setdefault(key, value.strip())
+                elif key == "Requires-Dist" and "extra" not in value.partition(";")[2]:
+                    fields[key] = f"{fields.get(key, '')}{value.strip()}\n"
+                elif (link := _REPOSITORY.match(line)) and "/sponsors/" not in link[2]:
+                    is_source = re.search("source|repo|code", link[1] or "", re.IGNORECASE)
+                    fields["Repository"] = link[2] if is_source else fields.get("Repository", link[2])
+    return fields
+
+
+def report_slow_imports() -> None:
+    for name in SLOW_IMPORTS:
+        after_import(name, lambda module: events.emit("imported", root=module.__name__))
+
+
+def report_local_reads(script: str) -> None:
+    """A verdict that rests on a file of the user's must not be reused, since the file can change."""
+    folders = tuple(os.path.join(folder, "") for folder in (os.getcwd(), os.path.dirname(script)))
+    guest = os.path.dirname(os.path.dirname(__file__))
+    elsewhere = (sys.prefix, sys.base_prefix, guest, os.environ.get("LAB_BYTECODE", guest), "/proc/", "/sys/", "/dev/")
+    started = time.time()
+
+    def audit(event: str, arguments: tuple[object, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], (str, os.PathLike)):
+            with suppress(OSError, TypeError, ValueError):
+                path = os.path.abspath(arguments[0])
+                is_local = path.startswith(folders) and not path.startswith((*elsewhere, events.OUTPUT))
+                # The kernel's clock for files lags a little.
+                if is_local and path != script and os.path.isfile(path) and os.stat(path).st_mtime < started - 0.02:
+                    events.emit("local-file")
+
+    sys.addaudithook(audit)
+
+
+def modules_beside(script: str) -> list[str]:
+    """The loaded top-level modules that were found in the script's own folder."""
+    folder = os.path.dirname(script)
+    return sorted(
+        name for name in list(sys.modules) if "." not in name and not name.startswith("__") and _lies_in(name, folder)
+    )
+
+
+def _lies_in(name: str, folder: str) -> bool:
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    if spec is None:
+        return False
+    places = [*(spec.submodule_search_locations or ()), *([spec.origin] if spec.origin else ())]
+    return any(os.path.dirname(place) == folder for place in places)
+
+
+def has_started_cuda() -> bool:
+    """Whichever library did it, a process that uses CUDA has loaded the driver."""
+    with open("/proc/self/maps", "rb") as maps:
+        return b"/libcuda.so" in maps.read()

@@ -1,0 +1,45 @@
+"""The environments under `docker/`: Python, CUDA, torch, triton and numpy."""
+
+import datetime
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab.support.errors import UsageError, suggestion
+from lab.support.paths import ENVIRONMENTS
+
+
+@dataclass(frozen=True)
+class Environment:
+    folder: Path
+    description: str
+    python: str
+    cuda: str
+    packages: list[str]
+    date: datetime.date
+    report_packages: list[str]
+    report_date: datetime.date
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def lock(self) -> Path:
+        return self.folder / "requirements.lock"
+
+    @property
+    def dockerfile(self) -> Path:
+        return self.folder / "Dockerfile"
+
+
+def all_environments() -> list[Environment]:
+    files = sorted(ENVIRONMENTS.glob("*/environment.toml"))
+    return [Environment(file.parent, **tomllib.loads(file.read_text())) for file in files]
+
+
+def find_environment(name: str) -> Environment:
+    known = {environment.name: environment for environment in all_environments()}
+    if name not in known:
+        raise UsageError(f"There is no environment named {name}. {suggestion(name, known)}")
+    return known[name]

@@ -1,0 +1,177 @@
+"""A repro's PEP 723 header, and the lab's table in it."""
+
+import datetime
+import re
+import tomllib
+from difflib import get_close_matches
+from typing import Annotated, Any, get_args
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from lab.model.options import VARIABLE_NAME
+from lab.model.vocabulary import Kind
+from lab.support.errors import UsageError, suggestion
+
+_OPENING = re.compile(r"\s*#\s*///\s*script")
+_CLOSING = re.compile(r"#\s*///")
+
+
+def _requirement(text: str) -> str:
+    Requirement(text)
+    return text
+
+
+def _specifiers(text: str) -> str:
+    SpecifierSet(text)
+    return text
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"this is not a regular expression: {error}") from None
+    return text
+
+
+def _import_name(text: str) -> str:
+    if not text.isidentifier():
+        raise ValueError(f"this takes a top-level import name, such as flash_attn, and {text!r} is not one")
+    return text
+
+
+def _architecture(text: str) -> str:
+    if not re.fullmatch(r"sm\d{2,3}", text):
+        raise ValueError(f"{text!r} is not a GPU architecture such as sm90 or sm100")
+    return text
+
+
+def _variable_value(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("a variable cannot hold a NUL character")
+    return text
+
+
+def _variable_name(text: str) -> str:
+    if not VARIABLE_NAME.fullmatch(text):
+        raise ValueError(f"{text!r} is not a variable's name")
+    return text
+
+
+ImportName = Annotated[str, AfterValidator(_import_name)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        coerce_numbers_to_str=True,
+        alias_generator=lambda name: name.replace("_", "-"),
+        defer_build=True,
+    )
+
+
+class Expectation(_Table):
+    kind: Kind | None = None
+    site: ImportName | None = None
+    message: Annotated[str, AfterValidator(_pattern)] | None = None
+
+
+class LabTable(_Table):
+    title: str | None = None
+    environment: str | None = None
+    report: str | None = None
+    date: datetime.date | None = None
+    suspects: tuple[str, ...] = ()
+    env: dict[Annotated[str, AfterValidator(_variable_name)], Annotated[str, AfterValidator(_variable_value)]] = {}
+    timeout: float = Field(default=600, gt=0, allow_inf_nan=False)
+    needs: tuple[Annotated[str, AfterValidator(_architecture)], ...] = ()
+    gpus: int = Field(default=0, ge=0)
+    shapes_only: bool = False
+    must_reach: tuple[ImportName, ...] = ()
+    expect: Expectation = Expectation()
+
+
+class Tools(_Table):
+    model_config = ConfigDict(extra="allow")
+
+    lab: LabTable = LabTable()
+
+
+class Header(_Table):
+    requires_python: Annotated[str, AfterValidator(_specifiers)] = ""
+    dependencies: tuple[Annotated[str, AfterValidator(_requirement)], ...] = ()
+    tool: Tools = Tools()
+
+
+_TABLES: dict[tuple[str | int, ...], type[_Table]] = {
+    (): Header,
+    ("tool", "lab"): LabTable,
+    ("tool", "lab", "expect"): Expectation,
+}
+
+
+def parse_header(source: str, file: str) -> Header:
+    try:
+        header = Header.model_validate(tomllib.loads(_toml_in(source, file)))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{file}: the header is not valid TOML: {error}.{_quote_hint(source, error)}") from None
+    except ValidationError as error:
+        raise UsageError(f"{file}: {_explain(error.errors()[0])}") from None
+    for tool in header.tool.model_extra or {}:
+        if get_close_matches(tool.lower(), ["lab"], cutoff=0.66):
+            raise UsageError(f"{file}: the header has a table [tool.{tool}]. Did you mean [tool.lab]?")
+    return header
+
+
+def _toml_in(source: str, file: str) -> str:
+    """The header's TOML, on the lines where it stands in the file, so that errors name the right one.
+
+    Stray and lost spaces are forgiven. PEP 723 would skip such a header, and the run would ignore its pins.
+    """
+    lines = [line.replace("\N{NO-BREAK SPACE}", " ").rstrip() for line in source.split("\n")]
+    openings = [number for number, line in enumerate(lines) if _OPENING.fullmatch(line)]
+    if not openings:
+        return ""
+    start, *others = openings
+    if others:
+        raise UsageError(f"{file}: there is a second header on line {others[0] + 1}. Keep one.")
+    toml = [""] * (start + 1)
+    for line in lines[start + 1 :]:
+        if _CLOSING.fullmatch(line.lstrip()):
+            return "\n".join([*toml, ""])
+        if line and not line.lstrip().startswith("#"):
+            break
+        toml.append(line.lstrip().removeprefix("#").removeprefix(" "))
+    raise UsageError(f"{file}: the header that opens on line {start + 1} has no closing `# ///` line.")
+
+
+def _quote_hint(source: str, error: tomllib.TOMLDecodeError) -> str:
+    place = re.search(r"at line (\d+)", str(error))
+    if place and re.search("[\u2018\u2019\u201c\u201d]", source.split("\n")[int(place[1]) - 1]):
+        return ' That line has curly quotes; use plain ones (").'
+    return ""
+
+
+def _explain(problem: Any) -> str:
+    *table, key = problem["loc"]
+    if problem["type"] == "extra_forbidden":
+        where = f"[{'.'.join(table)}]" if table else "the header"
+        for home, model in _TABLES.items():
+            if key in _keys(model):
+                right = f"under [{'.'.join(map(str, home))}]" if home else "above every [table]"
+                return f"unknown key {key!r} in {where}. It belongs {right}."
+        return f"unknown key {key!r} in {where}. {suggestion(key, _keys(_TABLES[tuple(table)]))}"
+    name = ".".join(part for part in problem["loc"] if isinstance(part, str) and part != "[key]")
+    if problem["type"] == "literal_error":
+        return f"{name} cannot be {problem['input']!r}. {suggestion(str(problem['input']), get_args(Kind))}"
+    if problem["type"] == "tuple_type":
+        return f'{name} takes a list, such as ["{problem["input"]}"].'
+    message = problem["msg"].removeprefix("Value error, ").splitlines()[0]
+    return f"{name} = {problem['input']!r}: {message}."
+
+
+def _keys(table: type[_Table]) -> list[str]:
+    return [name.replace("_", "-") for name in table.model_fields]

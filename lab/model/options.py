@@ -1,0 +1,262 @@
+"""The options of a run and of a search.
+
+Each option is declared once, as a field. The command line, `lab.run` and suggested commands all read these fields.
+"""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Self, get_args
+
+from lab.model.packages import members_named_in
+from lab.model.patches import Patch, read_patch
+from lab.model.vocabulary import BackendChoice, DeviceChoice, Kind, SanitizerChoice
+from lab.support.errors import UsageError, suggestion
+
+MOST_JOBS = 256
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+@dataclass(frozen=True)
+class Option:
+    """How a user gives one option."""
+
+    flag: str
+    help: str
+    metavar: str | None = None
+    type: Any = str | None
+    """The type of what the user gives."""
+    default: Any = None
+    read: Callable[[Any], Any] = lambda given: given
+    """Checks what the user gave, and turns it into the field's value."""
+    write: Callable[[Any], Iterable[str]] = lambda value: [str(value)]
+    """Turns the field's value back into what the user gave, one text for each use of the flag."""
+
+
+def _option(option: Option) -> Any:
+    default = None if option.default is None else option.read(option.default)
+    return field(default=default, metadata={"option": option})
+
+
+def _switch(flag: str, help: str) -> Any:
+    return _option(Option(flag, help, type=bool, default=False))
+
+
+def _repeated(flag: str, metavar: str, help: str, read: Callable[[Any], Any] = os.fspath) -> Any:
+    return _option(Option(flag, help, metavar, list[str], [], lambda given: tuple(map(read, given)), list))
+
+
+def _choice(flag: str, choices: object, help: str, *, default: str | None = "auto", metavar: str | None = None) -> Any:
+    def read(given: str) -> str:
+        if given not in get_args(choices):
+            raise UsageError(f"{flag} cannot be {given!r}. {suggestion(given, get_args(choices))}")
+        return given
+
+    return _option(Option(flag, help, metavar or "|".join(get_args(choices)), default=default, read=read))
+
+
+@dataclass(frozen=True)
+class Options:
+    """A set of options. Fields that are not declared with an `Option` are for the lab's own use."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @classmethod
+    def declared(cls) -> dict[str, Option]:
+        return {each.name: each.metadata["option"] for each in fields(cls) if each.metadata}
+
+    @classmethod
+    def checked(cls, **given: Any) -> Self:
+        """From the values that a user gave. Raises UsageError if one makes no sense."""
+        declared = cls.declared()
+        if unknown := given.keys() - declared.keys():
+            raise TypeError(f"There is no option named {min(unknown)}. {suggestion(min(unknown), declared)}")
+        return cls(**{name: declared[name].read(value) for name, value in given.items() if value is not None})
+
+    def as_words(self) -> list[str]:
+        """The command-line words that give these options."""
+        words, defaults = [], type(self)()
+        for name, option in self.declared().items():
+            value = getattr(self, name)
+            if value is True:
+                words.append(option.flag)
+            elif value != getattr(defaults, name):
+                words += [word for text in option.write(value) for word in (option.flag, text)]
+        return words
+
+
+@dataclass(frozen=True)
+class Variables:
+    """The environment variables that `--env` gives to a script."""
+
+    given: dict[str, str] = field(default_factory=dict)
+    passed_through: dict[str, str] = field(default_factory=dict, repr=False)
+    """Taken from the user's shell. Their values are never stored."""
+
+    @classmethod
+    def read(cls, settings: Iterable[str]) -> Self:
+        variables = cls()
+        for setting in settings:
+            name, equals, value = setting.partition("=")
+            if not VARIABLE_NAME.fullmatch(name):
+                raise UsageError(f"--env takes NAME=VALUE or NAME, and {name!r} is not a variable's name.")
+            if equals:
+                variables.given[name] = value
+            elif name in os.environ:
+                variables.passed_through[name] = os.environ[name]
+            else:
+                raise UsageError(f"--env {name} passes a variable through, but {name} is not set.")
+        return variables
+
+    def write(self) -> list[str]:
+        return [*(f"{name}={value}" for name, value in self.given.items()), *self.passed_through]
+
+    def updated(self, given: dict[str, str]) -> Self:
+        return replace(self, given={**self.given, **given})
+
+    @property
+    def names(self) -> set[str]:
+        return {*self.given, *self.passed_through}
+
+
+@dataclass(frozen=True)
+class Locked:
+    """Packages to install as they are, in place of all that the header asks for."""
+
+    pins: str
+    python: str | None = None
+    """The series to prefer."""
+    is_trusted: bool = True
+    absent: frozenset[str] = frozenset()
+    """What the user's own Python may have, and the run may not."""
+    obstacle: str | None = None
+    """Why they cannot be installed."""
+
+
+@dataclass(frozen=True)
+class Commit:
+    """A commit of a git repository, to build and install."""
+
+    source: str
+    subdirectory: str
+    id: str
+    package: str
+    """What it must build."""
+
+
+def _seconds(given: float) -> float:
+    if not 0 < given < math.inf:
+        raise UsageError(f"--timeout takes a number of seconds above 0, not {given:g}.")
+    return given
+
+
+def _mount(path: str) -> str:
+    if not os.path.exists(os.path.expanduser(path)):
+        raise UsageError(f"--mount takes a file or a folder, and there is no {path}.")
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _jobs(given: int) -> int:
+    if not 1 <= given <= MOST_JOBS:
+        raise UsageError(f"--jobs takes a number from 1 to {MOST_JOBS}, not {given}.")
+    return given
+
+
+@dataclass(frozen=True)
+class RunOptions(Options):
+    """What the user may choose for a run, beyond the repro itself."""
+
+    command: str | None = _option(Option("--command", "A command line to run in place of a repro.", "CMD"))
+    with_packages: tuple[str, ...] = _repeated("--with", "P==V|FOLDER", "Add or replace a package, as of its own day.")
+    without: tuple[str, ...] = _repeated("--without", "P", "Leave a package out.")
+    patch: Patch | None = _option(
+        Option(
+            "--patch",
+            "Apply a unified diff to a copy of the installed package.",
+            "FILE",
+            read=lambda path: read_patch(os.fspath(path)),
+            write=lambda patch: [patch.path],
+        )
+    )
+    backend: BackendChoice = _choice("--backend", BackendChoice, "Where it runs. `current` is your Python.")
+    python: str | None = _option(
+        Option("--python", "The interpreter for --backend current, which it implies.", "PATH", read=os.fspath)
+    )
+    device: DeviceChoice = _choice("--device", DeviceChoice, "`auto` takes a GPU when there is one.")
+    env: Variables = _option(
+        Option(
+            "--env",
+            "Set a variable, or pass one through without storing its value.",
+            "K=V|K",
+            type=list[str],
+            default=[],
+            read=Variables.read,
+            write=Variables.write,
+        )
+    )
+    expect: Kind | None = _choice(
+        "--expect", Kind, "The kind of failure that is the bug.", default=None, metavar="KIND"
+    )
+    timeout: float | None = _option(
+        Option("--timeout", "How long until a run counts as a hang.", "SECONDS", type=float | None, read=_seconds)
+    )
+    indexes: tuple[str, ...] = _repeated("--index", "URL", "A package index to search before your own.")
+    mounts: tuple[str, ...] = _repeated("--mount", "PATH", "In Docker, let it read this file or folder.", _mount)
+    network: bool = _switch("--network", "In Docker, give it a network.")
+    no_launch_blocking: bool = _switch("--no-launch-blocking", "Blocking launches can hide a race.")
+    sanitizer: SanitizerChoice = _choice(
+        "--sanitizer",
+        SanitizerChoice,
+        f"For a GPU's second pass: {'|'.join(get_args(SanitizerChoice))}.",
+        metavar="TOOL",
+    )
+
+    probed: tuple[str, ...] = ()
+    """A search's own changes. They beat `with_packages`, and they alone set the day."""
+    held: tuple[str, ...] = ()
+    """Exact versions that may not move."""
+    locked: Locked | None = None
+    commit: Commit | None = None
+    """A search's own change, in place of `probed`."""
+
+    @classmethod
+    def checked(cls, **given: Any) -> Self:
+        options = super().checked(**given)
+        if options.python is not None and options.backend not in ("auto", "current"):
+            raise UsageError(f"--python chooses the interpreter of --backend current, not of {options.backend}.")
+        if options.backend == "auto" and options.implies_own_python:
+            return replace(options, backend="current")
+        return options
+
+    @property
+    def implies_own_python(self) -> bool:
+        return self.python is not None or self.command is not None
+
+    @property
+    def all_changes(self) -> tuple[str, ...]:
+        probed = {name for text in self.probed for name in members_named_in(text)}
+        return (*(text for text in self.with_packages if probed.isdisjoint(members_named_in(text))), *self.probed)
+
+
+@dataclass(frozen=True)
+class SearchOptions(Options):
+    """How a search runs its probes."""
+
+    no_cache: bool = _switch("--no-cache", "Run every probe, also where a verdict is stored.")
+    no_fork: bool = _switch("--no-fork", "Start every probe afresh.")
+    jobs: int = _option(
+        Option("--jobs", "Run N probes side by side, each on its own GPUs.", "N", type=int, default=1, read=_jobs)
+    )
+    scheduler: str | None = _option(Option("--scheduler", "Send the probes to a Dask cluster.", "ADDRESS"))
+
+    is_sampling: bool = False
+    """With --flaky, one run is a sample, so its verdict is neither stored nor taken from the store."""
+
+    @classmethod
+    def checked(cls, **given: Any) -> Self:
+        options = super().checked(**given)
+        if options.jobs > 1 and options.scheduler:
+            raise UsageError("--scheduler runs a probe on each of the cluster's workers, so it takes no --jobs.")
+        return options

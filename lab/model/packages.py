@@ -1,0 +1,75 @@
+"""Packages' names: distributions, import names, nicknames, and the groups that are released together."""
+
+import re
+from dataclasses import dataclass
+
+from packaging.utils import canonicalize_name
+
+
+@dataclass(frozen=True)
+class Package:
+    """A distribution that the lab knows by name, with the module that it installs."""
+
+    name: str
+    module: str
+    nicknames: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()
+    """Its part of an import name that it shares with another distribution."""
+
+
+# Lists and `name==version` may name any package. Prose, labels and source checkouts are read only for these.
+_IRREGULAR = (
+    Package("torch", "torch", ("pytorch",)),
+    Package("flash-attn", "flash_attn", ("flash-attention", "flash-attention-2", "flash-attn-2", "fa2", "fa")),
+    Package("flash-attn-3", "flash_attn_3", ("flash-attention-3", "fa3")),
+    Package("flash-attn-4", "flash_attn", ("flash-attention-4", "fa4"), ("flash_attn/cute/",)),
+    Package("flash-linear-attention", "fla", ("fla", "flash-linear-attn")),
+    Package("fla-core", "fla", (), ("fla/ops/", "fla/modules/", "fla/utils")),
+    Package("flashinfer-python", "flashinfer", ("flashinfer",)),
+    Package("ms-swift", "swift", ("swift",)),
+    Package("causal-conv1d", "causal_conv1d", ("casual-conv1d",)),
+    Package("liger-kernel", "liger_kernel", ("liger",)),
+    Package("mamba-ssm", "mamba_ssm", ("mamba",)),
+    Package("megatron-core", "megatron", ("mcore", "megatron")),
+    Package("transformer-engine", "transformer_engine", ("te",)),
+    Package("bitsandbytes", "bitsandbytes", ("bnb",)),
+    Package("tensorrt-llm", "tensorrt_llm", ("trtllm",)),
+    Package("llamafactory", "llamafactory"),
+    Package("nvidia-cutlass-dsl", "cutlass"),
+    Package("autoawq", "awq"),
+    Package("scikit-learn", "sklearn", ("sklearn",)),
+    Package("pillow", "PIL"),
+    Package("pyyaml", "yaml"),
+    Package("opencv-python", "cv2"),
+)
+_REGULAR = """
+    accelerate apex auto-gptq axolotl colossalai cupy datasets deep-ep deep-gemm deepspeed diffusers einops gptqmodel
+    huggingface-hub jax jaxlib keras lightning lmdeploy mmcv mmengine modelscope natten numba numpy onnxruntime
+    openrlhf optimum pandas peft pytest pytorch-lightning ray safetensors sageattention scipy sentence-transformers
+    sgl-kernel sglang tensordict tensorflow tilelang timm tokenizers torch-geometric torchao torchaudio torchtitan
+    torchtune torchvision transformers triton trl ultralytics unsloth unsloth-zoo verl vllm xformers
+"""
+KNOWN = (*_IRREGULAR, *(Package(name, name.replace("-", "_")) for name in _REGULAR.split()))
+# These are released together, so they must move together.
+_GROUPS = {"fla": ("flash-linear-attention", "fla-core")}
+
+
+def members(package: str) -> tuple[str, ...]:
+    """The distributions that a name stands for."""
+    name = canonicalize_name(package)
+    return _GROUPS.get(name, (name,))
+
+
+def members_named_in(requirement: str) -> tuple[str, ...]:
+    return members(re.split(r"[^\w.-]", requirement.strip())[0])
+
+
+def group_of(package: str) -> str:
+    name: str = canonicalize_name(package)
+    return next((group for group, names in _GROUPS.items() if name in names), name)
+
+
+def module_of(distribution: str) -> str:
+    """The name under which a distribution is imported."""
+    name = canonicalize_name(distribution)
+    return next((p.module for p in KNOWN if name in (p.name, *p.nicknames)), name.replace("-", "_"))

@@ -1,1 +1,0 @@
-"""Pasted text to versions, a failure and a first repro."""

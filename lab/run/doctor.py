@@ -1,0 +1,130 @@
+"""`lab doctor`: what this machine has, what a run would get, and how to mend what is missing."""
+
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from lab.backends.choice import choose_backend
+from lab.backends.docker.engine import NO_NVIDIA_RUNTIME, Engine
+from lab.backends.docker.images import Recipe
+from lab.environments.resolution import Resolver
+from lab.model.catalog import Environment, all_environments
+from lab.model.machine import Machine, find_cuda_program, this_machine
+from lab.model.options import RunOptions
+from lab.model.repro import read_repro
+from lab.model.vocabulary import Evidence
+from lab.results.record import Result
+from lab.run.job import Job
+from lab.run.runner import run_job
+from lab.support.errors import MachineFault
+from lab.support.paths import cache_folder
+from lab.support.progress import Progress
+
+# torch with its CUDA libraries takes 7 GB, and NVIDIA's devel image about 10 more.
+GIGABYTES_FOR_VENV = 10
+GIGABYTES_FOR_DOCKER = 25
+
+Status = Literal["ok", "absent", "broken"]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Status
+    finding: str
+    remedy: str | None = None
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    backend: str
+    evidence: Evidence
+    checks: list[Check]
+
+
+def diagnose(progress: Progress) -> Diagnosis:
+    machine = this_machine()
+    try:
+        engine = Engine()
+        passes_gpus = engine.can_pass_gpus()
+        docker = [Check("docker", "ok", engine.version), _runtime(passes_gpus, machine)]
+    except MachineFault as fault:
+        engine, passes_gpus = None, False
+        finding, _, remedy = str(fault).partition(". ")
+        docker = [Check("docker", "absent", finding, remedy), Check("nvidia runtime", "absent", "needs Docker")]
+    in_docker = engine if machine.gpus and passes_gpus else None
+    sanitizer = find_cuda_program("compute-sanitizer")
+    checks = [*docker, *_gpus(machine), _sanitizer(sanitizer, bool(in_docker), machine), *_disks(in_docker)]
+    if not machine.gpus:
+        return Diagnosis("venv", "cpu-check", checks)
+    built = (e for e in all_environments() if in_docker and in_docker.image_id(Recipe.of(e).tag))
+    if (environment := next(built, None)) or sanitizer:
+        checks.append(_self_test(machine, environment, progress))
+    elif in_docker:
+        checks.append(Check("self-test", "absent", "no image is built yet", "Run `lab build`, then this again."))
+    return Diagnosis("docker" if in_docker else "venv", "sanitizer" if in_docker or sanitizer else "gpu", checks)
+
+
+def _runtime(passes_gpus: bool, machine: Machine) -> Check:
+    if passes_gpus:
+        return Check("nvidia runtime", "ok", "Docker can pass a GPU through")
+    finding, _, remedy = NO_NVIDIA_RUNTIME.partition(". ")
+    return Check("nvidia runtime", "absent", finding, remedy if machine.gpus else None)
+
+
+def _gpus(machine: Machine) -> list[Check]:
+    if not machine.gpus:
+        remedy = (
+            "If there is one, check CUDA_VISIBLE_DEVICES, and that `nvidia-smi` lists it."
+            if shutil.which("nvidia-smi")
+            else "Checkers stand in for it. If there is one, install NVIDIA's driver."
+        )
+        return [Check("gpu", "absent", "none found", remedy), Check("driver", "absent", "needs a GPU")]
+    cards = [Check("gpu", "ok", f"{gpu.name}, {gpu.architecture}, {gpu.memory_mib or '?'} MiB") for gpu in machine.gpus]
+    driver = machine.gpus[0].driver
+    # The first driver for CUDA 12.
+    if int(driver.partition(".")[0]) < 525:
+        return [*cards, Check("driver", "broken", f"{driver} is too old for CUDA 12", "Install 570 or later.")]
+    return [*cards, Check("driver", "ok", driver)]
+
+
+def _sanitizer(path: str | None, in_docker: bool, machine: Machine) -> Check:
+    if path or in_docker:
+        return Check("sanitizer", "ok", path or "in the environments' images")
+    remedy = "Install the CUDA toolkit or conda-forge's cuda-sanitizer-api, and put compute-sanitizer on the path."
+    return Check("sanitizer", "absent", "compute-sanitizer is not installed", remedy if machine.gpus else None)
+
+
+def _disks(engine: Engine | None) -> list[Check]:
+    places = [(cache_folder(""), GIGABYTES_FOR_VENV)]
+    if engine and engine.data_folder.exists():
+        places.append((engine.data_folder, GIGABYTES_FOR_DOCKER))
+    checks = []
+    for folder, needed in places:
+        free = shutil.disk_usage(folder).free / 10**9
+        remedy = f"A new environment needs about {needed} GB. `lab gc` and `uv cache prune` free some."
+        finding = f"{free:.0f} GB free for {folder}"
+        checks.append(Check("disk", "ok", finding) if free >= needed else Check("disk", "absent", finding, remedy))
+    return checks
+
+
+def _self_test(machine: Machine, environment: Environment | None, progress: Progress) -> Check:
+    """The sanitizer must catch a planted overrun, and pass the same kernel without it."""
+    repro = replace(read_repro(Path(__file__).with_name("self_test_kernel.py")), environment=environment)
+
+    def run(*env: str) -> Result:
+        backend, python = ("docker", None) if environment else ("current", sys.executable)
+        options = RunOptions.checked(backend=backend, python=python, env=env, expect="illegal-address", timeout=120)
+        job = Job.of(repro, options, machine)
+        with tempfile.TemporaryDirectory(prefix="lab-doctor-") as folder:
+            return run_job(job, choose_backend(options, job.wanted, Resolver()), Path(folder), progress)
+
+    planted, correct = run("OVERRUN=1"), run()
+    remedy = "Check that the sanitizer is as new as the driver and supports this GPU; or use --sanitizer none."
+    for result, verdict, what in ((correct, "clean", "a correct kernel"), (planted, "reproduced", "a planted overrun")):
+        if (result.verdict, result.evidence) != (verdict, "sanitizer"):
+            return Check("self-test", "broken", f"{what} came out {result.verdict}: {result.reason}", remedy)
+    return Check("self-test", "ok", "the sanitizer caught a planted overrun, and passed a correct kernel")

@@ -1,0 +1,73 @@
+"""A repro with the user's options applied: everything that a run is asked to do."""
+
+from dataclasses import dataclass, replace
+
+from lab.environments.wanted import Wanted, wanted_by
+from lab.model.header import Expectation
+from lab.model.machine import Machine, choose_device
+from lab.model.options import RunOptions
+from lab.model.packages import module_of
+from lab.model.repro import Repro
+from lab.support.errors import UsageError
+from lab.support.secrets import Secrets
+
+# The lab's verdicts rest on these.
+_RESERVED = ("LAB_DEVICE", "LAB_OUTPUT")
+
+
+@dataclass(frozen=True)
+class Job:
+    repro: Repro
+    options: RunOptions
+    machine: Machine
+    wanted: Wanted
+    device: str
+
+    @classmethod
+    def of(cls, repro: Repro, options: RunOptions, machine: Machine) -> "Job":
+        for name in _RESERVED:
+            if name in (*repro.lab.env, *options.env.names):
+                raise UsageError(f"The lab sets {name} itself. --device chooses where a script runs.")
+        device = choose_device(options.device, repro.lab, machine)
+        architectures = sorted({gpu.architecture for gpu in machine.gpus}) if device == "cuda" else ()
+        real_kernels = (options.expect or repro.lab.expect.kind) == "undefined-symbol"
+        wanted = replace(wanted_by(repro, options), architectures=tuple(architectures), real_kernels=real_kernels)
+        return cls(repro, options, machine, wanted, device)
+
+    @property
+    def expected(self) -> Expectation:
+        """Another kind on the command line replaces the header's site and message too."""
+        in_header = self.repro.lab.expect
+        if self.options.expect is None or in_header.kind in (None, self.options.expect):
+            return in_header.model_copy(update={"kind": self.options.expect or in_header.kind})
+        return Expectation(kind=self.options.expect)
+
+    @property
+    def timeout(self) -> float:
+        return self.options.timeout or self.repro.lab.timeout
+
+    @property
+    def sanitizer(self) -> str:
+        if self.options.sanitizer != "auto":
+            return self.options.sanitizer
+        return "racecheck" if self.expected.kind == "race" else "memcheck"
+
+    @property
+    def must_reach(self) -> tuple[str, ...]:
+        dropped = set(map(module_of, self.wanted.without))
+        return tuple(package for package in self.repro.lab.must_reach if package not in dropped)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What the lab sets for the script, apart from the values that are passed through."""
+        chosen = {"PYTHONUNBUFFERED": "1", **self.repro.lab.env, **self.options.env.given}
+        if self.device != "cuda":
+            chosen["CUDA_VISIBLE_DEVICES"] = ""
+        else:
+            chosen["CUDA_LAUNCH_BLOCKING"] = "0" if self.options.no_launch_blocking else "1"
+        return {**chosen, **({"LAB_REAL_KERNELS": "1"} if self.wanted.real_kernels else {}), "LAB_DEVICE": self.device}
+
+    @property
+    def secrets(self) -> Secrets:
+        addresses = {"addresses": " ".join(self.wanted.uv.addresses)}
+        return Secrets({**self.options.env.given, **addresses}, self.options.env.passed_through.values())

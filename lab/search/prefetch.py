@@ -1,0 +1,62 @@
+"""Resolves and installs the next probes' environments while the present one runs."""
+
+import threading
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+
+from lab.backends.base import Backend, Plan
+from lab.environments.uv import kill_uv_of
+from lab.model.machine import require_hardware
+from lab.run.job import Job
+from lab.support.progress import Progress
+
+
+class Prefetcher:
+    """One thread, since resolves that run side by side stall one another."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._queue: deque[tuple[Job, Plan | None]] = deque()
+        self._done: list[Job] = []
+        self._wakening = threading.Event()
+        self._is_closed = False
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def expect(self, certain: Sequence[Job], possible: Sequence[Job], running: Plan) -> None:
+        self._queue = deque([*((job, None) for job in certain), *((job, running) for job in possible)])
+        self._wakening.set()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._wakening.set()
+        while self._thread.is_alive():
+            kill_uv_of(self._thread)
+            self._thread.join(0.02)
+
+    def _work(self) -> None:
+        while self._wakening.wait() and not self._is_closed:
+            self._wakening.clear()
+            # Whatever goes wrong here, the probe itself will meet and report.
+            with suppress(Exception):
+                while not self._is_closed:
+                    self._prepare(*self._queue.popleft())
+            if self._queue or self._is_closed:
+                self._wakening.set()
+
+    def _prepare(self, job: Job, only_like: Plan | None) -> None:
+        if job in self._done:
+            return
+        self._done.append(job)
+        require_hardware(job.device, job.repro.lab, job.machine)
+        plan = self._backend.plan(job.wanted, Progress())
+        if only_like is None or _is_cheap(plan, only_like):
+            with self._backend.prepare(plan, Progress()):
+                pass
+
+
+def _is_cheap(plan: Plan, installed: Plan) -> bool:
+    """A guess is not worth downloading another torch, or compiling kernels."""
+    torches = [each.resolution and each.resolution.pins.get("torch") for each in (plan, installed)]
+    return torches[0] == torches[1] and not plan.wanted.architectures

@@ -1,0 +1,90 @@
+"""Stored verdicts: a run's whole folder, kept under a key of all that could change it."""
+
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from lab import __version__
+from lab.backends.base import Backend, Plan
+from lab.backends.local import inherited_variables
+from lab.environments.pins import write_pins
+from lab.model.machine import find_cuda_program, require_hardware
+from lab.results.folder import open_run
+from lab.results.record import Result
+from lab.run.job import Job
+from lab.run.runner import run_job
+from lab.support.cache import content_key, discard, only_builder
+from lab.support.errors import CannotTest, LabError
+from lab.support.paths import GUEST, cache_folder
+from lab.support.progress import Progress
+
+Reuse = Literal["any", "plain", "refresh", "never"]
+"""Take any stored verdict; one that was not forked; none, but store the new one; or neither take nor store."""
+
+
+@dataclass(frozen=True)
+class Run:
+    result: Result
+    reused: bool = False
+    contradicted: Result | None = None
+    """A stored run with another verdict."""
+
+
+def run_or_recall(
+    job: Job, backend: Backend, folder: Path, reuse: Reuse, progress: Progress,
+    on_start: Callable[[Plan], None] = lambda _: None,
+) -> Run:  # fmt: skip
+    key = None if reuse == "never" else _key(job, backend, progress)
+    entry, stored = cache_folder("verdicts") / str(key), None
+    with only_builder("verdicts", str(key), Progress()), suppress(LabError):
+        stored = open_run(entry)
+        if reuse == "any" or (reuse == "plain" and not stored.forked):
+            shutil.copytree(entry, folder)
+            return Run(stored, reused=True)
+    folder.mkdir(parents=True)
+    result = run_job(job, backend, folder, progress, on_start)
+    contradicted = stored if stored and stored.verdict != result.verdict else None
+    discard(entry)
+    # A script that was edited meanwhile is not the one in the key.
+    if key and result.reusable and not contradicted and job.repro.path.read_bytes() == job.repro.content:
+        with only_builder("verdicts", key, Progress()):
+            if not entry.exists():
+                shutil.copytree(folder, entry.with_suffix(".new"), dirs_exist_ok=True).rename(entry)
+    return Run(result, contradicted=contradicted)
+
+
+def _key(job: Job, backend: Backend, progress: Progress) -> str | None:
+    """None where something that could change the verdict is not known by its content."""
+    if job.options.backend == "current" or job.repro.command or job.options.mounts or job.options.network:
+        return None
+    try:
+        require_hardware(job.device, job.repro.lab, job.machine)
+        plan = backend.plan(job.wanted, progress)
+    except CannotTest:
+        return None
+    pins = plan.resolution.pins if plan.resolution else {}
+    if any(pin.version is None and cache_folder("wheels").as_uri() not in pin.text for pin in pins.values()):
+        return None
+    # Which of several like GPUs it had makes no difference.
+    variables = {
+        **inherited_variables(),
+        "CUDA_VISIBLE_DEVICES": None,
+        **job.options.env.passed_through,
+        **job.variables,
+    }
+    machine = job.machine.model_dump(exclude={"gpus": {"__all__": {"index"}}})
+    sanitizer = (job.sanitizer, find_cuda_program("compute-sanitizer")) if job.device == "cuda" else None
+    return content_key(
+        _lab_itself(), job.repro.name, job.repro.content, write_pins(pins), job.wanted.uv, plan.python, plan.image,
+        variables, machine, sanitizer, job.expected, job.must_reach, job.timeout, job.options.patch,
+    )  # fmt: skip
+
+
+@cache
+def _lab_itself() -> str:
+    """The checkers and the verdict table can change in a checkout while the version stays."""
+    return content_key(__version__, [file.read_bytes() for file in sorted(GUEST.parent.rglob("*.py"))])

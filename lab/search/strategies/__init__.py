@@ -1,0 +1,1 @@
+"""Chooses what to probe next from the verdicts so far. Nothing here runs, reads or writes anything."""

@@ -1,0 +1,54 @@
+"""Neighbouring probes can differ in several packages. Swapping the suspect alone shows whether it is to blame."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from lab.model.vocabulary import DECISIVE
+from lab.search.prober import Probed, Prober, Trial
+from lab.search.same_failure import SameFailure
+from lab.support.progress import Progress
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    confirmed: bool | None
+    swaps: list[Probed]
+
+
+def moved_packages(old: Probed, new: Probed, suspects: Collection[str]) -> dict[str, tuple[str | None, str | None]]:
+    before, after = old.result.packages, new.result.packages
+    names = sorted({*before, *after} - set(suspects))
+    return {name: (before.get(name), after.get(name)) for name in names if before.get(name) != after.get(name)}
+
+
+def confirm(
+    good: Probed, bad: Probed, suspects: Collection[str], prober: Prober, same: SameFailure, progress: Progress,
+    runs: int,
+) -> Confirmation:  # fmt: skip
+    """A swap is clean if it is so that many times."""
+    if not moved_packages(good, bad, suspects):
+        return Confirmation(True, [])
+    done = []
+    for trial, own in zip(swaps(good, bad, suspects, prober), DECISIVE, strict=True):
+        for _ in range(runs):
+            (swap,) = prober.run([trial], progress)
+            verdict, reason = same.judge(swap.result)
+            progress.probed(trial.name, verdict, reason)
+            if verdict != "clean":
+                break
+        done.append(swap)
+        if verdict in DECISIVE:
+            return Confirmation(verdict == own, done)
+    return Confirmation(None, done)
+
+
+def swaps(good: Probed, bad: Probed, suspects: Collection[str], prober: Prober) -> tuple[Trial, Trial]:
+    """The first is what a user would do: pin the good release, and keep the rest."""
+    return _swap(good, bad, suspects, prober), _swap(bad, good, suspects, prober)
+
+
+def _swap(guest: Probed, host: Probed, suspects: Collection[str], prober: Prober) -> Trial:
+    """What only the guest's release needs may be added."""
+    pins = prober.pins_of(host)
+    held = tuple(f"{name}=={pin.version}" for name, pin in pins.items() if pin.version and name not in suspects)
+    return Trial(f"{guest.trial.name} with the packages of {host.trial.name}", replace(guest.trial.options, held=held))

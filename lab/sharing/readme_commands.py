@@ -1,0 +1,71 @@
+"""The commands in an archive's README, which make a run again without the lab."""
+
+import re
+import shlex
+from dataclasses import dataclass
+
+from lab.environments.compiled import BUILD_TOOLS, COMPILED
+from lab.results.record import Result
+from lab.sharing.redaction import is_reachable
+from lab.support.secrets import HIDDEN
+
+# Only the lab's own guest and logs need these.
+_FOR_THE_LAB = ("PYTHONUNBUFFERED", "LAB_REAL_KERNELS")
+
+
+@dataclass(frozen=True)
+class Rerun:
+    run: Result
+    pins_file: str
+    pins: str
+
+    @property
+    def needs_gpu(self) -> bool:
+        """In the checkers' place too."""
+        return self.run.device == "cuda" or self.run.evidence != "cpu"
+
+    def with_uv(self) -> str:
+        python = ["--python", self.run.python.rpartition(".")[0]] if self.run.python else []
+        return f"{shlex.join(['uv', 'venv', *python])} && . .venv/bin/activate\n{self._steps()}"
+
+    def with_docker(self) -> str:
+        options = ["--gpus", "all"] * self.needs_gpu
+        options += [word for name in self.unstored for word in ("--env", name)]
+        steps = shlex.quote(f"\n{self._steps()}")
+        return (
+            "docker build --target environment --tag repro docker\n"
+            f'{shlex.join(["docker", "run", "--rm", *options])} --volume "$PWD:/repro:ro" --workdir /repro '
+            f"repro bash -ec {steps}"
+        )
+
+    def _steps(self) -> str:
+        request, file = self.run.request, shlex.quote(self.pins_file)
+        indexes = (word for url in filter(is_reachable, request.indexes) for word in ("--index", url))
+        install = shlex.join(["uv", "pip", "install", "--no-deps", *indexes])
+        steps = [f"{install} -r {file}"]
+        if compiled := r"\|".join(name for name in COMPILED if re.search(rf"^{name}==", self.pins, re.MULTILINE)):
+            # They compile against the others.
+            others = rf"<(sed '/^\({compiled}\)==/,/[^\\]$/d' {file})"
+            steps = [
+                f"{install} -r {others} setuptools {' '.join(BUILD_TOOLS)}",
+                f"{install} --no-build-isolation -r {file}",
+            ]
+        # A value that was not stored comes from the reader's own shell.
+        known = (f"{name}={value}" for name, value in self._variables().items() if HIDDEN not in value)
+        program = (
+            ["bash", "-o", "pipefail", "-c", request.command] if request.command else ["python", f"./{request.script}"]
+        )
+        return "\n".join([*steps, shlex.join(["env", *known, *program])])
+
+    def _variables(self) -> dict[str, str]:
+        """This run's own: the header's, the command line's and a matrix cell's."""
+        had = self.run.passes[0].variables if self.run.passes else self.run.request.variables
+        variables = {name: value for name, value in had.items() if name not in _FOR_THE_LAB}
+        if self.needs_gpu:
+            variables.pop("CUDA_VISIBLE_DEVICES", None)
+            variables |= {"LAB_DEVICE": "cuda", "CUDA_LAUNCH_BLOCKING": str(int(self.run.request.launch_blocking))}
+        return variables
+
+    @property
+    def unstored(self) -> list[str]:
+        return [name for name, value in self._variables().items() if HIDDEN in value]

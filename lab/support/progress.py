@@ -1,0 +1,38 @@
+"""How slow work tells the command line, and the install log, what it is doing."""
+
+from collections.abc import Sequence
+
+
+class Progress:
+    """Hears nothing; the command line overrides it."""
+
+    def stage(self, text: str) -> None:
+        """A new step has begun."""
+
+    def detail(self, line: str) -> None:
+        """A line of output from the tool that does the step."""
+
+    def searching(self, title: str, versions: Sequence[str]) -> None:
+        """A search has begun, along these versions if it has a line."""
+
+    def probing(self, name: str) -> None:
+        """A probe has begun."""
+
+    def probed(self, name: str, verdict: str, reason: str) -> None:
+        """A probe has ended."""
+
+
+class Transcript(Progress):
+    """Passes progress on, and keeps it for the result folder."""
+
+    def __init__(self, listener: Progress) -> None:
+        self._listener = listener
+        self.lines: list[str] = []
+
+    def stage(self, text: str) -> None:
+        self.lines.append(f"# {text}")
+        self._listener.stage(text)
+
+    def detail(self, line: str) -> None:
+        self.lines.append(line)
+        self._listener.detail(line)

@@ -1,0 +1,113 @@
+"""A report's text: all of a short one, and the parts that matter of a long log, in bounded memory."""
+
+import io
+import json
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from lab.support.errors import UsageError
+
+# Far above anything that a person pastes. A text up to this size is read whole.
+BLOCK = 500_000
+# Environments are printed at a log's start, and last words at its end.
+ENDS = 150_000
+# A traceback stands before its error, and those of eight ranks may be mingled.
+BEFORE, AFTER = 60_000, 12_000
+# Lines that differ only in their numbers are one. The first few that differ hold the first failure.
+LINES_PER_LANDMARK = 8
+LOOKS_PER_BLOCK = 400
+# Each kind has words of its own here, so that a flood of harmless errors cannot crowd it out.
+LANDMARKS = (
+    *("Error:", "Exception:", "AssertionError", "Traceback (most", "Fatal Python error", "========= Invalid"),
+    *("illegal memory", "illegal instruction", "misaligned address", "device-side assert", "launch failure"),
+    *("out of memory", "no kernel image", "out of resource", "undefined symbol", "Watchdog caught", "Race reported"),
+    *("Segmentation fault", "SIGSEGV", "are not close", "Not equal to tolerance"),
+    *("Successfully installed", "PyTorch version", "torch==", "\ntorch  ", "platform linux"),
+)
+_NUMBERS = re.compile(r"\d+")
+_NOT_TEXT = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
+# Compressed data has a tenth of these. A log has next to none.
+MOST_CONTROL_CHARACTERS = 0.02
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    first_line: int
+    text: str
+
+
+def read_excerpts(file: str) -> list[Excerpt]:
+    """`-` is standard input."""
+    name, path = "Standard input" if file == "-" else file, Path(file).expanduser()
+    if file != "-" and (path.is_dir() or not path.exists()):
+        if re.match(r"https?://", file):
+            raise UsageError("The lab does not fetch reports. Save the page's text in a file, or paste it into `-`.")
+        raise UsageError(
+            f"{file} is a folder. Name one report or log." if path.exists() else f"There is no file {file}."
+        )
+    with open(sys.stdin.fileno() if file == "-" else path, "rb", closefd=file != "-") as stream:
+        encoding = json.detect_encoding(stream.peek(4)[:4])
+        with io.TextIOWrapper(stream, encoding, errors="replace") as text:
+            return excerpts_of(text, name)
+
+
+def excerpts_of(stream: TextIO, name: str) -> list[Excerpt]:
+    first = stream.read(BLOCK)
+    # A log that was truncated while in use has a hole of NULs.
+    sample = re.sub("\0{64,}", "", first)[:20_000]
+    if (first and not sample and len(first) < BLOCK) or len(_NOT_TEXT.findall(sample)) > MOST_CONTROL_CHARACTERS * len(
+        sample
+    ):
+        raise UsageError(f"{name} is binary, not text. Unpack an archive first, and copy the text out of a screenshot.")
+    excerpts = [Excerpt(1, first)] if len(first) < BLOCK else _joined(_kept_parts(first, stream))
+    if not any(excerpt.text.strip() for excerpt in excerpts):
+        raise UsageError(f"{name} is empty.")
+    return excerpts
+
+
+def _kept_parts(block: str, stream: TextIO) -> Iterator[tuple[int, int, str]]:
+    """The offset, line number and text of each part. They may overlap."""
+    seen: dict[str, set[str]] = defaultdict(set)
+    earlier, offset, line = "", 0, 1
+    while block:
+        later = stream.read(BLOCK)
+        text = earlier + block + later[:AFTER]
+        spans = [(0, ENDS)] if not earlier else []
+        spans += [(max(0, at - BEFORE), at + AFTER) for at in _news(text, len(earlier), len(earlier + block), seen)]
+        spans += [] if later else [(max(0, len(text) - ENDS), len(text))]
+        for start, end in spans:
+            yield offset + start, line + text.count("\n", 0, start), text[start:end]
+        dropped = max(0, len(earlier) + len(block) - ENDS)
+        offset, line = offset + dropped, line + text.count("\n", 0, dropped)
+        earlier, block = text[dropped : len(earlier) + len(block)], later
+
+
+def _news(text: str, start: int, end: int, seen: dict[str, set[str]]) -> Iterator[int]:
+    """Where a landmark stands in a line of a kind that has not been seen."""
+    for landmark in LANDMARKS:
+        at = start
+        for _ in range(LOOKS_PER_BLOCK):
+            if len(seen[landmark]) >= LINES_PER_LANDMARK or (at := text.find(landmark, at, end + len(landmark))) < 0:
+                break
+            words = text[max(0, at - 20) : at].rpartition("\n")[2] + text[at : at + 50].partition("\n")[0]
+            if (shape := _NUMBERS.sub("0", words)) not in seen[landmark]:
+                seen[landmark].add(shape)
+                yield at
+            at += len(landmark)
+
+
+def _joined(parts: Iterator[tuple[int, int, str]]) -> list[Excerpt]:
+    excerpts: list[Excerpt] = []
+    end = -1
+    for offset, line, text in sorted(parts):
+        if offset > end:
+            excerpts.append(Excerpt(line, text))
+        else:
+            excerpts[-1] = Excerpt(excerpts[-1].first_line, excerpts[-1].text + text[end - offset :])
+        end = max(end, offset + len(text))
+    return excerpts

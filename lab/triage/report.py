@@ -1,0 +1,191 @@
+"""A report, read: the stages in order, and what follows from them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from lab.environments.pins import exact_version, name_of
+from lab.failures.failure import FRAMEWORKS, Failure
+from lab.failures.kinds import STICKY
+from lab.model.catalog import Environment, all_environments
+from lab.model.packages import group_of, members
+from lab.model.repro import shipped_repros
+from lab.support.progress import Progress
+from lab.triage.code import Code, find_code
+from lab.triage.excerpts import Excerpt
+from lab.triage.findings import VAGUE_GPU_ERROR, Findings, Standing, find_failures
+from lab.triage.fingerprint import Fingerprint, fingerprints
+from lab.triage.known import Known, known_crashes
+from lab.triage.lines import tidy_lines
+from lab.triage.package_names import distributions_of
+from lab.triage.setup import Setup, read_setup
+
+# A report with more failures than this is a log of many runs.
+MOST_COMPARED = 5
+_ADDRESS = re.compile(r"\W*(?:\w+\W+)?(https://github\.com/[\w.-]+/[\w.-]+/(?:issues|pull)/\d+)\W*")
+
+
+@dataclass(frozen=True)
+class Triage:
+    findings: Findings
+    setup: Setup
+    code: Code | None
+    known: list[Known]
+    address: str | None
+    """The report's own, where it stands alone on one of the first lines."""
+    excerpted: bool
+    fingerprints: list[Fingerprint] | None = None
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.findings.first.failure if self.findings.first else None
+
+    @property
+    def site_package(self) -> str | None:
+        return self.failure.site if self.failure and self.failure.site not in FRAMEWORKS else None
+
+    @property
+    def stack_modules(self) -> list[str]:
+        """Innermost first."""
+        frames = self.failure.frames if self.failure else ()
+        return list(dict.fromkeys(frame.package for frame in reversed(frames) if frame.package))
+
+    def distribution(self, module: str) -> str:
+        """Of those that fill an import name, the one that the report has."""
+        frames = self.failure.frames if self.failure else ()
+        names = distributions_of(module, next((f.file for f in reversed(frames) if f.package == module), ""))
+        # A group's first member brings the others along.
+        leader = members(group_of(names[0]))[0]
+        return next((name for name in (leader, *names) if name in self.setup.failing), leader)
+
+    @property
+    def environment(self) -> Environment:
+        """The nearest by torch, then by CUDA. With nothing to go by, a matching repro's, or else the newest."""
+        torch, cuda = self.setup.packages.get("torch"), self.setup.cuda
+        known = [k.repro.environment for k in self.known if k.sure]
+
+        def distance(each: Environment) -> tuple[object, ...]:
+            return _apart(torch, pinned(each)["torch"]), _apart(cuda, each.cuda)[:1], each not in known
+
+        newest_first = sorted(all_environments(), key=lambda e: (Version(pinned(e)["torch"]), Version(e.cuda)))[::-1]
+        return min(newest_first, key=distance)
+
+    @property
+    def trust(self) -> tuple[bool, str] | None:
+        """Whether the stack shows where the fault lies, and why."""
+        first = self.findings.first
+        if first is None or not first.failure.frames:
+            return None
+        kind, message = first.failure.kind, first.failure.message
+        if first.by_sanitizer:
+            return True, "compute-sanitizer names the kernel at fault"
+        if kind in ("hang", "nccl-timeout"):
+            return False, "it shows where one process waited; the cause may lie in an earlier kernel or another rank"
+        if kind in STICKY or (kind in ("exception", "out-of-memory") and VAGUE_GPU_ERROR.search(message)):
+            # torch leaves this remark out when launches do block.
+            if self.setup.blocking_launches and "asynchronously reported" not in message:
+                return True, "the report sets CUDA_LAUNCH_BLOCKING=1, so the error came from the call that caused it"
+            return False, "CUDA errors surface late, so the kernel at fault may have been launched by an earlier call"
+        if kind == "out-of-memory":
+            return True, "it shows the allocation that failed, though not what had filled the memory"
+        if kind == "wrong-result":
+            return False, "it shows the comparison, not the code that computed the wrong values"
+        return True, "the error was raised where it happened"
+
+    @property
+    def missing(self) -> Iterator[str]:
+        """What to ask the reporter for."""
+        if self.failure is None:
+            return
+        if not self.failure.frames:
+            yield (
+                "the stacks of the waiting processes (py-spy dump)"
+                if self.failure.kind in ("hang", "nccl-timeout")
+                else "a traceback"
+            )
+        if self.findings.first and self.findings.first.standing == Standing.ECHO:
+            yield "the log of the process that failed first"
+        if self.failure.kind in STICKY and not (self.trust and self.trust[0]):
+            yield "a run with CUDA_LAUNCH_BLOCKING=1"
+        names = dict.fromkeys([*map(self.distribution, self.stack_modules), "torch"])
+        if unstated := [
+            name for name in names if name not in self.setup.failing and not name.endswith(("pytest", "pluggy"))
+        ]:
+            yield f"the version{'s' * (len(unstated) > 1)} of {', '.join(unstated)}"
+        facts = {"Python's version": self.setup.python, "CUDA's version": self.setup.cuda, "the GPU": self.setup.gpu}
+        yield from (what for what, value in facts.items() if value is None)
+        if self.code is None or self.code.flaw:
+            yield "a script that shows it"
+
+    def as_json(self) -> dict[str, Any]:
+        failure, findings = self.failure, self.findings
+        fitted = {f.package: f.candidates[0] for f in self.fingerprints or () if len(f.candidates) == 1}
+        return {
+            "kind": failure and failure.kind,
+            "site_package": self.site_package,
+            "python": self.setup.python,
+            "packages": fitted | self.setup.packages,
+            "message": failure and failure.headline,
+            "stack": [frame.model_dump() for frame in failure.frames] if failure else [],
+            "stack_trusted": self.trust and self.trust[0],
+            "echoes": [echo.failure.headline for echo in findings.echoes],
+            "failed_tests": findings.failed_tests,
+            "other_failures": [{"kind": f.failure.kind, "message": f.failure.headline} for f in findings.others],
+            "failing_versions": self.setup.failing,
+            "working_versions": self.setup.working,
+            "cuda": self.setup.cuda,
+            "gpu": self.setup.gpu,
+            "environment": self.environment.name if failure else None,
+            "missing": list(self.missing),
+            "known": [{"repro": k.repro.name, "answer": k.answer, "page": k.page} for k in self.known if k.sure],
+            "similar": [k.repro.name for k in self.known if not k.sure],
+            "fingerprints": None
+            if self.fingerprints is None
+            else {
+                f.package: {"candidates": f.candidates, "misfits": f.misfits, "unchecked": f.unchecked}
+                for f in self.fingerprints
+            },
+        }
+
+
+def triage(excerpts: list[Excerpt]) -> Triage:
+    lines = tidy_lines(excerpts)
+    findings = find_failures(lines)
+    failures = [finding.failure for finding in (findings.first, *findings.others) if finding]
+    setup = read_setup(lines, findings.prose, next(iter(failures), None))
+    text = "\n".join(line.text for line in lines).strip()
+    addresses = (_ADDRESS.fullmatch(line[:300]) for line in text.split("\n", 5)[:5])
+    return Triage(
+        findings=findings,
+        setup=setup,
+        code=find_code(lines),
+        known=known_crashes(failures[:MOST_COMPARED], setup, text, shipped_repros()),
+        address=next((found[1] for found in addresses if found), None),
+        excerpted=len(excerpts) > 1,
+    )
+
+
+def with_fingerprints(read: Triage, progress: Progress) -> Triage:
+    found = fingerprints(read.failure, read.setup, progress) if read.failure else []
+    failing = dict(read.setup.failing)
+    for each in found:
+        # Of several stated versions, the stack shows which one it came from.
+        if each.package in failing:
+            failing[each.package] = sorted(each.stated, key=lambda version: version not in each.candidates)
+    return replace(read, fingerprints=found, setup=replace(read.setup, failing=failing))
+
+
+def pinned(environment: Environment) -> dict[str, str]:
+    pins = map(Requirement, environment.packages)
+    return {name_of(pin): version for pin in pins if (version := exact_version(pin))}
+
+
+def _apart(stated: str | None, offered: str) -> tuple[int, ...]:
+    if stated is None:
+        return ()
+    (a, b, c), (x, y, z) = ((v.major, v.minor, v.micro) for v in map(Version, (stated, offered)))
+    return abs((a - x) * 100 + b - y), abs(c - z)
