@@ -70,7 +70,7 @@ def guest_command(
     runtime: Runtime, python: str, guest: PurePath, script: PurePath, output: PurePath, launch: Launch
 ) -> list[str]:
     """The command that runs a launch. The paths are those that the script's side sees."""
-    supervisor = [python, "-I", "-S", str(guest / "process" / "supervisor.py"), str(output), str(launch.timeout)]
+    supervisor = [python, "-I", "-S", str(guest / "boot" / "_lab_supervise.py"), str(launch.timeout)]
     sanitizer = [str(runtime.find_sanitizer()), *sanitizer_flags(launch.sanitizer, output)] if launch.sanitizer else []
     entry, argument = ("_lab_command.py", launch.command) if launch.command else ("_lab_run.py", str(script))
     patcher = [python, str(guest / "boot" / "_lab_patch.py"), str(output / EDITS), str(output / _PATCHED)]

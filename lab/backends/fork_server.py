@@ -17,10 +17,11 @@ from typing import Any
 
 from lab.backends.base import Launch, Plan, Runtime
 from lab.backends.local import LocalRuntime
+from lab.backends.output import Output
 from lab.backends.venv import VenvBackend
 from lab.environments.contents import fingerprint
 from lab.environments.wanted import Wanted
-from lab.run.observation import read_events
+from lab.guest.protocol import Ended, PreloadSpoilt, PreloadUsed, SlowImport
 from lab.support.errors import MachineFault
 from lab.support.paths import GUEST
 from lab.support.progress import Progress
@@ -143,7 +144,7 @@ class ForkingBackend:
             while not is_last_look:
                 is_last_look = ended.wait(0.1)
                 with suppress(MachineFault, OSError):
-                    imported = {event["root"] for event in read_events(launch.output) if event["event"] == "imported"}
+                    imported = {event.root for event in Output(launch.output).all(SlowImport)}
                     if imported and (roots := sorted(imported)) != self._slow_imports:
                         self._slow_imports = roots
                         self._prepare_parent(runtime, launch)
@@ -175,11 +176,11 @@ class ForkingBackend:
         except _Unusable:
             self.close()
         else:
-            events = read_events(launch.output)
-            self._spoilt.update(event["root"] for event in events if event["event"] == "spoilt")
-            revealed = {event["root"] for event in events if event["event"] == "revealed"}
+            output = Output(launch.output)
+            self._spoilt.update(event.root for event in output.all(PreloadSpoilt))
+            revealed = {event.root for event in output.all(PreloadUsed)}
             # A hang or a signal could be the fork's own doing.
-            code = json.loads((launch.output / "exit.json").read_bytes())["code"]
+            code = output.all(Ended)[0].code
             if code is None or code < 0:
                 self.close()
             elif revealed == set(roots) and self._roots == roots:

@@ -18,7 +18,7 @@ from lab.environments.pins import Pin, Pins
 from lab.environments.uv_table import UvTable
 from lab.environments.wanted import Wanted
 from lab.model.machine import find_cuda_program
-from lab.support.errors import CannotTest
+from lab.support.errors import CannotInstall
 from lab.support.progress import Progress
 
 GITHUB = "https://github.com"
@@ -94,7 +94,7 @@ def installation_of(
             builds[name] = {**variables, "LAB_CUDA_TOOLKIT": release}
             progress.detail(f"Building {name} from source unless that is cached; the first time can take hours")
         else:
-            raise CannotTest(
+            raise CannotInstall(
                 f"no wheel of {name} {pins[name].version} could be had for torch {present['torch'].version}, and "
                 "building it needs nvcc; install the CUDA toolkit, or use --backend docker with an environment"
             )

@@ -20,7 +20,7 @@ from lab.environments.resolution import Resolution, Resolver
 from lab.environments.uv import run_uv
 from lab.environments.wanted import Wanted
 from lab.support.cache import cached_folder, content_key
-from lab.support.errors import CannotTest
+from lab.support.errors import CannotInstall
 from lab.support.progress import Progress
 
 # Under this name, a traceback's frames still show which package they are in.
@@ -63,7 +63,7 @@ def resolve_overlay(wanted: Wanted, beneath: Beneath, resolver: Resolver, progre
             name = name_of(requirement)
             if name in kept and beneath.is_irreplaceable(name, wanted):
                 have = f"{name} {beneath.installed[name].version}"
-                raise CannotTest(
+                raise CannotInstall(
                     f"this needs {requirement.name}{requirement.specifier}, and your {have} stays as it is"
                 )
             replaced.add(name)

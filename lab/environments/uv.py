@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from uv import find_uv_bin
 
 from lab.environments.index_settings import index_settings
-from lab.support.errors import CannotTest, MachineFault, UsageError
+from lab.support.errors import CannotInstall, MachineFault, UsageError
 from lab.support.progress import Progress
 
 # The user's settings for their own projects, which would change what gets installed or where.
@@ -34,7 +34,7 @@ _FAILED_BUILD = re.compile(r"Failed to (?:download and )?build `([^`]+)`")
 _running: WeakKeyDictionary[threading.Thread, subprocess.Popen[str]] = WeakKeyDictionary()
 
 
-class Unresolvable(CannotTest):
+class Unresolvable(CannotInstall):
     """No set of versions meets the requirements."""
 
 
@@ -98,12 +98,12 @@ def uv_error(log: str) -> Exception:
     if not _MACHINE_TROUBLE.search(error):
         if build := _FAILED_BUILD.search(error):
             last_words = re.findall(r"^\s+([\w.]*(?:Error|error)\b.*)", error, re.MULTILINE)
-            return CannotTest(f"{build[1]} does not build" + (f": {last_words[-1][:300]}" if last_words else ""))
+            return CannotInstall(f"{build[1]} does not build" + (f": {last_words[-1][:300]}" if last_words else ""))
         if "No solution found" in error:
             cause = summary.partition("resolving dependencies")[2].partition(" hint:")[0].strip(" :")
             return Unresolvable(f"the pins do not resolve: {_shorten(cause or summary)}", lasting=True)
         if _NO_WHEEL.search(summary):
-            return CannotTest(_shorten(summary))
+            return CannotInstall(_shorten(summary))
     if re.search(r"40[13] (Forbidden|Unauthorized)", error):
         return MachineFault(
             f"A package index wants credentials. Put them in its address, or in ~/.netrc. {_shorten(summary)}"

@@ -1,6 +1,8 @@
 """One record for every kind of failure."""
 
 import re
+from collections.abc import Sequence
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -8,10 +10,15 @@ from lab.model.header import Expectation
 from lab.model.vocabulary import Kind
 
 # These are on almost every stack, so they tell little about where a failure lies.
-FRAMEWORKS = frozenset({"torch", "triton", "pytest", "_pytest", "pluggy"})
+TEST_RUNNERS = frozenset({"pytest", "_pytest", "pluggy", "xdist", "execnet"})
+FRAMEWORKS = frozenset({"torch", "triton", *TEST_RUNNERS})
+
+_PYTHONS_OWN = re.compile(r"^<(?!string)|/lib(64)?/python3\.\d+/(?!(site|dist)-packages/)|/bin/[\w-]+$")
 
 
 class Frame(BaseModel):
+    """One frame of a stack."""
+
     model_config = ConfigDict(frozen=True)
 
     file: str
@@ -23,7 +30,21 @@ class Frame(BaseModel):
     """The line of code, where the traceback shows it. It is not stored: the logs have it."""
 
 
+class Circumstances(BaseModel):
+    """What the guest saw around an exception. It helps to tell a package's failure from a trouble of the set-up."""
+
+    model_config = ConfigDict(frozen=True)
+
+    related_messages: str = ""
+    """Those of the whole chain of exceptions, or a process's last words."""
+    filename: str | None = None
+    is_typo: bool = False
+    at_gpu_check: bool = False
+
+
 class Failure(BaseModel):
+    """An exception, a crash, a hang, or what a checker or the sanitizer found."""
+
     model_config = ConfigDict(frozen=True)
 
     kind: Kind
@@ -35,13 +56,19 @@ class Failure(BaseModel):
     cause: str | None = None
     """`Type: message` of the exception that this one was raised from."""
     kernel: str | None = None
-    """The kernel that compute-sanitizer caught."""
+    """The kernel that a checker or compute-sanitizer caught."""
+    kernel_line: str | None = None
+    """In the kernel's source, as `file:line`."""
+    argument: str | None = None
+    """The kernel's argument that is at fault."""
+    found_by: Literal["checker", "sanitizer"] | None = None
     rank: int | None = None
     test: str | None = None
     """The id of the pytest or unittest case that it happened in."""
     during_import: bool = False
     frames: tuple[Frame, ...] = ()
     """Outermost first."""
+    circumstances: Circumstances = Field(default=Circumstances(), exclude=True)
 
     @property
     def headline(self) -> str:
@@ -58,6 +85,23 @@ class Failure(BaseModel):
             and (expected.site is None or any(frame.package == expected.site for frame in self.frames))
             and (expected.message is None or re.search(expected.message, self.message) is not None)
         )
+
+
+class Finding(Failure):
+    """A failure, with how often it happened in one run, and in which tests."""
+
+    count: int = 1
+    tests: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, failure: Failure, tests: Sequence[str | None] = (None,)) -> Self:
+        """`tests` has an entry for each time that it happened."""
+        return cls(**{**dict(failure), "count": len(tests), "tests": tuple(dict.fromkeys(filter(None, tests)))})
+
+
+def is_own_code(frame: Frame) -> bool:
+    """Whether the frame is the user's: not a package's, the standard library's or a launcher's."""
+    return frame.package is None and not _PYTHONS_OWN.search(frame.file)
 
 
 def site_of(frames: tuple[Frame, ...]) -> str | None:

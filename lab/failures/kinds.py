@@ -33,6 +33,8 @@ _COMPARERS = frozenset({"assert_close", "assert_allclose"})
 STICKY: frozenset[Kind] = frozenset(
     {"illegal-address", "misaligned-address", "illegal-instruction", "device-assert", "launch-failure"}
 )
+KERNEL_FAULTS: frozenset[Kind] = STICKY | {"race"}
+REPORTED_BY_CUDA: frozenset[Kind] = KERNEL_FAULTS | {"no-kernel-image"}
 GENERIC: frozenset[Kind] = frozenset({"exception", "assertion"})
 
 

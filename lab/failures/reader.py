@@ -1,24 +1,24 @@
-"""The one reader: text in, the first real failure out."""
+"""Finds the first real failure in a log, or among chains of exceptions."""
 
 import re
 from collections.abc import Mapping
-from typing import cast, get_args
 
+from lab.failures.echoes import is_echo
 from lab.failures.failure import Failure, Frame, site_of
 from lab.failures.kinds import GENERIC, STICKY, kind_in, kind_of
 from lab.failures.sanitizer import read_sanitizer_log
-from lab.failures.tracebacks import Raised, read_exceptions, read_stack_dump
+from lab.failures.tracebacks import Link, read_exceptions, read_stack_dump
 from lab.model.vocabulary import Kind
 
 # Enough for any message that a person reads. The logs keep the rest.
 LONGEST_MESSAGE = 20_000
 
-_FINDING = re.compile(rf"CheckerFinding: \[({'|'.join(get_args(Kind))})\] (.+)")
 _FATAL = re.compile(r"^Fatal Python error: (.+)", re.MULTILINE)
 _MEMORY_FAULTS = ("Segmentation fault", "Bus error")
 _IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
-# Their message, or what follows it, holds the traceback that matters.
-_WRAPPERS = ("ExceptionGroup", "BaseExceptionGroup", "ProcessRaisedException", "ChildFailedError")
+
+Chain = list[tuple[Link | None, Failure]]
+"""Exceptions that were raised from or during one another, each with how it follows from the one before."""
 
 
 def read_failure(text: str, owners: Mapping[str, str] = {}) -> Failure | None:
@@ -30,15 +30,20 @@ def read_printed_failure(text: str, owners: Mapping[str, str] = {}) -> Failure |
     # After a sanitizer's finding, the script sees only a vaguer error.
     if finding := read_sanitizer_log(text).finding:
         return finding
-    chains: list[list[Raised]] = []
+    chains: list[Chain] = []
     for raised in read_exceptions(text, owners):
         if raised.link is None or not chains:
             chains.append([])
-        chains[-1].append(raised)
+        frames = tuple(raised.frames)
+        failure = exception_failure(raised.type, raised.message, frames, during_import=_in_import(frames))
+        chains[-1].append((raised.link, failure))
+    return most_telling(chains)
+
+
+def most_telling(chains: list[Chain]) -> Failure | None:
     failures = [_failure_of(chain) for chain in chains]
     telling = [failure for failure in failures if failure.kind not in GENERIC]
-    unwrapped = [failure for failure in failures if failure.exception not in _WRAPPERS]
-    return next(iter(telling or unwrapped or failures), None)
+    return next(iter(telling or [failure for failure in failures if not is_echo(failure)] or failures), None)
 
 
 def read_crash(text: str) -> Failure | None:
@@ -63,11 +68,11 @@ def failure_at(kind: Kind, message: str, frames: tuple[Frame, ...] = ()) -> Fail
     )
 
 
-def _failure_of(chain: list[Raised]) -> Failure:
+def _failure_of(chain: Chain) -> Failure:
     """A chain's last exception, unless that only passes on, or follows from, a more telling one."""
-    failures = [_single(raised) for raised in chain]
+    failures = [failure for _, failure in chain]
     first_cause = len(chain) - 1
-    while first_cause > 0 and chain[first_cause].link == "cause":
+    while first_cause > 0 and chain[first_cause][0] == "cause":
         first_cause -= 1
     *causes, last = failures[first_cause:]
     for failure in failures:
@@ -83,13 +88,11 @@ def _failure_of(chain: list[Raised]) -> Failure:
     return last.model_copy(update={"cause": causes[0].message, "during_import": during_import})
 
 
-def _single(raised: Raised) -> Failure:
-    frames = tuple(raised.frames)
-    if finding := _FINDING.search(raised.lines[0]):
-        return failure_at(cast(Kind, finding[1]), finding[2], frames)
-    failure = failure_at(kind_of(raised.type, raised.message, frames), raised.message, frames)
-    during_import = failure.during_import or raised.type in _IMPORT_ERRORS
-    return failure.model_copy(update={"exception": raised.type, "during_import": during_import})
+def exception_failure(exception: str, message: str, frames: tuple[Frame, ...], *, during_import: bool) -> Failure:
+    failure = failure_at(kind_of(exception, message, frames), message, frames)
+    return failure.model_copy(
+        update={"exception": exception, "during_import": during_import or exception in _IMPORT_ERRORS}
+    )
 
 
 def _in_import(frames: tuple[Frame, ...]) -> bool:

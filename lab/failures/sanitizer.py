@@ -1,10 +1,12 @@
 """compute-sanitizer's log: a finding, a clean bill, or the line that shows why it is neither."""
 
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal
 
-from lab.failures.failure import Failure, site_of
+from lab.failures.failure import Failure, Finding, site_of
+from lab.failures.sameness import identity
 from lab.failures.tracebacks import frames_in
 from lab.model.vocabulary import Kind
 
@@ -35,11 +37,17 @@ _PYTHON_FRAME = re.compile(r"Host Frame: ?(?P<function>\S+) in (?P<file>.+\.py):
 
 @dataclass(frozen=True)
 class SanitizerLog:
-    finding: Failure | None
+    """What one or more of compute-sanitizer's logs say."""
+
+    findings: tuple[Finding, ...]
     errors: int | None
     """The summary's total. It counts threads, and launches that were not checked."""
     doubts: tuple[str, ...]
     """Why the lack of a finding means nothing."""
+
+    @property
+    def finding(self) -> Finding | None:
+        return self.findings[0] if self.findings else None
 
     @property
     def outcome(self) -> Literal["errors", "clean", "unchecked"]:
@@ -47,11 +55,13 @@ class SanitizerLog:
 
 
 def read_sanitizer_log(text: str) -> SanitizerLog:
-    finding, errors, doubts = None, None, []
+    records: dict[Hashable, list[Failure]] = {}
+    errors, doubts = None, []
     for headline, details in _records(text):
         kind = next((kind for kind, sign in _FINDINGS if re.match(sign, headline)), None)
         if kind:
-            finding = finding or _finding(kind, headline, details)
+            finding = _finding(kind, headline, details)
+            records.setdefault(identity(finding), []).append(finding)
         elif summary := _SUMMARY.match(headline):
             errors = (errors or 0) + _number(summary["total"] or summary["errors"])
             if errors or _number(summary["warnings"] or "0"):
@@ -60,7 +70,9 @@ def read_sanitizer_log(text: str) -> SanitizerLog:
             doubts.append(headline)
     if errors is None and not doubts:
         doubts.append("its log has no summary" if text.strip() else "it wrote no log")
-    return SanitizerLog(finding, errors, tuple(doubts))
+    return SanitizerLog(
+        tuple(Finding.of(same[0], [None] * len(same)) for same in records.values()), errors, tuple(doubts)
+    )
 
 
 def _records(text: str) -> list[tuple[str, list[str]]]:
@@ -88,7 +100,15 @@ def _finding(kind: Kind, headline: str, details: list[str]) -> Failure:
     matches = filter(None, map(_PYTHON_FRAME.fullmatch, reversed(details)))
     frames = tuple(frame for match in matches for frame in frames_in(match, {}))
     message = (f"{kernel}: {what}" if kernel else what) + (f" ({source.rpartition('/')[2]})" if source else "")
-    return Failure(kind=kind, message=message, kernel=kernel, frames=frames, site=site_of(frames))
+    return Failure(
+        kind=kind,
+        message=message,
+        kernel=kernel,
+        kernel_line=source,
+        found_by="sanitizer",
+        frames=frames,
+        site=site_of(frames),
+    )
 
 
 def _access(kind: Kind, headline: str, details: list[str]) -> str:
@@ -112,9 +132,8 @@ def _locate(text: str) -> tuple[str, str | None]:
     """The function's bare name, and its file and line."""
     found = next(filter(None, (pattern.match(text) for pattern in _LOCATIONS)), None)
     function = (found["function"] if found else text).replace("(anonymous namespace)::", "")
-    return re.split(r"[<(]", function.replace("<unnamed>::", ""))[0].strip().rpartition(" ")[2], found[
-        "place"
-    ] if found else None
+    name = re.split(r"[<(]", function.replace("<unnamed>::", ""))[0].strip().rpartition(" ")[2]
+    return name, found["place"] if found else None
 
 
 def _bytes(count: str) -> str:

@@ -55,6 +55,8 @@ class _StandInLoader:
 
     def exec_module(self, module: ModuleType) -> None:
         _stand_ins[module.__name__](module)
+        for action in _after_import.get(module.__name__, ()):
+            action(module)
 
 
 class _NotifyingLoader:

@@ -1,16 +1,40 @@
-"""What a checker can say: reached, broken, could not follow, or worth knowing."""
+"""Sends events to the lab. Checkers speak through `found`, `cannot_follow` and `note`."""
 
 from __future__ import annotations
 
+import itertools
+import json
+import os
+import sys
+import time
+import traceback
+from collections.abc import Hashable
+from dataclasses import replace
 from functools import cache
 from typing import NoReturn
 
-from . import events
+from .exceptions import describe, frames_of
+from .protocol import (
+    CHECKER_EXCEPTIONS,
+    EVENTS_FILE,
+    CannotFollow,
+    Capped,
+    Event,
+    Fate,
+    Found,
+    Note,
+    Raised,
+    Repeated,
+)
 
-# The events of one kind are limited, and one package's many kernels must not hide another package from `must-reach`.
-MOST_KERNELS_NAMED = events.MOST_OF_A_KIND - 10
+OUTPUT = os.environ["LAB_OUTPUT"]
+# A script may catch and repeat a failure without end. These limits are for each process.
+MOST_DISTINCT_FAILURES = 2_000
+MOST_REPEATS = 200_000
 
-_packages_reached: list[str] = []
+current_test: str | None = None
+"""The id of the test that pytest or unittest is in."""
+sent_types: set[type[Event]] = set()
 
 
 class CheckerFinding(RuntimeError):
@@ -21,24 +45,94 @@ class CheckerCannotFollow(RuntimeError):
     """The call may be fine, but the checker cannot tell."""
 
 
-@cache
-def reached(package: str, kernel: str) -> None:
-    if package not in _packages_reached or len(_packages_reached) < MOST_KERNELS_NAMED:
-        _packages_reached.append(package)
-        events.emit("kernel", package=package, kernel=kernel)
+def send(event: Event) -> None:
+    sent_types.add(type(event))
+    heading = {"pid": os.getpid(), "rank": rank(), "time": time.time(), "test": current_test}
+    line = json.dumps({"type": type(event).__name__, **heading, "event": event}, default=vars) + "\n"
+    descriptor = os.open(os.path.join(OUTPUT, EVENTS_FILE), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    try:
+        os.write(descriptor, line.encode())
+    finally:
+        os.close(descriptor)
 
 
 @cache
+def send_once(event: Event) -> None:
+    send(event)
+
+
+def rank() -> int | None:
+    """This process's rank, from its launcher or else from torch."""
+    named = os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or ""
+    group = getattr(getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None), "default_pg", None)
+    return int(named) if named.isdigit() else group and int(group.rank())
+
+
 def note(text: str) -> None:
-    events.emit("note", text=text)
-
-
-def found(kind: str, message: str) -> NoReturn:
-    finding = CheckerFinding(f"[{kind}] {message}")
-    events.emit_finding(finding)
-    raise finding
+    send_once(Note(text))
 
 
 def cannot_follow(reason: str) -> NoReturn:
-    events.emit("unfollowed", reason=reason)
+    send_once(CannotFollow(reason))
     raise CheckerCannotFollow(reason)
+
+
+def found(
+    kind: str, message: str, *, kernel: str | None = None, line: str | None = None, argument: str | None = None
+) -> NoReturn:
+    """Report a checker's finding before raising it, since it must count even if the script catches it."""
+    frames = frames_of(reversed(list(traceback.walk_stack(sys._getframe()))))
+    _failures.send(Found(0, kind, message, frames, kernel or current_kernel(), line, argument), (kind, *frames[-1:]))
+    raise CheckerFinding(f"[{kind}] {message}")
+
+
+kernels_in_progress: list[str] = []
+"""The kernel calls that checkers are working on, outermost first."""
+
+
+def current_kernel() -> str | None:
+    return kernels_in_progress[-1] if kernels_in_progress else None
+
+
+def send_exception(error: BaseException, fate: Fate) -> int | None:
+    """Report an exception, and return the number that names it. None if it was not sent."""
+    if type(error).__name__ in CHECKER_EXCEPTIONS:
+        return None
+    chains = describe(error)
+    last = chains[0][-1]
+    return _failures.send(Raised(0, fate, chains), (fate, last.type, *last.frames[-1:]))
+
+
+class _Failures:
+    """Sends each failure in full once, and after that only says that it has happened again."""
+
+    def __init__(self) -> None:
+        self.forget()
+        # A number names a failure only within its own process.
+        os.register_at_fork(after_in_child=self.forget)
+
+    def forget(self) -> None:
+        self._counter = itertools.count(1)
+        self._numbers: dict[int, int] = {}
+        self._places: set[Hashable] = set()
+        self._repeats = 0
+
+    def send(self, event: Raised | Found, place: Hashable) -> int | None:
+        key = hash(repr(event))
+        if key in self._numbers:
+            if self._repeats >= MOST_REPEATS:
+                send_once(Capped(MOST_REPEATS))
+                return None
+            self._repeats += 1
+            send(Repeated(self._numbers[key]))
+        elif len(self._numbers) >= MOST_DISTINCT_FAILURES and place in self._places:
+            send_once(Capped(MOST_DISTINCT_FAILURES))
+            return None
+        else:
+            self._places.add(place)
+            self._numbers[key] = next(self._counter)
+            send(replace(event, number=self._numbers[key]))
+        return self._numbers[key]
+
+
+_failures = _Failures()

@@ -78,6 +78,10 @@ class Expectation(_Table):
     site: ImportName | None = None
     message: Annotated[str, AfterValidator(_pattern)] | None = None
 
+    @property
+    def is_given(self) -> bool:
+        return self != Expectation()
+
 
 class LabTable(_Table):
     title: str | None = None

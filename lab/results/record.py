@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from lab.failures.failure import Failure, Frame
+from lab.failures.failure import Failure, Finding, Frame
+from lab.guest.protocol import FileUsed
 from lab.model.header import Expectation
 from lab.model.machine import Machine
 from lab.model.vocabulary import EXIT_CODES, Evidence, Verdict
@@ -102,6 +103,12 @@ class Result(Stored):
     resolved_as_of: datetime.date | None
     kernels: dict[str, list[str]]
     passes: tuple[Pass, ...]
+    findings: tuple[Finding, ...] = ()
+    """Every distinct fault that a checker, the sanitizer or CUDA itself reported."""
+    other_failures: tuple[Finding, ...] = ()
+    """Every other distinct failure, such as a failed assertion."""
+    installed: bool = True
+    """False if the packages did not resolve, build or install."""
     stacks: tuple[Stack, ...] = ()
     """After a hang, where each Python process stood."""
     repositories: dict[str, str] = {}
@@ -110,6 +117,13 @@ class Result(Stored):
     """Kept only of a clean run that skipped others, since the test that fails elsewhere may be among those."""
     reusable: bool = False
     """Whether the packages and the script alone decided, and not the machine's state or the user's other files."""
+    files_used: tuple[FileUsed, ...] = Field(default=(), exclude=True)
+    """The user's paths that the script read or looked for. Only a stored verdict keeps them."""
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The one that decided comes first."""
+        return [*filter(None, [self.failure]), *self.findings, *self.other_failures]
 
     @property
     def forked(self) -> bool:

@@ -1,44 +1,119 @@
-"""Endings that come from the missing GPU, or from work that was not done, and so say nothing about the packages."""
+"""The reasons why a run shows nothing about the packages, each as a sentence for the user.
+
+`verdict.py` says where each of them stands in the order of the verdict table.
+"""
 
 import re
+from collections.abc import Iterator
 
+from packaging.version import InvalidVersion, Version
+
+from lab.backends.base import Plan
+from lab.environments.pins import name_of
 from lab.failures.failure import Failure
-from lab.run.first_failure import Event
+from lab.failures.kinds import KERNEL_FAULTS
+from lab.guest import protocol
+from lab.run.job import Job
+from lab.run.observation import Observation
 
-_INTERPRETING = "/guest/checkers/triton/launch.py"
-_PRETEND_DEVICE = "_CurrentDevice"
+_PYTHON_PROGRAM = re.compile(r"\b(python[\d.]*|pytest|torchrun|accelerate|deepspeed)\b")
+# The lab attaches through PYTHONPATH.
+_DETACHING = re.compile(r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)|\bunset PYTHONPATH|\benv -i\b|\bpython[\d.]* -\w*[IES]\b")
+_PROGRAM_NOT_RUN = re.compile(
+    r"^(?:\S*bash|\S+\.sh): line \d+: (.+: (?:command not found|No such file or directory|Permission denied))$", re.M
+)
 _NO_VALUES = re.compile(r"cannot be called on meta tensors|Cannot copy out of meta tensor|with Meta tensors")
 
 
-def doubts_about(failure: Failure | None, stacks: str, uncomputed: list[str], *, has_kernels: bool) -> list[str]:
-    """`uncomputed` names the packages whose checker returned outputs without computing them."""
-    if failure is None:
-        return []
-    if failure.kind == "hang" and _INTERPRETING in stacks:
-        return ["the Triton checker was still interpreting at the timeout; raise --timeout, or make the shapes smaller"]
+def packages_not_tested(job: Job, plan: Plan, seen: Observation) -> Iterator[str]:
+    """The run did not have, or was not seen to use, the packages that it was meant to test."""
+    for name, pin in plan.resolution.pins.items() if plan.resolution and seen.start else ():
+        found = seen.packages.get(name)
+        if pin.version and not _same_release(found, pin.version):
+            yield f"{name} {pin.version} was installed, but the script saw {found or 'none'}"
+    command = job.repro.command
+    if command is None:
+        return
+    needs_python = plan.resolution or job.options.patch or _PYTHON_PROGRAM.search(command)
+    if (needs_python and not seen.processes) or (_DETACHING.search(command) and not seen.failures):
+        yield (
+            f"the lab {'could not see every' if seen.processes else 'saw no'} Python process under the command. "
+            "It attaches through PYTHONPATH, so the command may not replace that or use python -I or -E; "
+            "`--env PYTHONPATH=...` adds to it"
+        )
+    changed = set(map(name_of, plan.wanted.changes))
+    if changed and changed <= set(seen.never_imported) and not seen.failures:
+        yield f"the command never imported {' or '.join(seen.never_imported)}"
+
+
+def caused_by_a_checker(
+    failure: Failure, busy_checker: str | None, uncomputed: list[str], *, has_kernels: bool
+) -> Iterator[str]:
+    """The failure comes from standing in for the GPU. `uncomputed` names the packages whose outputs are NaN."""
+    if failure.kind == "hang" and busy_checker:
+        yield (
+            f"the {busy_checker} checker was still interpreting at the timeout; "
+            "raise --timeout, or make the shapes smaller"
+        )
     if uncomputed and failure.kind in ("wrong-result", "assertion") and failure.site not in uncomputed:
-        return [f"the checker computes no outputs for {uncomputed[0]}, and a check failed: {failure.headline}"]
-    if _PRETEND_DEVICE in failure.message:
-        return [f"the script needs a real GPU's index: {failure.headline}"]
+        yield f"the checker computes no outputs for {uncomputed[0]}, and a check failed: {failure.headline}"
+    if protocol.PRETEND_DEVICE_TYPE in failure.message:
+        yield f"the script needs a real GPU's index: {failure.headline}"
     if has_kernels and _NO_VALUES.search(failure.message):
-        return [f"the script needs values that a shapes-only run does not have: {failure.headline}"]
-    return []
+        yield f"the script needs values that a shapes-only run does not have: {failure.headline}"
 
 
-def work_not_done(events: list[Event], failure: Failure | None, background: list[str]) -> list[str]:
-    """A test runner's own exit code is no failure of the code under test."""
-    if failure is not None and (failure.exception not in (None, "SystemExit") or failure.kind != "exception"):
-        return []
-    starts, ends, uncalled = (
-        [e for e in events if e["event"] == name] for name in ("suite-start", "suite-end", "uncalled")
-    )
+def no_test_ran(seen: Observation) -> Iterator[str]:
+    starts, ends = seen.output.all(protocol.SuiteStarted), seen.output.all(protocol.SuiteEnded)
     if len(ends) < len(starts):
-        return [f"{starts[-1]['runner']} stopped before it had run its tests"]
-    doubts = [f"{end['runner']} collected no test, or skipped them all" for end in ends if not end["tested"]]
-    if failure is None and uncalled and not starts:
-        name = uncalled[0]["name"]
-        advice = "" if name == "main" else '; run a file of tests with --command "pytest FILE"'
-        doubts.append(f"the script defines {name}, but never calls it{advice}")
-    if failure is None and background:
-        doubts.append(f"the command ended while {background[0]} still ran in the background; end it with `wait`")
-    return doubts
+        yield f"{starts[-1].runner} stopped before it had run its tests"
+    for suite in ends:
+        if not suite.tested:
+            yield f"{suite.runner} collected no test, or skipped them all"
+
+
+def killed(seen: Observation) -> Iterator[str]:
+    if seen.killed_by:
+        yield f"the script was killed from outside ({seen.killed_by}); the machine may be short of memory"
+    for process in seen.processes:
+        if process.is_lost and process.was_terminated:
+            yield f"{process.name} was stopped from outside (SIGTERM) before its end"
+        elif process.is_lost:
+            yield f"{process.name} was killed before its end; the machine may be short of memory"
+
+
+def work_not_done(job: Job, seen: Observation) -> Iterator[str]:
+    """Nothing failed, but some of what the script or command stands for never ran."""
+    output = seen.output
+    if (uncalled := output.first(protocol.Uncalled)) and not output.all(protocol.SuiteStarted):
+        advice = "" if uncalled.name == "main" else '; run a file of tests with --command "pytest FILE"'
+        yield f"the script defines {uncalled.name}, but never calls it{advice}"
+    if job.repro.command:
+        for program in (program for end in output.all(protocol.Ended) for program in end.background):
+            yield f"the command ended while {program} still ran in the background; end it with `wait`"
+        for complaint in _PROGRAM_NOT_RUN.findall(output.text(protocol.STDERR_FILE)):
+            yield f"a part of the command did not run: {complaint}"
+    if not seen.reached_end or seen.exit_code != 0:
+        yield "the script stopped before its end, with no failure to show"
+    for process in seen.processes:
+        if process.has_failed:
+            why = f": {seen.of_helpers[-1].headline}" if seen.of_helpers else ""
+            yield f"{process.name} ended with exit code {process.exit_code}, and what started it went on{why}"
+    for missed in output.all(protocol.GpuMissed):
+        if missed.by_user or not seen.kernels:
+            yield f"the script needs a GPU that it cannot get, and went on without one at {missed.place}"
+    yield from (each.reason for each in output.all(protocol.WorkNotDone))
+
+
+def kernels_not_reached(job: Job, seen: Observation, *, ran_on_a_gpu: bool) -> Iterator[str]:
+    if missed := [package for package in job.must_reach if package not in seen.kernels]:
+        yield f"the script ended, but no kernel of {' or '.join(missed)} was seen to run"
+    if job.expected.kind in KERNEL_FAULTS and not (seen.kernels or ran_on_a_gpu):
+        yield f"the repro expects a kernel's fault ({job.expected.kind}), but no kernel was run or checked"
+
+
+def _same_release(found: str | None, pinned: str) -> bool:
+    try:
+        return found is not None and Version(Version(found).public) == Version(Version(pinned).public)
+    except InvalidVersion:
+        return False

@@ -1,105 +1,136 @@
-"""What one pass of a script left behind, read into facts. No verdict yet."""
+"""What one pass of a script left behind, read into facts. No verdict is decided here."""
 
-import json
 import signal
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from lab.failures.failure import Failure
-from lab.results.record import Stack
-from lab.run.first_failure import OUTSIDE_SIGNALS, Aftermath, Event, tail
-from lab.run.inconclusive import doubts_about, work_not_done
+from lab.backends.output import Output
+from lab.failures.failure import Finding
+from lab.failures.kinds import STICKY
+from lab.failures.sanitizer import SanitizerLog, read_sanitizer_log
+from lab.guest import protocol
+from lab.results.record import Pass, Stack
+from lab.run.failures import OUTSIDE_SIGNALS, Failures, printed_cuda_error
+from lab.run.job import Job
+from lab.run.processes import Process, processes_in
 from lab.support.errors import MachineFault
 
 
 @dataclass(frozen=True)
 class Observation:
-    exit_code: int | None
-    """None after a timeout; negative for a signal."""
-    seconds: float
-    python: str | None
-    packages: dict[str, str]
+    """The facts of one pass. Those that need no working out are read from `output`."""
+
+    record: Pass
+    output: Output
+    start: protocol.Started | None
+    """None if Python did not get as far as the script."""
     reached_end: bool
-    failure: Failure | None
-    kernels: dict[str, list[str]]
-    """Import name to the kernels that were called."""
-    unfollowed: list[str]
-    notes: list[str]
-    local_modules: list[str]
-    started_cuda: bool
-    captured_graph: bool
-    repositories: dict[str, str]
-    requires: list[str]
-    """Lines of `package: requirement`."""
-    used_local_files: bool
-    forked: bool
+    used_cuda: bool
+    processes: list[Process]
+    failures: list[Finding]
+    """Each distinct failure that counts, earliest first."""
+    of_helpers: list[Finding]
+    """Exceptions of child processes, which their parents may have expected."""
+    mere_text: Finding | None
+    """A CUDA error in the log of a run that never used CUDA."""
     stacks: list[Stack]
-    """Where each process stood at the timeout."""
-    processes: dict[int, str]
-    """The Python processes that the script or command started."""
-    shadows: dict[str, str]
-    """Changed packages that were imported from somewhere else."""
-    never_imported: list[str]
-    passed_tests: list[str]
-    skipped_tests: int
+
+    @property
+    def exit_code(self) -> int | None:
+        """None after a timeout, and negative for a signal."""
+        return self.record.exit_code
+
+    @property
+    def packages(self) -> dict[str, str]:
+        return self.start.packages if self.start else {}
 
     @property
     def killed_by(self) -> str | None:
         return next((known.name for known in OUTSIDE_SIGNALS if self.exit_code == -known), None)
 
+    @cached_property
+    def kernels(self) -> dict[str, list[str]]:
+        """For each package's import name, the kernels that were called."""
+        kernels: dict[str, set[str]] = {}
+        for called in self.output.all(protocol.KernelCalled):
+            kernels.setdefault(called.package, set()).add(called.kernel)
+        return {package: sorted(names) for package, names in kernels.items()}
 
-def observe(output: Path, timeout: float, *, may_not_start: bool = False, is_command: bool = False) -> Observation:
-    ending = json.loads((output / "exit.json").read_bytes())
-    events = read_events(output)
+    @property
+    def busy_checker(self) -> str | None:
+        """The checker that was at work when the run was stopped."""
+        signs = self.output.folder.glob(protocol.CHECKER_FILE.format(pid="*"))
+        return next(filter(None, (self.output.text(sign.name) for sign in signs)), None)
 
-    def all_of(name: str) -> list[Event]:
-        return [event for event in events if event["event"] == name]
+    @property
+    def never_imported(self) -> list[str]:
+        guarded = {package for each in self.output.all(protocol.Guarded) for package in each.packages}
+        return sorted(guarded - {each.package for each in self.output.all(protocol.GuardedImport)})
 
-    start = next(iter(all_of("start")), None)
-    if start is None and ending["code"] is not None and not may_not_start:
-        last_words = tail(output / "stderr.log").strip().rpartition("\n")[2] or f"exit code {ending['code']}"
+    @property
+    def local_modules(self) -> list[str]:
+        return sorted({name for used in self.output.all(protocol.Used) for name in used.local_modules})
+
+    @property
+    def read_local_files(self) -> bool:
+        return bool(self.local_modules) or any(used.is_local_read for used in self.output.all(protocol.FileUsed))
+
+    @property
+    def passed_tests(self) -> list[str]:
+        return sorted({test for suite in self.output.all(protocol.SuiteEnded) for test in suite.passed})
+
+    @property
+    def skipped_tests(self) -> int:
+        return sum(suite.skipped for suite in self.output.all(protocol.SuiteEnded))
+
+    @cached_property
+    def sanitizer_log(self) -> SanitizerLog:
+        logs = sorted(self.output.folder.glob("sanitizer.*.log"))
+        return read_sanitizer_log("\n".join(self.output.text(log.name) for log in logs))
+
+
+def observe(job: Job, output: Output, variables: dict[str, str], sanitizer: str | None) -> Observation:
+    is_command = job.repro.command is not None
+    start, end = output.first(protocol.Started), output.first(protocol.Ended)
+    if end is None:
+        raise MachineFault("The process that watches the script left no record of its end. Is the disk full?")
+    code = end.code
+    # The sanitizer may refuse to start the script, and its log then says why.
+    if start is None and code is not None and sanitizer is None:
+        last_words = output.last_line(protocol.STDERR_FILE) or f"exit code {code}"
         raise MachineFault(f"Python did not get as far as the script: {last_words}")
-    kernels: dict[str, set[str]] = {}
-    for event in all_of("kernel"):
-        kernels.setdefault(event["package"], set()).add(event["kernel"])
-    code, aftermath = ending["code"], Aftermath(output, events)
-    # A shell reports its program's signal this way.
-    code = 128 - code if is_command and code and code - 128 in signal.valid_signals() else code
-    failure, remarks = aftermath.first_failure(code, timeout, is_command=is_command) if start else (None, [])
-    guards, uncomputed = all_of("guard"), [event["package"] for event in all_of("uncomputed")]
-    doubts = doubts_about(failure, tail(output / "stacks.log"), uncomputed, has_kernels=bool(kernels))
-    doubts += work_not_done(events, failure, ending["background"] if is_command else [])
-    return Observation(
-        exit_code=code,
-        seconds=ending["seconds"],
-        python=start["python"] if start else None,
-        packages=start["packages"] if start else {},
-        reached_end=bool(start) and (is_command or any(start and e["pid"] == start["pid"] for e in all_of("end"))),
-        failure=failure,
-        kernels={package: sorted(names) for package, names in kernels.items()},
-        unfollowed=[event["reason"] for event in all_of("unfollowed")] + doubts,
-        notes=[*dict.fromkeys(event["text"] for event in all_of("note")), *remarks][:10],
-        local_modules=sorted({name for event in all_of("used") for name in event["local_modules"]}),
-        started_cuda=is_command or bool(kernels) or any(event["cuda"] for event in all_of("used")),
-        captured_graph=bool(all_of("cuda-graph")),
-        repositories=start["repositories"] if start else {},
-        requires=start["requires"] if start else [],
-        used_local_files=bool(all_of("local-file")) or any(event["local_modules"] for event in all_of("used")),
-        forked=bool(all_of("forked")),
-        stacks=aftermath.stacks,
-        processes={event["pid"]: aftermath.name_of(event["pid"]) for event in all_of("process")[1:]},
-        shadows={event["package"]: event["shadow"] for event in guards if event["shadow"]},
-        never_imported=sorted(
-            {name for e in all_of("guarded") for name in e["packages"]} - {e["package"] for e in guards}
+    if is_command and code and code - 128 in signal.valid_signals():
+        # A shell reports its program's signal this way.
+        code = 128 - code
+    processes = processes_in(output, is_command=is_command)
+    found = Failures(output, processes, code, job.timeout)
+    logs = {protocol.PROCESS_LOG.format(pid=pid): process.name for pid, process in processes.items() if is_command}
+    # A command's processes do not say whether they loaded CUDA, and it may have programs other than Python.
+    has_loaded_cuda = any(used.cuda for used in output.all(protocol.Used))
+    used_cuda = job.device == "cuda" and (is_command or has_loaded_cuda or bool(output.all(protocol.KernelCalled)))
+    seen = Observation(
+        record=Pass(
+            name=output.folder.name,
+            exit_code=code,
+            seconds=end.seconds,
+            variables=variables,
+            sanitizer=sanitizer,
+            forked=bool(output.all(protocol.Forked)),
+            processes=logs,
         ),
-        passed_tests=sorted({test for event in all_of("suite-end") for test in event["passed"]}),
-        skipped_tests=sum(event["skipped"] for event in all_of("suite-end")),
+        output=output,
+        start=start,
+        reached_end=start is not None and (is_command or bool(output.all(protocol.ReachedEnd))),
+        used_cuda=used_cuda,
+        processes=list(processes.values()),
+        failures=found.all if start else [],
+        of_helpers=list(map(Finding.of, found.of_helpers)),
+        mere_text=None,
+        stacks=found.stacks,
     )
-
-
-def read_events(output: Path) -> list[Event]:
-    file = output / "events.jsonl"
-    try:
-        return [json.loads(line) for line in file.read_bytes().splitlines()] if file.exists() else []
-    except ValueError:
-        raise MachineFault("The script's events were cut short. Is the disk full?") from None
+    if any(failure.kind in STICKY for failure in seen.failures):
+        return seen
+    printed = printed_cuda_error(output, job.repro.content)
+    return (
+        replace(seen, failures=[*seen.failures, printed]) if printed and used_cuda else replace(seen, mere_text=printed)
+    )

@@ -3,18 +3,16 @@
 import json
 import re
 import time
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict
 from pathlib import Path
 
-from lab.backends.base import EDITS, Launch, Runtime
-from lab.failures.sanitizer import SanitizerLog, read_sanitizer_log
-from lab.model.vocabulary import Evidence
-from lab.results.record import Pass
-from lab.run.first_failure import tail
-from lab.run.gpu_verdicts import Judgement, after_both_passes, after_one_pass, is_short_of_memory
+from lab.backends.base import EDITS, Launch, Plan, Runtime
+from lab.backends.output import Output
+from lab.environments.pins import name_of
+from lab.guest.protocol import PROCESS_LOG, STDERR_FILE, BadPatch, GraphCaptured, GuardedImport
 from lab.run.job import Job
-from lab.run.observation import Observation, observe, read_events
-from lab.run.verdict import Decision, decide
+from lab.run.observation import Observation, observe
+from lab.run.verdict import Decision, decide, is_short_of_gpu_memory, wants_the_sanitizer
 from lab.support.errors import CannotTest, UsageError
 from lab.support.progress import Progress
 from lab.support.secrets import HIDDEN
@@ -22,129 +20,106 @@ from lab.support.secrets import HIDDEN
 # For the driver to release what an ended process held.
 SETTLE_SECONDS = 2
 
-_SANITIZER_VARIABLES = {
-    # torch cuts tensors out of large blocks, where an overrun stays in valid memory.
-    "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
-    "TRITON_DISABLE_LINE_INFO": "0",
-}
 # Expandable segments give false alarms.
 _ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+_SHELL_CANNOT_START = re.compile(r"\S*sh: (?:line )?\d+: (.*)")
+_PYTHON_CANNOT_START = re.compile(r"\S*python[\d.]*: ((?:can't open file|No module named|Error while finding) .*)")
 
 
-@dataclass(frozen=True)
-class Outcome:
-    decision: Decision
-    evidence: Evidence | None = None
-    seen: Observation | None = None
-    passes: tuple[Pass, ...] = ()
-    notes: list[str] = field(default_factory=list)
+class Passes:
+    """Runs a job's passes, and keeps what was seen in each."""
 
+    def __init__(self, job: Job, plan: Plan, runtime: Runtime, scratch: Path, progress: Progress) -> None:
+        self._job, self._plan, self._runtime, self._scratch, self._progress = job, plan, runtime, scratch, progress
+        self.done: list[Observation] = []
 
-def execute(job: Job, changed: list[str], runtime: Runtime, scratch: Path, progress: Progress) -> Outcome:
-    passes = _Passes(job, changed, runtime, scratch, progress)
-    seen = passes.run("run", job.variables)
-    decision = decide(seen, job.expected, job.must_reach)
-    if job.device == "cuda":
-        judgement = _on_a_gpu(job, runtime, passes, seen, decision)
-    else:
-        judgement = Judgement(decision, "cpu-check" if seen.kernels else "cpu")
-    return Outcome(judgement.decision, judgement.evidence, seen, tuple(passes.done), [*seen.notes, *judgement.notes])
+    def run(self) -> Decision:
+        job = self._job
+        first = self._run_with_retry("run", job.variables)
+        sanitized = None
+        if wants_the_sanitizer(job, self._plan, first) and self._runtime.find_sanitizer():
+            sanitized = self._run_with_retry("sanitizer", _sanitized(job, first), job.sanitizer)
+        return decide(job, self._plan, first, sanitized)
 
-
-def _on_a_gpu(job: Job, runtime: Runtime, passes: "_Passes", seen: Observation, first: Decision) -> Judgement:
-    if is_short_of_memory(seen, job.expected):
-        reason = "the GPU ran out of memory twice, which is not the bug; free it, or make the script smaller"
-        return Judgement(Decision("untestable", reason, seen.failure, lasting=False), "gpu")
-    if first.verdict == "untestable" or (first.failure and first.failure.kind in ("hang", "out-of-memory")):
-        return Judgement(first, "gpu")
-    if job.sanitizer == "none":
-        return after_one_pass(first, seen, job.expected, "The sanitizer's pass was turned off")
-    if runtime.find_sanitizer() is None:
-        return after_one_pass(first, seen, job.expected, "compute-sanitizer is not installed")
-    variables = {name: value for name, value in job.variables.items() if name not in _ALLOCATOR_SETTINGS}
-    variables |= _SANITIZER_VARIABLES
-    notes = []
-    if seen.captured_graph:
-        del variables["PYTORCH_NO_CUDA_MEMORY_CACHING"]
-        notes.append("CUDA graphs need torch's caching allocator, so the sanitizer could miss a small overrun.")
-    sanitized = passes.run("sanitizer", variables, job.sanitizer)
-    judgement = after_both_passes(first, sanitized, passes.last_sanitizer_log(), job)
-    return replace(judgement, notes=[*notes, *judgement.notes])
-
-
-@dataclass
-class _Passes:
-    job: Job
-    changed: list[str]
-    runtime: Runtime
-    scratch: Path
-    progress: Progress
-    done: list[Pass] = field(default_factory=list)
-
-    def run(self, name: str, variables: dict[str, str], sanitizer: str | None = None) -> Observation:
-        how = f"under compute-sanitizer {sanitizer}" if sanitizer else f"on {self.job.device}"
-        self.progress.stage(f"Running {self.job.repro.command or self.job.repro.path.name} {how}")
-        seen = self._once(name, variables, sanitizer)
-        if self.job.device == "cuda" and is_short_of_memory(seen, self.job.expected):
-            self.progress.stage("The GPU ran out of memory; trying once more")
+    def _run_with_retry(self, name: str, variables: dict[str, str], sanitizer: str | None = None) -> Observation:
+        job = self._job
+        how = f"under compute-sanitizer {sanitizer}" if sanitizer else f"on {job.device}"
+        self._progress.stage(f"Running {job.repro.command or job.repro.path.name} {how}")
+        seen = self._run_once(name, variables, sanitizer)
+        if is_short_of_gpu_memory(job, seen.failures):
+            self._progress.stage("The GPU ran out of memory; trying once more")
             time.sleep(SETTLE_SECONDS)
-            seen = self._once(f"{name}-again", variables, sanitizer)
+            seen = self._run_once(f"{name}-again", variables, sanitizer)
         return seen
 
-    def last_sanitizer_log(self) -> SanitizerLog:
-        logs = sorted((self.scratch / self.done[-1].name).glob("sanitizer.*.log"))
-        return read_sanitizer_log("\n".join(log.read_text(errors="replace") for log in logs))
-
-    def _once(self, name: str, variables: dict[str, str], sanitizer: str | None) -> Observation:
-        job, output = self.job, self.scratch / name
-        output.mkdir()
-        passed, patch = job.options.env.passed_through, job.options.patch
+    def _run_once(self, name: str, variables: dict[str, str], sanitizer: str | None) -> Observation:
+        job, folder = self._job, self._scratch / name
+        folder.mkdir()
+        passed_through, patch = job.options.env.passed_through, job.options.patch
         if patch:
-            (output / EDITS).write_text(json.dumps(list(map(asdict, patch.edits))))
-            (output / EDITS).chmod(0o644)
-        changed = {"LAB_CHANGED": " ".join(self.changed)}
-        self.runtime.execute(
-            Launch(
-                job.repro.path, {**passed, **variables, **changed}, job.timeout, output, sanitizer, bool(patch),
-                job.repro.command, job.options.mounts, job.options.network,
-            )
-        )  # fmt: skip
-        _refuse_bad_patch(job, output)
-        seen = observe(output, job.timeout, may_not_start=sanitizer is not None, is_command=bool(job.repro.command))
-        _refuse_what_did_not_run(job, seen, output)
-        logs = {f"process.{pid}.log": process for pid, process in seen.processes.items() if job.repro.command}
-        self.done.append(
-            Pass(
-                name=name,
-                exit_code=seen.exit_code,
-                seconds=seen.seconds,
-                variables={**dict.fromkeys(passed, HIDDEN), **variables},
-                sanitizer=sanitizer,
-                forked=seen.forked,
-                processes=logs,
-            )
+            (folder / EDITS).write_text(json.dumps(list(map(asdict, patch.edits))))
+            (folder / EDITS).chmod(0o644)
+        launch = Launch(
+            script=job.repro.path,
+            variables={**passed_through, **variables, "LAB_CHANGED": " ".join(_guarded(self._plan))},
+            timeout=job.timeout,
+            output=folder,
+            sanitizer=sanitizer,
+            is_patched=bool(patch),
+            command=job.repro.command,
+            mounts=job.options.mounts,
+            network=job.options.network,
         )
+        self._runtime.execute(launch)
+        output = Output(folder)
+        _refuse_bad_patch(job, output)
+        seen = observe(job, output, {**dict.fromkeys(passed_through, HIDDEN), **variables}, sanitizer)
+        _refuse_shadows(output)
+        if job.repro.command:
+            _refuse_what_could_not_start(seen)
+        self.done.append(seen)
         return seen
 
 
-def _refuse_bad_patch(job: Job, output: Path) -> None:
-    for event in read_events(output):
-        if event["event"] == "bad-patch":
-            # A search steps around a release that the patch does not fit.
-            if job.options.probed or job.options.commit:
-                raise CannotTest(f"the patch does not apply: {event['reason']}", lasting=True)
-            raise UsageError(f"The patch does not apply: {event['reason']}.")
+def _sanitized(job: Job, first: Observation) -> dict[str, str]:
+    """The variables of the sanitizer's pass."""
+    variables = {name: value for name, value in job.variables.items() if name not in _ALLOCATOR_SETTINGS}
+    variables["TRITON_DISABLE_LINE_INFO"] = "0"
+    # torch cuts tensors out of large blocks, where an overrun stays in valid memory. But CUDA graphs need that.
+    if not first.output.all(GraphCaptured):
+        variables["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
+    return variables
 
 
-def _refuse_what_did_not_run(job: Job, seen: Observation, output: Path) -> None:
-    for package, shadow in seen.shadows.items():
-        raise UsageError(
-            f"{package} was imported from {shadow}, which hides the version under test. "
-            "Run from another folder, or take that one off the path."
-        )
-    # A shell's codes for a program that is not there, or may not be run; and Python's for a missing script or module.
-    said = tail(output / "stderr.log").strip().rpartition("\n")[2] if job.repro.command else ""
-    by_shell = seen.exit_code in (126, 127) and re.match(r"\S*sh: (?:line )?\d+: (.*)", said)
-    by_python = seen.exit_code and re.match(r"\S*python[\d.]*: ((?:can't open file|No module named) .*)", said)
-    if complaint := by_shell or by_python:
+def _guarded(plan: Plan) -> list[str]:
+    """The packages that must be imported from where the lab has put them."""
+    overlay = plan.resolution.pins if plan.resolution and plan.is_users_own and plan.wanted.locked else ()
+    return sorted({*map(name_of, plan.wanted.changes), *overlay})
+
+
+def _refuse_bad_patch(job: Job, output: Output) -> None:
+    if bad := output.first(BadPatch):
+        # A search steps around a release that the patch does not fit.
+        if job.options.probed or job.options.commit:
+            raise CannotTest(f"the patch does not apply: {bad.reason}", lasting=True)
+        raise UsageError(f"The patch does not apply: {bad.reason}.")
+
+
+def _refuse_shadows(output: Output) -> None:
+    for imported in output.all(GuardedImport):
+        if imported.shadow:
+            raise UsageError(
+                f"{imported.package} was imported from {imported.shadow}, which hides the version under test. "
+                "Run from another folder, or take that one off the path."
+            )
+
+
+def _refuse_what_could_not_start(seen: Observation) -> None:
+    output = seen.output
+    # These are a shell's codes for a program that is not there, or may not be run.
+    complaints = [_SHELL_CANNOT_START.match(output.last_line(STDERR_FILE))] if seen.exit_code in (126, 127) else []
+    for process in seen.processes:
+        if process.role == "leader" and process.has_failed:
+            complaints.append(_PYTHON_CANNOT_START.match(output.last_line(PROCESS_LOG.format(pid=process.pid))))
+    if complaint := next(filter(None, complaints), None):
         raise UsageError(f"The command cannot be started: {complaint[1]}")

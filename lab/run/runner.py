@@ -3,7 +3,6 @@
 import datetime
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +11,26 @@ from lab.backends.base import Backend, Plan
 from lab.backends.choice import choose_backend
 from lab.environments.pins import name_of, write_pins
 from lab.environments.resolution import Resolver
+from lab.failures.failure import Finding
+from lab.failures.kinds import REPORTED_BY_CUDA
+from lab.failures.sameness import is_same
+from lab.guest.protocol import FileUsed
 from lab.model.machine import require_hardware, this_machine
 from lab.model.options import RunOptions
 from lab.model.repro import Repro
 from lab.results.folder import draft_folder, publish, write_result
 from lab.results.record import PATCH_FILE, REQUIRES_FILE, Request, Result
 from lab.run.job import Job
-from lab.run.notes import beyond_the_folder, differences, why_not_as_asked
-from lab.run.passes import Outcome, execute
-from lab.run.verdict import Decision
-from lab.support.errors import CannotTest
+from lab.run.notes import beyond_the_folder, differences, remarks
+from lab.run.observation import Observation
+from lab.run.passes import Passes
+from lab.run.verdict import Decision, not_started
+from lab.support.errors import CannotInstall, CannotTest
 from lab.support.progress import Progress, Transcript
 from lab.support.secrets import HIDDEN
+
+# Of each of a result's two lists of failures. A note says when there were more.
+MOST_LISTED = 500
 
 
 def run_repro(repro: Repro, options: RunOptions, progress: Progress) -> Result:
@@ -37,53 +44,81 @@ def run_repro(repro: Repro, options: RunOptions, progress: Progress) -> Result:
 def run_job(
     job: Job, backend: Backend, folder: Path, progress: Progress, on_start: Callable[[Plan], None] = lambda _: None
 ) -> Result:
+    """Plan the environment, prepare it, run the passes, and write the result into `folder`."""
     transcript = Transcript(progress)
-    plan = None
+    plan, passes, is_installed = None, [], True
     with tempfile.TemporaryDirectory(prefix="lab-run-", ignore_cleanup_errors=True) as scratch:
         try:
             require_hardware(job.device, job.repro.lab, job.machine)
             plan = backend.plan(job.wanted, transcript)
             with backend.prepare(plan, transcript) as runtime:
                 on_start(plan)
-                outcome = execute(job, _guarded(plan), runtime, Path(scratch), progress)
+                runs = Passes(job, plan, runtime, Path(scratch), progress)
+                decision, passes = runs.run(), runs.done
         except CannotTest as obstacle:
-            outcome = Outcome(Decision("untestable", str(obstacle), lasting=obstacle.lasting))
-        if plan and outcome.seen and (wrong := why_not_as_asked(job, plan, outcome.seen)):
-            outcome = replace(outcome, decision=Decision("untestable", wrong, lasting=False))
-        files = _files(job, plan, outcome, transcript, Path(scratch))
-        return write_result(folder, _result(job, backend, plan, outcome), files, job.secrets)
+            decision, is_installed = not_started(obstacle), not isinstance(obstacle, CannotInstall)
+        result = _result(job, backend, plan, decision, is_installed)
+        # A pass that ran out of memory and was tried again does not count.
+        counted = list({seen.record.sanitizer: seen for seen in passes}.values())
+        if plan and counted:
+            result = _with_what_was_seen(result, job, plan, counted)
+        result = result.model_copy(update={"passes": tuple(seen.record for seen in passes)})
+        stored = write_result(
+            folder, result, _files(job, plan, result, counted, transcript, Path(scratch)), job.secrets
+        )
+        return stored.model_copy(update={"files_used": result.files_used})
 
 
-def _guarded(plan: Plan) -> list[str]:
-    """The packages that must be imported from where the lab has put them."""
-    overlay = plan.resolution.pins if plan.resolution and plan.is_users_own and plan.wanted.locked else ()
-    return sorted({*map(name_of, plan.wanted.changes), *overlay})
-
-
-def _result(job: Job, backend: Backend, plan: Plan | None, outcome: Outcome) -> Result:
-    seen, is_clean = outcome.seen, outcome.decision.verdict == "clean"
-    changed = set(map(name_of, (plan or job).wanted.changes))
+def _result(job: Job, backend: Backend, plan: Plan | None, decision: Decision, is_installed: bool) -> Result:
+    """All that is known even if the script never started."""
     return Result(
         **heading_of(job),
-        verdict=outcome.decision.verdict,
-        reason=outcome.decision.reason,
-        evidence=outcome.evidence,
+        verdict=decision.verdict,
+        reason=decision.reason,
+        evidence=decision.evidence,
         backend=backend.name,
         device=job.device,
-        failure=outcome.decision.failure,
-        notes=(*outcome.notes, *(differences(job, plan, seen) if plan and seen else ())),
-        python=seen.python if seen else None,
-        packages=seen.packages if seen else {},
+        failure=decision.failure,
+        notes=decision.notes,
+        python=None,
+        packages={},
+        kernels={},
+        passes=(),
+        installed=is_installed,
         image=plan.image if plan else None,
         resolved_as_of=plan.resolution.day if plan and plan.resolution else None,
-        kernels=seen.kernels if seen else {},
-        passes=outcome.passes,
-        stacks=tuple(seen.stacks) if seen else (),
-        beyond_its_folder=tuple(beyond_the_folder(job, seen)),
-        repositories={name: url for name, url in seen.repositories.items() if name in changed} if seen else {},
-        passed_tests=tuple(seen.passed_tests) if seen and seen.skipped_tests and is_clean else None,
-        reusable=outcome.decision.lasting and not (seen and seen.used_local_files),
+        beyond_its_folder=tuple(beyond_the_folder(job, None)),
+        reusable=decision.lasting,
     )
+
+
+def _with_what_was_seen(result: Result, job: Job, plan: Plan, passes: list[Observation]) -> Result:
+    seen, changed = passes[0], set(map(name_of, plan.wanted.changes))
+    failures = [*(passes[-1].sanitizer_log.findings if len(passes) > 1 else ()), *seen.failures]
+    if isinstance(result.failure, Finding) and not any(is_same(result.failure, each) for each in failures):
+        failures.insert(0, result.failure)
+    findings = [failure for failure in failures if failure.found_by or failure.kind in REPORTED_BY_CUDA]
+    others = [failure for failure in failures if not (failure.found_by or failure.kind in REPORTED_BY_CUDA)]
+    notes = [*remarks(passes), *result.notes, *differences(job, plan, seen)]
+    for name, listed in (("findings", findings), ("other failures", others)):
+        if len(listed) > MOST_LISTED:
+            notes.append(f"Of {len(listed):,} distinct {name}, the first {MOST_LISTED:,} are listed.")
+    repositories = seen.start.repositories if seen.start else {}
+    facts = {
+        "notes": tuple(notes),
+        "python": seen.start.python if seen.start else None,
+        "packages": seen.packages,
+        "kernels": seen.kernels,
+        "findings": tuple(findings[:MOST_LISTED]),
+        "other_failures": tuple(others[:MOST_LISTED]),
+        "stacks": tuple(seen.stacks),
+        "beyond_its_folder": tuple(beyond_the_folder(job, seen)),
+        "repositories": {name: url for name, url in repositories.items() if name in changed},
+        "passed_tests": tuple(seen.passed_tests) if seen.skipped_tests and result.verdict == "clean" else None,
+        "reusable": result.reusable and not seen.read_local_files,
+        "files_used": tuple(seen.output.all(FileUsed)),
+    }
+    return result.model_copy(update=facts)
 
 
 def heading_of(job: Job) -> dict[str, Any]:
@@ -123,19 +158,20 @@ def inputs_of(job: Job) -> dict[str, bytes | Path]:
 
 
 def _files(
-    job: Job, plan: Plan | None, outcome: Outcome, transcript: Transcript, scratch: Path
+    job: Job, plan: Plan | None, result: Result, passes: list[Observation], transcript: Transcript, scratch: Path
 ) -> dict[str, bytes | Path]:
     files = inputs_of(job)
     if plan and plan.resolution and not plan.is_users_own:
         files["requirements.txt"] = write_pins(plan.resolution.pins).encode()
-    elif outcome.seen:
-        pins = (f"{name}=={version}\n" for name, version in sorted(outcome.seen.packages.items()))
+    elif passes:
+        pins = (f"{name}=={version}\n" for name, version in sorted(result.packages.items()))
         files["requirements.txt"] = "".join(pins).encode()
-    if job.options.locked and outcome.seen:
-        files[REQUIRES_FILE] = "".join(f"{line}\n" for line in outcome.seen.requires).encode()
+    if job.options.locked and passes:
+        requires = passes[0].start.requires if passes[0].start else []
+        files[REQUIRES_FILE] = "".join(f"{line}\n" for line in requires).encode()
     if transcript.lines:
         files["install.log"] = "\n".join([*transcript.lines, ""]).encode()
-    named = {log for each in outcome.passes for log in each.processes}
+    named = {log for each in result.passes for log in each.processes}
     for log in scratch.glob("*/*.log"):
         if log.is_file() and (log.name in ("stdout.log", "stderr.log", *named) or log.stat().st_size):
             files[str(log.relative_to(scratch))] = log

@@ -1,72 +1,279 @@
-"""The verdict table. `clean` is what remains when every doubt has been ruled out."""
+"""The one place that decides a verdict. `_TABLE` has the rows of the table in docs/verdicts.md, in the same order.
 
-import re
-from collections.abc import Collection
+`clean` is what remains when no row fits. On a GPU, the verdicts of the two passes are then combined.
+"""
+
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from lab.failures.failure import Failure
+from lab.backends.base import Plan
+from lab.failures.echoes import is_bare_exit, is_echo
+from lab.failures.failure import Finding, site_of
 from lab.failures.kinds import STICKY
-from lab.model.header import Expectation
-from lab.model.vocabulary import Verdict
+from lab.failures.sanitizer import NO_CUDA_CALL
+from lab.guest.protocol import CannotFollow, HostCodeOnly, OutputsNotComputed
+from lab.model.vocabulary import Evidence, Verdict
+from lab.run import inconclusive
+from lab.run.job import Job
 from lab.run.observation import Observation
-from lab.support.errors import MachineFault
-
-_NO_GPU = re.compile(
-    r"Found no NVIDIA driver|Torch not compiled with CUDA|No CUDA GPUs are available|no CUDA-capable device"
-    r"|CUDA driver version is insufficient|NVIDIA driver on your system is too old|invalid device ordinal"
-    r"|CUDA-capable device\(s\) is/are busy or unavailable|CUDA (driver initialization failed|unknown error)"
-    r"|0 active drivers|cannot be accessed from Triton \(cpu tensor|with arguments from the 'CPU' backend"
-    r"|with no GPU available|torch\.cuda\.is_available\(\) is False|only supports Ampere GPUs or newer"
-    r"|ProcessGroupNCCL is only supported with GPUs|libcuda\.so(\.1)?:? cannot"
-)
-_NO_DISK = re.compile(r"No space left on device|Disk quota exceeded")
+from lab.run.troubles import FULL_DISK, Trouble, trouble_behind
+from lab.support.errors import CannotTest, MachineFault
 
 
 @dataclass(frozen=True)
 class Decision:
+    """A verdict, with what it rests on."""
+
     verdict: Verdict
     reason: str
-    failure: Failure | None = None
+    failure: Finding | None = None
+    evidence: Evidence | None = None
+    notes: tuple[str, ...] = ()
     lasting: bool = True
     """False where the machine's state, and not the packages, may have decided."""
 
 
-def decide(seen: Observation, expected: Expectation, must_reach: Collection[str]) -> Decision:
-    failure = seen.failure
-    # Once a checker has lost track, any failure but a bad access may be the checker's own doing.
-    if failure is not None and (not seen.unfollowed or failure.kind in STICKY):
-        return judge_failure(failure, expected)
-    if seen.unfollowed:
-        return Decision("untestable", seen.unfollowed[0])
-    if seen.killed_by:
-        reason = f"the script was killed from outside ({seen.killed_by}); the machine may be short of memory"
-        return Decision("untestable", reason, lasting=False)
-    if not seen.reached_end or seen.exit_code != 0:
-        return Decision("untestable", "the script stopped before its end, with no failure to show")
-    if missed := [package for package in must_reach if package not in seen.kernels]:
-        return Decision("untestable", f"the script ended, but no kernel of {' or '.join(missed)} was seen to run")
-    reached = f" and reached {', '.join(seen.kernels)}" if seen.kernels else ""
-    return Decision("clean", f"the script ran to its end{reached}")
+def decide(job: Job, plan: Plan, first: Observation, sanitized: Observation | None = None) -> Decision:
+    decision = _of_one_pass(_Case(job, plan, first, first.failures))
+    if job.device != "cuda":
+        return replace(decision, evidence="cpu-check" if first.kernels else "cpu")
+    decision = replace(decision, evidence="gpu")
+    if sanitized:
+        return _of_both_passes(decision, _of_sanitized_pass(job, plan, sanitized))
+    return _without_the_sanitizer(job, first, decision) if _is_worth_a_second_pass(decision) else decision
 
 
-def judge_failure(failure: Failure, expected: Expectation) -> Decision:
-    decision = _judged(failure, expected)
-    return decision if failure.rank is None else replace(decision, reason=f"on rank {failure.rank}, {decision.reason}")
+def not_started(obstacle: CannotTest) -> Decision:
+    """The pins do not resolve or build, or the hardware is missing."""
+    return Decision("untestable", str(obstacle), lasting=obstacle.lasting)
 
 
-def _judged(failure: Failure, expected: Expectation) -> Decision:
-    has_expectation = expected != Expectation()
-    # Both depend on how busy the machine was.
-    lasting = failure.kind not in ("out-of-memory", "hang")
-    text = f"{failure.message}\n{failure.cause or ''}"
-    if _NO_DISK.search(text) and not (expected.message and failure.matches(expected)):
-        raise MachineFault(f"The script ran out of disk: {failure.headline}")
-    if has_expectation and failure.matches(expected):
-        return Decision("reproduced", failure.headline, failure, lasting or failure.kind == expected.kind)
-    if _NO_GPU.search(text):
-        return Decision("untestable", f"the script needs a GPU that it cannot get: {failure.headline}", failure, False)
-    if failure.during_import and failure.kind not in STICKY:
-        return Decision("untestable", f"an import failed: {failure.headline}", failure, lasting)
-    if has_expectation:
-        return Decision("other-failure", f"not the expected failure: {failure.headline}", failure, lasting)
-    return Decision("reproduced", failure.headline, failure, lasting)
+def wants_the_sanitizer(job: Job, plan: Plan, first: Observation) -> bool:
+    is_allowed = job.device == "cuda" and job.sanitizer != "none"
+    return is_allowed and _is_worth_a_second_pass(_of_one_pass(_Case(job, plan, first, first.failures)))
+
+
+def is_short_of_gpu_memory(job: Job, failures: list[Finding]) -> bool:
+    is_unexpected = job.device == "cuda" and job.expected.kind != "out-of-memory"
+    return is_unexpected and bool(failures) and _leading(failures).kind == "out-of-memory"
+
+
+# The verdict of one pass
+
+
+@dataclass(frozen=True)
+class _Case:
+    job: Job
+    plan: Plan
+    seen: Observation
+    failures: list[Finding]
+
+    @property
+    def failure(self) -> Finding | None:
+        """The one that decides, where none is the expected one."""
+        # Tests are independent, so one that lacks a file does not hide another that fails.
+        telling = [each for each in self.failures if not (each.test and self.trouble(each))]
+        return _leading(telling or self.failures) if self.failures else None
+
+    def trouble(self, failure: Finding) -> Trouble | None:
+        return trouble_behind(failure, has_gpu=self.job.device == "cuda")
+
+    def doubts(self, failure: Finding) -> list[str]:
+        """Why the failure may be a checker's doing. A bad access never is."""
+        if failure.kind in STICKY:
+            return []
+        seen = self.seen
+        uncomputed = [each.package for each in seen.output.all(OutputsNotComputed)]
+        return [
+            *(each.reason for each in seen.output.all(CannotFollow)),
+            *inconclusive.caused_by_a_checker(failure, seen.busy_checker, uncomputed, has_kernels=bool(seen.kernels)),
+        ]
+
+
+def _wrong_packages(case: _Case) -> Decision | None:
+    return _untestable(inconclusive.packages_not_tested(case.job, case.plan, case.seen), lasting=False)
+
+
+def _no_test_ran(case: _Case) -> Decision | None:
+    # A test runner's own exit code is no failure of the code under test.
+    only_exits = all(map(is_bare_exit, case.failures)) and not any(inconclusive.killed(case.seen))
+    return _untestable(inconclusive.no_test_ran(case.seen)) if only_exits else None
+
+
+def _killed(case: _Case) -> Decision | None:
+    # The others of a job fail, or wait for ever, when one of its processes is gone.
+    only_consequences = all(failure.kind == "hang" or is_echo(failure) for failure in case.failures)
+    return _untestable(inconclusive.killed(case.seen), lasting=False) if only_consequences else None
+
+
+def _expected_failure(case: _Case) -> Decision | None:
+    expected = case.job.expected
+    for failure in case.failures if expected.is_given else ():
+        trouble = case.trouble(failure)
+        is_the_machines = trouble is not None and trouble.of_the_machine
+        if failure.matches(expected) and not case.doubts(failure) and (expected.message or not is_the_machines):
+            return _about(failure, "reproduced", lasting=not trouble and _is_steady(failure, case.job))
+        if is_the_machines and not failure.test and not any(each.kind in STICKY for each in case.failures):
+            # What fails after this follows from it.
+            break
+    return None
+
+
+def _checker_lost_track(case: _Case) -> Decision | None:
+    if case.failure:
+        return _untestable(case.doubts(case.failure), lasting=case.failure.kind != "hang")
+    return _untestable(each.reason for each in case.seen.output.all(CannotFollow))
+
+
+def _trouble_with_the_setup(case: _Case) -> Decision | None:
+    if case.failure and is_short_of_gpu_memory(case.job, case.failures):
+        reason = "the GPU ran out of memory twice, which is not the bug; free it, or make the script smaller"
+        return Decision("untestable", reason, case.failure, lasting=False)
+    if case.failure and (trouble := case.trouble(case.failure)):
+        if trouble is FULL_DISK:
+            raise MachineFault(f"The script ran out of disk: {case.failure.cause or case.failure.headline}")
+        return _about(case.failure, "untestable", f"{trouble.cause}: ", lasting=False)
+    return None
+
+
+def _import_failed(case: _Case) -> Decision | None:
+    if case.failure and case.failure.during_import and case.failure.kind not in STICKY:
+        return _about(case.failure, "untestable", "an import failed: ", lasting=_is_steady(case.failure, case.job))
+    return None
+
+
+def _any_failure(case: _Case) -> Decision | None:
+    if case.failure is None:
+        return None
+    lasting = _is_steady(case.failure, case.job)
+    if case.job.expected.is_given:
+        return _about(case.failure, "other-failure", "not the expected failure: ", lasting=lasting)
+    return _about(case.failure, "reproduced", lasting=lasting)
+
+
+def _work_not_done(case: _Case) -> Decision | None:
+    return _untestable(inconclusive.work_not_done(case.job, case.seen))
+
+
+def _kernels_not_reached(case: _Case) -> Decision | None:
+    # On a GPU the sanitizer's pass tells whether any kernel ran.
+    return _untestable(inconclusive.kernels_not_reached(case.job, case.seen, ran_on_a_gpu=case.job.device == "cuda"))
+
+
+_TABLE: tuple[Callable[[_Case], Decision | None], ...] = (
+    _wrong_packages,
+    _no_test_ran,
+    _killed,
+    _expected_failure,
+    _checker_lost_track,
+    _trouble_with_the_setup,
+    _import_failed,
+    _any_failure,
+    _work_not_done,
+    _kernels_not_reached,
+)
+
+
+def _of_one_pass(case: _Case) -> Decision:
+    for row in _TABLE:
+        if decision := row(case):
+            return decision
+    reason = "the script ran to its end"
+    if case.seen.kernels:
+        reason += f" and reached {', '.join(case.seen.kernels)}"
+    if host_only := dict.fromkeys(each.title for each in case.seen.output.all(HostCodeOnly)):
+        reason += f"; of {' and '.join(host_only)}, host code only was checked, and no kernel"
+    return Decision("clean", reason)
+
+
+def _leading(failures: list[Finding]) -> Finding:
+    """The first kernel's fault, or else the first failure."""
+    return next((failure for failure in failures if failure.kind in STICKY), failures[0])
+
+
+def _is_steady(failure: Finding, job: Job) -> bool:
+    """Memory and time run out by how busy the machine is, unless that is the bug."""
+    return failure.kind not in ("out-of-memory", "hang") or failure.kind == job.expected.kind
+
+
+def _about(failure: Finding, verdict: Verdict, preface: str = "", *, lasting: bool) -> Decision:
+    rank = "" if failure.rank is None else f"on rank {failure.rank}, "
+    return Decision(verdict, f"{rank}{preface}{failure.headline}", failure, lasting=lasting)
+
+
+def _untestable(reasons: Iterable[str], *, lasting: bool = True) -> Decision | None:
+    return next((Decision("untestable", reason, lasting=lasting) for reason in reasons), None)
+
+
+# On a GPU
+
+
+def _is_worth_a_second_pass(first: Decision) -> bool:
+    return first.verdict != "untestable" and not (first.failure and first.failure.kind in ("hang", "out-of-memory"))
+
+
+def _without_the_sanitizer(job: Job, seen: Observation, first: Decision) -> Decision:
+    if first.verdict == "clean" and job.expected.kind == "race":
+        return Decision("untestable", "only compute-sanitizer's racecheck can see a race", evidence="gpu")
+    why = "The sanitizer's pass was turned off" if job.sanitizer == "none" else "compute-sanitizer is not installed"
+    notes: tuple[str, ...] = (f"{why}, so an overrun that does not crash goes unseen.",)
+    if first.verdict == "clean" and not seen.used_cuda:
+        notes += ("The script's own process never loaded CUDA.",)
+        first = _untestable(inconclusive.kernels_not_reached(job, seen, ran_on_a_gpu=False)) or first
+    return replace(first, evidence="gpu", notes=notes)
+
+
+def _of_both_passes(first: Decision, second: Decision) -> Decision:
+    if second.verdict == "reproduced" and (second.evidence == "sanitizer" or first.verdict != "reproduced"):
+        return second
+    if first.verdict == "clean":
+        return second
+    if second.verdict == "clean":
+        return replace(first, notes=("Under compute-sanitizer the script ended, and nothing was found.",))
+    return first if second.reason == first.reason else replace(first, notes=(f"In the second pass, {second.reason}",))
+
+
+def _of_sanitized_pass(job: Job, plan: Plan, seen: Observation) -> Decision:
+    log = seen.sanitizer_log
+    if log.findings:
+        findings = [_with_python_stack(finding, seen) for finding in log.findings]
+        case = _Case(job, plan, seen, findings)
+        decision = _expected_failure(case) or _any_failure(case)
+        assert decision is not None
+        return replace(decision, evidence="sanitizer")
+    if own := [failure for failure in seen.failures if _is_the_scripts_own(failure, job)]:
+        notes = ("compute-sanitizer did not locate the failure.",)
+        return replace(_of_one_pass(_Case(job, plan, seen, own)), evidence="gpu", notes=notes)
+    if log.doubts == (NO_CUDA_CALL,) and seen.reached_end and not seen.used_cuda:
+        unreached = _untestable(inconclusive.kernels_not_reached(job, seen, ran_on_a_gpu=False))
+        return replace(unreached or Decision("clean", "the script ran to its end"), evidence="cpu")
+    if seen.exit_code is None:
+        doubt = f"it was still running after {job.timeout:g} s; it is slow, so raise --timeout"
+    elif seen.failures and seen.failures[0].exception:
+        doubt = seen.failures[0].headline
+    elif log.doubts:
+        doubt = log.doubts[0]
+    elif (alone := _of_one_pass(_Case(job, plan, seen, seen.failures))).verdict != "clean":
+        doubt = alone.reason
+    elif job.expected.kind == "race" and job.sanitizer != "racecheck":
+        doubt = f"{job.sanitizer} cannot see a race"
+    else:
+        return Decision("clean", f"{alone.reason}; {job.sanitizer} found nothing", evidence="sanitizer")
+    return Decision("untestable", f"compute-sanitizer did not check the run: {doubt}", evidence="gpu", lasting=False)
+
+
+def _is_the_scripts_own(failure: Finding, job: Job) -> bool:
+    """The sanitizer is slow, needs memory and sets the exit code, so some failures may be its doing."""
+    if failure.kind in STICKY:
+        return True
+    if failure.kind in ("hang", "out-of-memory") or (failure.kind == "exception" and failure.exception is None):
+        return False
+    return job.expected.is_given and failure.matches(job.expected)
+
+
+def _with_python_stack(finding: Finding, seen: Observation) -> Finding:
+    """Older sanitizers print no Python frames. With blocking launches, the script's error has the same stack."""
+    error = next((failure for failure in seen.failures if failure.kind in STICKY and failure.frames), None)
+    if finding.site or error is None:
+        return finding
+    return finding.model_copy(update={"frames": error.frames, "site": site_of(error.frames)})

@@ -1,15 +1,11 @@
 """Only one failure counts in a search: the one that `expect` describes, or else the first that was seen."""
 
-import re
-
 from lab.failures.failure import Failure
 from lab.model.header import Expectation
 from lab.model.vocabulary import Verdict
 from lab.results.record import Result
 from lab.results.searches import Probe
 from lab.search.prober import Probed
-
-_NOT_INSTALLED = re.compile(r"do not resolve|does not build|can't be installed|no wheel of|stays as it is")
 
 
 class SameFailure:
@@ -38,7 +34,7 @@ class SameFailure:
             verdict=verdict,
             reason=reason,
             evidence=probed.result.evidence,
-            installed=bool(probed.result.passes) or not _NOT_INSTALLED.search(reason),
+            installed=probed.result.installed,
             yanked=yanked,
             reused=probed.reused,
             forked=probed.result.forked,

@@ -16,7 +16,7 @@ from lab.environments.resolution import Resolver
 from lab.model.machine import this_machine
 from lab.model.options import RunOptions
 from lab.model.repro import Repro, read_repro
-from lab.run.first_failure import OUTSIDE_SIGNALS
+from lab.run.failures import OUTSIDE_SIGNALS
 from lab.run.job import Job
 from lab.search.stored_verdicts import Reuse, Run, run_or_recall
 from lab.support.errors import LabError, MachineFault

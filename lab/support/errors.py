@@ -27,6 +27,10 @@ class CannotTest(Exception):
         """Whether another try, or another machine, is sure to end the same way."""
 
 
+class CannotInstall(CannotTest):
+    """The packages do not resolve, build or install."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known word, or else all of them."""
     choices = sorted(known)

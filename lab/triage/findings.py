@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+from lab.failures.echoes import ECHO
 from lab.failures.failure import Failure, site_of
 from lab.failures.kinds import GENERIC, STICKY
 from lab.failures.reader import failure_at, read_failure
@@ -16,16 +17,6 @@ from lab.triage.package_names import checkout_owner
 from lab.triage.stacks import Passage, restore_passages
 from lab.triage.symptoms import described, last_words, quoted_exception
 
-# These only say that some other process failed, or that a person gave up waiting.
-_ECHO = re.compile(
-    r"^[\w.]*(?:ChildFailedError|ProcessRaisedException|ProcessExitedException|CalledProcessError|ExceptionGroup"
-    r"|Engine(?:Dead|Generate)Error|MQClientClosedError|Actor(?:Died|Unavailable)Error|Ray(?:Task|Actor)Error"
-    r"|WorkerCrashedError|SignalException|KeyboardInterrupt|SystemExit|CancelledError|BrokenPipeError|EOFError"
-    r"|ConnectionResetError|DistNetworkError|BrokenProcessPool)\b"
-    r"|remote process exited|Connection (?:reset|closed) by peer|NCCL communicator was aborted|[Ss]ee root cause above"
-    r"|Engine (?:core initialization|process) failed|[Ss]ee stack trace|Worker(?:Proc)? (?:initialization )?failed"
-    r"|DataLoader worker .* exited unexpectedly|Caught \w+ in (?:DataLoader worker|replica)|Background loop has errored"
-)
 # A library that meets a spoilt CUDA context reports it in its own vague words.
 VAGUE_GPU_ERROR = re.compile(
     r"CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|CUDA (?:driver )?error|[Uu]nhandled cuda error|Triton Error"
@@ -113,12 +104,12 @@ def _read(passage: Passage) -> Finding | None:
 def _standing(passage: Passage, failure: Failure) -> Standing:
     if not passage.message:
         return Standing.FRAGMENT
-    if _ECHO.search(passage.message[0]) and (
+    if ECHO.search(passage.message[0]) and (
         failure.kind in GENERIC or not passage.frames or "Ray" in (failure.exception or "")
     ):
         return Standing.ECHO if failure.kind in GENERIC else Standing.QUOTED
     handler = passage.handled_by
-    handled = handler and handler.message and not _ECHO.search(handler.message[0]) and failure.kind in GENERIC
+    handled = handler and handler.message and not ECHO.search(handler.message[0]) and failure.kind in GENERIC
     if failure.kind not in STICKY and (passage.ignored or handled or passage.steps_after >= STEPS_OF_A_SURVIVOR):
         return Standing.SURVIVED
     return Standing.SHOWN
@@ -133,7 +124,7 @@ def _without_traceback(prose: list[Line]) -> Iterator[Finding]:
             yield Finding(failure_at(*words), line, _standing_of_words(*words, line))
         elif said and (failure := read_failure(f"Traceback (most recent call last):\n{said}")):
             if line.prefix.level not in ("W", "I", "D") and "Warning" not in line.text:
-                is_echo = failure.kind in GENERIC and _ECHO.search(said)
+                is_echo = failure.kind in GENERIC and ECHO.search(said)
                 yield Finding(failure, line, Standing.ECHO if is_echo else Standing.QUOTED)
         else:
             yield from (Finding(failure_at(*claim), line, Standing.DESCRIBED) for claim in described(line))
@@ -143,7 +134,7 @@ def _standing_of_words(kind: Kind, words: str, line: Line) -> Standing:
     if kind in (*STICKY, "segfault", "nccl-timeout"):
         return Standing.SHOWN
     if kind in GENERIC:
-        return Standing.ECHO if _ECHO.search(words) else Standing.SHOWN
+        return Standing.ECHO if ECHO.search(words) else Standing.SHOWN
     # Libraries log a missing symbol or a full memory, and carry on.
     if line.prefix.level in ("W", "I", "D"):
         return Standing.SURVIVED

@@ -14,4 +14,6 @@ if __name__ == "__main__":
     shell = ["/bin/bash", "-o", "pipefail"] if os.path.exists("/bin/bash") else ["/bin/sh"]
     # Python ignores SIGPIPE, and the shell's programs would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    # A process tells by this signal whether its own shell has put it in the background.
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
     os.execv(shell[0], [*shell, "-c", sys.argv[1]])

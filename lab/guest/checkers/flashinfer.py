@@ -9,57 +9,22 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from functools import cache, partial, wraps
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
 from ..imports import after_import
-from ..reporting import cannot_follow, found, note, reached
-from .host_code import CAPABILITY, PROCESSORS, Overlay, leave_uncomputed, reached_host_code
+from ..kernels.call import KernelCall
+from ..kernels.flashinfer import NativeModule
+from ..reporting import cannot_follow, found, note
+from .host_code import CAPABILITY, PROCESSORS, Overlay, leave_uncomputed, report_host_code_only
 
-PACKAGE = "flashinfer"
 # The package ships the source that it compiles, which names each function's arguments.
 LAUNCHER_SOURCE = "trtllm_fmha_kernel_launcher.cu"
 
 
-def watch() -> None:
-    def report_calls(core: Any) -> None:
-        load = core.JitSpec.build_and_load
-
-        @wraps(load)
-        def load_watched(*args: Any, **kwargs: Any) -> Any:
-            module = load(*args, **kwargs)
-            # Other toolchains give one kernel, and not a module of functions.
-            return _Watched(module) if type(module).__module__ == "tvm_ffi.module" else module
-
-        core.JitSpec.build_and_load = load_watched
-
-    after_import("flashinfer.jit.core", report_calls)
-
-
-class _Watched(Overlay):
-    """A native module whose functions report their calls."""
-
-    def __call__(self, *args: Any) -> Any:
-        return self.main(*args)
-
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self, name)
-
-    def __getattr__(self, name: str) -> Any:
-        function = super().__getattr__(name)
-        if not callable(function) or name.startswith("_"):
-            return function
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            reached(PACKAGE, name)
-            return function(*args, **kwargs)
-
-        return call
-
-
-def check() -> None:
+def prepare() -> None:
     after_import("flashinfer.version", _skip_torch_extension)
     after_import("flashinfer.jit.core", lambda core: setattr(core.JitSpec, "build_and_load", _refuse))
     after_import("flashinfer.jit.cubin_loader", lambda loader: setattr(loader, "setup_cubin_loader", lambda _: None))
@@ -98,8 +63,8 @@ def _stand_in_for_launcher(modules: ModuleType) -> None:
 class _Recipe:
     """What FlashInfer would build the launcher from."""
 
-    def build_and_load(self) -> _Launcher:
-        return _Launcher()
+    def build_and_load(self) -> NativeModule:
+        return NativeModule(_Launcher())
 
     def get_library_path(self) -> str:
         return ""
@@ -112,24 +77,28 @@ class _Recipe:
 
 
 class _Launcher:
+    """Has every function that the native module could have. `check` takes their calls."""
+
     def __getattr__(self, name: str) -> Callable[..., None]:
         if name.startswith("__"):
             raise AttributeError(name)
-        return partial(_check_call, name)
+        return lambda *args: cannot_follow("FlashInfer's real kernels need a GPU")
 
 
-def _check_call(function: str, *args: Any) -> None:
+def check(call: KernelCall) -> None:
+    function, args = call.name, call.args
     names = _parameters(function)
     if len(names) != len(args) or not {"workspace_buffer", "workspace_size"} <= set(names):
         cannot_follow(f"the FlashInfer checker does not know {function} with {len(args)} arguments")
-    reached_host_code(PACKAGE, function, "FlashInfer")
+    report_host_code_only(call)
     given = dict(zip(names, args))
     workspace, declared = given["workspace_buffer"], given["workspace_size"]
     real = workspace.untyped_storage().nbytes() - workspace.storage_offset() * workspace.element_size()
     if declared > real:
         note("This is a lead, not the crash: whether a kernel reaches past the real workspace was not checked.")
-        found("illegal-address", f"{function} is told that its workspace has {declared} bytes, but it has {real}")
-    leave_uncomputed(PACKAGE, given.get("out"), given.get("lse"))
+        message = f"{function} is told that its workspace has {declared} bytes, but it has {real}"
+        found("illegal-address", message, argument="workspace_buffer")
+    leave_uncomputed(call, given.get("out"), given.get("lse"))
 
 
 @cache

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 from typing import Any
 
-from .. import events
-from ..reporting import note, reached
+from ..kernels.call import KernelCall
+from ..protocol import HostCodeOnly, OutputsNotComputed
+from ..reporting import send_once
 
 # They stand in for a B200.
 CAPABILITY = (10, 0)
@@ -24,19 +24,13 @@ class Overlay:
         return getattr(self._module, name)
 
 
-def reached_host_code(package: str, call: str, title: str) -> None:
-    reached(package, call)
-    note(f"{title}: host code only; no kernel checked.")
+def report_host_code_only(call: KernelCall) -> None:
+    send_once(HostCodeOnly(call.package, call.adapter))
 
 
-def leave_uncomputed(package: str, *outputs: Any) -> None:
+def leave_uncomputed(call: KernelCall, *outputs: Any) -> None:
     """NaN lets no comparison pass by luck, and the lab is told not to blame the package for one that fails."""
     for output in outputs:
         if hasattr(output, "is_floating_point") and output.is_floating_point():
             output.detach().fill_(math.nan)
-    _tell_uncomputed(package)
-
-
-@cache
-def _tell_uncomputed(package: str) -> None:
-    events.emit("uncomputed", package=package)
+    send_once(OutputsNotComputed(call.package))

@@ -1,4 +1,4 @@
-"""What the guest adds to each Python process: checkers, and a witness for every way of failing."""
+"""Attaches the guest to a Python process. This runs at the start of every process of a run."""
 
 from __future__ import annotations
 
@@ -7,18 +7,16 @@ import faulthandler
 import os
 import signal
 import sys
-import threading
-import traceback
-from types import ModuleType, TracebackType
-from typing import Any
 
-from .. import checkers, events
+from .. import checkers, kernels
 from ..imports import after_import
-from . import identity
+from ..protocol import STACKS_FILE, GraphCaptured
+from ..reporting import OUTPUT, send_exception, send_once
+from ..wrapping import before
+from . import endings, files, identity, missing_gpu, suites, unhandled
 from .bytecode import share_bytecode
 from .overlay import hide_beneath
 from .shadows import guard
-from .suites import witness_suites
 
 _attached = False
 
@@ -27,28 +25,34 @@ def attach() -> None:
     global _attached
     if _attached:
         return
+    _attached = True
     if folder := os.environ.get("LAB_BYTECODE"):
         share_bytecode(folder)
     if overlay := os.environ.get("LAB_OVERLAY"):
         hide_beneath(overlay)
     dump_stacks_on_crash_and_hang()
+    endings.record()
     identity.announce()
-    witness_suites()
-    _witness_uncaught_exceptions()
-    after_import("multiprocessing.process", _witness_workers)
-    if os.environ["LAB_DEVICE"] == "cuda":
-        after_import("torch.cuda.graphs", _witness_graphs)
-        if "LAB_COMMAND" in os.environ:
-            atexit.register(_print_late_error)
-    # On a GPU nothing stands in for a kernel, and so it must be where its loading is the point.
-    checkers.install("cuda" if os.environ.get("LAB_REAL_KERNELS") else os.environ["LAB_DEVICE"])
+    suites.watch()
+    unhandled.watch()
+    has_gpu = os.environ["LAB_DEVICE"] == "cuda"
+    if has_gpu:
+        _watch_the_gpu()
+    else:
+        missing_gpu.watch()
+    # A repro about loading the real kernels must load them, even without a GPU.
+    if has_gpu or os.environ.get("LAB_REAL_KERNELS"):
+        kernels.intercept()
+    else:
+        checkers.install()
     if guarded := os.environ.get("LAB_GUARDED"):
         guard(guarded)
-    _attached = True
+    if script := os.environ.get("LAB_SCRIPT"):
+        files.watch(script)
 
 
 def dump_stacks_on_crash_and_hang() -> None:
-    stacks = os.open(os.path.join(events.OUTPUT, "stacks.log"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    stacks = os.open(os.path.join(OUTPUT, STACKS_FILE), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
     faulthandler.enable(stacks)
     # The supervisor sends this before it kills a hang. Programs other than Python ignore it.
     faulthandler.register(signal.SIGWINCH, stacks)
@@ -61,62 +65,19 @@ def wait_for_the_gpu() -> None:
         cuda.synchronize()
 
 
-def _print_late_error() -> None:
-    """Only printed, since a process that is shutting down may fail harmlessly. The lab reads a sticky one."""
+def _watch_the_gpu() -> None:
+    def report_graph(*args: object, **kwargs: object) -> None:
+        send_once(GraphCaptured())
+
+    # Capturing a CUDA graph needs the caching allocator, which the sanitizer's pass would turn off.
+    after_import("torch.cuda.graphs", lambda graphs: before(graphs.CUDAGraph, "capture_begin", report_graph))
+    if "LAB_COMMAND" in os.environ:
+        atexit.register(_report_late_error)
+
+
+def _report_late_error() -> None:
+    """A process that is shutting down may fail harmlessly, so this is not reported as fatal."""
     try:
         wait_for_the_gpu()
-    except Exception:
-        traceback.print_exc()
-
-
-def _witness_uncaught_exceptions() -> None:
-    """Threads and exit handlers can die without changing the exit code."""
-    show, show_in_thread, show_unraisable = sys.excepthook, threading.excepthook, sys.unraisablehook
-
-    def in_process(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        # Libraries start children that are meant to fail, to find out what a machine can do.
-        events.emit_exception(error, decisive=False)
-        show(kind, error, trace)
-
-    def in_thread(args: threading.ExceptHookArgs) -> None:
-        if args.exc_value is not None and not isinstance(args.exc_value, SystemExit):
-            events.emit_exception(args.exc_value, decisive=True)
-        show_in_thread(args)
-
-    def unraisable(args: sys.UnraisableHookArgs) -> None:
-        if "atexit" in (args.err_msg or "") and isinstance(args.exc_value, Exception):
-            events.emit_exception(args.exc_value, decisive=True)
-        show_unraisable(args)
-
-    sys.excepthook, threading.excepthook, sys.unraisablehook = in_process, in_thread, unraisable
-
-
-def _witness_workers(module: ModuleType) -> None:
-    """multiprocessing prints a worker's exception itself, and the parent need never look at the exit code."""
-    bootstrap = module.BaseProcess._bootstrap
-
-    def witnessed_bootstrap(process: Any, *args: Any, **kwargs: Any) -> Any:
-        run = process.run
-
-        def witnessed_run() -> None:
-            try:
-                run()
-            except Exception as error:
-                events.emit_exception(error, decisive=True)
-                raise
-
-        process.run = witnessed_run
-        return bootstrap(process, *args, **kwargs)
-
-    module.BaseProcess._bootstrap = witnessed_bootstrap
-
-
-def _witness_graphs(module: ModuleType) -> None:
-    """Capturing a CUDA graph needs the caching allocator, which the sanitizer's pass would turn off."""
-    begin = module.CUDAGraph.capture_begin
-
-    def witnessed_begin(*args: Any, **kwargs: Any) -> Any:
-        events.emit("cuda-graph")
-        return begin(*args, **kwargs)
-
-    module.CUDAGraph.capture_begin = witnessed_begin
+    except Exception as error:
+        send_exception(error, "printed")

@@ -17,7 +17,8 @@ import threading
 import time
 from typing import IO
 
-from .. import events
+from ..protocol import Forked, ProcessStarted
+from ..reporting import send, sent_types
 from . import inventory, supervisor
 from .attach import dump_stacks_on_crash_and_hang
 from .preloading import Preloader
@@ -55,7 +56,9 @@ def serve(script: str) -> None:
 
 def _is_safe_to_fork(script: str) -> bool:
     is_alone = threading.active_count() == 1 and not supervisor.descendants()
-    return is_alone and not (inventory.has_started_cuda() or events.has_emitted() or inventory.modules_beside(script))
+    # What an import reported here would be missing from each child's events.
+    has_reported = not sent_types <= {ProcessStarted}
+    return is_alone and not (inventory.has_started_cuda() or has_reported or inventory.modules_beside(script))
 
 
 def _fork(timeout: float) -> bool:
@@ -70,7 +73,7 @@ def _fork(timeout: float) -> bool:
     os.close(child_stdout)
     os.close(child_stderr)
     if pid:
-        supervisor.supervise(events.OUTPUT, timeout, pid, stdout, stderr, started)
+        supervisor.supervise(timeout, pid, stdout, stderr, started)
     os.close(stdout)
     os.close(stderr)
     return pid == 0
@@ -89,4 +92,4 @@ def _start_afresh() -> None:
         sys.modules["numpy.random"].seed()
     if hasattr(sys.modules.get("torch"), "default_generator"):
         sys.modules["torch"].default_generator.seed()
-    events.emit("forked")
+    send(Forked())

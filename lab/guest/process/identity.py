@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import faulthandler
 import os
+import signal
 import sys
 from contextlib import suppress
 from typing import Any
 
-from .. import events
+from ..exceptions import is_users_file
+from ..protocol import PROCESS_LOG, ProcessStarted
+from ..reporting import OUTPUT, rank, send
+from .missing_gpu import report_skipped_work
 from .suites import report_uncalled_tests
 
 # Of what each process prints. The run's own logs keep far more.
@@ -16,15 +20,27 @@ KEPT_BYTES = 1024 * 1024
 
 
 def announce() -> None:
-    """A process leads if a shell or a launcher started it. Others are helpers, which may be meant to fail."""
-    parent_rank, own_rank = os.environ.get("LAB_PARENT_RANK"), str(events.rank())
+    parent_rank, own_rank = os.environ.get("LAB_PARENT_RANK"), str(rank())
     os.environ["LAB_PARENT_RANK"] = own_rank
+    # A shell's child has no Python parent, and a launcher's child has a rank that its parent lacks.
     leads = parent_rank != own_rank and "LAB_COMMAND" in os.environ
-    events.emit("process", name=_name(), leads=leads)
-    if leads and sys.argv[0].endswith(".py"):
-        report_uncalled_tests(sys.argv[0])
+    program = sys.argv[0]
+    # A test may well run a script to see it fail.
+    is_users = program.endswith(".py") and "PYTEST_CURRENT_TEST" not in os.environ and _lies_with_the_users(program)
+    in_background = signal.getsignal(signal.SIGQUIT) is signal.SIG_IGN
+    send(ProcessStarted(_name(), leads, is_users, is_one_liner=program == "-c", in_background=in_background))
+    if leads and program.endswith(".py"):
+        report_uncalled_tests(program)
+        report_skipped_work(program)
     if "LAB_COMMAND" in os.environ:
         _OwnLog().follow()
+
+
+def _lies_with_the_users(program: str) -> bool:
+    """Libraries run helpers of their own, from their folders or from temporary ones."""
+    path, script = os.path.abspath(program), os.environ.get("LAB_SCRIPT", "")
+    folders = (os.path.join(folder, "") for folder in (os.getcwd(), os.path.dirname(script)) if folder)
+    return is_users_file(path) and path.startswith(tuple(folders))
 
 
 def _name() -> str:
@@ -46,7 +62,7 @@ class _OwnLog:
 
     def _open(self) -> None:
         with suppress(OSError):
-            path = os.path.join(events.OUTPUT, f"process.{os.getpid()}.log")
+            path = os.path.join(OUTPUT, PROCESS_LOG.format(pid=os.getpid()))
             self._descriptor, self._room = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666), KEPT_BYTES
             faulthandler.enable(self._descriptor)
 

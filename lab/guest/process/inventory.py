@@ -6,11 +6,10 @@ import json
 import os
 import re
 import sys
-import time
-from contextlib import suppress
 
-from .. import events
 from ..imports import after_import
+from ..protocol import SlowImport
+from ..reporting import send
 
 # Each takes a second or more, in this order, and stays the same while other packages are searched.
 SLOW_IMPORTS = ("torch", "torch._dynamo")
@@ -18,7 +17,7 @@ SLOW_IMPORTS = ("torch", "torch._dynamo")
 _REPOSITORY = re.compile(r"(?:Project-URL: ([^,]*),|Home-page:) *(https?://git(?:hub|lab)\.com/[\w.-]+/[\w.-]+)")
 
 
-def installed_packages() -> dict[str, object]:
+def installed_packages() -> tuple[dict[str, str], dict[str, str], list[str]]:
     """The version, repository and requirements of the copy of each distribution that comes first on the path."""
     versions: dict[str, str] = {}
     repositories: dict[str, str] = {}
@@ -34,7 +33,7 @@ def installed_packages() -> dict[str, object]:
                 requires += [f"{name}: {text}" for text in fields.get("Requires-Dist", "").splitlines()]
                 if "Repository" in fields:
                     repositories[name] = fields["Repository"]
-    return {"packages": versions, "repositories": repositories, "requires": requires}
+    return versions, repositories, requires
 
 
 def _metadata(info: str) -> dict[str, str]:
@@ -56,26 +55,7 @@ def _metadata(info: str) -> dict[str, str]:
 
 def report_slow_imports() -> None:
     for name in SLOW_IMPORTS:
-        after_import(name, lambda module: events.emit("imported", root=module.__name__))
-
-
-def report_local_reads(script: str) -> None:
-    """A verdict that rests on a file of the user's must not be reused, since the file can change."""
-    folders = tuple(os.path.join(folder, "") for folder in (os.getcwd(), os.path.dirname(script)))
-    guest = os.path.dirname(os.path.dirname(__file__))
-    elsewhere = (sys.prefix, sys.base_prefix, guest, os.environ.get("LAB_BYTECODE", guest), "/proc/", "/sys/", "/dev/")
-    started = time.time()
-
-    def audit(event: str, arguments: tuple[object, ...]) -> None:
-        if event == "open" and isinstance(arguments[0], (str, os.PathLike)):
-            with suppress(OSError, TypeError, ValueError):
-                path = os.path.abspath(arguments[0])
-                is_local = path.startswith(folders) and not path.startswith((*elsewhere, events.OUTPUT))
-                # The kernel's clock for files lags a little.
-                if is_local and path != script and os.path.isfile(path) and os.stat(path).st_mtime < started - 0.02:
-                    events.emit("local-file")
-
-    sys.addaudithook(audit)
+        after_import(name, lambda module: send(SlowImport(module.__name__)))
 
 
 def modules_beside(script: str) -> list[str]:

@@ -12,25 +12,26 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from .. import events
+from ..protocol import BadPatch
+from ..reporting import note, send
 
 # What may come before a package in the path of a file that is not installed yet.
 _SOURCE_FOLDERS = ("", "src", "python", "lib")
 
 
 class DoesNotApply(Exception):
-    pass
+    """The patch does not fit the installed packages."""
 
 
 def apply_patch(edits_file: str, overlay: str) -> bool:
     try:
         skipped = _Copy(Path(overlay)).apply(json.loads(Path(edits_file).read_text()))
     except DoesNotApply as error:
-        events.emit("bad-patch", reason=str(error))
+        send(BadPatch(str(error)))
         return False
     if skipped:
         shown = ", ".join(skipped[:5]) + (f" and {len(skipped) - 5} more" if len(skipped) > 5 else "")
-        events.emit("note", text=f"These files of the patch are in no installed package, and were left out: {shown}.")
+        note(f"These files of the patch are in no installed package, and were left out: {shown}.")
     return True
 
 

@@ -15,7 +15,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from .. import events
+from ..protocol import PreloadSpoilt, PreloadUsed
+from ..reporting import send
 
 
 class Preloader:
@@ -92,9 +93,9 @@ class _Curtain:
         root = next(root for root, modules in self._hidden.items() if placeholder.__name__ in modules)
         replaced = any(sys.modules.get(name) is not module for name, module in self._others.items())
         if replaced or dict(os.environ) != self._variables or sys.path != self._path:
-            events.emit("spoilt", root=root)
+            send(PreloadSpoilt(root))
             os._exit(0)
         sys.modules.update(self._hidden.pop(root))
         for owner, child, module in self._attributes[root]:
             setattr(owner, child, module)
-        events.emit("revealed", root=root)
+        send(PreloadUsed(root))

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import events
+from .. import reporting
+from ..protocol import SuiteEnded
 
 _passed: list[str] = []
 _skipped: list[str] = []
 
 
 def pytest_runtest_logstart(nodeid: str) -> None:
-    events.current_test = nodeid
+    reporting.current_test = nodeid
 
 
 def pytest_runtest_logfinish() -> None:
-    events.current_test = None
+    reporting.current_test = None
 
 
 def pytest_runtest_logreport(report: Any) -> None:
@@ -33,13 +34,13 @@ def pytest_collectreport(report: Any) -> None:
 def pytest_exception_interact(call: Any) -> None:
     error = call.excinfo.value
     is_wrapper = type(error).__name__ == "CollectError" and error.__cause__ is not None
-    events.emit_exception(error.__cause__ if is_wrapper else error, decisive=True)
+    reporting.send_exception(error.__cause__ if is_wrapper else error, "fatal")
 
 
 def pytest_sessionfinish(session: Any) -> None:
     # An xdist worker may be given no test; its controller counts for all.
     if hasattr(session.config, "workerinput"):
-        events.emit("suite-end", runner="pytest", tested=True, passed=[], skipped=0)
+        reporting.send(SuiteEnded("pytest", tested=True, passed=[], skipped=0))
     else:
         tested = bool(_passed or session.testsfailed)
-        events.emit("suite-end", runner="pytest", tested=tested, passed=_passed, skipped=len(_skipped))
+        reporting.send(SuiteEnded("pytest", tested=tested, passed=_passed, skipped=len(_skipped)))

@@ -5,21 +5,24 @@ from __future__ import annotations
 import builtins
 import os
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
 
-from .. import events
-from . import inventory
+from ..protocol import CannotFollow, ReachedEnd, Started, Used
+from ..reporting import send, send_exception
+from . import files, inventory
 from .attach import attach, wait_for_the_gpu
+from .missing_gpu import report_skipped_work
 from .shadows import name_guarded_modules
 from .suites import report_uncalled_tests
 
 
 def report_start() -> None:
     attach()
-    events.emit("start", python=".".join(map(str, sys.version_info[:3])), **inventory.installed_packages())
+    send(Started(".".join(map(str, sys.version_info[:3])), *inventory.installed_packages()))
     name_guarded_modules(os.environ.get("LAB_CHANGED", "").split())
 
 
@@ -28,7 +31,9 @@ def run_script(script: str, last_preparation: Callable[[], None] = inventory.rep
     pid = os.getpid()
     code = _compile(script)
     report_uncalled_tests(script)
-    inventory.report_local_reads(script)
+    report_skipped_work(script)
+    os.environ.update(LAB_SCRIPT=script, LAB_STARTED=str(time.time()))
+    files.watch(script)
     namespace = _become_main(script)
     last_preparation()
     try:
@@ -36,17 +41,25 @@ def run_script(script: str, last_preparation: Callable[[], None] = inventory.rep
     except SystemExit as stop:
         # A forked child leaves through here too, and its parent judges its exit code.
         if os.getpid() == pid:
-            events.emit_exception(stop, decisive=True)
+            send_exception(stop, "fatal")
         raise
     except BaseException as error:
-        events.emit_exception(error, decisive=True)
-        sys.__excepthook__(type(error), error, error.__traceback__)
+        send_exception(error, "fatal")
+        _print_without_the_guest(error)
         sys.exit(1)
     else:
         if os.getpid() == pid:
-            events.emit("end")
+            send(ReachedEnd())
     finally:
-        events.emit("used", local_modules=inventory.modules_beside(script), cuda=inventory.has_started_cuda())
+        send(Used(inventory.modules_beside(script), cuda=inventory.has_started_cuda()))
+
+
+def _print_without_the_guest(error: BaseException) -> None:
+    """As Python would, had it run the script itself."""
+    trace = error.__traceback__
+    while trace is not None and trace.tb_frame.f_code.co_filename == __file__:
+        trace = trace.tb_next
+    sys.__excepthook__(type(error), error.with_traceback(trace), trace)
 
 
 def _compile(script: str) -> CodeType:
@@ -54,7 +67,7 @@ def _compile(script: str) -> CodeType:
         try:
             return compile(source.read(), script, "exec", dont_inherit=True)
         except (SyntaxError, ValueError) as error:
-            events.emit("unfollowed", reason=f"the script does not compile: {error}")
+            send(CannotFollow(f"the script does not compile: {error}"))
             sys.exit(0)
 
 
@@ -83,5 +96,5 @@ def _run_to_end(code: CodeType, namespace: dict[str, object]) -> None:
             raise
         for frame, _ in traceback.walk_tb(stop.__traceback__):
             if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__":
-                events.emit("unfollowed", reason=f"importing {frame.f_globals.get('__name__')} ended the script")
+                send(CannotFollow(f"importing {frame.f_globals.get('__name__')} ended the script"))
     wait_for_the_gpu()

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from importlib.machinery import PathFinder
 from types import ModuleType
 
-from .. import events
+from ..protocol import Guarded, GuardedImport
+from ..reporting import OUTPUT, send, send_once
 
 # Folders that careless wheels ship, and one whose libraries are loaded without an import.
 _NOT_ITS_OWN = {"tests", "test", "docs", "examples", "benchmarks", "scripts", "nvidia"}
@@ -28,11 +29,11 @@ def name_guarded_modules(distributions: list[str]) -> None:
                 with open(os.path.join(folder, info, "RECORD"), errors="replace") as record:
                     modules = set(re.findall(r"^(\w+)(?:/[^,\n]*)?\.(?:py|[\w.-]*so),", record.read(), re.MULTILINE))
                 guarded.update({module: [name, folder] for module in modules - _NOT_ITS_OWN})
-    for folder in (folder for folder in sys.path if folder.startswith(events.OUTPUT) and os.path.isdir(folder)):
+    for folder in (folder for folder in sys.path if folder.startswith(OUTPUT) and os.path.isdir(folder)):
         for patched in os.listdir(folder):
             guarded.setdefault(patched.removesuffix(".py"), [patched, folder])
     if guarded:
-        events.emit("guarded", packages=sorted({name for name, _ in guarded.values()}))
+        send(Guarded(sorted({name for name, _ in guarded.values()})))
         os.environ["LAB_GUARDED"] = json.dumps(guarded)
         guard(os.environ["LAB_GUARDED"])
 
@@ -53,5 +54,5 @@ class _Guard:
             package, folder = self._guarded[name]
             place = next(iter(spec.submodule_search_locations or ()), None) if spec.origin else None
             parent = os.path.dirname(place or spec.origin or os.path.join(folder, name))
-            is_own = os.path.realpath(parent) == os.path.realpath(folder) or parent.startswith(events.OUTPUT)
-            events.emit("guard", package=package, shadow=None if is_own else place or spec.origin)
+            is_own = os.path.realpath(parent) == os.path.realpath(folder) or parent.startswith(OUTPUT)
+            send_once(GuardedImport(package, shadow=None if is_own else place or spec.origin))

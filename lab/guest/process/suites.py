@@ -8,78 +8,63 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from .. import events
+from .. import reporting
 from ..imports import after_import
+from ..protocol import SuiteEnded, SuiteStarted, Uncalled
+from ..reporting import send
+from ..wrapping import before, wrap
 
 _MAY_HOLD_TESTS = re.compile(rb"def (test|main\b)")
 # With these a script can call its functions without naming them.
 _LOOKUPS = {"globals", "locals", "vars", "dir", "getmembers"}
 
 
-def witness_suites() -> None:
-    after_import("_pytest.config", _witness_pytest)
-    after_import("unittest.runner", _witness_unittest)
+def watch() -> None:
+    after_import("_pytest.config", _watch_pytest)
+    after_import("unittest.runner", _watch_unittest)
 
 
-def _witness_pytest(config: Any) -> None:
+def _watch_pytest(config: Any) -> None:
     config.default_plugins += (f"{__package__}.pytest_plugin",)
-    prepare = config._prepareconfig
-
-    def witnessed_prepare(*args: Any, **kwargs: Any) -> Any:
-        events.emit("suite-start", runner="pytest")
-        return prepare(*args, **kwargs)
-
-    config._prepareconfig = witnessed_prepare
+    before(config, "_prepareconfig", lambda *args, **kwargs: send(SuiteStarted("pytest")))
 
 
-def _witness_unittest(module: ModuleType) -> None:
-    run = module.TextTestRunner.run
+def _watch_unittest(module: ModuleType) -> None:
     passed: list[str] = []
 
-    def witnessed_run(*args: Any, **kwargs: Any) -> Any:
-        events.emit("suite-start", runner="unittest")
+    def run_and_report(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        send(SuiteStarted("unittest"))
         passed.clear()
         result = run(*args, **kwargs)
         tested = bool(passed) or not result.wasSuccessful()
-        skipped = len(result.skipped) + len(result.expectedFailures)
-        events.emit("suite-end", runner="unittest", tested=tested, passed=passed, skipped=skipped)
+        send(SuiteEnded("unittest", tested, passed, skipped=len(result.skipped) + len(result.expectedFailures)))
         return result
 
-    def start(test: Any) -> None:
-        events.current_test = test.id()
+    def start(result: object, test: Any) -> None:
+        reporting.current_test = test.id()
 
-    def stop(test: Any) -> None:
-        events.current_test = None
+    def stop(result: object, test: Any) -> None:
+        reporting.current_test = None
 
-    def add_outcome(test: Any, err: Any = None) -> None:
+    def add_outcome(result: object, test: Any, err: Any = None) -> None:
         if err:
-            events.emit_exception(err[1], decisive=True)
+            reporting.send_exception(err[1], "fatal")
         else:
             passed.append(test.id())
 
-    module.TextTestRunner.run = witnessed_run
-    _before(module.TextTestResult, "startTest", start)
-    _before(module.TextTestResult, "stopTest", stop)
-    _before(module.TextTestResult, "addSubTest", lambda test, subtest, err: add_outcome(test, err))
+    wrap(module.TextTestRunner, "run", run_and_report)
+    before(module.TextTestResult, "startTest", start)
+    before(module.TextTestResult, "stopTest", stop)
+    before(module.TextTestResult, "addSubTest", lambda result, test, subtest, err: add_outcome(result, test, err))
     for name in ("addSuccess", "addError", "addFailure"):
-        _before(module.TextTestResult, name, add_outcome)
-
-
-def _before(owner: type, name: str, witness: Callable[..., None]) -> None:
-    method = getattr(owner, name)
-
-    def witnessed(self: Any, *args: Any, **kwargs: Any) -> Any:
-        witness(*args, **kwargs)
-        return method(self, *args, **kwargs)
-
-    setattr(owner, name, witnessed)
+        before(module.TextTestResult, name, add_outcome)
 
 
 def report_uncalled_tests(script: str) -> None:
     """A file of tests that is run as a script only defines them."""
     with suppress(OSError, SyntaxError, ValueError), open(script, "rb") as file:
         if _MAY_HOLD_TESTS.search(source := file.read()) and (names := _uncalled_tests(source)):
-            events.emit("uncalled", name=names[0])
+            send(Uncalled(names[0]))
 
 
 def _uncalled_tests(source: bytes) -> list[str]:

@@ -1,22 +1,24 @@
-"""Runs one command to its end: `python -I -S supervisor.py OUTPUT TIMEOUT COMMAND...`.
+"""Runs one command to its end. Every backend starts the script through this, so they all behave alike.
 
-It keeps the logs within bounds, enforces the timeout, leaves no process behind and writes `exit.json`.
-When its standard input closes, the lab is gone, and it kills the command. Every backend starts this file,
-so they all behave alike.
+It keeps the logs within bounds, enforces the timeout, leaves no process behind, and sends the run's last event.
+When its standard input closes, the lab is gone, and it kills the command.
 """
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
-import json
 import os
+import re
 import select
 import signal
 import subprocess
 import sys
 import time
 from collections import deque
+
+from ..protocol import STACK_HEADING, STACKS_FILE, STDERR_FILE, STDOUT_FILE, Ended
+from ..reporting import OUTPUT, send
 
 # Kept of each end of each stream. Both streams together then compress to well within an issue's attachment.
 KEPT_BYTES = 8 * 1024 * 1024
@@ -27,6 +29,9 @@ MOST_DUMPS = 512
 # Time for a command's background jobs to end after it, as a `tee` or a server that was told to stop does.
 GRACE_SECONDS = 3
 PR_SET_CHILD_SUBREAPER = 36
+# Of the middle of a long log, the first lines that name a CUDA error are kept too.
+_CUDA_ERROR = re.compile(rb"CUDA error|Triton Error|cudaError|CUDA_ERROR")
+MOST_RESCUED_LINES = 100
 
 
 class BoundedLog:
@@ -38,6 +43,7 @@ class BoundedLog:
         self._tail: deque[bytes] = deque()
         self._tail_size = 0
         self._dropped = 0
+        self._rescued: list[bytes] = []
 
     def write(self, chunk: bytes) -> None:
         head, rest = chunk[: self._room], chunk[self._room :]
@@ -48,14 +54,19 @@ class BoundedLog:
             self._tail.append(rest)
             self._tail_size += len(rest)
             while self._tail_size - len(self._tail[0]) >= KEPT_BYTES:
-                size = len(self._tail.popleft())
-                self._tail_size -= size
-                self._dropped += size
+                self._drop(self._tail.popleft())
+
+    def _drop(self, chunk: bytes) -> None:
+        self._tail_size -= len(chunk)
+        self._dropped += len(chunk)
+        if len(self._rescued) < MOST_RESCUED_LINES and (b"rror" in chunk or b"CUDA_" in chunk):
+            self._rescued += [line[:1000] + b"\n" for line in chunk.splitlines() if _CUDA_ERROR.search(line)]
 
     def close(self) -> None:
         with self._file:
             if self._dropped:
                 self._file.write(f"\n[lab: {self._dropped:,} bytes left out here]\n".encode())
+                self._file.write(b"".join(self._rescued[:MOST_RESCUED_LINES]))
             self._file.write(b"".join(self._tail))
 
 
@@ -86,7 +97,7 @@ def background_jobs() -> list[str]:
     return names
 
 
-def send(pid: int, signum: int) -> None:
+def send_signal(pid: int, signum: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.kill(pid, signum)
 
@@ -98,11 +109,11 @@ def can_dump(pid: int) -> bool:
     return False
 
 
-def dump_stacks(output: str) -> None:
-    with open(os.path.join(output, "stacks.log"), "ab", buffering=0) as stacks:
+def dump_stacks() -> None:
+    with open(os.path.join(OUTPUT, STACKS_FILE), "ab", buffering=0) as stacks:
         for pid in list(filter(can_dump, descendants()))[:MOST_DUMPS]:
-            stacks.write(f"\nProcess {pid} at the timeout:\n".encode())
-            send(pid, signal.SIGWINCH)
+            stacks.write(STACK_HEADING.format(pid=pid).encode())
+            send_signal(pid, signal.SIGWINCH)
             time.sleep(DUMP_SECONDS)
 
 
@@ -111,7 +122,7 @@ def kill_descendants() -> None:
     deadline = time.monotonic() + 10
     while (living := descendants()) and time.monotonic() < deadline:
         for pid in living:
-            send(pid, signal.SIGKILL)
+            send_signal(pid, signal.SIGKILL)
         time.sleep(POLL_SECONDS / 4)
     reap()
 
@@ -145,41 +156,37 @@ def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def supervise(output: str, timeout: float, pid: int, stdout: int, stderr: int, started: float) -> None:
+def supervise(timeout: float, pid: int, stdout: int, stderr: int, started: float) -> None:
     code = None
     background: list[str] = []
     try:
         logs = {
-            stdout: BoundedLog(os.path.join(output, "stdout.log")),
-            stderr: BoundedLog(os.path.join(output, "stderr.log")),
+            stdout: BoundedLog(os.path.join(OUTPUT, STDOUT_FILE)),
+            stderr: BoundedLog(os.path.join(OUTPUT, STDERR_FILE)),
         }
         while code is None and time.monotonic() - started < timeout:
             copy_output(logs, POLL_SECONDS)
             code = reap().get(pid)
         seconds = time.monotonic() - started
         if code is None:
-            dump_stacks(output)
+            dump_stacks()
         while code == 0 and (background := background_jobs()) and time.monotonic() < started + seconds + GRACE_SECONDS:
             copy_output(logs, POLL_SECONDS)
+        left_running = descendants()
     finally:
         kill_descendants()
     while logs and copy_output(logs, 0):
         pass
     for log in logs.values():
         log.close()
-    with open(os.path.join(output, "exit.json"), "w") as record:
-        json.dump({"code": code, "seconds": round(seconds, 3), "background": background}, record)
+    send(Ended(code, round(seconds, 3), background, left_running))
 
 
-def main(output: str, timeout: str, *command: str) -> None:
+def main(timeout: str, *command: str) -> None:
     adopt_orphans()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     started, pipe = time.monotonic(), subprocess.PIPE
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, start_new_session=True)
     assert child.stdout is not None
     assert child.stderr is not None
-    supervise(output, float(timeout), child.pid, child.stdout.fileno(), child.stderr.fileno(), started)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    supervise(float(timeout), child.pid, child.stdout.fileno(), child.stderr.fileno(), started)

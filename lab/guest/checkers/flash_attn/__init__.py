@@ -3,79 +3,54 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+import os
 from types import ModuleType
 from typing import Any, NoReturn
 
 from ...imports import after_import, stand_in
-from ...reporting import CheckerCannotFollow, CheckerFinding, cannot_follow, reached
+from ...kernels.call import KernelCall
+from ...kernels.flash_attn import EXTENSION, KERNELS
+from ...reporting import CheckerCannotFollow, CheckerFinding, cannot_follow
 from ..gates import open_transformers_gate
 
-PACKAGE = "flash_attn"
-EXTENSION = "flash_attn_2_cuda"
-KERNELS = ("fwd", "varlen_fwd", "bwd", "varlen_bwd", "fwd_kvcache")
 
-Kernel = Callable[..., Any]
-
-
-def watch() -> None:
-    def report_calls(extension: ModuleType) -> None:
-        for name in KERNELS:
-            if hasattr(extension, name):
-                setattr(extension, name, _reporting(name, getattr(extension, name)))
-
-    after_import(EXTENSION, report_calls)
-
-
-def check(*, shapes_only: bool) -> None:
-    def open_operators(interface: ModuleType) -> None:
-        """flash-attn registers its torch operators for CUDA tensors alone."""
-        for operator in list(vars(interface).values()):
-            if type(operator).__name__ == "CustomOpDef":
-                operator.register_kernel("cpu")(operator._init_fn)
-                if shapes_only:
-                    operator.register_fake(_refuse_shapes_only)
-
-    stand_in(EXTENSION, _fill_extension)
-    after_import("flash_attn.flash_attn_interface", open_operators)
+def prepare() -> None:
+    stand_in(EXTENSION, lambda module: vars(module).update(dict.fromkeys(KERNELS, _no_real_kernel)))
+    after_import("flash_attn.flash_attn_interface", _open_operators)
     open_transformers_gate("is_flash_attn_2_available")
 
 
-def _fill_extension(module: ModuleType) -> None:
+def check(call: KernelCall) -> Any:
     from . import extension
-
-    for name in KERNELS:
-        setattr(module, name, _checking(name, getattr(extension, name, None)))
-
-
-def _reporting(name: str, kernel: Kernel) -> Kernel:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        reached(PACKAGE, name)
-        return kernel(*args, **kwargs)
-
-    return call
-
-
-def _checking(name: str, kernel: Kernel | None) -> Kernel:
     from .contract import Rejected
 
-    def call(*args: Any) -> Any:
-        if kernel is None:
-            cannot_follow(f"the flash-attn checker does not know the kernel {name}")
-        try:
-            inspect.signature(kernel).bind(*args)
-        except TypeError:
-            cannot_follow(f"the flash-attn checker does not know {name} with {len(args)} arguments")
-        reached(PACKAGE, name)
-        try:
-            return kernel(*args)
-        except Exception as error:
-            if isinstance(error, (Rejected, CheckerFinding, CheckerCannotFollow)):
-                raise
-            # The checker's own failure says nothing about the real kernel.
-            cannot_follow(f"the flash-attn checker could not compute {name}: {error}")
+    kernel = getattr(extension, call.name, None)
+    if kernel is None:
+        cannot_follow(f"the flash-attn checker does not know the kernel {call.name}")
+    try:
+        inspect.signature(kernel).bind(*call.args, **call.kwargs)
+    except TypeError:
+        cannot_follow(f"the flash-attn checker does not know {call.name} with {len(call.args)} arguments")
+    try:
+        return kernel(*call.args, **call.kwargs)
+    except (Rejected, CheckerFinding, CheckerCannotFollow):
+        raise
+    except Exception as error:
+        # The checker's own failure says nothing about the real kernel.
+        cannot_follow(f"the flash-attn checker could not compute {call.name}: {error}")
 
-    return call
+
+def _open_operators(interface: ModuleType) -> None:
+    """flash-attn registers its torch operators for CUDA tensors alone."""
+    for operator in list(vars(interface).values()):
+        if type(operator).__name__ == "CustomOpDef":
+            operator.register_kernel("cpu")(operator._init_fn)
+            if os.environ["LAB_DEVICE"] == "meta":
+                operator.register_fake(_refuse_shapes_only)
+
+
+def _no_real_kernel(*args: Any, **kwargs: Any) -> NoReturn:
+    cannot_follow("flash-attn's real kernels need a GPU")
 
 
 def _refuse_shapes_only(*args: Any, **kwargs: Any) -> NoReturn:

@@ -75,25 +75,31 @@ def check_alignment(**tensors: Tensor) -> None:
                     "misaligned-address",
                     f"a row of {name} starts {offset * tensor.element_size()} bytes into its storage, "
                     f"which is not a multiple of {ALIGNMENT_BYTES}",
+                    argument=name,
                 )
 
 
 def check_log_sum_exp(log_sum_exp: Tensor, q: Tensor) -> None:
     held, needed = log_sum_exp.numel() * log_sum_exp.element_size(), q.shape[:-1].numel() * 4
     if held < needed:
-        found("illegal-address", f"softmax_lse has {held} bytes, but the backward pass reads {needed}")
+        found(
+            "illegal-address",
+            f"softmax_lse has {held} bytes, but the backward pass reads {needed}",
+            argument="softmax_lse",
+        )
 
 
 def spans(name: str, cu_seqlens: Tensor) -> list[range]:
     """The token range of each sequence."""
     edges = cu_seqlens.tolist()
     if edges[0] < 0:
-        found("illegal-address", f"{name} starts at {edges[0]}, before the first token")
+        found("illegal-address", f"{name} starts at {edges[0]}, before the first token", argument=name)
     for position, (start, end) in enumerate(zip(edges, edges[1:]), 1):
         if end < start:
             found(
                 "illegal-address",
                 f"{name} falls from {start} to {end} at index {position}, which makes a length of {end - start}",
+                argument=name,
             )
     return [range(start, end) for start, end in zip(edges, edges[1:])]
 
@@ -101,7 +107,7 @@ def spans(name: str, cu_seqlens: Tensor) -> list[range]:
 def check_within(source: str, sequences: list[range], tensor: str, tokens: int) -> None:
     end = max((sequence.stop for sequence in sequences if sequence), default=0)
     if end > tokens:
-        found("illegal-address", f"{source} ends at {end}, but {tensor} has {tokens} tokens")
+        found("illegal-address", f"{source} ends at {end}, but {tensor} has {tokens} tokens", argument=source)
 
 
 def check_longest(side: str, sequences: list[range], stated: int) -> None:
@@ -111,6 +117,7 @@ def check_longest(side: str, sequences: list[range], stated: int) -> None:
         found(
             "wrong-result",
             f"max_seqlen_{side} is {stated}, but cu_seqlens_{side} holds a sequence of {longest} tokens",
+            argument=f"max_seqlen_{side}",
         )
 
 
@@ -128,10 +135,18 @@ def paged_rows(sequence: int, length: int, block_table: Tensor, pages: int, page
     """Where a sequence's keys lie in a paged cache that is flattened to rows."""
     room = block_table.shape[1] * page_size
     if length > room:
-        found("illegal-address", f"sequence {sequence} has {length} keys, but its block_table row holds {room}")
+        found(
+            "illegal-address",
+            f"sequence {sequence} has {length} keys, but its block_table row holds {room}",
+            argument="block_table",
+        )
     positions = torch.arange(length)
     used = block_table[sequence].long()[positions // page_size]
     outside = used[(used < 0) | (used >= pages)]
     if len(outside):
-        found("illegal-address", f"block_table names page {int(outside[0])}, but k has {pages} pages")
+        found(
+            "illegal-address",
+            f"block_table names page {int(outside[0])}, but k has {pages} pages",
+            argument="block_table",
+        )
     return used * page_size + positions % page_size

@@ -5,64 +5,38 @@ Until a kernel is launched, nothing is loaded but this file, `device` and `autot
 
 from __future__ import annotations
 
-import sys
-from functools import wraps
 from types import ModuleType
 from typing import Any, NoReturn
 
 from ...imports import after_import
-from ...reporting import cannot_follow, reached
+from ...kernels.call import KernelCall
+from ...reporting import cannot_follow
 from ..gates import open_transformers_gate
 
 
-def watch() -> None:
-    def report_launches(jit: ModuleType) -> None:
-        run = jit.JITFunction.run
-
-        @wraps(run)
-        def reporting_run(kernel: Any, *args: Any, **kwargs: Any) -> Any:
-            if not kwargs.get("warmup"):
-                report_launch(kernel)
-            return run(kernel, *args, **kwargs)
-
-        jit.JITFunction.run = reporting_run
-
-    after_import("triton.runtime.jit", report_launches)
-
-
-def check() -> None:
+def prepare() -> None:
     after_import("triton", _take_over)
     after_import("triton.runtime.interpreter", _check_interpreted_kernels_too)
     after_import("torch._higher_order_ops.triton_kernel_wrap", _refuse_torch_compile)
     open_transformers_gate("is_flash_linear_attention_available")
 
 
-def report_launch(kernel: Any) -> None:
-    package = str(kernel.fn.__module__).partition(".")[0]
-    reached("__main__" if package == "__mp_main__" else package, kernel.fn.__name__)
+def check(call: KernelCall) -> _NeverCompiled:
+    if call.is_launch:
+        try:
+            from .launch import launch
+        except (ImportError, AttributeError) as error:
+            cannot_follow(f"the Triton checker cannot load Triton's interpreter: {error}")
+        options = {name: value for name, value in call.kwargs.items() if name not in ("grid", "warmup")}
+        launch(call.args[0], call.kwargs["grid"], call.args[1:], options)
+    return _NeverCompiled()
 
 
 def _take_over(triton: ModuleType) -> None:
     from . import autotune, device
 
-    def launch_checked(jit: ModuleType) -> None:
-        jit.JITFunction.run = _run
-        device.pretend(jit.JITFunction)
-
-    after_import("triton.runtime.jit", launch_checked)
+    after_import("triton.runtime.jit", lambda jit: device.pretend(jit.JITFunction))
     after_import("triton.runtime.autotuner", autotune.take_over)
-
-
-def _run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> _NeverCompiled:
-    if not warmup:
-        try:
-            from .launch import launch
-        except (ImportError, AttributeError) as error:
-            cannot_follow(f"the Triton checker cannot load Triton's interpreter: {error}")
-        # Under torch.compile, the checker's own numpy code would be traced.
-        untraced = getattr(sys.modules.get("torch._dynamo"), "disable", lambda function: function)
-        untraced(launch)(kernel, grid, args, kwargs)
-    return _NeverCompiled()
 
 
 class _NeverCompiled:

@@ -8,7 +8,6 @@ import operator
 import os
 import traceback
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,7 +19,7 @@ from triton.runtime.jit import TensorWrapper, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ...reporting import CheckerFinding, cannot_follow, found, note
-from . import autotune, device, report_launch
+from . import autotune, device
 from .builder import Builder
 from .language import Language, Report
 from .loops import Waits
@@ -45,12 +44,12 @@ def launch(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     lengths = _lengths(grid(dict(bound.arguments)) if callable(grid) else grid)
     if 0 in lengths:
         return
-    report_launch(kernel)
     device.admit_launches()
 
     def report(access: BadAccess) -> NoReturn:
         tuned = ", ".join(f"{name}={kwargs[name]}" for name in autotune.tuned_names.get() if name in kwargs)
-        found(access.kind, f"{_place(kernel, access)} {access}" + f" (with {tuned})" * bool(tuned))
+        message = f"{_place(kernel, access)} {access}" + (f" (with {tuned})" if tuned else "")
+        found(access.kind, message, line=_line_of(access), argument=access.argument)
 
     try:
         with np.errstate(all="ignore"):
@@ -92,11 +91,13 @@ def _run(
     function = rewritten(kernel)
     builder.set_grid_dim(*lengths)
     try:
+        for program in _programs(lengths, only_ends=is_trial or memory.is_shapes_only):
+            builder.set_grid_idx(*program)
+            function(language, *values)
+    except Waits:
         # In a trial, the program that another waits for may have been left out.
-        with suppress(*[Waits] * is_trial):
-            for program in _programs(lengths, only_ends=is_trial or memory.is_shapes_only):
-                builder.set_grid_idx(*program)
-                function(language, *values)
+        if not is_trial:
+            raise
     finally:
         builder.undo()
 
@@ -148,11 +149,16 @@ def _scalar(number: float, type_name: str) -> Any:
 
 
 def _place(kernel: Any, error: Exception) -> str:
-    """The kernel, and the innermost line of it or of a helper that is not Triton's own."""
+    line = _line_of(error)
+    return f"{kernel.fn.__name__} ({os.path.basename(line)})" if line else str(kernel.fn.__name__)
+
+
+def _line_of(error: Exception) -> str | None:
+    """The innermost line of the kernel, or of a helper that is not Triton's own."""
     stack = [*reversed(list(traceback.walk_stack(None))), *traceback.walk_tb(error.__traceback__)]
     lines = [
-        f" ({os.path.basename(frame.f_code.co_filename)}:{line})"
+        f"{frame.f_code.co_filename}:{line}"
         for frame, line in stack
         if is_kernel_frame(frame) and not frame.f_globals.get("__name__", "").startswith("triton.")
     ]
-    return str(kernel.fn.__name__) + "".join(lines[-1:])
+    return lines[-1] if lines else None

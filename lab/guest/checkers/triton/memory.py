@@ -22,9 +22,9 @@ _NULL_PAGE = 4096
 class BadAccess(Exception):
     """Its message continues "the kernel …"."""
 
-    def __init__(self, kind: str, message: str) -> None:
+    def __init__(self, kind: str, message: str, region: Region | None = None) -> None:
         super().__init__(message)
-        self.kind = kind
+        self.kind, self.argument = kind, region.argument if region else None
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Region:
     storage_end: int
     element_bytes: int
     has_values: bool
+    argument: str | None = None
+    """The kernel's parameter that it was passed as."""
 
     def offset(self, address: int) -> int:
         return (address - self.start) // self.element_bytes
@@ -78,7 +80,9 @@ class Memory:
         last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride()))
         end = start + (last + 1) * size if tensor.numel() else start
         anchor = _FIRST_KEY + len(self._regions)
-        self._regions[anchor] = Region(f"`{name}`", start, end, base, base + storage.nbytes(), size, not tensor.is_meta)
+        self._regions[anchor] = Region(
+            f"`{name}`", start, end, base, base + storage.nbytes(), size, not tensor.is_meta, name
+        )
         return start, anchor
 
     def check(self, verb: str, pointers: Handle, mask: Handle, size: int) -> list[Region]:
@@ -117,7 +121,8 @@ class Memory:
             raise _bad_address(verb, region, int(addresses[lane]), int(unwrapped[lane]))
         if self.may_be_misaligned and (excess := (addresses - region.storage_start) % size).any():
             byte = int(addresses[np.argmax(excess)]) - region.storage_start
-            raise BadAccess("misaligned-address", f"{verb} byte {byte} of {region.name} in pieces of {size} bytes")
+            message = f"{verb} byte {byte} of {region.name} in pieces of {size} bytes"
+            raise BadAccess("misaligned-address", message, region)
         if low < region.start or high > region.end:
             note(f"{self._kernel} reaches outside the view {region.name} but stays in its storage, which is legal.")
         return region
@@ -144,4 +149,4 @@ def _bad_address(verb: str, region: Region, address: int, unwrapped: int) -> Bad
     message = f"{verb} offset {region.offset(address)} of {region.describe()}"
     if unwrapped != address:
         message += f"; a 32-bit offset wrapped, and should be {region.offset(unwrapped)}"
-    return BadAccess("illegal-address", message)
+    return BadAccess("illegal-address", message, region)

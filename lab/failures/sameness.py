@@ -1,0 +1,68 @@
+"""The one definition of "the same failure", for searches, replays and a run's list of findings.
+
+Two failures are the same if they are of one kind, at one place, and say the same words. Numbers and paths are ignored,
+and so are the lines of packages, since all of those change from one release or machine to the next.
+"""
+
+import re
+from collections.abc import Hashable
+
+from lab.failures.failure import TEST_RUNNERS, Failure, is_own_code
+from lab.failures.kinds import GENERIC
+
+_PATH = re.compile(r"(?:[\w.~-]*[/\\])+[\w.~-]*|\b[\w-]+\.(?:py|cc|cpp|cu|cuh|h|so)\b")
+_NUMBER = re.compile(r"\b(?:0x[0-9a-f]+|v?\d[\w.+]*|[0-9a-f]*\d[0-9a-f-]{7,}|nan|inf)\b")
+_REDACTED = re.compile(r"\[(?:hidden|user|host)\]|private\.invalid")
+# A later release often adds a hint to the end of a message. A shorter start than this says too little.
+_FEWEST_SHARED_WORDS = 4
+
+
+def is_same(one: Failure, other: Failure) -> bool:
+    if one.kind != other.kind:
+        return False
+    if one.kind == "hang":
+        # It is caught somewhere else each time.
+        return True
+    if one.found_by != other.found_by or (one.exception is None) != (other.exception is None):
+        # A checker, the sanitizer and CUDA itself each show one fault in their own way.
+        return one.kind not in GENERIC and (one.site == other.site or None in (one.site, other.site))
+    if _place(one) != _place(other):
+        return False
+    return one.kind not in GENERIC or (one.exception == other.exception and _say_the_same(one, other))
+
+
+def identity(failure: Failure) -> Hashable:
+    """Equal for two failures of one run that are listed as one."""
+    line = failure.frames[-1].line if failure.frames else None
+    return failure.kind, _place(failure), line, failure.kernel_line, failure.argument, tuple(_words(failure))
+
+
+def _place(failure: Failure) -> tuple[object, ...]:
+    """The kernel, the package's function, or the line of the user's own code."""
+    site = None if failure.site in TEST_RUNNERS else failure.site
+    if failure.kernel:
+        return site, failure.kernel
+    for frame in reversed(failure.frames):
+        if site and frame.package == site:
+            return site, frame.function
+        if not site and is_own_code(frame):
+            return frame.function, frame.line
+    return ()
+
+
+def _words(failure: Failure) -> list[str]:
+    text = _REDACTED.sub(" ", failure.headline).lower()
+    if failure.exception:
+        # The type is compared by itself, since its module may move.
+        text = text.partition(":")[2]
+    return re.findall(r"[^\W\d]\w*", _NUMBER.sub(" ", _PATH.sub(" ", text)))
+
+
+def _say_the_same(one: Failure, other: Failure) -> bool:
+    for redacted, whole in ((one, other), (other, one)):
+        if _REDACTED.search(redacted.headline):
+            remaining = iter(_words(whole))
+            if all(word in remaining for word in _words(redacted)):
+                return True
+    short, long = sorted((_words(one), _words(other)), key=len)
+    return short == long or (len(short) >= _FEWEST_SHARED_WORDS and long[: len(short)] == short)

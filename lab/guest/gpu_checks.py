@@ -1,0 +1,93 @@
+"""Finds the statements in which a script checks whether there is a GPU, whatever words it then fails or leaves with."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import re
+from functools import cache
+
+_QUESTION = re.compile(r"cuda\.(is_available|device_count|is_bf16_supported)|accelerator\.(is_available|device_count)")
+# Calls that a script makes on a GPU only, and that are no part of its work.
+_SETTING_UP = re.compile(
+    r"print|log.*|warnings\.warn|.*(cuda|backends|torch\.device|DataParallel|\.to$|\.half$|seed).*"
+)
+_LEAVING = re.compile(r"(sys\.|os\._)?(exit|quit)")
+
+
+def is_at_gpu_check(file: str, line: int | None) -> bool:
+    """Whether the line is an assertion about the GPU, or a `raise` or exit directly under an `if` about it."""
+    source = _read(file)
+    for node in ast.walk(source.tree) if source and line else ():
+        statements: list[ast.stmt] = []
+        if isinstance(node, ast.Assert) and source and source.is_gpu_test(node.test):
+            statements = [node]
+        elif isinstance(node, ast.If) and source and source.is_gpu_test(node.test):
+            statements = [each for each in (*node.body, *node.orelse) if _leaves(each)]
+        if any(each.lineno <= (line or 0) <= (each.end_lineno or 0) for each in statements):
+            return True
+    return False
+
+
+def line_that_skips_work(file: str) -> int | None:
+    """The first line at which the script would do less work without a GPU than with one."""
+    source = _read(file)
+    if source is None:
+        return None
+    lines = []
+    for node in ast.walk(source.tree):
+        if isinstance(node, ast.If) and source.is_gpu_test(node.test):
+            leaves = any(map(_leaves, (*node.body, *node.orelse)))
+            if leaves or _does_work(node.body) != _does_work(node.orelse):
+                lines.append(node.lineno)
+        elif isinstance(node, ast.For) and _name_of(node.iter) == "range" and _does_work(node.body):
+            if source.is_gpu_test(node.iter.args[0]):  # type: ignore[attr-defined]
+                lines.append(node.lineno)
+        elif isinstance(node, ast.keyword) and node.arg == "nprocs" and source.is_gpu_test(node.value):
+            lines.append(node.value.lineno)
+    return min(lines, default=None)
+
+
+class _Source:
+    """A parsed file, with the variables that hold an answer about the GPU."""
+
+    def __init__(self, text: str) -> None:
+        self.tree = ast.parse(text)
+        self._answers: set[str] = set()
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Assign) and self.is_gpu_test(node.value):
+                self._answers.update(ast.unparse(target) for target in node.targets)
+
+    def is_gpu_test(self, test: ast.expr) -> bool:
+        """Whether the expression's value follows from the GPU's presence, with no other call in it."""
+        calls = [_name_of(node) for node in ast.walk(test) if isinstance(node, ast.Call)]
+        if not all(_QUESTION.search(call) or call == "torch.device" for call in calls):
+            return False
+        names = {ast.unparse(node) for node in ast.walk(test) if isinstance(node, (ast.Name, ast.Attribute))}
+        return any(map(_QUESTION.search, calls)) or not names.isdisjoint(self._answers)
+
+
+@cache
+def _read(file: str) -> _Source | None:
+    text = "".join(linecache.getlines(file))
+    try:
+        return _Source(text) if _QUESTION.search(text) else None
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def _name_of(node: ast.AST) -> str:
+    return ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+
+
+def _leaves(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.Return):
+        return statement.value is None or ast.unparse(statement.value) in ("None", "0", "1")
+    is_exit = isinstance(statement, ast.Expr) and _LEAVING.fullmatch(_name_of(statement.value))
+    return isinstance(statement, ast.Raise) or bool(is_exit)
+
+
+def _does_work(statements: list[ast.stmt]) -> bool:
+    nodes = [node for statement in statements for node in ast.walk(statement)]
+    calls = filter(None, map(_name_of, nodes))
+    return any(isinstance(node, ast.Assert) for node in nodes) or not all(map(_SETTING_UP.fullmatch, calls))

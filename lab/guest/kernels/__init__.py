@@ -1,0 +1,29 @@
+"""The one place where kernel calls are intercepted, with or without a GPU.
+
+Each kernel package has an adapter, which hooks the package when it is imported and turns its calls into `KernelCall`s.
+Every call is counted here, and then goes to the real kernel or to the checker that stands in for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..protocol import KernelCalled
+from ..reporting import send_once
+from . import flash_attn, flash_attn_4, flashinfer, triton
+from .call import Handler, KernelCall
+
+ADAPTERS: dict[str, Callable[[Handler], None]] = {
+    adapter.NAME: adapter.intercept for adapter in (flash_attn, flash_attn_4, flashinfer, triton)
+}
+
+
+def intercept(handle: Handler = KernelCall.run) -> None:
+    def count_and_handle(call: KernelCall) -> Any:
+        if call.is_launch:
+            send_once(KernelCalled(call.package, call.name))
+        return handle(call)
+
+    for hook in ADAPTERS.values():
+        hook(count_and_handle)

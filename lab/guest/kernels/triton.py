@@ -1,0 +1,32 @@
+"""The adapter for Triton. A call's first argument is the kernel, and its grid is among the keywords."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ..imports import after_import
+from ..wrapping import wrap
+from .call import Handler, KernelCall
+
+NAME = "Triton"
+
+
+def intercept(handle: Handler) -> None:
+    def call(run: Callable[..., Any], kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+        package = str(kernel.fn.__module__).partition(".")[0]
+        if package == "__mp_main__":
+            package = "__main__"
+        is_launch = not (kwargs.get("warmup") or _has_no_programs(kernel, args, kwargs))
+        return handle(KernelCall(NAME, package, kernel.fn.__name__, run, (kernel, *args), kwargs, is_launch))
+
+    after_import("triton.runtime.jit", lambda jit: wrap(jit.JITFunction, "run", call))
+
+
+def _has_no_programs(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    grid = kwargs.get("grid")
+    # A grid that cannot be worked out here is left for the launch to fail on.
+    with suppress(Exception):
+        return 0 in (grid({**dict(zip(kernel.arg_names, args)), **kwargs}) if callable(grid) else grid or ())
+    return False

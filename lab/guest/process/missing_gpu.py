@@ -1,0 +1,57 @@
+"""Without a GPU, reports that the script wanted one. It may catch the error or skip its work, and then exit 0."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from ..exceptions import GUEST_FOLDER, is_importing_package, is_users_frame, package_of
+from ..gpu_checks import line_that_skips_work
+from ..imports import after_import
+from ..protocol import GpuMissed
+from ..reporting import send_once
+from ..wrapping import before, wrap
+
+
+def watch() -> None:
+    after_import("torch.cuda", _watch_cuda)
+    after_import("torch.multiprocessing.spawn", lambda spawn: before(spawn, "start_processes", _report_no_processes))
+
+
+def report_skipped_work(script: str) -> None:
+    if os.environ["LAB_DEVICE"] != "cuda" and (line := line_that_skips_work(script)):
+        send_once(GpuMissed(f"{os.path.basename(script)}:{line}", by_user=False))
+
+
+def _watch_cuda(cuda: ModuleType) -> None:
+    def initialise(original: Callable[[], None]) -> None:
+        try:
+            original()
+        except Exception:
+            _report_caller()
+            raise
+
+    if hasattr(cuda, "_lazy_init"):
+        wrap(cuda, "_lazy_init", initialise)
+
+
+def _report_no_processes(fn: object, args: object = (), nprocs: int = 1, *more: Any, **settings: Any) -> None:
+    """Scripts start a process for each GPU."""
+    if nprocs == 0:
+        _report_caller()
+
+
+def _report_caller() -> None:
+    stack = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    # Packages try the GPU while they are imported, to find out what the machine has.
+    if any(map(is_importing_package, stack)):
+        return
+    for frame in stack:
+        if package_of(frame) != "torch" and not frame.f_code.co_filename.startswith(GUEST_FOLDER):
+            place = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+            send_once(GpuMissed(place, by_user=is_users_frame(frame)))
+            return

@@ -1,0 +1,366 @@
+"""What the guest tells the lab. Both sides import this file, and it is the only guest file that the lab imports.
+
+Every process of a run appends its events to one file in the output folder, as one line of JSON each. An event states a
+fact, and the lab alone decides what it means for the verdict. The few facts that a dying or stuck process cannot send
+are left in small files beside the events.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from dataclasses import dataclass
+from typing import Literal
+
+EVENTS_FILE = "events.jsonl"
+STDOUT_FILE = "stdout.log"
+STDERR_FILE = "stderr.log"
+STACKS_FILE = "stacks.log"
+"""faulthandler's dumps: of a crash, and of every process at the timeout."""
+STACK_HEADING = "\nProcess {pid} at the timeout:\n"
+PROCESS_LOG = "process.{pid}.log"
+"""What one process of a command printed."""
+ENDING_FILE = "ending.{pid}"
+"""One byte, the exit code, if the process exited. More if SIGTERM ended it. Empty if it was killed or it crashed."""
+CHECKER_FILE = "checker.{pid}"
+"""While a checker is at work in this process, its title. Otherwise the file is empty or absent."""
+
+CHECKER_EXCEPTIONS = ("CheckerFinding", "CheckerCannotFollow")
+"""A checker raises these after it has sent its event, so they tell the lab nothing new."""
+PRETEND_DEVICE_TYPE = "_CurrentDevice"
+"""With `--device cpu`, the class of what `torch.cuda.current_device()` gives. An error may name it."""
+
+
+@dataclass(frozen=True)
+class Event:
+    """One fact. Its line also holds its type, the time, and the sender's process id, rank and current test."""
+
+
+# The run as a whole
+
+
+@dataclass(frozen=True)
+class Started(Event):
+    """Python is about to run the script or the command."""
+
+    python: str
+    packages: dict[str, str]
+    repositories: dict[str, str]
+    requires: list[str]
+    """Lines of `package: requirement`."""
+
+
+@dataclass(frozen=True)
+class ReachedEnd(Event):
+    """The script's last line has run, or it called `sys.exit(0)`."""
+
+
+@dataclass(frozen=True)
+class Used(Event):
+    """What the script's process had loaded when it stopped."""
+
+    local_modules: list[str]
+    cuda: bool
+
+
+@dataclass(frozen=True)
+class Ended(Event):
+    """The supervisor's last word. No process of the run is alive any more."""
+
+    code: int | None
+    """None after a timeout, and negative for a signal."""
+    seconds: float
+    background: list[str]
+    """The programs that a command's shell had started and did not wait for."""
+    left_running: list[int]
+    """The processes that the supervisor had to kill."""
+
+
+# Processes
+
+
+@dataclass(frozen=True)
+class ProcessStarted(Event):
+    """A Python process has started."""
+
+    name: str
+    leads: bool
+    """A command's shell or a launcher started it, so it is part of the job."""
+    runs_users_file: bool
+    is_one_liner: bool
+    in_background: bool
+    """A shell started it with `&`."""
+
+
+@dataclass(frozen=True)
+class WorkerStarted(Event):
+    """This process is a `multiprocessing` worker."""
+
+    parent: int
+
+
+@dataclass(frozen=True)
+class SignalSent(Event):
+    """This process has signalled another."""
+
+    target: int
+    signal: int
+    by_package: bool
+
+
+# Failures
+
+
+@dataclass(frozen=True)
+class StackFrame:
+    """One frame of a stack."""
+
+    file: str
+    line: int | None
+    function: str
+    package: str | None
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class ExceptionInfo:
+    """One exception of a chain."""
+
+    type: str
+    message: str
+    """As Python prints it: `Type: message`."""
+    frames: list[StackFrame]
+    """Outermost first."""
+    link: Literal["cause", "context"] | None
+    """How it follows from the one before it in the chain."""
+    during_import: bool
+    filename: str | None
+    """The path that an OSError names."""
+    is_typo: bool
+    """The user's own code uses a name or a call that no release of any package could make right."""
+    at_gpu_check: bool
+    """It was raised by a statement that checks whether there is a GPU."""
+
+
+Fate = Literal["fatal", "uncaught", "exit", "stored", "printed"]
+"""What became of an exception.
+
+fatal: it ended the script, a thread, a worker or a test.
+uncaught: it ended a child process, whose parent may have expected that.
+exit: `sys.exit` raised it, and it may yet be caught.
+stored: a future or a pool holds it for whoever asks.
+printed: it was caught, and its traceback was formatted.
+"""
+
+
+@dataclass(frozen=True)
+class Raised(Event):
+    """An exception that may be the run's failure."""
+
+    number: int
+    """Names it within its process, for `Repeated` and `Collected`."""
+    fate: Fate
+    chains: list[list[ExceptionInfo]]
+    """Its own chain, first cause first. For an exception group, each member's chain follows."""
+
+
+@dataclass(frozen=True)
+class Found(Event):
+    """A checker has found that a kernel was told to break its contract."""
+
+    number: int
+    kind: str
+    message: str
+    frames: list[StackFrame]
+    kernel: str | None
+    line: str | None
+    """In the kernel's source, as `file:line`."""
+    argument: str | None
+
+
+@dataclass(frozen=True)
+class Repeated(Event):
+    """An earlier `Raised` or `Found` of this process has happened again."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class Collected(Event):
+    """The script has asked for a stored exception, so it is the script's to handle."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class Capped(Event):
+    """From here on, this process sends a failure only if it is of a new type or at a new place."""
+
+    limit: int
+
+
+# Kernels and checkers
+
+
+@dataclass(frozen=True)
+class KernelCalled(Event):
+    """Sent once for each kernel in each process."""
+
+    package: str
+    kernel: str
+
+
+@dataclass(frozen=True)
+class HostCodeOnly(Event):
+    """A checker ran a package's host code, and none of its kernels."""
+
+    package: str
+    title: str
+
+
+@dataclass(frozen=True)
+class OutputsNotComputed(Event):
+    """A checker returned NaN in place of a kernel's outputs."""
+
+    package: str
+
+
+@dataclass(frozen=True)
+class GraphCaptured(Event):
+    """The script has captured a CUDA graph."""
+
+
+@dataclass(frozen=True)
+class Note(Event):
+    """A remark for the user that does not change the verdict."""
+
+    text: str
+
+
+# Reasons why a run that ends well has not shown that all is well
+
+
+@dataclass(frozen=True)
+class CannotFollow(Event):
+    """The guest has lost track, so an ordinary failure after this may be its own doing."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class WorkNotDone(Event):
+    """Some of the script's work was never run."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class GpuMissed(Event):
+    """The script wanted a GPU, had none, and went on."""
+
+    place: str
+    by_user: bool
+    """The user's own code tried to use it. Otherwise a package did, or the script only checks for one."""
+
+
+@dataclass(frozen=True)
+class Uncalled(Event):
+    """The script defines this test or `main`, and never names it again."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class SuiteStarted(Event):
+    """pytest or unittest has begun."""
+
+    runner: str
+
+
+@dataclass(frozen=True)
+class SuiteEnded(Event):
+    """pytest or unittest has been through its tests."""
+
+    runner: str
+    tested: bool
+    passed: list[str]
+    skipped: int
+
+
+# The packages under test, and the files that a verdict depends on
+
+
+@dataclass(frozen=True)
+class BadPatch(Event):
+    """The patch does not apply, so the script was not started."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Guarded(Event):
+    """These packages must be imported from where the lab has put them."""
+
+    packages: list[str]
+
+
+@dataclass(frozen=True)
+class GuardedImport(Event):
+    """A guarded package was imported."""
+
+    package: str
+    shadow: str | None
+    """The place that it came from, if that is the wrong one."""
+
+
+@dataclass(frozen=True)
+class FileUsed(Event):
+    """A process has read, listed or looked for a path that is neither the system's nor a package's."""
+
+    path: str
+    state: str
+    """As `state_of` gave it then."""
+    is_listing: bool
+    is_local_read: bool
+    """It is a file that was read from the script's folder or the working directory."""
+
+
+def state_of(path: str, *, is_listing: bool) -> str:
+    """Text that changes when the path comes, goes or is edited."""
+    try:
+        if is_listing:
+            return hashlib.sha256(b"/".join(sorted(os.listdir(os.fsencode(path))))).hexdigest()
+        status = os.stat(path)
+    except OSError:
+        return "absent"
+    return "folder" if stat.S_ISDIR(status.st_mode) else f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
+
+
+# The fork server
+
+
+@dataclass(frozen=True)
+class SlowImport(Event):
+    """A plain run has imported a module that a fork server could import ahead."""
+
+    root: str
+
+
+@dataclass(frozen=True)
+class Forked(Event):
+    """This run is the child of a fork server."""
+
+
+@dataclass(frozen=True)
+class PreloadUsed(Event):
+    """The script has imported a module that its parent had loaded."""
+
+    root: str
+
+
+@dataclass(frozen=True)
+class PreloadSpoilt(Event):
+    """The script changed something that a preloaded module depends on, so it must be run plainly."""
+
+    root: str

@@ -1,0 +1,28 @@
+"""Wraps functions and methods of other packages."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+
+def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replace a function or method with one that calls `wrapper(original, ...)`."""
+    original = getattr(owner, name)
+
+    @wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, wrapped)
+
+
+def before(owner: Any, name: str, witness: Callable[..., None]) -> None:
+    """Have `witness` see the arguments of every call of a function or method."""
+
+    def witnessed(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        witness(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    wrap(owner, name, witnessed)

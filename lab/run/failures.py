@@ -1,0 +1,189 @@
+"""Gathers every failure of a pass: the guest's events, crash dumps, the timeout, exit codes and printed errors."""
+
+import math
+import re
+import signal
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+from lab.backends.output import Output, Sent
+from lab.failures.echoes import is_echo, passes_on_a_childs_failure
+from lab.failures.failure import Circumstances, Failure, Finding
+from lab.failures.from_guest import failure_of_exception, failure_of_finding
+from lab.failures.kinds import GENERIC, STICKY, kind_in
+from lab.failures.reader import failure_at, read_crash, read_failure, read_printed_failure
+from lab.failures.sameness import identity
+from lab.failures.tracebacks import read_stack_dump
+from lab.guest.protocol import (
+    CHECKER_EXCEPTIONS,
+    PROCESS_LOG,
+    STACK_HEADING,
+    STACKS_FILE,
+    STDERR_FILE,
+    STDOUT_FILE,
+    Collected,
+    Found,
+    Raised,
+    Repeated,
+)
+from lab.results.record import Stack
+from lab.run.processes import Process
+
+# No script earns these by a fault of its own: they come from the kernel's memory killer, or from a person.
+OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+
+_AT_TIMEOUT = re.compile(STACK_HEADING.format(pid=r"(\d+)"))
+_FATAL = "Fatal Python error: "
+_CUDA_ERROR = re.compile(r"CUDA error|Triton Error|cudaError|CUDA_ERROR")
+# How far above a printed error its traceback may begin.
+_LONGEST_TRACEBACK = 30_000
+
+
+@dataclass(frozen=True)
+class _Sighting:
+    failure: Failure
+    time: float = math.inf
+    tests: tuple[str | None, ...] = (None,)
+    """For each time that it happened, the test that it happened in."""
+
+
+class Failures:
+    """What went wrong in one pass."""
+
+    def __init__(self, output: Output, processes: dict[int, Process], code: int | None, timeout: float) -> None:
+        self._output, self._processes, self._code = output, processes, code
+        self._crashes, *dumps = _AT_TIMEOUT.split(output.tail(STACKS_FILE))
+        self.stacks = self._stacks(dumps)
+        """Where each process stood at the timeout."""
+        self.of_helpers: list[Failure] = []
+        """Ordinary exceptions of children, whose parents may have expected them."""
+        sightings = sorted([*self._reported(), *self._crashed()], key=lambda sighting: sighting.time)
+        if code is None:
+            frames = self.stacks[0].frames if self.stacks else ()
+            sightings.append(_Sighting(failure_at("hang", f"still running after {timeout:g} s", frames)))
+        self.all = self._without_echoes(_distinct(sightings) or _distinct(list(map(_Sighting, self._exits()))))
+        """Each distinct failure that counts, earliest first."""
+
+    def _stacks(self, dumps: list[str]) -> list[Stack]:
+        stacks = []
+        for pid, dump in zip(map(int, dumps[::2]), dumps[1::2], strict=True):
+            if frames := read_stack_dump(dump):
+                name = self._processes[pid].name if pid in self._processes else "a forked process"
+                stacks.append(Stack(process=name, rank=self._output.ranks.get(pid), frames=frames))
+        # Ranks first: a launcher only waits for them.
+        return sorted(stacks, key=lambda stack: (stack.rank is None, stack.rank))
+
+    def _reported(self) -> Iterator[_Sighting]:
+        output = self._output
+        repeats: dict[tuple[int, int], list[Sent[Repeated]]] = defaultdict(list)
+        for repeat in output.sent(Repeated):
+            repeats[repeat.pid, repeat.event.number].append(repeat)
+        collected: dict[tuple[int, int], int] = defaultdict(int)
+        for each in output.sent(Collected):
+            collected[each.pid, each.event.number] += 1
+        reports: list[Sent[Found | Raised]] = [*output.sent(Found), *output.sent(Raised)]
+        for sent in reports:
+            event, key = sent.event, (sent.pid, sent.event.number)
+            tests = (sent.test, *(repeat.test for repeat in repeats[key]))
+            failure = failure_of_finding(event) if isinstance(event, Found) else failure_of_exception(event)
+            failure = failure.model_copy(update={"rank": sent.rank, "test": sent.test})
+            is_handled = collected[key] >= len(tests)
+            if isinstance(event, Found) or self._counts(event, failure, sent.pid, is_handled=is_handled):
+                yield _Sighting(failure, sent.time, tests)
+
+    def _counts(self, raised: Raised, failure: Failure, pid: int, *, is_handled: bool) -> bool:
+        process = self._processes.get(pid)
+        if failure.exception in CHECKER_EXCEPTIONS:
+            return False
+        if raised.fate == "fatal" or failure.kind in STICKY:
+            # No program recovers from a sticky error, whoever catches it.
+            return True
+        if raised.fate == "stored":
+            return not is_handled
+        if raised.fate == "exit":
+            return bool(process and self._has_failed_the_job(process))
+        if raised.fate == "printed":
+            return False
+        if (process and process.role == "leader") or (failure.kind not in GENERIC and not failure.during_import):
+            return True
+        self.of_helpers.append(failure)
+        return False
+
+    def _has_failed_the_job(self, process: Process) -> bool:
+        """A one-liner's exit code is often the answer to a shell's `if`."""
+        is_a_question = process.is_one_liner and self._code == 0
+        return process.has_failed and process.role in ("leader", "worker") and not is_a_question
+
+    def _crashed(self) -> Iterator[_Sighting]:
+        """A command's processes leave their dying stacks in their own logs, and a script's in the shared one."""
+        logs: dict[str, int | None] = {STACKS_FILE: None}
+        for log in self._output.folder.glob(PROCESS_LOG.format(pid="[0-9]*")):
+            logs[log.name] = self._output.ranks.get(int(log.name.split(".")[1]))
+        for name, rank in logs.items():
+            text = self._crashes if name == STACKS_FILE else self._output.tail(name)
+            start = text.find(_FATAL) if name == STACKS_FILE else text.rfind(_FATAL)
+            if start >= 0 and (failure := self._crash(text[start:])):
+                time = (self._output.folder / name).stat().st_mtime
+                yield _Sighting(failure.model_copy(update={"rank": rank}), time)
+
+    def _crash(self, dump: str) -> Failure | None:
+        # An abort is a native library's answer to an error that it has just printed.
+        return read_crash(f"{self._output.tail(STDERR_FILE)}\n{dump}" if "Aborted" in dump else dump)
+
+    def _exits(self) -> Iterator[Failure]:
+        """What is known where no exception and no crash was reported."""
+        code, errors = self._code, self._output.tail(STDERR_FILE)
+        if code and -code not in OUTSIDE_SIGNALS:
+            # A command may be a program other than Python, or a Python that the lab is not attached to.
+            is_command = not any(process.role == "main" for process in self._processes.values())
+            yield (read_failure if is_command else read_crash)(errors) or _exit_failure("the process", code, errors)
+            return
+        for process in self._processes.values():
+            if process.exit_code and self._has_failed_the_job(process):
+                log = self._output.tail(PROCESS_LOG.format(pid=process.pid))
+                yield _exit_failure(process.name, process.exit_code, log)
+        # pytest has crashes printed to its standard error.
+        is_one_lost = any(process.is_lost for process in self._processes.values())
+        if is_one_lost and _FATAL in errors and (crash := self._crash(errors[errors.find(_FATAL) :])):
+            yield crash
+
+    def _without_echoes(self, failures: list[Finding]) -> list[Finding]:
+        if real := [failure for failure in failures if not is_echo(failure)]:
+            return real
+        if failures and self.of_helpers and passes_on_a_childs_failure(failures[0]):
+            return _distinct([_Sighting(self.of_helpers.pop())])
+        return failures[:1]
+
+
+def printed_cuda_error(output: Output, script: bytes) -> Finding | None:
+    """The first sticky CUDA error anywhere in the logs, apart from lines that the script only prints as they stand."""
+    for text in map(output.text, (STDERR_FILE, STDOUT_FILE)):
+        end = 0
+        while sign := _CUDA_ERROR.search(text, end):
+            start = max(end, text.rfind("\n", end, sign.start()) + 1)
+            end = text.find("\n", sign.end()) % (len(text) + 1)
+            line = text[start:end].strip()
+            if (kind := kind_in(line)) in STICKY and kind and line.encode() not in script:
+                above = text[max(0, start - _LONGEST_TRACEBACK) : end]
+                traced = read_printed_failure(above[max(0, above.rfind("Traceback (most recent")) :])
+                return Finding.of(traced if traced and traced.kind == kind else failure_at(kind, line))
+    return None
+
+
+def _exit_failure(name: str, code: int, log: str) -> Failure:
+    if code > 0:
+        failure = failure_at("exception", f"{name} ended with exit code {code}")
+    else:
+        kind = "segfault" if -code in (signal.SIGSEGV, signal.SIGBUS) else "exception"
+        failure = failure_at(kind, signal.strsignal(-code) or f"signal {-code}")  # type: ignore[arg-type]
+    last_words = "\n".join(log.strip().splitlines()[-3:])[-2000:]
+    circumstances = Circumstances(related_messages=last_words)
+    return failure.model_copy(update={"circumstances": circumstances, "cause": last_words.rpartition("\n")[2] or None})
+
+
+def _distinct(sightings: list[_Sighting]) -> list[Finding]:
+    groups: dict[Hashable, list[_Sighting]] = defaultdict(list)
+    for sighting in sightings:
+        groups[identity(sighting.failure)].append(sighting)
+    return [Finding.of(group[0].failure, [test for each in group for test in each.tests]) for group in groups.values()]

@@ -1,0 +1,126 @@
+"""Failures that say nothing about the packages: the machine, the user's set-up or the script itself explains them."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from lab.failures.echoes import is_bare_exit
+from lab.failures.failure import Failure, is_own_code
+from lab.failures.kinds import GENERIC
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """What explains a failure."""
+
+    cause: str
+    """The start of the sentence that tells the user."""
+    of_the_machine: bool = False
+    """Only an `expect` that names the message asks for such a failure."""
+
+
+FULL_DISK = Trouble("the script ran out of disk", of_the_machine=True)
+NO_GPU = Trouble("the script needs a GPU that it cannot get", of_the_machine=True)
+KILLED = Trouble("a process was killed from outside; the machine may be short of memory", of_the_machine=True)
+NO_ROOM = Trouble("the machine lacks something that the script needs", of_the_machine=True)
+NO_MODEL = Trouble("a model or a data set cannot be had here")
+NO_NETWORK = Trouble("the script needs a server that it cannot reach")
+NO_FILE = Trouble("the script needs a file that it cannot open")
+NO_ARGUMENT = Trouble("the script needs an argument, a variable or input that it was not given")
+TYPO = Trouble("the script itself has a mistake")
+
+# Searched in the failure's message and in those of its causes. The first row that matches decides.
+_SIGNS = {
+    FULL_DISK: r"No space left on device|Disk quota exceeded|File too large|PytorchStreamWriter failed writing"
+    r"|inline_container\.cc.* unexpected pos|\d+ requested and \d+ written|database or disk is full"
+    r"|[Nn]ot enough (free )?disk space",
+    NO_GPU: r"Found no NVIDIA driver|Torch not compiled with CUDA|No CUDA GPUs are available|no CUDA-capable device"
+    r"|CUDA driver version is insufficient|NVIDIA driver on your system is too old|invalid device ordinal"
+    r"|CUDA-capable device\(s\) is/are busy or unavailable|CUDA (driver initialization failed|unknown error)"
+    r"|0 active drivers|cannot be accessed from Triton \(cpu tensor|with arguments from the 'CPU' backend"
+    r"|with no GPU available|torch\.cuda\.is_available\(\) is False|only supports Ampere GPUs or newer"
+    r"|ProcessGroupNCCL is only supported with GPUs|libcuda\.so(\.1)?:? cannot|NVML Shared Library Not Found"
+    r"|Invalid device id|Failed to infer device type|Cannot access accelerator device when none is available",
+    KILLED: r"^KeyboardInterrupt|(with|by|Signal \d+ \()[ <\w.:]*(SIGKILL|SIGTERM)"
+    r"|killed by signal: (Killed|Terminated)"
+    r"|SignalException: Process \d+ got signal|returned non-zero exit status (137|143)\b",
+    NO_ROOM: r"Too many open files|[Aa]ddress already in use|EADDRINUSE|insufficient shared memory|out of shared memory"
+    r"|can't start new thread|Read-only file system|Cannot allocate memory: '|no display name and no \$DISPLAY",
+    NO_MODEL: r"\b(LocalEntryNotFound|RepositoryNotFound|RevisionNotFound|GatedRepo|HFValidation|DatasetNotFound)Error"
+    r"|OfflineModeIsEnabled|is not a local folder and is not a valid model identifier|couldn't connect to '"
+    r"|Can't load (the )?\w+( \w+)? (of|for) '|Incorrect path_or_model_id|does not appear to have a file named"
+    r"|Couldn't reach '|Couldn't find any data file|Error no file named|Dataset not found",
+    NO_NETWORK: r"Name or service not known|Temporary failure in name resolution|Network is unreachable"
+    r"|Max retries exceeded with url|\bURLError: |CERTIFICATE_VERIFY_FAILED"
+    r"|api_key not configured|No API key configured"
+    r"|\b(httpx|httpcore)\.Connect(Error|Timeout)|\b(401|403|429|50[234]) (Client|Server) Error",
+    NO_ARGUMENT: r"the following arguments are required|Missing (option|argument) '|environment variable \w+ expected"
+    r"|EOF when reading a line|received no value for the required argument",
+}
+_PATTERNS = {trouble: re.compile(sign, re.MULTILINE) for trouble, sign in _SIGNS.items()}
+
+# A missing GPU in a script's or a library's own words: a sentence that names one, and says that it is lacking.
+_GPU = re.compile(
+    r"(?<![\w./-])(cuda|gpus?|nvidia|accelerators?|nccl|[ah]100s?|graphics card)(?![\w/-]|\.\w)|显卡", re.I
+)
+_LACK = re.compile(
+    r"\b(no|not|n't|without|requires?|required|needs?|needed|must|only|unavailable|missing|expected|least)\b|n't|需要",
+    re.I,
+)
+_ASKS_FOR_A_GPU = re.compile(r"assert .*(\.is_cuda\b|\.type\s*==\s*[\"']cuda)")
+_FILE_ERRORS = ("FileNotFoundError", "IsADirectoryError", "NotADirectoryError", "PermissionError")
+_FILE_WORDS = re.compile(r"No such file or directory|(?i:\b(file|folder|directory|path)\b.*(does not exist|not found))")
+_NAME_ERRORS = ("AttributeError", "ImportError", "ModuleNotFoundError", "NameError", "TypeError")
+
+
+def trouble_behind(failure: Failure, *, has_gpu: bool) -> Trouble | None:
+    if failure.found_by:
+        return None
+    text = f"{failure.message}\n{failure.cause or ''}\n{failure.circumstances.related_messages}"
+    for trouble, pattern in _PATTERNS.items():
+        if pattern.search(text) and (failure.kind in GENERIC or trouble.of_the_machine):
+            return trouble
+    if failure.kind not in GENERIC:
+        return None
+    if failure.circumstances.at_gpu_check or (not has_gpu and _speaks_of_a_missing_gpu(failure)):
+        return NO_GPU
+    if failure.circumstances.is_typo:
+        return TYPO
+    if _lacks_an_argument(failure):
+        return NO_ARGUMENT
+    return NO_FILE if _lacks_a_file_of_the_users(failure) else None
+
+
+def _speaks_of_a_missing_gpu(failure: Failure) -> bool:
+    if failure.frames and _ASKS_FOR_A_GPU.match(failure.frames[-1].source or ""):
+        return True
+    words = failure.cause if failure.exception is None else failure.headline.partition(":")[2]
+    return failure.exception not in _NAME_ERRORS and bool(words and _GPU.search(words) and _LACK.search(words))
+
+
+def _lacks_an_argument(failure: Failure) -> bool:
+    if not failure.frames:
+        return False
+    last = failure.frames[-1]
+    own = [frame for frame in failure.frames if is_own_code(frame)]
+    if failure.exception == "KeyError":
+        return last.function == "__getitem__" and last.file.endswith(("<frozen os>", "/os.py")) and bool(own)
+    if failure.exception == "SystemExit":
+        # A package's own program may have dropped a flag. The user's script has not.
+        by_a_parser = any(frame.file.endswith("/argparse.py") or frame.package == "click" for frame in failure.frames)
+        return (by_a_parser and bool(own)) or (last in own and "usage" in failure.message.lower())
+    return failure.exception in ("IndexError", "ValueError", "AssertionError") and "argv" in (last.source or "")
+
+
+def _lacks_a_file_of_the_users(failure: Failure) -> bool:
+    """A file that a package has dropped is that package's failure."""
+    words = failure.cause if is_bare_exit(failure) and failure.cause else failure.headline
+    if failure.exception not in _FILE_ERRORS and not _FILE_WORDS.search(words):
+        return False
+    named = failure.circumstances.filename or failure.message
+    package_folders = {
+        frame.file[: frame.file.rindex(f"/{frame.package}/")] + f"/{frame.package}/"
+        for frame in failure.frames
+        if f"/{frame.package}/" in frame.file
+    }
+    return "-packages/" not in named and not os.path.normpath(named).startswith(tuple(package_folders))
