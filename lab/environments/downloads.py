@@ -1,13 +1,13 @@
 """Wheels that are published outside any index."""
 
+import zipfile
 from pathlib import Path
 
-from lab.support.cache import cached_folder, content_key, recall, remember
+from lab.support.cache import cached_folder, content_key
 from lab.support.progress import Progress
 
-# Makers add wheels to old releases now and then; a network comes back sooner.
-ABSENT_SECONDS = 7 * 24 * 3600
-UNREACHABLE_SECONDS = 600
+# For this process alone: a proxy in trouble also answers 404, and the next run may find the wheel.
+_unavailable: set[str] = set()
 
 
 class _Unavailable(Exception):
@@ -15,8 +15,11 @@ class _Unavailable(Exception):
 
 
 def download(url: str, progress: Progress) -> Path | None:
-    """The cached file, or None if it cannot be had."""
-    name, key = url.rpartition("/")[2], content_key(url)
+    """The cached wheel, or None if it cannot be had."""
+    name = url.rpartition("/")[2]
+
+    def is_whole(folder: Path) -> bool:
+        return zipfile.is_zipfile(folder / name)
 
     def fetch(folder: Path) -> None:
         import requests
@@ -29,14 +32,16 @@ def download(url: str, progress: Progress) -> Path | None:
                     file.write(chunk)
         except requests.RequestException as error:
             absent = error.response is not None and error.response.status_code == 404
-            progress.stage(f"There is no {name}" if absent else f"{url} cannot be reached")
-            remember("absent-wheels", key, True, seconds=ABSENT_SECONDS if absent else UNREACHABLE_SECONDS)
-            raise _Unavailable from None
+            raise _Unavailable(f"There is no {name}" if absent else f"{url} cannot be reached") from None
+        if not is_whole(folder):
+            raise _Unavailable(f"{url} answers with something that is not a wheel")
 
-    if recall("absent-wheels", key):
+    if url in _unavailable:
         return None
     try:
-        with cached_folder("wheels", key, fetch, progress) as folder:
+        with cached_folder("wheels", content_key(url), fetch, progress, intact=is_whole) as folder:
             return folder / name
-    except _Unavailable:
+    except _Unavailable as why:
+        progress.stage(str(why))
+        _unavailable.add(url)
         return None

@@ -1,6 +1,8 @@
 """A package's releases, with their upload times and yanks, from the simple API."""
 
 import datetime
+import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -27,8 +29,26 @@ from lab.support.errors import MachineFault, UsageError
 TIMEOUTS = (10, 120)
 
 
+# How indexes and plain web servers title a listing, even an empty one.
+_LISTING_TITLE = re.compile(
+    rb"links for|index of|directory listing|simple index|pypi:repository-version", re.IGNORECASE
+)
+
+
+class NotAListing(MachineFault):
+    """An index answered with some other page, such as a proxy's notice of maintenance or a login form."""
+
+    def __init__(self, url: str, subject: str) -> None:
+        super().__init__(
+            f"The package index at {url} answers with a page that is no listing of {subject}. "
+            "It may be down for maintenance, or a proxy may want you to log in. Try again when it is back."
+        )
+
+
 @dataclass(frozen=True)
 class Release:
+    """One version of a package, with its files."""
+
     version: Version
     files: tuple[DistributionPackage, ...]
 
@@ -97,6 +117,21 @@ class PackageIndex:
             raise UsageError(f"{package} has no version {version}. The nearest are {nearest}.")
 
 
+@cache
+def require_listing(package: str, extra_urls: tuple[str, ...]) -> None:
+    """Raise NotAListing if the first index that has a page for this package has one that is no listing."""
+    if os.environ.get("UV_OFFLINE"):
+        return
+    for index in (*map(Index, extra_urls), *index_settings().indexes):
+        try:
+            if _page(index, package):
+                return
+        except NotAListing:
+            raise
+        except MachineFault:
+            continue  # Some indexes answer 403 for what they lack, and uv reports real outages itself.
+
+
 def _page(index: Index, package: str) -> ProjectPage | None:
     url = index.url or PYPI_SIMPLE_ENDPOINT
     address = urlsplit(url)
@@ -106,12 +141,27 @@ def _page(index: Index, package: str) -> ProjectPage | None:
     with requests.Session() as session:
         retry = Retry(total=2, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
         session.mount(f"{address.scheme}://", HTTPAdapter(max_retries=retry))
+        answers: list[requests.Response] = []
+        session.hooks["response"].append(lambda answer, **_: answers.append(answer))
         try:
-            return PyPISimple(url, auth=index.credentials, session=session).get_project_page(package, TIMEOUTS)
+            page = PyPISimple(url, auth=index.credentials, session=session).get_project_page(package, TIMEOUTS)
         except NoSuchProjectError:
             return None
-        except (requests.RequestException, UnsupportedContentTypeError, ValueError) as error:
+        except requests.RequestException as error:
             raise MachineFault(_explain(url, error)) from None
+        except (UnsupportedContentTypeError, ValueError):
+            raise NotAListing(url, package) from None
+    if not _is_listing(page, answers[-1].content):
+        raise NotAListing(url, package)
+    return page
+
+
+def _is_listing(page: ProjectPage, content: bytes) -> bool:
+    has_files = any(file.package_type for file in page.packages)
+    if has_files or page.repository_version or _LISTING_TITLE.search(content):
+        return True
+    # A bare listing without files has no words at all.
+    return bool(content) and not re.sub(rb"<[^<>]*>", b"", content).strip()
 
 
 @cache
@@ -122,11 +172,17 @@ def _links_on(url: str) -> list[DistributionPackage]:
         return ProjectPage.from_html(
             "", "".join(f'<a href="{f.as_uri()}">{f.name}</a>' for f in path.iterdir())
         ).packages
+    if url.startswith("file:"):
+        return ProjectPage.from_html("", path.read_bytes()).packages
     try:
-        page = path.read_bytes() if url.startswith("file:") else requests.get(url, timeout=TIMEOUTS).content
+        answer = requests.get(url, timeout=TIMEOUTS)
+        answer.raise_for_status()
     except requests.RequestException as error:
         raise MachineFault(_explain(url, error)) from None
-    return ProjectPage.from_html("", page).packages
+    page = ProjectPage.from_html("", answer.content)
+    if not re.search(rb"\.(whl|tar\.gz|zip)", answer.content) and not _is_listing(page, answer.content):
+        raise NotAListing(url, "packages")
+    return page.packages
 
 
 def _explain(url: str, error: Exception) -> str:

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from lab.environments.compiled import COMPILED, Installation, installation_of, local_toolkit
+from lab.environments.installed_files import install_undamaged, is_intact, record_files
 from lab.environments.interpreter import Interpreter
 from lab.environments.pins import Pin, Pins, name_of, write_pins
 from lab.environments.resolution import Resolution, Resolver
@@ -40,7 +41,7 @@ class Beneath:
         return _installed_in(json.loads(printed.splitlines()[-1]))
 
     def is_irreplaceable(self, name: str, wanted: Wanted) -> bool:
-        """Editable, built by the user, or torch."""
+        """Whether the package is editable, was built by the user, or is torch. No overlay may replace those."""
         is_own = self.installed[name].read_text("direct_url.json") is not None
         return is_own or name in ("torch", *COMPILED, *wanted.uv.unisolated) or "+" in self.installed[name].version
 
@@ -84,22 +85,26 @@ def overlay_with(pins: Pins, wanted: Wanted, beneath: Beneath, progress: Progres
         if installation.pins:
             progress.stage(f"{installation.description} over your Python")
             (folder / "requirements.txt").write_text(write_pins(installation.pins))
-            run_uv(
+            install = partial(
+                run_uv,
                 *("pip", "install", "--no-deps", "--python", beneath.python.path, "--target", folder / PACKAGES),
                 *("-r", folder / "requirements.txt"),
                 settings=installation.settings,
                 variables={"PYTHONDONTWRITEBYTECODE": "1"},
                 progress=progress,
             )
+            install_undamaged(folder, install, progress)
         modules = _complete_shared_folders(folder / PACKAGES, hidden, beneath)
         (folder / "overlay.json").write_text(json.dumps({"modules": sorted(modules), "distributions": hidden}))
+        record_files(folder)
 
     theirs = sorted((name, found.version, str(found.locate_file(""))) for name, found in beneath.installed.items())
-    return cached_folder("overlays", content_key(installation, hidden, beneath.python, theirs), build, progress)
+    key = content_key(installation, hidden, beneath.python, theirs)
+    return cached_folder("overlays", key, build, progress, intact=is_intact)
 
 
 def _installation(pins: Pins, wanted: Wanted, beneath: Beneath, progress: Progress) -> Installation:
-    """What compiles against torch does so against the user's, unless that is replaced too."""
+    """A package that compiles against torch is built against the user's torch, unless the overlay replaces that."""
     stays = "torch" not in pins and "torch" in beneath.installed
     context = {name: Pin(found.version, "") for name, found in beneath.installed.items() if stays and name not in pins}
     return installation_of(pins, wanted, beneath.python.version, local_toolkit, progress, beneath=context)

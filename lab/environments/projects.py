@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 import tempfile
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,7 +27,7 @@ from lab.support.progress import Progress
 _NOT_SOURCE = shutil.ignore_patterns(".git", ".nox", ".tox", ".venv", "venv", "__pycache__", "*.egg-info")
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 
-# For this process alone: the next may have the compiler that was missing.
+# For this process alone: the next may have the compiler that was missing, or an index that works.
 _failed_builds: dict[str, CannotTest] = {}
 
 
@@ -65,7 +66,7 @@ def _build_commit(commit: Commit, builder: Builder, progress: Progress) -> tuple
     key = content_key(commit.id, commit.subdirectory, builder.identity)
     with only_builder("builds", key, progress):
         known = recall("builds", key)
-        if known and os.path.exists(known["wheel"]):
+        if known and zipfile.is_zipfile(known["wheel"]):
             wheel, day = Path(known["wheel"]), datetime.date.fromisoformat(known["day"])
         elif key in _failed_builds:
             raise _failed_builds[key]

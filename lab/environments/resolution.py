@@ -37,6 +37,8 @@ class Resolution:
 class Resolver:
     def __init__(self) -> None:
         self._indexes: dict[str, PackageIndex] = {}
+        # Never stored, since an index in trouble looks just like one that lacks a package.
+        self._unresolvable: dict[str, Unresolvable] = {}
 
     def index_for(self, wanted: Wanted) -> "PackageIndex":
         # Importing it takes 0.4 s, which a cached run does not have to spare.
@@ -59,25 +61,26 @@ class Resolver:
             __version__, problem, wanted.dating_changes, sorted(wanted.without), python.version, platform.machine(),
             index_settings(), os.environ.get("UV_FIND_LINKS"),
         )  # fmt: skip
+        if key in self._unresolvable:
+            raise self._unresolvable[key]
         with only_builder("resolutions", key, Progress()):
-            known = recall("resolutions", key) or self._resolve_and_remember(key, wanted, problem, python, progress)
-        if "unresolvable" in known:
-            raise Unresolvable(known["unresolvable"], lasting=True)
+            known = recall("resolutions", key) or {}
+            if "pins" not in known:
+                known = self._resolve_and_remember(key, wanted, problem, python, progress)
         day = known["day"] and datetime.date.fromisoformat(known["day"])
         return Resolution(read_pins(known["pins"]), day, tuple(known["notes"]))
 
     def _resolve_and_remember(
         self, key: str, wanted: Wanted, problem: Problem, python: Interpreter, progress: Progress
     ) -> dict[str, Any]:
-        entry: dict[str, Any]
         try:
             resolution = self._resolve(wanted, problem, python, progress) if problem.requirements else None
         except Unresolvable as obstacle:
-            entry, day, has_addresses = {"unresolvable": str(obstacle)}, None, "://" in str(problem.requirements)
-        else:
-            resolution = self._leave_out(resolution or Resolution({}, None, ()), wanted)
-            day, has_addresses = resolution.day, not all(pin.version for pin in resolution.pins.values())
-            entry = {"pins": write_pins(resolution.pins), "day": day and str(day), "notes": resolution.notes}
+            self._unresolvable[key] = obstacle
+            raise
+        resolution = self._leave_out(resolution or Resolution({}, None, ()), wanted)
+        day, has_addresses = resolution.day, not all(pin.version for pin in resolution.pins.values())
+        entry = {"pins": write_pins(resolution.pins), "day": day and str(day), "notes": resolution.notes}
         # An address can give other content tomorrow, and offline uv takes whatever versions it has cached.
         if not has_addresses and not os.environ.get("UV_OFFLINE"):
             settled = day is not None and day < datetime.datetime.now(datetime.UTC).date()

@@ -5,6 +5,7 @@ import re
 import subprocess
 import tempfile
 import threading
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -29,6 +30,7 @@ _MACHINE_TROUBLE = re.compile(
     r"|Git operation failed|network timeout|Failed to extract archive"
 )
 _NO_WHEEL = re.compile(r"can't be installed because it (doesn't have|has no)")
+_NOT_LISTED = re.compile(r"there (?:are no versions|is no version) of ([\w.-]*\w)")
 _FAILED_BUILD = re.compile(r"Failed to (?:download and )?build `([^`]+)`")
 
 _running: WeakKeyDictionary[threading.Thread, subprocess.Popen[str]] = WeakKeyDictionary()
@@ -63,9 +65,21 @@ def run_uv(*arguments: str | Path, progress: Progress, settings: str = "", varia
                 raise
         # uv only warns of settings that it cannot read, and goes on without them.
         if process.returncode or any("Failed to parse" in line and "uv.toml" in line for line in lines):
+            _require_listings("".join(lines), settings)
             raise uv_error("".join(lines))
         output.seek(0)
         return output.read()
+
+
+def _require_listings(log: str, settings: str) -> None:
+    """uv takes any page, even a proxy's notice of maintenance, for a listing without files."""
+    if packages := set(_NOT_LISTED.findall(" ".join(log.split()))):
+        # Importing it takes 0.4 s.
+        from lab.environments.index import require_listing
+
+        urls = tuple(index["url"] for index in tomllib.loads(settings).get("index", ()) if not index.get("explicit"))
+        for package in sorted(packages):
+            require_listing(package, urls)
 
 
 def kill_uv_of(thread: threading.Thread) -> None:
@@ -101,7 +115,7 @@ def uv_error(log: str) -> Exception:
             return CannotTest(f"{build[1]} does not build" + (f": {last_words[-1][:300]}" if last_words else ""))
         if "No solution found" in error:
             cause = summary.partition("resolving dependencies")[2].partition(" hint:")[0].strip(" :")
-            return Unresolvable(f"the pins do not resolve: {_shorten(cause or summary)}", lasting=True)
+            return Unresolvable(f"the pins do not resolve: {_shorten(cause or summary)}")
         if _NO_WHEEL.search(summary):
             return CannotTest(_shorten(summary))
     if re.search(r"40[13] (Forbidden|Unauthorized)", error):

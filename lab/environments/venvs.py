@@ -1,10 +1,11 @@
 """Complete uv environments, cached by what is in them."""
 
-import os
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 
 from lab.environments.compiled import Installation
+from lab.environments.installed_files import install_undamaged, is_intact, record_files
 from lab.environments.interpreter import Interpreter
 from lab.environments.pins import write_pins
 from lab.environments.uv import run_uv
@@ -20,18 +21,13 @@ def venv_with(installation: Installation, python: Interpreter, progress: Progres
             file = folder / "requirements.txt"
             file.write_text(write_pins(installation.pins))
             arguments = ("pip", "install", "--no-deps", "--python", folder, "-r", file)
-            run_uv(*arguments, settings=installation.settings, progress=progress)
-        (folder / "contents.txt").write_text(_contents(folder))
+            install = partial(run_uv, *arguments, settings=installation.settings, progress=progress)
+            install_undamaged(folder, install, progress)
+        record_files(folder)
 
-    return cached_folder("venvs", content_key(installation, python), build, progress, intact=_intact)
-
-
-def _intact(folder: Path) -> bool:
-    """A script may have installed something, or someone may have deleted a part to free space."""
-    record = folder / "contents.txt"
-    return (folder / "bin" / "python").exists() and record.exists() and record.read_text() == _contents(folder)
+    return cached_folder("venvs", content_key(installation, python), build, progress, intact=_is_usable)
 
 
-def _contents(folder: Path) -> str:
-    names = (name for packages in folder.glob("lib/*/site-packages") for name in os.listdir(packages))
-    return "\n".join(sorted(name for name in names if name != "__pycache__"))
+def _is_usable(folder: Path) -> bool:
+    # bin/python is a link to an interpreter that may have been removed.
+    return (folder / "bin" / "python").exists() and is_intact(folder)
