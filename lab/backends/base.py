@@ -45,6 +45,8 @@ class Launch:
     """In place of the script."""
     mounts: tuple[str, ...] = ()
     network: bool = False
+    working_folder: str | None = None
+    """In place of the lab's own working directory."""
 
 
 class Runtime(Protocol):

@@ -68,6 +68,7 @@ class LocalRuntime:
             subprocess.Popen(
                 guest_command(self, self.python, GUEST, launch.script, launch.output, launch),
                 env=self.variables_for(launch),
+                cwd=launch.working_folder,
                 stdin=subprocess.PIPE,
                 stdout=complaints,
                 stderr=complaints,

@@ -157,12 +157,15 @@ def pack(
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="FILE", help="A .tar.gz, or a folder.")
     ] = None,
+    add: Annotated[
+        list[Path] | None, typer.Option("--add", metavar="FILE", help="Carry a file of your own, of up to 1 MB.")
+    ] = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Pack a result for an issue: a redacted archive, and a comment to paste."""
     from lab.cli.sharing import pack_result
 
-    pack_result(result, output, as_json)
+    pack_result(result, output, add or [], as_json)
 
 
 @app.command()

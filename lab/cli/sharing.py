@@ -1,6 +1,7 @@
 """What `lab pack`, `lab show` and `lab replay` print."""
 
 import json
+import shlex
 from pathlib import Path
 
 from rich.filesize import decimal
@@ -17,15 +18,22 @@ from lab.sharing.pack import pack
 from lab.sharing.replay import replay
 
 
-def pack_result(result: Path | None, output: Path | None, as_json: bool) -> None:
+def pack_result(result: Path | None, output: Path | None, add: list[Path], as_json: bool) -> None:
     folder = result.parent if result and result.name == "result.json" else result or latest_folder()
-    packed = pack(folder, output)
+    packed = pack(folder, output, add)
     if as_json:
-        facts = packed.manifest.model_dump(exclude={"files", "format"})
+        facts = packed.manifest.model_dump(exclude={"files", "format", "script_folder"}) | {
+            "worth_adding": packed.worth_adding
+        }
         print(json.dumps({"path": str(packed.path), "comment": str(packed.comment), **facts}))
         return
     rows: list[Row] = [("archive", f"{short_path(str(packed.path))} ({decimal(packed.size)})")]
     rows += [("comment", short_path(str(packed.comment))), *_manifest_rows(packed.manifest)]
+    if packed.worth_adding:
+        words = ["lab", "pack", short_path(str(folder)), *(["-o", str(output)] if output else [])]
+        words += [word for file in (*add, *packed.worth_adding) for word in ("--add", str(file))]
+        rows.append(("next", "A replay may need files of yours. If you can share them, pack again:"))
+        rows.append(("next", shlex.join(words)))
     rows.append(("next", "Read the comment, since no redaction knows every secret. Paste it, and attach the archive."))
     show_report("packed", "green", short_path(str(folder)), rows)
 
@@ -56,4 +64,7 @@ def replay_archive(file: Path, options: RunOptions, trust: bool, as_json: bool) 
 def _manifest_rows(manifest: Manifest) -> list[Row]:
     removed = ", ".join(f"{kind} ({count})" for kind, count in manifest.removed.items())
     rows: list[Row] = [("removed", removed or "nothing private was found")]
-    return [*rows, *(("altered", path) for path in manifest.altered), *(("left out", s) for s in manifest.left_out)]
+    rows += [("added", name) for name in manifest.added]
+    rows += [("altered", path) for path in manifest.altered]
+    rows += [("check", sentence) for sentence in manifest.to_check]
+    return rows + [("left out", sentence) for sentence in manifest.left_out]

@@ -220,6 +220,8 @@ class RunOptions(Options):
     locked: Locked | None = None
     commit: Commit | None = None
     """A search's own change, in place of `probed`."""
+    working_folder: str | None = None
+    """Where a replay runs, in place of the user's working directory."""
 
     @classmethod
     def checked(cls, **given: Any) -> Self:

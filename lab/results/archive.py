@@ -18,6 +18,8 @@ from lab.support.errors import LabError, UsageError
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+# Holds the files of `lab pack --add`.
+ADDED_FOLDER = "files"
 # What GitHub takes as an attachment.
 LARGEST_ARCHIVE = 25_000_000
 LARGEST_UNPACKED = 200_000_000
@@ -27,6 +29,8 @@ Files = dict[str, bytes]
 
 
 class Manifest(Record):
+    """What an archive holds and what it lacks. Every release must read it, so new fields need defaults."""
+
     format: int = FORMAT
     files: dict[str, str] = {}
     """Each other file's SHA-256."""
@@ -36,10 +40,18 @@ class Manifest(Record):
     """Scripts, patches and pins that are not as they ran."""
     left_out: tuple[str, ...] = ()
     """What the archive cannot carry, as sentences."""
+    added: tuple[str, ...] = ()
+    """The user's own files, by their paths within ADDED_FOLDER, which stands for the working directory."""
+    script_folder: str = ""
+    """Where among the added files the script lay."""
+    to_check: tuple[str, ...] = ()
+    """What may be private and was left in, as sentences."""
 
 
 @dataclass(frozen=True)
 class Archive:
+    """An archive that was read and found whole."""
+
     manifest: Manifest
     files: Files
     result: Stored
@@ -48,12 +60,14 @@ class Archive:
 def archive_bytes(name: str, files: Files, manifest: Manifest) -> bytes:
     """No time, owner or order of this machine goes in, so the same files give the same bytes."""
     listed = manifest.model_copy(update={"files": {path: _digest(files[path]) for path in sorted(files)}})
-    entries = [(MANIFEST, listed.model_dump_json(indent=2).encode() + b"\n"), *sorted(files.items())]
+    entries = [(MANIFEST, json.dumps(listed.model_dump(), indent=2).encode() + b"\n"), *sorted(files.items())]
     buffer = io.BytesIO()
     with gzip.GzipFile("", "wb", 6, buffer, mtime=0) as zipped, tarfile.open(fileobj=zipped, mode="w") as tar:
         for path, content in entries:
             entry = tarfile.TarInfo(f"{name}/{path}")
             entry.size = len(content)
+            if path.startswith(f"{ADDED_FOLDER}/") and content.startswith(b"#!"):
+                entry.mode = 0o755
             tar.addfile(entry, io.BytesIO(content))
     return buffer.getvalue()
 

@@ -6,15 +6,16 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import ValidationError
 
 from lab.results.record import FORMAT, Result, Stored
 from lab.results.searches import Bisection, Blame, Matrix
+from lab.results.texts import with_texts_changed
 from lab.support.cache import content_key
 from lab.support.errors import LabError, MachineFault, UsageError
 from lab.support.paths import runs_folder
@@ -23,13 +24,6 @@ from lab.support.secrets import Secrets
 AnyStored = TypeVar("AnyStored", bound=Stored)
 
 _RECORDS: dict[str, type[Stored]] = {"run": Result, "bisect": Bisection, "blame": Blame, "matrix": Matrix}
-# The lab's own words, which a passed-through value could spell by chance.
-_FIXED_FIELDS = frozenset(
-    {"verdict", "evidence", "backend", "device", "kind", "created", "resolved_as_of", "packages"}
-    | {"outcome", "direction", "version", "versions", "before", "after", "between", "folder", "moved"}
-    | {"repro", "script", "package", "site", "exception", "function", "kernels", "must_reach", "environment", "name"}
-    | {"python", "lab_version", "pin"}
-)
 
 
 @contextmanager
@@ -78,21 +72,6 @@ def write_result(folder: Path, result: AnyStored, files: dict[str, bytes | Path]
 
 def record_bytes(result: Stored) -> bytes:
     return (json.dumps(result.model_dump(mode="json", exclude={"path"}), indent=2) + "\n").encode()
-
-
-def with_texts_changed(result: AnyStored, change: Callable[[str], str]) -> AnyStored:
-    """The same result, with `change` applied to all its free text."""
-
-    def walk(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: item if key in _FIXED_FIELDS else walk(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return list(map(walk, value))
-        return change(value) if isinstance(value, str) else value
-
-    stored = result.as_json()
-    # At the top, `command` is the lab's own word. In the request it is the user's command line.
-    return result.model_validate({**walk(stored), "command": stored["command"]})
 
 
 def latest_folder() -> Path:

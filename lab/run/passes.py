@@ -106,7 +106,7 @@ class _Passes:
         self.runtime.execute(
             Launch(
                 job.repro.path, {**passed, **variables, **changed}, job.timeout, output, sanitizer, bool(patch),
-                job.repro.command, job.options.mounts, job.options.network,
+                job.repro.command, job.options.mounts, job.options.network, job.options.working_folder,
             )
         )  # fmt: skip
         _refuse_bad_patch(job, output)

@@ -1,5 +1,6 @@
 """What people read of a packed result: the comment, the page and the README. A log's words stay text in each."""
 
+import html
 import re
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -7,21 +8,24 @@ from functools import cache, cached_property
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lab.model.vocabulary import Verdict
-from lab.results.archive import Files, Manifest
+from lab.results.archive import ADDED_FOLDER, Files, Manifest
 from lab.results.folder import parse_result
-from lab.results.record import PATCH_FILE, Result
-from lab.results.searches import Bisection, Search
+from lab.results.record import PATCH_FILE, Result, Stored
+from lab.results.searches import Bisection, Probe, Search
 from lab.results.summary import MARKS, plain, short, summarise
+from lab.sharing.excerpts import LONGEST_EXCERPT, telling_part
 from lab.sharing.readme_commands import Rerun
+from lab.sharing.redaction import Redactor
 
 # GitHub's limit for a comment.
 LONGEST_COMMENT = 65_536
-LONGEST_EXCERPT = 12_000
 _SIGNATURE = "<!-- gpu-repro-lab -->"
 
 
 @dataclass(frozen=True)
 class Run:
+    """One run of a result, as the documents show it."""
+
     name: str
     verdict: Verdict
     reason: str
@@ -32,8 +36,10 @@ class Run:
 
 
 class Documents:
-    def __init__(self, files: Files, manifest: Manifest) -> None:
-        self._files, self._manifest = files, manifest
+    """Writes the comment, the page and the README from an archive's redacted files."""
+
+    def __init__(self, files: Files, manifest: Manifest, redactor: Redactor) -> None:
+        self._files, self._manifest, self._redactor = files, manifest, redactor
         self._result = parse_result(files["result.json"], "the archive")
 
     @staticmethod
@@ -41,7 +47,7 @@ class Documents:
         return _SIGNATURE in text
 
     def comment(self, archive: str) -> str:
-        room = LONGEST_EXCERPT
+        archive, room = self._redactor.in_text(archive), LONGEST_EXCERPT
         # GitHub counts characters; counting bytes is on the safe side.
         while len((text := self._render("comment.md", archive=archive, room=room)).encode()) > LONGEST_COMMENT:
             room //= 2
@@ -54,7 +60,7 @@ class Documents:
         folder = self._telling.folder
         run, pins = parse_result(self._files[f"{folder}result.json"], folder), f"{folder}requirements.txt"
         assert isinstance(run, Result)
-        rerun = Rerun(run, pins, self._text(pins)) if pins in self._files else None
+        rerun = Rerun(run, pins, self._text(pins), self._manifest) if pins in self._files else None
         return self._render("readme.md", rerun=rerun, has_dockerfile="docker/Dockerfile" in self._files)
 
     @cached_property
@@ -63,39 +69,58 @@ class Documents:
         if isinstance(result, Result):
             return [self._run(result.repro, result.verdict, result.reason, "")]
         assert isinstance(result, Search)
-        return [
-            self._run(probe.version + " (yanked)" * probe.yanked, probe.verdict, probe.reason, f"{probe.folder}/")
-            for probe in result.runs
-        ]
+        return [self._run(_label_of(probe), probe.verdict, probe.reason, f"{probe.folder}/") for probe in result.runs]
 
     @property
     def _telling(self) -> Run:
         """The run to show and to rerun: a failing one, at a boundary if there is one."""
         changes = self._result.changes if isinstance(self._result, Bisection) else ()
         sides = {side for change in changes for side in (change.before, change.after)}
-        return min(self._runs, key=lambda run: (run.verdict != "reproduced", run.name.split()[0] not in sides))
+        return min(self._runs, key=lambda run: (run.verdict != "reproduced", run.name.partition(" ")[0] not in sides))
 
     def _run(self, name: str, verdict: Verdict, reason: str, folder: str) -> Run:
         result = parse_result(self._files.get(f"{folder}result.json", b""), folder)
-        logs = sorted(path for path in self._files if re.fullmatch(rf"{re.escape(folder)}[^/]+/sanitizer\..+", path))
-        logs = logs if result.evidence == "sanitizer" else []
-        logs += [
-            f"{folder}{log}" for log in (("run/stacks.log", "run/stderr.log") if result.evidence else ["install.log"])
-        ]
-        log = "" if verdict == "clean" else next(filter(str.strip, map(self._text, logs)), "")
+        log = "" if verdict == "clean" else self._log_of(result, folder)
         return Run(name, verdict, reason, folder, summarise(result).rows[1:], log)
+
+    def _log_of(self, result: Stored, folder: str) -> str:
+        if not result.evidence:
+            return self._text(f"{folder}install.log")
+        first = [f"{folder}run/stacks.log"]
+        if result.evidence == "sanitizer":
+            pattern = re.compile(rf"{re.escape(folder)}[^/]+/sanitizer\..+")
+            first = [*sorted(filter(pattern.fullmatch, self._files)), *first]
+        if report := next(filter(str.strip, map(self._text, first)), None):
+            return telling_part([report], None)
+        # pytest prints its failures to standard output.
+        logs = [self._text(f"{folder}run/{name}.log") for name in ("stderr", "stdout")]
+        return telling_part(logs, result.failure)
 
     def _text(self, path: str) -> str:
         return self._files.get(path, b"").decode(errors="replace")
 
     def _render(self, template: str, **more: object) -> str:
         result, telling = self._result, self._telling
-        return _templates().get_template(template).render(
+        added = {name: self._text(f"{ADDED_FOLDER}/{name}") for name in self._manifest.added}
+        document = _templates().get_template(template).render(
             result=result, summary=summarise(result), manifest=self._manifest, runs=self._runs, telling=telling,
             command=result.as_json()["command"], marks=MARKS, signature=_SIGNATURE,
+            added={name: text for name, text in added.items() if "\0" not in text},
             script=self._text(result.request.script), patch=self._text(PATCH_FILE),
             pins=re.sub(r" \\\n +--hash=\S+", "", self._text(f"{telling.folder}requirements.txt")), **more,
         )  # fmt: skip
+        # A message can hold a file's name that is not UTF-8.
+        return self._redactor.in_document(document, self._sources).encode(errors="replace").decode()
+
+    @cached_property
+    def _sources(self) -> str:
+        """The redacted text that the documents quote."""
+        whole = [self._text(path) for path in self._files if not path.endswith(".log")]
+        return "\n".join([*whole, *(run.log for run in self._runs)])
+
+
+def _label_of(probe: Probe) -> str:
+    return f"{probe.version} (yanked)" if probe.yanked else probe.version
 
 
 def markdown_text(text: object) -> str:
@@ -103,6 +128,11 @@ def markdown_text(text: object) -> str:
     line = re.sub(r"[\\`*_\[\]|~$!]", lambda sign: f"\\{sign[0]}", " ".join(plain(str(text)).split()))
     line = line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"([@#])", r"\1&#8203;", line)
+
+
+def _summary_text(text: str) -> str:
+    """For the title of a folded section, where GitHub reads HTML and not Markdown."""
+    return re.sub(r"([@#])", r"\1&#8203;", html.escape(" ".join(text.split()), quote=False))
 
 
 def fenced(text: str, language: str = "text") -> str:
@@ -129,4 +159,5 @@ def _templates() -> Environment:
         keep_trailing_newline=True,
     )
     templates.filters |= {"text": markdown_text, "fenced": fenced, "excerpt": _excerpt, "short": short}
+    templates.filters["summary_text"] = _summary_text
     return templates

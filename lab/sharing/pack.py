@@ -2,17 +2,26 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from lab.model.catalog import all_environments
-from lab.results.archive import LARGEST_ARCHIVE, LARGEST_UNPACKED, MOST_ENTRIES, Files, Manifest, archive_bytes
-from lab.results.folder import folder_name, open_result, parse_result, record_bytes, with_texts_changed
-from lab.results.record import PATCH_FILE, Result, Stored
+from lab.results.archive import (
+    ADDED_FOLDER,
+    LARGEST_ARCHIVE,
+    LARGEST_UNPACKED,
+    MOST_ENTRIES,
+    Files,
+    Manifest,
+    archive_bytes,
+)
+from lab.results.folder import open_result, parse_result
+from lab.results.record import PATCH_FILE, Stored
+from lab.sharing.added_files import AddedFiles, read_added, worth_adding
 from lab.sharing.documents import Documents
-from lab.sharing.redaction import Redactor
+from lab.sharing.redacted_files import RedactedFiles
 from lab.support.errors import LabError, UsageError
-from lab.support.secrets import HIDDEN
 
 # Past these shares of the limits, logs are cut down; the rest is for the documents and tar's own headers.
 _ROOM = 0.8
@@ -22,42 +31,63 @@ _SUFFIX = ".tar.gz"
 
 @dataclass(frozen=True)
 class Packed:
+    """What `lab pack` wrote."""
+
     path: Path
     comment: Path
     manifest: Manifest
     size: int
+    worth_adding: list[str]
+    """Files that the command or the script names, and that the archive does not hold."""
 
 
-def pack(folder: Path, output: Path | None) -> Packed:
+@dataclass(frozen=True)
+class _Draft:
+    """An archive in memory, which may still be too large."""
+
+    name: str
+    content: bytes
+    manifest: Manifest
+    documents: Documents
+
+
+def pack(folder: Path, output: Path | None, add: Sequence[Path] = ()) -> Packed:
     original = open_result(folder)
-    name = folder_name(f"{original.repro}-{original.created:%Y%m%d-%H%M%S}")
-    path, comment = _places(output or Path(name + _SUFFIX), name)
-    files = _files_of(folder, original)
+    if output and not output.is_dir():
+        _check_output(output)
+    added, files = read_added(add, original.request.script), _files_of(folder, original)
     longest = int(LARGEST_UNPACKED * _ROOM) // max(1, sum(name.endswith(".log") for name in files))
     while True:
-        content, documents, manifest = _pack(name, original, files, longest)
-        if len(content) <= LARGEST_ARCHIVE and len(files) < MOST_ENTRIES * _ROOM:
+        draft = _draft(original, files, added, longest)
+        if len(draft.content) <= LARGEST_ARCHIVE and len(files) < MOST_ENTRIES * _ROOM:
             break
         if longest <= _SMALLEST_LOG:
             raise LabError(f"{folder} does not fit into {LARGEST_ARCHIVE // 10**6} MB, even without its logs.")
-        longest = int(min(longest, max(map(len, files.values()))) * _ROOM * min(1, LARGEST_ARCHIVE / len(content)))
-    for target, written in ((path, content), (comment, documents.comment(path.name).encode())):
+        share = _ROOM * min(1, LARGEST_ARCHIVE / len(draft.content))
+        longest = int(min(longest, max(map(len, files.values()))) * share)
+    path = output if output and not output.is_dir() else (output or Path()) / (draft.name + _SUFFIX)
+    comment = _comment_beside(path)
+    for target, written in ((path, draft.content), (comment, draft.documents.comment(path.name).encode())):
         partial = target.with_name(f".{target.name}.partial")
         partial.write_bytes(written)
         os.replace(partial, target)
-    return Packed(path.absolute(), comment.absolute(), manifest, len(content))
+    script = files.get(original.request.script, b"").decode(errors="replace")
+    offer = worth_adding(original, script, added.files)
+    return Packed(path.absolute(), comment.absolute(), draft.manifest, len(draft.content), offer)
 
 
-def _places(output: Path, name: str) -> tuple[Path, Path]:
-    path = output / (name + _SUFFIX) if output.is_dir() else output
+def _check_output(path: Path) -> None:
     if not path.name.endswith((_SUFFIX, ".tgz")):
-        raise UsageError(f"-o takes a folder, or a name that ends in {_SUFFIX}; {output} is neither.")
+        raise UsageError(f"-o takes a folder, or a name that ends in {_SUFFIX}; {path} is neither.")
     if not path.parent.is_dir():
         raise UsageError(f"There is no folder {path.parent}.")
-    comment = path.with_name(re.sub(r"\.t(ar\.)?gz$", ".md", path.name))
+
+
+def _comment_beside(archive: Path) -> Path:
+    comment = archive.with_name(re.sub(r"\.t(ar\.)?gz$", ".md", archive.name))
     if comment.exists() and not Documents.is_comment(comment.read_text(errors="replace")):
         raise UsageError(f"The comment would replace {comment}, which is another file. Choose another name with -o.")
-    return path, comment
+    return comment
 
 
 def _files_of(folder: Path, result: Stored) -> Files:
@@ -67,49 +97,48 @@ def _files_of(folder: Path, result: Stored) -> Files:
     return {str(f.relative_to(folder)): f.read_bytes() for f in files if f.name in known or f.suffix == ".log"}
 
 
-def _pack(name: str, original: Stored, stored: Files, longest: int) -> tuple[bytes, Documents, Manifest]:
-    redactor = Redactor(_packages_in(stored))
-    files, altered, shortened = {}, [], 0
-    for path, content in stored.items():
-        if path.endswith("result.json"):
-            files[path] = record_bytes(with_texts_changed(parse_result(content, path), redactor.in_text))
-            continue
-        text = content.decode(errors="surrogateescape")
-        if path.endswith(".log"):
-            shortened += len(text) > longest
-            text = redactor.in_text(_shortened(text, longest))
-        else:
-            text = redactor.in_code(text)
-        files[path] = text.encode(errors="surrogateescape")
-        if not path.endswith(".log") and (files[path] != content or HIDDEN in text):
-            altered.append(path)
-    left_out = [*original.beyond_its_folder, *_local_packages(stored)]
-    if shortened:
-        left_out.append(f"The middle of {shortened} long log{'s' * (shortened > 1)} is left out, to fit.")
+def _draft(original: Stored, stored: Files, added: AddedFiles, longest: int) -> _Draft:
+    too_long = [path for path, content in stored.items() if path.endswith(".log") and len(content) > longest]
+    shortened = {path: _shortened(stored[path], longest) for path in too_long}
+    own = {f"{ADDED_FOLDER}/{name}": content for name, content in added.files.items()}
+    redacted = RedactedFiles({**stored, **shortened, **own})
+    redactor, files = redacted.redactor, redacted.files
+
+    left_out = [redactor.last_scan(redactor.in_text(sentence)) for sentence in (*_local_packages(stored), *added.notes)]
+    if too_long:
+        logs = "1 long log" if len(too_long) == 1 else f"{len(too_long)} long logs"
+        left_out.append(f"The middle of {logs} is left out, to fit.")
+    beyond = parse_result(files["result.json"], "the archive").beyond_its_folder
+    if added.files:
+        beyond = tuple(_apart_from_added(sentence) for sentence in beyond)
     manifest = Manifest(
-        removed=dict(sorted(redactor.removed.items())), altered=tuple(altered), left_out=tuple(left_out)
+        removed=dict(sorted(redactor.removed.items())),
+        altered=tuple(redacted.altered),
+        left_out=(*beyond, *left_out),
+        added=tuple(sorted(map(redacted.new_path, added.files))),
+        script_folder=redacted.new_path(added.script_folder),
+        to_check=tuple(redacted.to_check),
     )
     for environment in all_environments():
         if environment.name == original.request.environment:
             files |= {f"docker/{file.name}": file.read_bytes() for file in (environment.dockerfile, environment.lock)}
-    documents = Documents(files, manifest)
+    documents = Documents(files, manifest, redactor)
     files = {**files, "README.md": documents.readme().encode(), "index.html": documents.page().encode()}
-    return archive_bytes(name, files, manifest), documents, manifest
+    return _Draft(redacted.name, archive_bytes(redacted.name, files, manifest), manifest, documents)
 
 
-def _shortened(text: str, longest: int) -> str:
-    """Cut between words, since half a token could escape the redaction."""
-    if len(text) <= longest:
-        return text
-    head, tail = text[: longest // 2], text[-longest // 2 :]
-    head, tail = head[: max(map(head.rfind, "\n ")) + 1], re.sub(r"^\S*", "", tail)
-    return f"{head}\n[lab: {len(text) - len(head) - len(tail):,} characters left out here]\n{tail}"
+def _apart_from_added(sentence: str) -> str:
+    if sentence.startswith(("The command ", "The script ")):
+        return f"{sentence.rstrip('.')}, apart from the added files."
+    return sentence
 
 
-def _packages_in(files: Files) -> set[str]:
-    results = (parse_result(content, path) for path, content in files.items() if path.endswith("result.json"))
-    names = {name for result in results if isinstance(result, Result) for name in result.packages}
-    return names | {name.replace("-", "_") for name in names}
+def _shortened(log: bytes, longest: int) -> bytes:
+    """Cut between lines where there are any, so that no secret loses its name or its other half."""
+    head, tail = log[: longest // 2], log[-longest // 2 :]
+    head = head[: head.rfind(b"\n" if b"\n" in head[len(head) // 2 :] else b" ") + 1]
+    tail = tail.partition(b"\n" if b"\n" in tail[: len(tail) // 2] else b" ")[2]
+    return head + f"\n[lab: {len(log) - len(head) - len(tail):,} bytes left out here]\n".encode() + tail
 
 
 def _local_packages(files: Files) -> list[str]:

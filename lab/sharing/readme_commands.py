@@ -3,8 +3,10 @@
 import re
 import shlex
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from lab.environments.compiled import BUILD_TOOLS, COMPILED
+from lab.results.archive import ADDED_FOLDER, Manifest
 from lab.results.record import Result
 from lab.sharing.redaction import is_reachable
 from lab.support.secrets import HIDDEN
@@ -15,13 +17,16 @@ _FOR_THE_LAB = ("PYTHONUNBUFFERED", "LAB_REAL_KERNELS")
 
 @dataclass(frozen=True)
 class Rerun:
+    """The shell commands that make one run again."""
+
     run: Result
     pins_file: str
     pins: str
+    manifest: Manifest
 
     @property
     def needs_gpu(self) -> bool:
-        """In the checkers' place too."""
+        """Without the lab there are no checkers, so a run that used them needs a GPU too."""
         return self.run.device == "cuda" or self.run.evidence != "cpu"
 
     def with_uv(self) -> str:
@@ -29,7 +34,7 @@ class Rerun:
         return f"{shlex.join(['uv', 'venv', *python])} && . .venv/bin/activate\n{self._steps()}"
 
     def with_docker(self) -> str:
-        options = ["--gpus", "all"] * self.needs_gpu
+        options = ["--gpus", "all"] if self.needs_gpu else []
         options += [word for name in self.unstored for word in ("--env", name)]
         steps = shlex.quote(f"\n{self._steps()}")
         return (
@@ -52,13 +57,20 @@ class Rerun:
             ]
         # A value that was not stored comes from the reader's own shell.
         known = (f"{name}={value}" for name, value in self._variables().items() if HIDDEN not in value)
-        program = (
-            ["bash", "-o", "pipefail", "-c", request.command] if request.command else ["python", f"./{request.script}"]
-        )
+        script = f"./{request.script}"
+        if self.manifest.added:
+            # A copy, since the job may write there and Docker mounts the archive read-only.
+            steps.append(f'work=$(mktemp -d) && cp -r {ADDED_FOLDER}/. "$work"')
+            if not request.command:
+                script = str(PurePosixPath(self.manifest.script_folder, request.script))
+                steps.append(f'cp {shlex.quote(f"./{request.script}")} "$work"/{shlex.quote(script)}')
+                script = f"./{script}"
+            steps.append('cd "$work"')
+        program = ["bash", "-o", "pipefail", "-c", request.command] if request.command else ["python", script]
         return "\n".join([*steps, shlex.join(["env", *known, *program])])
 
     def _variables(self) -> dict[str, str]:
-        """This run's own: the header's, the command line's and a matrix cell's."""
+        """The variables that this run had from the header, the command line and its cell of a matrix."""
         had = self.run.passes[0].variables if self.run.passes else self.run.request.variables
         variables = {name: value for name, value in had.items() if name not in _FOR_THE_LAB}
         if self.needs_gpu:
@@ -68,4 +80,5 @@ class Rerun:
 
     @property
     def unstored(self) -> list[str]:
+        """The variables whose values the archive does not hold."""
         return [name for name, value in self._variables().items() if HIDDEN in value]

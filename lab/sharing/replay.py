@@ -27,6 +27,7 @@ from lab.results.searches import Bisection, Search
 from lab.run.runner import run_repro
 from lab.search.prober import Prober, Trial
 from lab.search.rerun import repeat
+from lab.sharing.added_files import lay_out, link_missing
 from lab.sharing.redaction import is_reachable
 from lab.support.errors import LabError, MachineFault, UsageError
 from lab.support.progress import Progress
@@ -37,6 +38,8 @@ _HASHES = re.compile(r"( \\\n +--hash=\w+:[0-9a-f]+)*")
 
 @dataclass(frozen=True)
 class Replay:
+    """What a replay found, and how that compares with the archive."""
+
     result: Stored
     agrees: bool
     differences: list[str]
@@ -46,15 +49,15 @@ def replay(archive: Archive, options: RunOptions, progress: Progress, *, trust: 
     original = archive.result
     if options.command:
         raise UsageError("A replay runs what the archive holds, so it takes no --command.")
-    # A command sees the working directory, and a stranger's must not without leave.
-    if original.request.command and not trust and os.getcwd() not in options.mounts:
+    # Without added files a command runs in the working directory, which a stranger's may see only with permission.
+    if original.request.command and not (trust or archive.manifest.added or os.getcwd() in options.mounts):
         raise LabError(
             "This archive holds a command, which runs in your working directory. Go to a folder that has its files, "
             "and pass `--mount .` to let it read them in Docker."
         )
     options = _as_recorded(original, archive, options if trust else _confined(options))
     with tempfile.TemporaryDirectory(prefix="lab-replay-") as folder:
-        repro = _repro(archive, Path(folder))
+        repro, options = _prepared(archive, options, Path(folder))
         result: Stored
         if isinstance(original, Search):
             trials = [Trial(run.version, _locked(archive, f"{run.folder}/", options, trust)) for run in original.runs]
@@ -121,6 +124,18 @@ def _variables(run: Stored, options: RunOptions) -> dict[str, str]:
     return {**stored, **options.env.given}
 
 
+def _prepared(archive: Archive, options: RunOptions, scratch: Path) -> tuple[Repro, RunOptions]:
+    """An archive with added files runs in a fresh folder that holds them, so they replace no file of the user's."""
+    if not archive.manifest.added:
+        return _repro(archive, scratch), options
+    work = scratch / "work"
+    repro = _repro(archive, lay_out(archive, work))
+    # Only now, so that nothing is written through a link.
+    if os.getcwd() in options.mounts:
+        link_missing(Path.cwd(), work)
+    return repro, replace(options, working_folder=str(work))
+
+
 def _repro(archive: Archive, folder: Path) -> Repro:
     request = archive.result.request
     if request.command:
@@ -129,6 +144,7 @@ def _repro(archive: Archive, folder: Path) -> Repro:
         raise LabError("The archive has no script.")
     script = folder / f"{folder_name(archive.result.repro).lstrip('.-') or 'repro'}.py"
     script.write_bytes(archive.files[request.script])
+    script.chmod(0o644)
     return read_repro(script)
 
 

@@ -93,7 +93,12 @@ class DockerRuntime:
         guest, script = _INPUT / "guest", _INPUT / "script" / launch.script.name
         # The folder above is private. This lets the container's user in, whoever the daemon maps it to.
         launch.output.chmod(0o777)
-        mounts = [*launch.mounts, *[os.getcwd()] * bool(launch.command)]
+        folder, mounts = launch.working_folder or os.getcwd(), list(launch.mounts)
+        if launch.command or launch.working_folder:
+            mounts.append(folder)
+        if launch.working_folder:
+            # There it finds the files that lie beside it.
+            script = PurePosixPath(launch.script)
         if refused := next((path for path in mounts if path in ("/", "/tmp", "/opt", "/usr")), None):
             raise UsageError(f"{refused} cannot be mounted: it would hide the container's own. Use a folder within it.")
         container = Container(
@@ -103,7 +108,7 @@ class DockerRuntime:
             # torch asks for the user's name, and the image has none for this uid.
             variables={"HOME": "/tmp", "USER": "lab", **guest_variables(guest, _OUTPUT, launch)},
             read_only_folders={str(_INPUT): _readable_copy(launch), **{path: Path(path) for path in mounts}},
-            folder=os.getcwd() if os.getcwd() in mounts else "/tmp",
+            folder=folder if folder in mounts else "/tmp",
             has_network=launch.network,
             writable_folders={str(_OUTPUT): launch.output},
             memory=self.memory,

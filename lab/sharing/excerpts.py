@@ -1,0 +1,52 @@
+"""Chooses the part of a run's logs that the comment and the page show."""
+
+import re
+from collections.abc import Sequence
+
+from lab.failures.failure import Failure
+
+LONGEST_EXCERPT = 12_000
+# Enough for what a test runner or a launcher says after a failure.
+_AFTER_THE_FAILURE = 3_000
+
+# A frame as Python prints it, with the lines of code and the markers that are indented under it.
+_FRAME = re.compile(r'^(?P<lead>[^"\n]{0,80}?)  File "(?P<file>[^"\n]*)", line [^\n]*\n(?:(?P=lead)    .*\n)*', re.M)
+# The guest's folder on this machine and in Docker, and the module of Python's through which it starts a script.
+_FILE_OF_THE_LAB = re.compile(r"/lab/guest/|<frozen runpy>|/runpy\.py\Z")
+# pytest's short form of a frame, and its long form, which ends with the place.
+_PYTEST_FRAME = re.compile(r"^\S*/lab/guest/\S+:\d+: in .*\n(?:    .*\n)*", re.M)
+_PYTEST_SEPARATOR = re.compile(r"(^(?:_ ){10,}_? ?\n)", re.M)
+_PYTEST_PLACE = re.compile(r"^\S*/lab/guest/\S+:\d+: ?\w*\n", re.M)
+_EMPTY_TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?=\S)", re.M)
+
+
+def telling_part(logs: Sequence[str], failure: Failure | None) -> str:
+    """The first of these logs that shows the failure, up to a little past it; or else the first that has any text."""
+    words = _words_of(failure)
+    showing = [log for log in logs if words and words in log]
+    log = next(iter(showing), None) or next(filter(str.strip, logs), "")
+    if showing and log.find(words) < len(log) - LONGEST_EXCERPT // 2:
+        end = log.find(words) + _AFTER_THE_FAILURE
+        log = log[:end].rpartition("\n")[0] + "\n…" if "\n" in log[end - _AFTER_THE_FAILURE : end] else log[:end] + "…"
+    return _without_the_labs_frames(log[-LONGEST_EXCERPT * 4 :])
+
+
+def _words_of(failure: Failure | None) -> str:
+    """The start of the message, without the exception's type, which each test runner prints in its own way."""
+    first_line = failure.message.strip().partition("\n")[0] if failure else ""
+    return re.sub(r"^[\w.]+: ", "", first_line)[:60]
+
+
+def _without_the_labs_frames(log: str) -> str:
+    log = _FRAME.sub(lambda frame: "" if _FILE_OF_THE_LAB.search(frame["file"]) else frame[0], log)
+    log = "".join(map(_without_long_pytest_frame, _PYTEST_SEPARATOR.split(_PYTEST_FRAME.sub("", log))))
+    return _EMPTY_TRACEBACK.sub("", log)
+
+
+def _without_long_pytest_frame(section: str) -> str:
+    """Of a frame of the guest's, only the lines of the error stay."""
+    place = _PYTEST_PLACE.search(section)
+    if place is None:
+        return section
+    error = re.findall(r"^E .*\n", section[: place.start()], re.M)
+    return "".join(error) + section[place.end() :]

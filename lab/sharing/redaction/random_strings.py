@@ -1,0 +1,70 @@
+"""Finds long strings that look random. Each may be a key of a form that no rule knows."""
+
+import re
+from collections.abc import Iterator
+
+from lab.sharing.redaction.spans import Span, escape_length, line_before
+
+UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+
+_RUN = re.compile(r"[A-Za-z0-9+/_-]{24,}={0,2}")
+_LONG_WORD = re.compile(r"[A-Za-z0-9]{24,}")
+_HEX = re.compile(r"(?:0x)?[0-9a-fA-F]+")
+# What names are made of: words, and the shapes and types in the name of a kernel.
+_PART = re.compile(r"\d+(?:x\d+)+|(?:bf|fp|tf|sm|int|f)(?:8|16|32|64|\d0)|[A-Z]?[a-z]{3,}|[A-Z]{4,}(?![a-z])")
+_UNPRONOUNCEABLE = re.compile(r"[^aeiouy]{5}|\A[^aeiouy]{4}|\A[^aeiouy]+\Z|q[^u]|[jvxz][^aeiouy]|[^aeiouybdn]j")
+_MANGLED_NAME = re.compile(r"(?:\A|[_/+-])_?Z(?:T[VIS]|G[VR]|Z)?(?:N[KVR]?|L)?(?:\d{1,3}[A-Za-z_]|St)")
+# Triton once put the numbers of a kernel's arguments into its name.
+_TRITON_SUFFIX = re.compile(r"0[dce]{0,2}1[dce]{0,2}2[\ddce]*")
+
+_BEFORE_A_HASH = re.compile(
+    r"(?i:(?<![a-z])(?:sha-?\d*(?:sum)?|md5(?:sum)?|blake2b?|(?:hex)?digest(?:\(\))?|checksum|etag|hash|commit|checkout"
+    r"|rev(?:ision)?|git_version)(?:[_ -]?id)?[\s'\"\\:=(\[/-]{1,12})\Z"
+    r"|/(?:snapshots|blobs?|commits?|tree|resolve|raw|archive|compare|packages/\w\w/\w\w)/\Z|[0-9a-f]{40}\.\.\.?\Z"
+    r"|git\+\S+@\Z|\.git[@#]\Z|\d\+(?:\w+\.)?\Z|transformers_modules[/.]\S*\Z"
+)
+_COMPILER_CACHE = re.compile(r"(?:torchinductor[^/\s]*|inductor_cache|torch_compile_cache|triton[/_-]cache)/\S*\Z")
+
+
+def find_random_strings(text: str) -> Iterator[Span]:
+    """Hashes are among them; `is_hash` tells those apart. C++ symbols and kernel names are not."""
+    for run in _RUN.finditer(text):
+        if _MANGLED_NAME.search(run[0]):
+            continue
+        start = run.start() + escape_length(text, run.start())
+        if _is_base64(text[start : run.end()]):
+            yield start, run.end()
+            continue
+        yield from (found.span() for found in UUID.finditer(text, start, run.end()))
+        for word in _LONG_WORD.finditer(text, start, run.end()):
+            if looks_random(word[0]):
+                yield word.span()
+
+
+def is_hash(text: str, span: Span) -> bool:
+    """Whether the words before a random-looking string say that it is a hash or a commit."""
+    before = line_before(text, span[0], 200)
+    if _COMPILER_CACHE.search(before):
+        return True
+    is_hex = re.fullmatch(r"(?:g|git)?[0-9a-fA-F]+", text[span[0] : span[1]]) is not None
+    return (is_hex or before.endswith("sha256=")) and _BEFORE_A_HASH.search(before) is not None
+
+
+def looks_random(text: str) -> bool:
+    """Whether less than half of it reads as words."""
+    if text.isdigit() or len(set(text)) < 7 or _TRITON_SUFFIX.fullmatch(text):
+        return False
+    if _HEX.fullmatch(text):
+        return True
+    parts = _PART.findall(text)
+    readable = sum(len(part) for part in parts if not (part.isalpha() and _UNPRONOUNCEABLE.search(part.lower())))
+    is_mixed = re.search(r"\d|[a-z][A-Z]", text) is not None
+    separators = len(re.findall(r"[/_-]", text))
+    return is_mixed and separators < len(text) / 8 and readable < len(text) / 2
+
+
+def _is_base64(text: str) -> bool:
+    """Its signs split it into pieces that are each too short to judge. A path has words or one case only."""
+    changes_of_case = len(re.findall(r"[a-z][A-Z]", text))
+    has_folder = re.search(r"(?:\A|/)[a-z_-]{4,}/", text) is not None
+    return len(text) >= 32 and changes_of_case >= len(text) / 12 and not has_folder and looks_random(text)
