@@ -145,7 +145,7 @@ def test_a_command_line_is_redacted(user):
 
 
 def test_long_logs_are_cut_to_fit(user, monkeypatch):
-    code = "import os; print('first', *(os.urandom(20).hex() for _ in range(20000)), 'last')"
+    code = "import os; print('first', *(os.urandom(8).hex() for _ in range(50000)), 'last')"
     monkeypatch.setattr(pack, "LARGEST_ARCHIVE", 100_000)
     packed = pack.pack(Path(user.run(user.script(code))["path"]), user.folder)
     assert 30_000 < packed.path.stat().st_size <= 100_000

@@ -147,10 +147,10 @@ def _page(index: Index, package: str) -> ProjectPage | None:
             page = PyPISimple(url, auth=index.credentials, session=session).get_project_page(package, TIMEOUTS)
         except NoSuchProjectError:
             return None
-        except requests.RequestException as error:
+        except (requests.RequestException, UnsupportedContentTypeError, ValueError) as error:
+            if answers and answers[-1].status_code == 200 and isinstance(error, ValueError):
+                raise NotAListing(url, package) from None
             raise MachineFault(_explain(url, error)) from None
-        except (UnsupportedContentTypeError, ValueError):
-            raise NotAListing(url, package) from None
     if not _is_listing(page, answers[-1].content):
         raise NotAListing(url, package)
     return page

@@ -1,5 +1,8 @@
 """A unified diff, from `git diff`, `diff -u` or a pull request, as the edits that the guest makes."""
 
+# unidiff does not fit: it refuses a hunk whose last empty lines an editor has stripped, and keeps the carriage
+# returns of a diff saved on Windows. To repair those first takes the very counting of lines that this file does.
+
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +18,8 @@ _NO_FILE = "/dev/null"
 
 @dataclass
 class Hunk:
+    """The lines that one `@@` section expects, and those that it puts in their place."""
+
     heading: str
     start: int
     old: list[str] = field(default_factory=list)
@@ -23,6 +28,8 @@ class Hunk:
 
 @dataclass
 class Edit:
+    """What a patch does to one file."""
+
     old_path: str | None
     """None for a new file; and `new_path` is None for a deleted one."""
     new_path: str | None
@@ -31,6 +38,8 @@ class Edit:
 
 @dataclass(frozen=True)
 class Patch:
+    """The text of a diff that the user gave."""
+
     name: str
     text: str
     path: str = field(default="", repr=False)
@@ -77,8 +86,8 @@ def _edits_in(text: str, name: str) -> list[Edit]:
         if line.startswith("--- ") and following.startswith("+++ "):
             edit = Edit(_path(line[4:], name), _path(following[4:], name))
             # A renamed file's hunks follow its announcement.
-            is_announced = edits and edits[-1] == edit
-            edits += [] if is_announced else [edit]
+            if not edits or edits[-1] != edit:
+                edits.append(edit)
         elif line.startswith("rename from ") and following.startswith("rename to "):
             edits.append(Edit(_path(f"a/{line[12:]}", name), _path(f"b/{following[10:]}", name)))
         elif line.startswith("new file mode") and following.startswith("index ") and "..e69de29" in following:
@@ -90,7 +99,7 @@ def _edits_in(text: str, name: str) -> list[Edit]:
 
 
 def _read_hunk(heading: re.Match[str], lines: list[str], number: int, edit: Edit, name: str) -> int:
-    """The number of the line after it."""
+    """Add the hunk to the edit, and return the number of the line after it."""
     hunk, sizes = Hunk(heading[0], int(heading[1])), (int(heading[2] or 1), int(heading[3] or 1))
     edit.hunks.append(hunk)
     while (len(hunk.old), len(hunk.new)) != sizes:
@@ -102,8 +111,10 @@ def _read_hunk(heading: re.Match[str], lines: list[str], number: int, edit: Edit
                 f"{name}, line {min(number + 1, len(lines))}: hunk {len(edit.hunks)} of "
                 f"{edit.new_path or edit.old_path} does not have the lines that `{hunk.heading}` announces."
             )
-        hunk.old += [line[1:]] * (line[:1] in " -")
-        hunk.new += [line[1:]] * (line[:1] in " +")
+        if line[:1] in " -":
+            hunk.old.append(line[1:])
+        if line[:1] in " +":
+            hunk.new.append(line[1:])
         number += 1
     return number
 

@@ -35,10 +35,13 @@ def blame(
 ) -> Blame:
     provided = {name for text in (*options.without, *options.with_packages) for name in members_named_in(text)}
     provided |= {text.rstrip("/").rpartition("/")[2].lower().replace("_", "-") for text in options.with_packages}
-    good, bad = (read_lock(place, provided, has_own_python=options.backend == "current") for place in places)
+    notes: list[str] = []
+    is_own = options.backend == "current"
+    good, bad = (read_lock(place, provided, has_own_python=is_own, note=notes.append) for place in places)
     if good == bad:
         raise UsageError(f"{places[0]} and {places[1]} name the same packages, so none of them is to blame.")
     with draft_folder() as draft, Prober(repro, options, search, Resolver(), draft) as prober:
+        prober.notes += notes
         return prober.publish(_Blaming(good, bad, prober, progress).result())
 
 

@@ -102,7 +102,7 @@ class Addresses:
         for word, rule in _MACHINES_OF_A_JOB:
             for found in rule.finditer(text) if word in text else ():
                 is_variable = is_python and not is_in_string_or_comment(text, found.start("it"))
-                is_like_a_name = re.search(r"\w-\w|[a-z]\d|\d\.\d|\.(com|net|org|edu)\Z", found["it"]) is not None
+                is_like_a_name = re.search(r"\w-\w|[a-z]\d|(\d+\.){3}|\.(com|net|org|edu)\Z", found["it"])
                 if is_like_a_name and not is_variable and not _is_loopback(found["it"]):
                     yield found.span("it")
 
@@ -132,7 +132,9 @@ class Addresses:
         # No module has a hyphen in its name, and no host an underscore.
         if "-" in name or re.search(r"\.(corp|intranet|localdomain|cluster\.local)\b", name):
             return True
-        if "_" in name or name.partition(".")[0] in self._modules or _BEFORE_A_MODULE.search(before):
+        if "_" in name or name.endswith(".svc"):
+            return False
+        if name.partition(".")[0] in self._modules or _BEFORE_A_MODULE.search(before):
             return False
         return name.count(".") > 1 or re.search(r"\d\.|\.internal\Z", name) is not None
 

@@ -133,8 +133,10 @@ def _assigns(name: str, gap: str, is_flag: bool) -> bool:
         return re.fullmatch(r"[ =]+['\"]?|\\*['\"],\s*\\*['\"]|['\"], ?default ?= ?['\"]", gap) is not None
     if "\n" in gap:
         return False
-    is_variable_name = re.search(r"[A-Z]_[A-Z]+\Z", name) is not None
-    return re.search(r"[:=│┃]|\.\.\.|\A>\Z", gap) is not None or (is_variable_name and gap in ('", "', "', '"))
+    if "," in gap:
+        # As in setdefault("API_KEY", "...").
+        return re.search(r"[A-Z]_[A-Z]+\Z", name) is not None and gap in ('", "', "', '")
+    return re.search(r"[:=│┃]|\.\.\.|\A>\Z", gap) is not None
 
 
 def _can_be_a_password(value: str) -> bool:

@@ -10,10 +10,10 @@ UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _RUN = re.compile(r"[A-Za-z0-9+/_-]{24,}={0,2}")
 _LONG_WORD = re.compile(r"[A-Za-z0-9]{24,}")
 _HEX = re.compile(r"(?:0x)?[0-9a-fA-F]+")
-# What names are made of: words, and the shapes and types in the name of a kernel.
-_PART = re.compile(r"\d+(?:x\d+)+|(?:bf|fp|tf|sm|int|f)(?:8|16|32|64|\d0)|[A-Z]?[a-z]{3,}|[A-Z]{4,}(?![a-z])")
-_UNPRONOUNCEABLE = re.compile(r"[^aeiouy]{5}|\A[^aeiouy]{4}|\A[^aeiouy]+\Z|q[^u]|[jvxz][^aeiouy]|[^aeiouybdn]j")
-_MANGLED_NAME = re.compile(r"(?:\A|[_/+-])_?Z(?:T[VIS]|G[VR]|Z)?(?:N[KVR]?|L)?(?:\d{1,3}[A-Za-z_]|St)")
+# What names are made of: the shapes and types of a kernel, words, abbreviations and numbers.
+_PART = re.compile(r"\d+(?:x\d+)+|(?:bf|fp|tf|f)(?:16|32|64)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_UNPRONOUNCEABLE = re.compile(r"[^aeiouy]{5}|\A[^aeiouy]{4}|\A[^aeiouy]+\Z|q[^u]|[jvz][^aeiouy]|[^aeiouybdn]j")
+_MANGLED_NAME = re.compile(r"\A_+Z[A-Z\d]|_Z[A-Z]{0,5}(?:\d{1,2}[a-z_]{2}|St\d)")
 # Triton once put the numbers of a kernel's arguments into its name.
 _TRITON_SUFFIX = re.compile(r"0[dce]{0,2}1[dce]{0,2}2[\ddce]*")
 
@@ -51,20 +51,27 @@ def is_hash(text: str, span: Span) -> bool:
 
 
 def looks_random(text: str) -> bool:
-    """Whether less than half of it reads as words."""
+    """A name falls into a few long words. A random string falls into many short parts, or none that can be spoken."""
     if text.isdigit() or len(set(text)) < 7 or _TRITON_SUFFIX.fullmatch(text):
         return False
     if _HEX.fullmatch(text):
         return True
     parts = _PART.findall(text)
-    readable = sum(len(part) for part in parts if not (part.isalpha() and _UNPRONOUNCEABLE.search(part.lower())))
-    is_mixed = re.search(r"\d|[a-z][A-Z]", text) is not None
-    separators = len(re.findall(r"[/_-]", text))
-    return is_mixed and separators < len(text) / 8 and readable < len(text) / 2
+    if len(parts) < 4 or len(re.findall(r"[/_-]", text)) >= len(text) / 6:
+        return False
+    has_one_case = text.isalnum() and (text.islower() or text.isupper())
+    if has_one_case and sum(map(str.isdigit, parts)) >= 4:
+        return True
+    words = [part for part in parts if len(part) > 3 and not part.isdigit()]
+    spoken = sum(len(word) for word in words if not (word.isalpha() and _UNPRONOUNCEABLE.search(word.lower())))
+    is_fragmented = len(text) / len(parts) < 3
+    return spoken < len(text) * (0.65 if is_fragmented else 0.4)
 
 
 def _is_base64(text: str) -> bool:
     """Its signs split it into pieces that are each too short to judge. A path has words or one case only."""
     changes_of_case = len(re.findall(r"[a-z][A-Z]", text))
-    has_folder = re.search(r"(?:\A|/)[a-z_-]{4,}/", text) is not None
-    return len(text) >= 32 and changes_of_case >= len(text) / 12 and not has_folder and looks_random(text)
+    has_folder = re.search(r"\A/?[a-z_-]{3,}/|/[a-z_-]{5,}/", text) is not None
+    is_snake_case = text.count("_") > 3 and re.match(r"[a-z]{3,}_", text) is not None
+    is_candidate = len(text) >= 32 and changes_of_case >= len(text) / 20
+    return is_candidate and not (has_folder or is_snake_case) and looks_random(text)

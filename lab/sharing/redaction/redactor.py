@@ -66,7 +66,10 @@ class Redactor:
                 self.removed[SECRET] += count
                 text = text.replace(secret, HIDDEN)
         unknown = self.unknown_strings(text)
-        return self._replace(RANDOM, text, [span for span in unknown if not (is_code and _is_needed(text, span))])
+        if is_code:
+            called = set(re.findall(r"\b\w{24,}(?=\()", text))
+            unknown = [span for span in unknown if not (text[span[0] : span[1]] in called or _is_needed(text, span))]
+        return self._replace(RANDOM, text, unknown)
 
     def unknown_strings(self, text: str) -> list[Span]:
         """The random-looking strings that are not known to be hashes."""
