@@ -208,3 +208,16 @@ def test_a_patched_search_is_replayed_in_containers_and_nothing_of_it_runs_outsi
     assert (replayed["agrees"], replayed["backend"], changes(replayed)) == (True, "docker", [("broke", "1.0", "2.0")])
     assert "backend: venv there, docker here" in replayed["differences"]
     assert not witness.exists()
+
+
+@pytest.mark.parametrize("job", [["job/r.py"], ["--command", "python job/r.py", "--backend", "venv"]])
+def test_a_replay_in_a_container_finds_the_added_files(docker_user, job):
+    docker_user.write("job/helper.py", "SIZE = 3")
+    docker_user.write("batch.txt", "abc")
+    docker_user.write("job/r.py", "import helper; raise ValueError(helper.SIZE + len(open('batch.txt').read()))")
+    docker_user.run(*job)
+    files = ["job/r.py", "job/helper.py", "batch.txt"]
+    archive = docker_user.lab("pack", *(f"--add={file}" for file in files), "--json")["path"]
+    docker_user.write("batch.txt", "the maintainer's own")
+    replayed = docker_user.lab("replay", archive, "--json")
+    assert (replayed["backend"], replayed["reason"], replayed["agrees"]) == ("docker", "ValueError: 6", True)
