@@ -110,6 +110,14 @@ def test_a_trouble_of_the_index_is_over_when_the_index_is_back(user, index, trou
     assert user.run(script)["verdict"] == "clean"
 
 
+@pytest.mark.slow
+def test_a_page_that_is_no_listing_does_not_lead_to_an_older_release(user, index):
+    index.add("toy", "1.0")
+    index.add("toy", "2.0", requires=["needed"])
+    answer_with(index, "/simple/needed", MAINTENANCE)
+    assert "no listing of needed" in user.run(user.script("import toy", dependencies=["toy"]))["error"]
+
+
 def test_an_install_of_exact_pins_knows_a_page_that_is_no_listing(here, index):
     answer_with(index, "/simple/", MAINTENANCE)
     with pytest.raises(NotAListing, match="no listing of pinned"):

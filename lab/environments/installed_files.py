@@ -8,6 +8,7 @@ import csv
 import hashlib
 import json
 import os
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -55,10 +56,10 @@ def _digest(folder: Path, paths: list[str]) -> str:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         states = (os.lstat(path, dir_fd=descriptor) for path in paths)
-        facts = [(state.st_size, state.st_mtime_ns) for state in states]
+        facts = array("q", [state.st_size + state.st_mtime_ns for state in states])
     finally:
         os.close(descriptor)
-    return hashlib.sha256(repr(facts).encode()).hexdigest()
+    return hashlib.sha256(facts).hexdigest()
 
 
 def _top_level(folder: Path) -> list[str]:

@@ -58,6 +58,8 @@ def solve(problem: Problem, python: Interpreter, progress: Progress) -> Pins:
             settings=resolving_settings(
                 problem.uv, next((r for r in problem.requirements if r.startswith("torch==")), "torch")
             ),
+            # Only this log tells when uv falls back to an older release because a page listed no files.
+            variables={"RUST_LOG": "uv_resolver::resolver=debug"},
             progress=progress,
         )
         return read_pins(output.read_text())

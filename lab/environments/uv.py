@@ -30,7 +30,7 @@ _MACHINE_TROUBLE = re.compile(
     r"|Git operation failed|network timeout|Failed to extract archive"
 )
 _NO_WHEEL = re.compile(r"can't be installed because it (doesn't have|has no)")
-_NOT_LISTED = re.compile(r"there (?:are no versions|is no version) of ([\w.-]*\w)")
+_NOT_LISTED = re.compile(r"(?:there (?:are no versions|is no version) of|No compatible version found for:) ([\w.-]*\w)")
 _FAILED_BUILD = re.compile(r"Failed to (?:download and )?build `([^`]+)`")
 
 _running: WeakKeyDictionary[threading.Thread, subprocess.Popen[str]] = WeakKeyDictionary()
@@ -54,18 +54,21 @@ def run_uv(*arguments: str | Path, progress: Progress, settings: str = "", varia
             stderr=subprocess.PIPE,
             errors="replace",
         ) as process:
-            lines = []
+            lines, debug_lines = [], []
             _running[threading.current_thread()] = process
             try:
                 for line in process.stderr or ():
-                    lines.append(line)
-                    progress.detail(line.rstrip())
+                    if line.startswith("DEBUG "):
+                        debug_lines.append(line)
+                    else:
+                        lines.append(line)
+                        progress.detail(line.rstrip())
             except BaseException:
                 process.kill()
                 raise
+        _require_listings("".join([*lines, *debug_lines]), settings)
         # uv only warns of settings that it cannot read, and goes on without them.
         if process.returncode or any("Failed to parse" in line and "uv.toml" in line for line in lines):
-            _require_listings("".join(lines), settings)
             raise uv_error("".join(lines))
         output.seek(0)
         return output.read()

@@ -41,7 +41,7 @@ _LAST_LABELS = re.compile(
 _FIRST_LABELS = re.compile(r"[A-Za-z0-9][\w.-]*\Z")
 _HOST_ENDING = re.compile(rf"\.(?:{_PRIVATE_LABEL}|com|net|org|io|ai|edu|gov|cloud|co|uk|de|fr|cn|jp|ca|ch|in|us)\Z")
 _BEFORE_A_HOST = re.compile(
-    r"(?i:host(?:name)?|addr(?:ess)?|server|endpoint|proxy|node|resolve|connect\w* to|ssh|ping)[\s'\"\\:=(\[,]{1,12}\Z"
+    r"(?i:\bip|host(?:name)?|addr(?:ess)?|server|endpoint|proxy|node|resolve|connect\w* to|ssh|ping)[\s'\"\\:=(\[,]{1,12}\Z"
     r"|\w@\Z"
 )
 _BEFORE_A_MODULE = re.compile(r"(?:import|module(?: named)?|package|class|\bfrom|-m|attribute) ['\"]?\Z")
@@ -53,6 +53,8 @@ _MACHINES_OF_A_JOB = [
     (word, re.compile(rule))
     for word, rule in (
         ("NCCL ", rf"(?<![\w.-]){_MACHINE}:\d{{1,9}}:\d{{1,9}} \[\d{{1,3}}\] (?:\S{{1,80}} )?NCCL "),
+        ("onnect", rf"[cC]onnect(?:ing|ed)? to \[?(?![\w-]{{1,63}}\.){_MACHINE}\]?:\d"),
+        ("addresses of (", rf"addresses of \({_MACHINE}, \d"),
         ("srun: ", rf"srun: error: {_MACHINE}: task"),
         (
             "",
@@ -78,7 +80,9 @@ class Addresses:
             if host == PRIVATE_HOST or _PUBLIC_INDEX.search(host):
                 continue
             is_index = _INDEX_OPTION.search(line_before(text, found.start())) or re.search(r"/simple\b", found["it"])
-            if is_index or self._is_private(host):
+            # No public host has a name without a dot.
+            is_on_this_network = re.match(r"[a-z][\w-]*[\d-][\w-]*:\d", found["it"])
+            if is_index or is_on_this_network or self._is_private(host):
                 yield found.span("it")
 
     def find_hosts(self, text: str, *, is_python: bool) -> Iterator[Span]:

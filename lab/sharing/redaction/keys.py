@@ -43,6 +43,7 @@ _FORMS = [
         ("auth", r"[aA]uth ?[=(] ?\(?['\"][^'\"\n]{1,80}['\"], ?['\"](?P<it>[^'\"\n\[][^'\"\n]{3,200})['\"]"),
         ("machine ", r"machine \S{1,200}\s{1,9}login \S{1,80}\s{1,9}password (?P<it>[^\s'\"\\\[]+)"),
         ("%3a%2f%2f", r"%3[Aa]%2[Ff]%2[Ff][\w.-]{1,80}%3[Aa](?P<it>[\w.%~-]{1,200}?)%40"),
+        ("@", r":(?<=\w:)(?=[^\s@]{0,100}[\dA-Z])(?P<it>[\w!#$%^&*+.-]{6,100})@[\w-]{1,63}\.[a-z]{2}"),
         (":\\/\\/", r":\\/\\/(?P<it>[^\s/\"\[]{1,200})@"),
     )
 ]
@@ -61,12 +62,17 @@ _REST_OF_VALUE = re.compile(r"[^\s'\"`\\,;()\[\]{}<>|│┃]*")
 _QUOTED_VALUE = re.compile(r"[ ]{0,60}[:=] {0,9}(['\"])(?P<value>(?![\s),+%{\[])(?:(?!\1)[^\n\\]|\\.){4,200})\1")
 # Under these names any value is a secret. Under others, such as `token` and `key`, only one that looks like a key is.
 _SURELY_SECRET_NAME = re.compile(
-    r"(pass(word|wd|phrase)|[_-]pass|pwd|secret|(api|access|secret|private|license|auth|account|wandb)[_ -]?key"
+    r"(pass(word|wd|phrase)|(db|sql|pg|redis|smtp|ssh|proxy|admin|user|root)[_-]?pass|pwd|secret|(api|access|secret|private|license|auth|account|wandb)[_ -]?key"
     r"|(auth|access|api|hf|hub|github|gitlab|refresh|session|bearer|bot)[_-]?token)\Z"
 )
+# Under these, a value is a secret if it has both letters and digits.
+_LIKELY_SECRET_NAME = re.compile(
+    r"((?i:token)|[A-Z]_(KEY|PASS|AUTH)|(?i:(password|passwd|secret|secret_key|api_key)(_(?!file|path|dir|name)\w+)?))\Z"
+)
+_LETTERS_AND_DIGITS = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9!@#$%^&*+=-]{8,}")
 _PLACEHOLDER = re.compile(
     r"(?i:none|null|true|false|empty|hidden|dummy|required|optional|string|bytes|not|unset|missing|invalid|incorrect)\W*"
-    r"|[*.xX]+|[$%].*|--?[a-z][a-z_-]*|[A-Z]+(_[A-Z]+)+"
+    r"|[*.xX]+|\$(\w+|[{(].*)|%[s(].*|--?[a-z][a-z_-]*|[A-Z]+(_[A-Z]+)+"
 )
 _EXPRESSION = re.compile(r"[A-Za-z_]+(\.[A-Za-z_]\w*)+|[a-z_]*(key|token|secret|password|passwd|pwd)")
 
@@ -113,11 +119,15 @@ def _secret_after(name: re.Match[str], text: str, is_python: bool) -> Span | Non
         return start, _end_of(_REST_OF_VALUE, text, found.end())
     is_flag = re.search(r"--[\w-]+\Z", whole_name) is not None
     is_expression = is_bare and (_EXPRESSION.fullmatch(value) or text.startswith(("(", "["), found.end()))
-    if is_sure and _assigns(whole_name, gap, is_flag) and _can_be_a_password(value):
-        if is_variable or is_expression:
-            return None
-        return start, _end_of(_REST_OF_VALUE, text, found.end())
-    return None
+    is_prose = gap == ": " and value.isalpha() and re.match(r" [a-z]+\b(?![:=])", text[found.end() : found.end() + 20])
+    if is_variable or is_expression or is_prose or not _can_be_a_password(value):
+        return None
+    if _LIKELY_SECRET_NAME.search(whole_name) and _LETTERS_AND_DIGITS.fullmatch(value):
+        # Such a value may also stand on the next line.
+        is_secret = _assigns(whole_name, re.sub(r"\n\s*", "", gap), is_flag)
+    else:
+        is_secret = is_sure and _assigns(whole_name, gap, is_flag)
+    return (start, _end_of(_REST_OF_VALUE, text, found.end())) if is_secret else None
 
 
 def _quoted_value(text: str, name_end: int) -> re.Match[str] | None:

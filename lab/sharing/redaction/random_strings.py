@@ -73,5 +73,8 @@ def _is_base64(text: str) -> bool:
     changes_of_case = len(re.findall(r"[a-z][A-Z]", text))
     has_folder = re.search(r"\A/?[a-z_-]{3,}/|/[a-z_-]{5,}/", text) is not None
     is_snake_case = text.count("_") > 3 and re.match(r"[a-z]{3,}_", text) is not None
+    # AWS's secret keys have this form, and no prefix.
+    if re.fullmatch(r"(?=.*\d)(?=.*[+/])(?!.*[a-z]{6})[A-Za-z0-9+/]{40}", text) and changes_of_case > 2:
+        return True
     is_candidate = len(text) >= 32 and changes_of_case >= len(text) / 20
     return is_candidate and not (has_folder or is_snake_case) and looks_random(text)
