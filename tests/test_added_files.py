@@ -37,14 +37,17 @@ def stored(tmp_path, monkeypatch):
 def test_pack_offers_the_script_of_a_command_and_a_replay_runs_it_beside_the_users_files(user, maintainer):  # noqa: F811
     user.write("src/train.py", f"import model\nTOKEN = {TOKEN!r}\nmodel.step(open('job.yaml').read())")
     user.write("src/model.py", "def step(text): raise RuntimeError(text.split()[1])")
-    user.write("job.yaml", "name: mismatch\npassword: hunter\n")
+    user.write("job.yaml", "name: mismatch\npassword: hunter\nteam: my-own-words\n")
+    user.variables["MINE"] = "my-own-words"
     venv.create(user.folder / "venv", symlinks=True)
-    user.run("--python", "venv/bin/python", "--command", "python src/train.py")
+    user.run("--python", "venv/bin/python", "--command", "python src/train.py", "--env", "MINE")
     (offer,) = re.findall(r"lab (pack .*)", user.lab("pack").stdout)
     packed = user.lab(*shlex.split(offer), "--json")
     assert (packed["added"], packed["worth_adding"]) == (["job.yaml", "src/model.py", "src/train.py"], [])
     files = open_archive(Path(packed["path"])).files
-    assert not re.search(f"{TOKEN}|hunter", b"".join(files.values()).decode() + Path(packed["comment"]).read_text())
+    assert not re.search(
+        f"{TOKEN}|hunter|my-own-words", b"".join(files.values()).decode() + Path(packed["comment"]).read_text()
+    )
     assert "- src/train.py" in files["README.md"].decode()
 
     own = maintainer.write("src/train.py", "mine")
@@ -145,3 +148,17 @@ def test_the_excerpt_shows_the_failure_without_the_labs_own_frames(lead):
     part = telling_part(["a warning", log], Failure(kind="exception", message="RuntimeError: the finding"))
     assert part.splitlines()[:4] == [lead + lines[number] for number in (0, 4, 5, 8)]
     assert len(part) < 4000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("style", ["long", "short"])
+def test_the_comment_of_a_test_suite_shows_the_failing_test_and_no_frame_of_the_guest(user, style):
+    user.write("lab/guest/checker.py", "def check():\n    inner = 1\n    raise RuntimeError('the finding')")
+    code = f"import runpy\ndef test_it():\n    runpy.run_path('{user.folder}/lab/guest/checker.py')['check']()"
+    user.write("suite/test_it.py", code)
+    user.run("--python", sys.executable, "--command", f"cd suite && python -m pytest -q --tb={style}")
+    comment = Path(user.lab("pack", "--json")["comment"]).read_text()
+    assert comment.startswith("**reproduced:** RuntimeError: the finding")
+    log = comment.partition("The log")[2].partition("</details>")[0]
+    assert re.search(r"test_it.py:3.*E +RuntimeError: the finding", log, re.DOTALL), log
+    assert not re.search(r"checker.py:\d|inner", log), log

@@ -73,7 +73,7 @@ def worth_adding(result: Stored, script: str, added: Collection[str]) -> list[st
                     found.append(name)
                     if name.endswith((".py", ".sh")) and os.access(name, os.R_OK):
                         waiting.append((Path(name).parent, Path(name).read_text(errors="replace")))
-    return [name for name in found if name not in added]
+    return [name for name in found if name not in added and not re.search("secret|credential", name, re.IGNORECASE)]
 
 
 def lay_out(archive: Archive, folder: Path) -> Path:

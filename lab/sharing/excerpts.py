@@ -17,6 +17,9 @@ _FILE_OF_THE_LAB = re.compile(r"/lab/guest/|<frozen runpy>|/runpy\.py\Z")
 _PYTEST_FRAME = re.compile(r"^\S*/lab/guest/\S+:\d+: in .*\n(?:    .*\n)*", re.M)
 _PYTEST_SEPARATOR = re.compile(r"(^(?:_ ){10,}_? ?\n)", re.M)
 _PYTEST_PLACE = re.compile(r"^\S*/lab/guest/\S+:\d+: ?\w*\n", re.M)
+# A checker stops the script with an exception of the guest's, whose name tells a maintainer nothing.
+_EXCEPTION_OF_THE_LAB = re.compile(r"\b_lab_guest\.[\w.]+: ")
+_FOLDER_OF_PACKAGES = re.compile(r'(?<=  File ")[^"\n]{1,300}/(?=(?:site|dist)-packages/)')
 _EMPTY_TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?=\S)", re.M)
 
 
@@ -28,7 +31,8 @@ def telling_part(logs: Sequence[str], failure: Failure | None) -> str:
     if showing and log.find(words) < len(log) - LONGEST_EXCERPT // 2:
         end = log.find(words) + _AFTER_THE_FAILURE
         log = log[:end].rpartition("\n")[0] + "\n…" if "\n" in log[end - _AFTER_THE_FAILURE : end] else log[:end] + "…"
-    return _without_the_labs_frames(log[-LONGEST_EXCERPT * 4 :])
+    log = _without_the_labs_frames(log[-LONGEST_EXCERPT * 4 :])
+    return _FOLDER_OF_PACKAGES.sub("…/", _EXCEPTION_OF_THE_LAB.sub("gpu-repro-lab found: ", log))
 
 
 def _words_of(failure: Failure | None) -> str:

@@ -1,6 +1,7 @@
 """Redacts all the files of an archive, and their names."""
 
 import codecs
+import os
 import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -37,7 +38,10 @@ class RedactedFiles:
 
     def __init__(self, stored: Files) -> None:
         records = {path: parse_result(content, path) for path, content in stored.items() if is_record(path)}
-        self.redactor = Redactor({word for record in records.values() for word in _words_in_use(record)})
+        # The result never held the values that were passed through, but an added file may.
+        passed = [name for name, value in records["result.json"].request.variables.items() if value == HIDDEN]
+        words = {word for record in records.values() for word in _words_in_use(record)}
+        self.redactor = Redactor(words, [os.environ[name] for name in passed if name in os.environ])
         self.files = Files()
         self.altered: list[str] = []
         """Code and added files that are not as they ran."""

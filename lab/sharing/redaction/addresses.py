@@ -41,8 +41,8 @@ _LAST_LABELS = re.compile(
 _FIRST_LABELS = re.compile(r"[A-Za-z0-9][\w.-]*\Z")
 _HOST_ENDING = re.compile(rf"\.(?:{_PRIVATE_LABEL}|com|net|org|io|ai|edu|gov|cloud|co|uk|de|fr|cn|jp|ca|ch|in|us)\Z")
 _BEFORE_A_HOST = re.compile(
-    r"(?i:\bip|host(?:name)?|addr(?:ess)?|server|endpoint|proxy|node|resolve|connect\w* to|ssh|ping)[\s'\"\\:=(\[,]{1,12}\Z"
-    r"|\w@\Z"
+    r"(?i:\bip|host(?:name)?|addr(?:ess)?|server|endpoint|proxy|node|resolve|connect\w* to|ssh|ping)"
+    r"[\s'\"\\:=(\[,]{1,12}\Z|\w@\Z"
 )
 _BEFORE_A_MODULE = re.compile(r"(?:import|module(?: named)?|package|class|\bfrom|-m|attribute) ['\"]?\Z")
 _AFTER_A_HOST = re.compile(r":\d{2,5}\b|['\"]?, (?:port=)?\d{2,5}\b|:/")

@@ -62,7 +62,8 @@ _REST_OF_VALUE = re.compile(r"[^\s'\"`\\,;()\[\]{}<>|│┃]*")
 _QUOTED_VALUE = re.compile(r"[ ]{0,60}[:=] {0,9}(['\"])(?P<value>(?![\s),+%{\[])(?:(?!\1)[^\n\\]|\\.){4,200})\1")
 # Under these names any value is a secret. Under others, such as `token` and `key`, only one that looks like a key is.
 _SURELY_SECRET_NAME = re.compile(
-    r"(pass(word|wd|phrase)|(db|sql|pg|redis|smtp|ssh|proxy|admin|user|root)[_-]?pass|pwd|secret|(api|access|secret|private|license|auth|account|wandb)[_ -]?key"
+    r"(pass(word|wd|phrase)|(db|sql|pg|redis|smtp|ssh|proxy|admin|user|root)[_-]?pass|pwd|secret"
+    r"|(api|access|secret|private|license|auth|account|wandb)[_ -]?key"
     r"|(auth|access|api|hf|hub|github|gitlab|refresh|session|bearer|bot)[_-]?token)\Z"
 )
 # Under these, a value is a secret if it has both letters and digits.

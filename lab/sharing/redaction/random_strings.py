@@ -57,7 +57,7 @@ def looks_random(text: str) -> bool:
     if _HEX.fullmatch(text):
         return True
     parts = _PART.findall(text)
-    if len(parts) < 4 or len(re.findall(r"[/_-]", text)) >= len(text) / 6:
+    if len(parts) < 4 or len(re.findall(r"[/_-]", text)) >= len(text) / 8:
         return False
     has_one_case = text.isalnum() and (text.islower() or text.isupper())
     if has_one_case and sum(map(str.isdigit, parts)) >= 4:

@@ -33,10 +33,10 @@ _SHORTEST_DATA = 200
 class Redactor:
     """Redacts the texts of one result. First give it each text, and then give each one to `last_scan`."""
 
-    def __init__(self, words_in_use: Collection[str] = ()) -> None:
+    def __init__(self, words_in_use: Collection[str] = (), passed_through: Iterable[str] = ()) -> None:
         """`words_in_use` are the result's package names, versions and commit ids, which are never taken for private."""
         self.removed: Counter[str] = Counter()
-        self._secrets = Secrets()
+        self._secrets = Secrets(passed_through=passed_through)
         self._addresses, self._people = Addresses(words_in_use), People(words_in_use)
         self._commits = set(re.findall(r"[0-9a-f]{40}", " ".join(words_in_use)))
         self._found_secrets: set[str] = set()
