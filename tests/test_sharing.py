@@ -144,6 +144,15 @@ def test_a_command_line_is_redacted(user):
     assert b"python train.py --db" in everything
 
 
+def test_a_secret_in_the_name_of_a_script_or_of_a_cell_is_in_no_files_name(user, maintainer):
+    script = user.script("import os; assert os.environ['DB_PASSWORD'] == 'x'", name=f"{TOKEN}.py")
+    user.lab("matrix", "env:DB_PASSWORD=x,madeUpPassword", "--repro", script)
+    packed = user.lab("pack", "--json")
+    content = gzip.decompress(Path(packed["path"]).read_bytes()).decode() + Path(packed["comment"]).read_text()
+    assert re.findall(f"{TOKEN}|madeUpPassword", content + packed["path"]) == []
+    assert len(maintainer.lab("replay", packed["path"], "--trust", "--json")["cells"]) == 2
+
+
 def test_long_logs_are_cut_to_fit(user, monkeypatch):
     code = "import os; print('first', *(os.urandom(8).hex() for _ in range(50000)), 'last')"
     monkeypatch.setattr(pack, "LARGEST_ARCHIVE", 100_000)
