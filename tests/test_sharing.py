@@ -16,6 +16,7 @@ from lab.results import archive
 from lab.results.archive import Manifest, archive_bytes, open_archive
 from lab.sharing import pack
 from lab.support.errors import LabError
+from tests.repository import BUG, Repository
 from tests.test_bisect import bisect, changes, publish
 from tests.user import User
 
@@ -151,6 +152,17 @@ def test_a_secret_in_the_name_of_a_script_or_of_a_cell_is_in_no_files_name(user,
     content = gzip.decompress(Path(packed["path"]).read_bytes()).decode() + Path(packed["comment"]).read_text()
     assert re.findall(f"{TOKEN}|madeUpPassword", content + packed["path"]) == []
     assert len(maintainer.lab("replay", packed["path"], "--trust", "--json")["cells"]) == 2
+
+
+def test_the_commits_of_a_search_are_known_hashes(user, tmp_path):
+    toy = Repository(tmp_path / "toy")
+    toy.git("remote", "add", "origin", "git@github.com:toys/toy.git")
+    culprit = toy.commit("Plant the bug", BUG)
+    bisect(user, "toy", toy.first, "HEAD", "--git", toy.folder)
+    packed = user.lab("pack", "--json")
+    assert ("random-looking strings" in packed["removed"], packed["to_check"]) == (False, [])
+    assert f"https://github.com/toys/toy/commit/{culprit}" in Path(packed["comment"]).read_text()
+    assert f"probes/{culprit}/result.json" in open_archive(Path(packed["path"])).files
 
 
 def test_long_logs_are_cut_to_fit(user, monkeypatch):
