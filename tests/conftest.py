@@ -1,10 +1,12 @@
 import os
 import re
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
 
+import lab
 from tests.local_index import LocalIndex
 from tests.user import User, add_program
 
@@ -58,3 +60,19 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if not any(item.get_closest_marker(name) for name in ("slow", "real", "docker", "gpu")):
             item.add_marker("fast")
+
+
+@pytest.fixture
+def run_here(user, monkeypatch):
+    """`lab.run` as that user, in this process, which is quicker than starting the command."""
+    monkeypatch.chdir(user.folder)
+    for name, value in user.variables.items():
+        monkeypatch.setenv(name, value)
+
+    def run(code=None, *, files={}, **options):  # noqa: B006
+        for name, text in files.items():
+            user.write(name, text)
+        options["env"] = ["PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", *options.get("env", ())]
+        return lab.run(None if code is None else user.script(code), python=sys.executable, **options)
+
+    return run

@@ -1,83 +1,168 @@
-"""The command to try after a result."""
+"""The commands to try after a result. Each can be run as it is printed, with the options that the run needed."""
 
 import shlex
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
 
 from lab.cli.terminal import short_path
-from lab.environments.pins import name_of
-from lab.model.options import RunOptions
-from lab.model.packages import group_of, members_named_in
+from lab.environments.resolution import Resolver
+from lab.environments.wanted import wanted_by
+from lab.model.options import RunOptions, Variables
+from lab.model.packages import group_of, members, members_named_in
 from lab.model.repro import Repro
 from lab.model.vocabulary import DECISIVE
 from lab.results.record import Result
 from lab.results.searches import Bisection
+from lab.search.suspects import likeliest_suspect
+from lab.support.errors import LabError
 from lab.support.secrets import Secrets
 
 SHARE = "lab pack  # for an issue"
+# Advice is not worth a wait for the index.
+INDEX_SECONDS = 3
+# How far back to look when the failing release is the newest.
+RELEASES_BACK = 16
 
 
-def as_typed(repro: Repro, name: str | None, options: RunOptions) -> str:
-    """The words that name this repro to `lab run`."""
-    words = ["--command", repro.command] if repro.command else [name or repro.name]
-    words += ["--python", options.python] if options.python else []
-    words += ["--patch", options.patch.path] if options.patch else []
-    return shlex.join([*words, *(word for url in options.indexes for word in ("--index", Secrets().hide(url)))])
+class Advisor:
+    """Suggests commands for one repro, as the user named it and with the options that they gave."""
 
+    def __init__(self, repro: Repro, typed_name: str | None, options: RunOptions) -> None:
+        self._repro, self._name, self._options = repro, typed_name or repro.name, options
 
-def repro_option(typed: str) -> str:
-    return typed if typed.startswith("--command") else f"--repro {typed}"
+    def after_run(self, result: Result) -> list[str]:
+        if result.verdict == "reproduced":
+            suspect = likeliest_suspect(result, self._repro)
+            search = suspect and self._search_around(suspect, result.packages.get(members(suspect)[0]))
+            return [search] if search else [_read_the_log(result)]
+        if result.verdict == "clean":
+            if result.evidence == "cpu-check":
+                return [f"{self._run(replace(self._options, device='cuda'))}  # on a machine with a GPU"]
+            return []
+        return [*self._other_packages(result), _read_the_log(result)][:1]
 
+    def after_bisection(self, search: Bisection) -> list[str]:
+        package, first, last = search.package, search.versions[0], search.versions[-1]
+        if search.of_commits or (search.outcome == "unknown" and search.confidence is not None):
+            return [SHARE] if search.has_answer else []
+        if search.changes:
+            return [*self._commit_search(search), SHARE]
+        steps = []
+        if search.outcome == "unknown":
+            silent = next(probe for probe in reversed(search.probes) if probe.verdict not in DECISIVE)
+            options = self._without(package)
+            options = replace(options, with_packages=(*options.with_packages, f"{package}=={silent.version}"))
+            steps.append(f"{self._run(options)}  # why no verdict?")
+        if not search.scanned:
+            steps.append(f"{self._bisect(package, first, last, '--all')}  # probe every release in between")
+        if search.outcome == "unknown":
+            return steps
+        if search.failure is None:
+            return [*steps, f"{self._run(self._without(package))}  # does it fail with its own versions?"]
+        pinned = {
+            group_of(members_named_in(text)[0]): text.partition("==")[2] for text in self._repro.header.dependencies
+        }
+        for other in map(group_of, self._repro.lab.suspects):
+            if other != group_of(package) and (search_it := self._search_around(other, pinned.get(other))):
+                steps.append(search_it)
+        releases = self._releases(package)
+        if releases is None or releases[-1:] > [Version(last)]:
+            steps.append(f"{self._bisect(package, last, 'latest')}  # is it fixed in a newer release?")
+        return steps
 
-def after_run(result: Result, repro: Repro, typed: str) -> str:
-    command = f"lab run {typed}"
-    changed = [f"--with {shlex.quote(text)}" for text in result.request.with_packages]
-    changed += [f"--without {shlex.quote(text)}" for text in result.request.without]
-    suspect = next(iter(repro.lab.suspects or [name_of(Requirement(d)) for d in repro.header.dependencies]), None)
-    site = result.failure.site if result.failure else None
-    suspect = suspect or next((name for name in result.packages if name.replace("-", "_") == site), None)
-    if result.verdict == "reproduced" and suspect:
-        if version := result.packages.get(members_named_in(suspect)[0]):
-            return f"lab bisect {suspect} {version} latest {repro_option(typed)}  # is it fixed, and where?"
-        return f"{command} --with {suspect}==latest  # is it fixed?"
-    if result.verdict == "clean" and result.evidence == "cpu-check":
-        return " ".join([command, *changed, "--device cuda  # on a machine with a GPU"])
-    if result.verdict == "clean":
-        return f"{command} --with {suspect or 'PACKAGE'}==VERSION  # try another release"
-    if changed and result.verdict != "reproduced":
-        return f"{command}  # with the repro's own versions"
-    if result.failure and result.failure.exception == "ModuleNotFoundError":
-        other = (
-            "--backend venv  # with the header's"
-            if result.backend == "current"
-            else "--backend current  # with your own"
-        )
-        return f"{command} {other} packages"
-    logs = ["*/sanitizer.*.log", "run/stacks.log", "run/stderr.log", "install.log", "result.json"]
-    log = next(path for pattern in logs for path in Path(result.path).glob(pattern) if path.stat().st_size)
-    return f"less {shlex.quote(short_path(str(log)))}"
+    def _search_around(self, package: str, installed: str | None) -> str | None:
+        """Towards the newest release, or back from it if that is the one that fails."""
+        try:
+            version = Version(Version(installed or "").public)
+        except InvalidVersion:
+            return None
+        releases = self._releases(package)
+        if releases is None:
+            return f"{self._bisect(package, str(version), 'latest')}  # is it fixed, and where?"
+        # A nightly or a local build may not be on the index.
+        older = [release for release in releases if release <= version]
+        if older and older[-1] < releases[-1]:
+            return f"{self._bisect(package, str(older[-1]), 'latest')}  # is it fixed, and where?"
+        if len(older) > 1:
+            return f"{self._bisect(package, str(older[-RELEASES_BACK:][0]), 'latest')}  # did an older release work?"
+        return None
 
-
-def after_bisection(search: Bisection, repro: Repro, typed: str) -> list[str]:
-    script, first, last = repro_option(typed), search.versions[0], search.versions[-1]
-    this_search = f"lab bisect {search.package} {first} {last} {script}"
-    if search.of_commits or (search.outcome == "unknown" and search.confidence is not None):
-        return [SHARE] * search.has_answer
-    if search.outcome == "unknown":
-        silent = next(probe for probe in reversed(search.probes) if probe.verdict not in DECISIVE)
-        steps = [f"lab run {typed} --with {search.package}=={silent.version}  # why no verdict?"]
-        return steps + [f"{this_search} --all  # try the rest"] * (not search.scanned)
-    if search.changes:
+    def _commit_search(self, search: Bisection) -> Iterator[str]:
         change = search.changes[-1]
-        tags = (change.link or f"v{change.before}...v{change.after}").rpartition("/compare/")[2].split("...")
-        source = shlex.join([*tags, "--git", change.repository or "URL_OR_PATH"])
-        return [f"lab bisect {search.package} {source} {script}  # which commit?", SHARE]
-    steps = [f"{this_search} --all  # a change can come and go in between"] * (not search.scanned)
-    if search.failure is None:
-        return [*steps, f"lab run {typed}  # does it fail with its own versions?"]
-    pinned = {group_of(members_named_in(text)[0]): text.partition("==")[2] for text in repro.header.dependencies}
-    for other in map(group_of, repro.lab.suspects):
-        if other != group_of(search.package):
-            steps.append(f"lab bisect {other} {pinned.get(other) or 'FROM'} latest {script}  # another suspect")
-    return [*steps, f"lab bisect {search.package} {last} latest {script}  # if there are newer releases"]
+        if change.repository and change.link:
+            tags = change.link.rpartition("/compare/")[2].split("...")
+            yield f"{self._bisect(search.package, *tags, '--git', change.repository)}  # which commit?"
+
+    def _other_packages(self, result: Result) -> Iterator[str]:
+        options, failure = self._options, result.failure
+        is_about_packages = (
+            not result.installed or result.verdict == "other-failure" or (failure and failure.during_import)
+        )
+        if is_about_packages and (options.with_packages or options.without) and self._repro.header.dependencies:
+            yield f"{self._run(replace(options, with_packages=(), without=()))}  # with the repro's own versions"
+        if failure and failure.exception == "ModuleNotFoundError" and not self._repro.command:
+            if result.backend != "current":
+                yield f"{self._run(replace(options, backend='current'))}  # with your own packages"
+            elif self._repro.header.dependencies:
+                yield f"{self._run(replace(options, backend='venv', python=None))}  # with the header's packages"
+
+    def _releases(self, package: str) -> list[Version] | None:
+        """The releases that a search can have as an end, or None if the index does not answer in time."""
+        answers = []
+
+        def ask() -> None:
+            with suppress(LabError):
+                listed = Resolver().index_for(wanted_by(self._repro, self._options)).releases(members(package)[-1])
+                usable = [release.version for release in listed if not release.yanked]
+                answers.append([version for version in usable if not version.is_prerelease] or usable)
+
+        asking = threading.Thread(target=ask, daemon=True)
+        asking.start()
+        asking.join(INDEX_SECONDS)
+        return answers[0] if answers else None
+
+    def _without(self, package: str) -> RunOptions:
+        searched = set(members(group_of(package)))
+        kept = tuple(text for text in self._options.with_packages if searched.isdisjoint(members_named_in(text)))
+        return replace(self._options, with_packages=kept)
+
+    def _run(self, options: RunOptions) -> str:
+        return _command_line(["run"] if self._repro.command else ["run", self._name], options)
+
+    def _bisect(self, package: str, *arguments: str) -> str:
+        script = [] if self._repro.command else ["--repro", self._name]
+        return _command_line(["bisect", package, *arguments, *script], self._without(package))
+
+
+def _command_line(words: list[str], options: RunOptions) -> str:
+    secrets = Secrets(options.env.given)
+    # A secret is not printed, so it is passed through from the shell.
+    private = {name: value for name, value in options.env.given.items() if secrets.hide(value) != value}
+    given = {name: value for name, value in options.env.given.items() if name not in private}
+    options = replace(options, env=Variables(given, {**options.env.passed_through, **private}))
+    if options.backend == "current" and options.implies_own_python:
+        options = replace(options, backend="auto")
+    return shlex.join(["lab", *words, *map(secrets.hide, options.as_words())])
+
+
+def _read_the_log(result: Result) -> str:
+    """The log that shows the failure, or else the one most likely to explain the verdict."""
+    folder, failure = Path(result.path), result.failure
+    names = ["run/stderr.log", "run/stdout.log"] if result.passes else ["install.log"]
+    if failure and failure.rank is not None:
+        names[:0] = [f"run/{log}" for log, name in result.passes[0].processes.items() if name == f"rank {failure.rank}"]
+    if failure and failure.kind in ("hang", "segfault"):
+        names.insert(0, "run/stacks.log")
+    logs = [folder / name for name in names]
+    if result.evidence == "sanitizer" or (result.verdict == "untestable" and len(result.passes) > 1):
+        logs[:0] = sorted(folder.glob("sanitizer*/sanitizer.*.log"))
+    logs = [log for log in logs if log.is_file() and log.stat().st_size]
+    if failure and failure.exception:
+        words = failure.headline.partition(": ")[2][:40] or failure.exception
+        logs.sort(key=lambda log: words not in log.read_text(errors="replace"))
+    return f"less {shlex.quote(short_path(str(next(iter(logs), folder / 'result.json'))))}"

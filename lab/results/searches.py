@@ -22,6 +22,13 @@ class Probe(Record):
     runs: int = 1
     failures: int | None = None
     """With --flaky, in how many of the runs it failed."""
+    refused_with: str | None = None
+    """The ordinary error that this release raises where older ones crash."""
+
+    @property
+    def side(self) -> Verdict:
+        """The verdict for finding a boundary."""
+        return "clean" if self.refused_with else self.verdict
 
 
 class CommitFacts(Record):
@@ -37,6 +44,8 @@ class Change(Record):
     after: str
     between: tuple[str, ...]
     confirmed: bool | None
+    becomes: str | None = None
+    """The error that takes the crash's place, if the later release is not clean."""
     moved: dict[str, tuple[str | None, str | None]] = {}
     """The other packages that differ, before and after."""
     swaps: tuple[Probe, ...] = ()
@@ -86,7 +95,7 @@ class Bisection(Search):
         return self.outcome != "unknown"
 
     @property
-    def finding(self) -> object:
+    def conclusion(self) -> object:
         ends = [p.verdict for p in self.probes if self.outcome == "unchanged" and p.verdict in DECISIVE][:1]
         return self.outcome, ends, [(change.direction, change.before, change.after) for change in self.changes]
 
@@ -121,7 +130,7 @@ class Blame(Search):
         return bool(self.culprits)
 
     @property
-    def finding(self) -> object:
+    def conclusion(self) -> object:
         return self.culprits
 
 
@@ -148,7 +157,7 @@ class Matrix(Search):
         return any(cell.verdict in DECISIVE for cell in self.cells)
 
     @property
-    def finding(self) -> object:
+    def conclusion(self) -> object:
         return [cell.verdict for cell in self.cells]
 
     @property

@@ -3,26 +3,33 @@
 from collections.abc import Sequence
 from functools import singledispatch
 
+from lab.model.header import Expectation
 from lab.model.vocabulary import DECISIVE
 from lab.results.searches import Bisection, Blame, Cell, Change, Matrix, Probe, Search
 from lab.search.answers import blame_answer, with_matrix_answer
 from lab.search.bisect import concluded
 from lab.search.prober import AnySearch, Prober, Trial
-from lab.search.same_failure import SameFailure
 from lab.search.strategies.boundaries import boundaries
+from lab.search.tracked_failure import TrackedFailure
 from lab.support.progress import Progress
 
 
 def repeat(original: AnySearch, trials: Sequence[Trial], prober: Prober, progress: Progress) -> AnySearch:
     """There is a trial for each of the original's runs."""
-    same = SameFailure(prober.job.expected, original.failure)
+    tracked = TrackedFailure(Expectation() if isinstance(original, Blame) else prober.job.expected, original.failure)
     progress.searching(f"{prober.repro.name}: replaying {len(trials)} runs", ())
-    probes, runs = [], {}
-    for then, probed in zip(original.runs, prober.run(trials, progress), strict=True):
+    probes = []
+    for probed in prober.run(trials, progress):
         probes.append(probed)
-        runs[then.folder] = now = same.record(probed, yanked=then.yanked)
-        progress.probed(now.version, now.verdict, now.reason)
-    facts = {**prober.common_facts(probes), "failure": same.seen}
+        progress.probed(probed.trial.name, *tracked.judge(probed.result))
+    if isinstance(original, Bisection):
+        # A bisect's runs begin with its probes.
+        places = [original.versions.index(probe.version) for probe in original.probes]
+        tracked.choose({at: each.result for at, each in zip(places, probes, strict=False)}, len(original.versions) - 1)
+    runs = {
+        then.folder: tracked.record(now, yanked=then.yanked) for then, now in zip(original.runs, probes, strict=True)
+    }
+    facts = {**prober.common_facts(probes), "failure": tracked.seen}
     return _with_runs(original.model_copy(update=facts), runs)  # type: ignore[return-value]
 
 
@@ -37,7 +44,8 @@ def _bisection(search: Bisection, runs: dict[str, Probe]) -> Search:
     failing = {run.version: run for run in runs.values() if run.verdict == "reproduced"}
     probes = tuple(failing.get(probe.version, runs[probe.folder]) for probe in search.probes)
     others = [runs[run.folder] for run in (*search.probes, *search.other_runs) if runs[run.folder] not in probes]
-    verdicts = {probe.version: probe.verdict for probe in probes}
+    verdicts = {probe.version: probe.side for probe in probes}
+    refusals = {probe.version: probe.refused_with for probe in probes}
     known = {(change.direction, change.before, change.after): change for change in search.changes}
     changes = []
     for boundary in boundaries([verdicts.get(version) for version in search.versions]):
@@ -51,9 +59,11 @@ def _bisection(search: Bisection, runs: dict[str, Probe]) -> Search:
         change = known.get((change.direction, change.before, change.after), change)
         swaps = tuple(runs[swap.folder] for swap in change.swaps)
         # The first swap puts in the good release, and the second the bad one.
-        follows = [swap.verdict == own for swap, own in zip(swaps, DECISIVE, strict=False) if swap.verdict in DECISIVE]
+        follows = [swap.side == own for swap, own in zip(swaps, DECISIVE, strict=False) if swap.side in DECISIVE]
         confirmed = next(iter(follows), None) if swaps else change.confirmed
-        changes.append(change.model_copy(update={"swaps": swaps, "confirmed": confirmed}))
+        changes.append(
+            change.model_copy(update={"swaps": swaps, "confirmed": confirmed, "becomes": refusals[change.after]})
+        )
     return concluded(
         search.model_copy(update={"probes": probes, "changes": tuple(changes), "other_runs": tuple(others)})
     )
