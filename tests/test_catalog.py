@@ -18,6 +18,7 @@ from lab.model.catalog import Environment, all_environments
 from lab.model.options import RunOptions
 from lab.model.repro import read_repro, shipped_repros
 from lab.support.progress import Progress
+from tests.imports import imported_names, within
 
 
 @pytest.mark.parametrize("environment", all_environments(), ids=lambda environment: environment.name)
@@ -40,7 +41,7 @@ def test_a_shipped_repro_is_described_and_stands_alone(repro):
     assert all([repro.lab.title, repro.lab.report, repro.lab.date, repro.lab.expect.kind])
     # That one judges patches. No release shows its failure, so no search should pick it.
     assert bool(repro.lab.suspects) == (repro.name != "qwen35-packing")
-    assert b"import lab" not in repro.content
+    assert not [name for name in imported_names(repro.content) if within(name, "lab") or within(name, "_lab_guest")]
 
 
 @pytest.fixture

@@ -127,7 +127,7 @@ SCRIPTS = {
     ),
     "a banner": (f"print('RuntimeError: {CUDA_ERROR}')", "clean", ""),
     "a banner with a traceback": (
-        f"""print('Traceback (most recent call last):\\n  File "a.py", line 1, in f\\nRuntimeError:', {CUDA_ERROR!r})""",
+        f"""print('Traceback (most recent call last):\\n File "a", line 1, in f\\nRuntimeError:', {CUDA_ERROR!r})""",
         "clean",
         "",
     ),

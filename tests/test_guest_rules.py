@@ -1,22 +1,13 @@
 """The guest runs on other people's Pythons, and the rest of the lab runs without torch."""
 
-import ast
 import sys
 
 import pytest
 
 from lab.support.paths import GUEST
+from tests.imports import imported_names, within
 
 GUEST_FILES = sorted(GUEST.rglob("*.py"))
-
-
-def imported(file, **options):
-    tree = ast.parse(file.read_text(), **options)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.level == 0:
-            yield node.module.partition(".")[0]
 
 
 @pytest.mark.parametrize("file", GUEST_FILES, ids=lambda file: str(file.relative_to(GUEST)))
@@ -24,11 +15,26 @@ def test_the_guest_needs_only_python_3_9_and_what_it_checks(file):
     allowed = {
         "_lab_guest",
         *sys.stdlib_module_names,
-        *(["numpy", "torch", "triton"] if "checkers" in file.parts else []),
+        *(["numpy", "torch", "triton"] if {"checkers", "device", "kernels"} & set(file.parts) else []),
     }
-    assert set(imported(file, feature_version=(3, 9))) <= allowed
+    names = imported_names(file.read_text(), feature_version=(3, 9))
+    assert {name.partition(".")[0] for name in names} <= allowed
 
 
-def test_the_rest_of_the_lab_never_imports_torch_or_the_guest():
+def forbidden_in_the_host(source):
+    names = imported_names(source)
+    of_the_guest = {name for name in names if within(name, "lab.guest") and not within(name, "lab.guest.protocol")}
+    return of_the_guest | {name for name in names if within(name, "torch") or within(name, "_lab_guest")}
+
+
+def test_the_rest_of_the_lab_imports_neither_torch_nor_any_of_the_guest_but_its_protocol():
     for file in set(GUEST.parent.rglob("*.py")) - set(GUEST_FILES):
-        assert not {"torch", "_lab_guest"} & set(imported(file)), file
+        assert not forbidden_in_the_host(file.read_text()), file
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["from lab.guest import imports", "from lab import guest", "import lab.guest.kernels", "def f(): import torch.nn"],
+)
+def test_that_check_can_fail(source):
+    assert forbidden_in_the_host(source)

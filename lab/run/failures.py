@@ -46,6 +46,7 @@ class _Sighting:
     time: float = math.inf
     tests: tuple[str | None, ...] = (None,)
     """For each time that it happened, the test that it happened in."""
+    was_only_printed: bool = False
 
 
 class Failures:
@@ -90,7 +91,7 @@ class Failures:
             failure = failure.model_copy(update={"rank": sent.rank, "test": sent.test})
             is_handled = collected[key] >= len(tests)
             if isinstance(event, Found) or self._counts(event, failure, sent.pid, is_handled=is_handled):
-                yield _Sighting(failure, sent.time, tests)
+                yield _Sighting(failure, sent.time, tests, isinstance(event, Raised) and event.fate == "printed")
 
     def _counts(self, raised: Raised, failure: Failure, pid: int, *, is_handled: bool) -> bool:
         process = self._processes.get(pid)
@@ -186,4 +187,9 @@ def _distinct(sightings: list[_Sighting]) -> list[Finding]:
     groups: dict[Hashable, list[_Sighting]] = defaultdict(list)
     for sighting in sightings:
         groups[identity(sighting.failure)].append(sighting)
-    return [Finding.of(group[0].failure, [test for each in group for test in each.tests]) for group in groups.values()]
+    findings = []
+    for group in groups.values():
+        # An exception that ends a test is printed too, and is still one failure.
+        counted = [each for each in group if not each.was_only_printed] or group
+        findings.append(Finding.of(counted[0].failure, [test for each in counted for test in each.tests]))
+    return findings

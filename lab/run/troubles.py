@@ -61,7 +61,7 @@ _PATTERNS = {trouble: re.compile(sign, re.MULTILINE) for trouble, sign in _SIGNS
 
 # A missing GPU in a script's or a library's own words: a sentence that names one, and says that it is lacking.
 _GPU = re.compile(
-    r"(?<![\w./-])(cuda|gpus?|nvidia|accelerators?|nccl|[ah]100s?|graphics card)(?![\w/-]|\.\w)|显卡", re.I
+    r"(?<![\w.-])(cuda|gpus?|nvidia|accelerators?|nccl|[ah]100s?|graphics card)(?![\w/-]|\.\w)|显卡", re.I
 )
 _LACK = re.compile(
     r"\b(no|not|n't|without|requires?|required|needs?|needed|must|only|unavailable|missing|expected|least)\b|n't|需要",

@@ -133,7 +133,7 @@ class _Search:
                 "If it is, say so with --expect."
             )
         ends = [driver.probes.get(place) for place in (0, len(driver.verdicts) - 1)]
-        failing = [end for end in ends if end and end.result.verdict in ("reproduced", "other-failure")]
+        failing = [end for end in ends if end and self._tracked.judge(end.result)[0] in ("reproduced", "other-failure")]
         if followed and len(failing) == 2 and len({self._tracked.judge(end.result)[0] for end in failing}) == 2:
             each = " and ".join(f"{end.trial.name} with {end.result.failures[0].headline}" for end in failing)
             notes.append(f"The two ends fail differently: {each}. The search follows {followed.headline}")

@@ -20,6 +20,7 @@ from ..wrapping import before
 
 # Far above the descriptors that a script opens, so that one which closes them all does not get this number back.
 _HIGH_DESCRIPTOR = 200
+_PF_EXITING = 4
 
 _descriptor = -1
 
@@ -71,10 +72,18 @@ def _record_exit_code() -> None:
 
 
 def _report_signal(pid: int, signum: int) -> None:
-    if signum and pid != os.getpid():
+    if signum and pid != os.getpid() and _is_alive(pid):
         packages = {package_of(frame) for frame, _ in traceback.walk_stack(sys._getframe())}
         # These only pass on what the user's own code asks of them.
         send(SignalSent(pid, int(signum), by_package=bool(packages - {None, "psutil", "_pytest", "pytest", "pluggy"})))
+
+
+def _is_alive(pid: int) -> bool:
+    """A pool that has lost a worker signals them all, the dead one too."""
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as status:
+        flags = int(status.read().rpartition(b")")[2].split()[6])
+        return not flags & _PF_EXITING
+    return False
 
 
 def _report_worker(process: Any, *args: object, **kwargs: object) -> None:
