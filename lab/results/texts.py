@@ -50,7 +50,10 @@ def with_texts_changed(
     def walk_record(model: BaseModel) -> Any:
         changed = {}
         for name, field in type(model).model_fields.items():
-            if _is_listed(model, name, FILE_NAMES):
+            if field.exclude:
+                # It is never stored, so a result that was just written equals one that was read back.
+                changed[name] = field.default
+            elif _is_listed(model, name, FILE_NAMES):
                 changed[name] = rename(getattr(model, name))
             elif _is_listed(model, name, NAMES_AND_VERSIONS):
                 changed[name] = walk(getattr(model, name), unless_name_or_version)
