@@ -14,6 +14,12 @@ TEST_RUNNERS = frozenset({"pytest", "_pytest", "pluggy", "xdist", "execnet"})
 FRAMEWORKS = frozenset({"torch", "triton", *TEST_RUNNERS})
 
 _PYTHONS_OWN = re.compile(r"^<(?!string)|/lib(64)?/python3\.\d+/(?!(site|dist)-packages/)|/bin/[\w-]+$")
+_PASSES_ON = re.compile(r"__getattr__|wrap|decorate|^inner$|_call_impl$")
+_NO_SUCH_CALL = re.compile(
+    r"^AttributeError: (?!'NoneType').* has no attribute"
+    r"|^TypeError: .*(unexpected keyword argument|takes .* positional argument|takes no (keyword )?arguments"
+    r"|missing \d+ required)"
+)
 
 
 class Frame(BaseModel):
@@ -108,3 +114,11 @@ def site_of(frames: tuple[Frame, ...]) -> str | None:
     """The innermost installed package on a stack, a framework only if there is no other."""
     packages = [frame.package for frame in reversed(frames) if frame.package]
     return next((package for package in packages if package not in FRAMEWORKS), packages[0] if packages else None)
+
+
+def lacks_the_call(failure: Failure) -> bool:
+    """Whether the user's code has asked a package for a name or an argument that it does not have."""
+    # Lazy modules raise from their `__getattr__`, and decorators from the wrapper that passes the arguments on.
+    frames = [frame for frame in failure.frames if not _PASSES_ON.search(frame.function)]
+    is_own_call = bool(frames) and is_own_code(frames[-1])
+    return is_own_call and _NO_SUCH_CALL.search(failure.headline) is not None

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from lab.failures.failure import Failure, Finding, Frame
+from lab.failures.sameness import is_same
 from lab.guest.protocol import FileUsed
 from lab.model.header import Expectation
 from lab.model.machine import Machine
@@ -80,9 +81,12 @@ class Stored(Record):
     """Where it was read from or written to. This is not stored, so a folder can move."""
 
     @property
-    def finding(self) -> object:
-        """What a replay must find too, to agree."""
+    def conclusion(self) -> object:
+        """What a replay must conclude too, to agree."""
         raise NotImplementedError
+
+    def agrees_with(self, original: "Stored") -> bool:
+        return self.conclusion == original.conclusion
 
     @property
     def exit_code(self) -> int:
@@ -130,8 +134,13 @@ class Result(Stored):
         return any(each.forked for each in self.passes)
 
     @property
-    def finding(self) -> object:
-        return self.verdict, self.failure.kind if self.failure and self.verdict == "reproduced" else None
+    def conclusion(self) -> object:
+        return self.verdict
+
+    def agrees_with(self, original: Stored) -> bool:
+        failure = original.failure if self.verdict in ("reproduced", "other-failure") else None
+        shows_it = failure is None or any(is_same(each, failure) for each in self.failures)
+        return super().agrees_with(original) and shows_it
 
     @property
     def exit_code(self) -> int:

@@ -6,13 +6,17 @@ from dataclasses import dataclass
 from functools import singledispatch
 from pathlib import PurePath
 
-from lab.failures.failure import FRAMEWORKS, Failure, Frame
+from lab.failures.failure import FRAMEWORKS, TEST_RUNNERS, Failure, Frame, is_own_code
+from lab.failures.sameness import identity
 from lab.model.packages import members_named_in
 from lab.model.vocabulary import EVIDENCE_MEANINGS
 from lab.results.record import Result, Stored
 from lab.results.searches import Bisection, Blame, Change, Matrix, Search
 
-_STANDARD_LIBRARY = re.compile(r"^<|/lib(64)?/python3\.\d+/(?!(site|dist)-packages/)")
+# Of one label. result.json has them all.
+MOST_ROWS = 10
+
+_MODEL = re.compile(r"/(models?|transformers_modules)/")
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*\x07|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e]")
 
 MARKS: dict[str | None, str] = {"clean": "✓", "reproduced": "✗", "untestable": "?", "other-failure": "!", None: "·"}
@@ -20,6 +24,8 @@ MARKS: dict[str | None, str] = {"clean": "✓", "reproduced": "✗", "untestable
 
 @dataclass(frozen=True)
 class Summary:
+    """A result in words, before any formatting."""
+
     word: str
     sentence: str
     rows: list[tuple[str, str]]
@@ -45,12 +51,14 @@ def _of_run(result: Result) -> Summary:
     rows = _request_rows(result)
     if result.failure:
         rows.append(("kind", _kind(result, result.failure)))
+        rows += [("test", result.failure.test)] if result.failure.test else []
         rows += [("cause", result.failure.cause.partition("\n")[0][:300])] if result.failure.cause else []
         rows += _stood(result) or [("where", place_of(frame)) for frame in telling_frames(result.failure)]
+    rows += _other_failures(result)
     rows.append(("evidence", _evidence(result, says_clean=result.verdict == "clean")))
     if result.python:
         rows.append(("packages", ", ".join([*_named_packages(result), f"Python {result.python}"])))
-    return Summary(result.verdict, result.reason, [*rows, *(("note", note) for note in result.notes)])
+    return Summary(result.verdict, result.reason, [*rows, *_first_few("note", list(result.notes))])
 
 
 @summarise.register
@@ -65,7 +73,9 @@ def _of_bisection(search: Bisection) -> Summary:
             rows += [("commit", commit.link)] if commit.link else []
         elif change.link:
             rows.append(("compare", change.link))
-    if search.changes and not search.of_commits:
+    if search.changes and search.changes[-1].becomes and not search.pin:
+        rows.append(("pin", "none: no release is clean; change the call so that the newer ones accept it"))
+    elif search.changes and not search.of_commits:
         rows.append(("pin", search.pin or "none: every clean release that was probed is yanked"))
     return _of_search(search, search.outcome, rows)
 
@@ -90,6 +100,22 @@ def _of_search(search: Search, word: str, findings: list[tuple[str, str]]) -> Su
     return Summary(word, search.answer, [*rows, *findings, *(("note", note) for note in search.notes)])
 
 
+def _other_failures(result: Result) -> list[tuple[str, str]]:
+    lines = []
+    for each in (*result.findings, *result.other_failures):
+        if result.failure is None or identity(each) != identity(result.failure):
+            where = f" in {each.tests[0]}" if each.tests else ""
+            where += f" and {len(each.tests) - 1} more" if len(each.tests) > 1 else ""
+            lines.append(f"{each.kind}{where}: {each.headline}")
+    return _first_few("also", lines)
+
+
+def _first_few(label: str, lines: list[str]) -> list[tuple[str, str]]:
+    if len(lines) > MOST_ROWS:
+        lines = [*lines[:MOST_ROWS], f"and {len(lines) - MOST_ROWS:,} more, in result.json"]
+    return [(label, line) for line in lines]
+
+
 def _stood(result: Result) -> list[tuple[str, str]]:
     """After a hang among several processes. Those that stood at one place share a line."""
     names: dict[str, list[str]] = {}
@@ -98,7 +124,7 @@ def _stood(result: Result) -> list[tuple[str, str]]:
             [stack.frames[-1], *telling_frames(Failure(kind="hang", message="", frames=stack.frames))]
         )
         names.setdefault(", from ".join(map(place_of, frames)), []).append(stack.process)
-    return [("stood", f"{', '.join(dict.fromkeys(processes))}: {place}") for place, processes in names.items()][:16]
+    return _first_few("stood", [f"{', '.join(dict.fromkeys(each))}: {place}" for place, each in names.items()])
 
 
 def _request_rows(result: Stored) -> list[tuple[str, str]]:
@@ -110,11 +136,15 @@ def _request_rows(result: Stored) -> list[tuple[str, str]]:
 
 def _evidence(result: Stored, *, says_clean: bool) -> str:
     if result.evidence is None:
-        return f"none, {result.backend} backend" + ": the script was not started" * isinstance(result, Result)
+        return f"none, {result.backend} backend" + (
+            ": the script was not started" if isinstance(result, Result) else ""
+        )
     line = f"{result.evidence}, {result.backend} backend: {EVIDENCE_MEANINGS[result.evidence]}"
     if not result.request.launch_blocking:
         line = line.replace("with blocking launches", "without blocking launches")
-    return line + "; it cannot prove that a GPU run is safe" * (says_clean and result.evidence == "cpu-check")
+    if says_clean and result.evidence == "cpu-check":
+        line += "; it cannot prove that a GPU run is safe"
+    return line
 
 
 def _kind(result: Result, failure: Failure) -> str:
@@ -130,15 +160,15 @@ def _kind(result: Result, failure: Failure) -> str:
 
 
 def telling_frames(failure: Failure) -> list[Frame]:
-    """The innermost frame of each package and of the script, innermost first."""
-    innermost: dict[str, Frame] = {}
+    """The innermost frame of each package, of the model's code and of each of the user's files, innermost first."""
+    innermost: dict[tuple[str, bool], Frame] = {}
     for frame in reversed(failure.frames):
-        if not _STANDARD_LIBRARY.search(frame.file) and (
-            frame.package not in FRAMEWORKS or frame.package == failure.site
-        ):
-            innermost.setdefault(frame.package or frame.file, frame)
+        is_site = frame.package == failure.site and frame.package not in TEST_RUNNERS
+        if is_own_code(frame) or (frame.package and (is_site or frame.package not in FRAMEWORKS)):
+            is_model = frame.package is not None and _MODEL.search(frame.file.rpartition("-packages/")[2]) is not None
+            innermost.setdefault((frame.package or frame.file, is_model), frame)
     frames = list(innermost.values())
-    return frames if len(frames) <= 4 else [*frames[:3], frames[-1]]
+    return frames if len(frames) <= 6 else [*frames[:5], frames[-1]]
 
 
 def place_of(frame: Frame) -> str:

@@ -23,8 +23,9 @@ def blame_answer(blame: Blame) -> str:
         return f"There is nothing to search, since {odd.version} is {odd.verdict}: {odd.reason}"
     if not blame.culprits:
         return "The mixtures of the two locks did not give the verdicts that named the culprits."
-    culprits, verb = " and ".join(map(str, blame.culprits)), "together bring" if len(blame.culprits) > 1 else "brings"
-    return f"Of {blame.changed} change{'s' * (blame.changed > 1)}, {culprits} {verb} it on."
+    culprits = " and ".join(map(str, blame.culprits))
+    verb = "together bring" if len(blame.culprits) > 1 else "brings"
+    return f"Of {blame.changed} {'changes' if blame.changed > 1 else 'change'}, {culprits} {verb} it on."
 
 
 def with_matrix_answer(matrix: Matrix) -> Matrix:
@@ -75,6 +76,8 @@ def _what_changed(search: Bisection) -> str:
 
 
 def _one_change(name: str, change: Change) -> str:
+    if change.becomes:
+        return f"{name} crashes up to {change.before}; from {change.after} it is refused with {change.becomes}"
     if change.confirmed is False:
         return f"It {'was fixed' if change.direction == 'fixed' else 'broke'} between {name} {_ends(change)}, " + (
             f"but not by {name} itself: another package moved with it."

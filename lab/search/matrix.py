@@ -14,7 +14,7 @@ from lab.results.searches import Cell, Matrix
 from lab.search.answers import with_matrix_answer
 from lab.search.prober import Prober, Trial
 from lab.search.releases import package_name, release_named
-from lab.search.same_failure import SameFailure
+from lab.search.tracked_failure import TrackedFailure
 from lab.support.errors import UsageError
 from lab.support.progress import Progress
 
@@ -44,17 +44,17 @@ def matrix(texts: list[str], repro: Repro, options: RunOptions, search: SearchOp
             for choice in choices
         ]
         progress.searching(f"{repro.name}: {len(settings)} combinations", ())
-        same, probes, cells = SameFailure(prober.job.expected), [], []
+        tracked, probes, cells = TrackedFailure(prober.job.expected), [], []
         trials = [_trial(packages, variables, options) for packages, variables in settings]
         for probed in prober.run(trials, progress):
-            progress.probed(probed.trial.name, *same.judge(probed.result))
+            progress.probed(probed.trial.name, *tracked.judge(probed.result))
             probes.append(probed)
         # Only now, since the first failure can change what earlier cells count as.
         for (packages, variables), probed in zip(settings, probes, strict=True):
             releases = (index.release(name, version) for axis, version in packages.items() for name in members(axis))
-            probe = same.record(probed, yanked=any(release and release.yanked for release in releases))
+            probe = tracked.record(probed, yanked=any(release and release.yanked for release in releases))
             cells.append(Cell(**dict(probe), packages=packages, variables=variables))
-        found = Matrix(**prober.common_facts(probes), failure=same.seen, cells=tuple(cells))
+        found = Matrix(**prober.common_facts(probes), failure=tracked.seen, cells=tuple(cells))
         return prober.publish(with_matrix_answer(found))
 
 

@@ -79,7 +79,7 @@ def replay(archive: Archive, options: RunOptions, progress: Progress, *, trust: 
         f"The run had a value for {name} that was not stored; pass yours with --env {name}."
         for name in sorted(original.request.variables.keys() - options.env.names)
     ]
-    return Replay(result, result.finding == original.finding, differences)
+    return Replay(result, result.agrees_with(original), differences)
 
 
 def _confined(options: RunOptions) -> RunOptions:
