@@ -14,7 +14,7 @@ LARGEST_FILE = 1_000_000
 LARGEST_TOTAL = 10_000_000
 MOST_FILES = 200
 
-_CODE_OR_SETTINGS = re.compile(r"[\w./+-]+\.(?:py|sh|ya?ml|toml|json|cfg|ini)\b")
+_FILE_NAME = re.compile(r"(?<![\w./+-])[\w./+-]+\.(?:py|sh|ya?ml|toml|jsonl?|cfg|ini|txt|csv|np[yz]|pt)\b")
 _MODULE = re.compile(r"(?:-m(?: unittest)?|\bimport|\bfrom) +([A-Za-z_][\w.]*)")
 
 
@@ -60,13 +60,13 @@ def _content_of(path: Path) -> bytes:
 
 
 def worth_adding(result: Stored, script: str, added: Collection[str]) -> list[str]:
-    """The code and settings in the working directory that the command or the script names, and those that they name."""
+    """The small files in the working directory that the command or the script names, and those that they name."""
     found: list[str] = []
     waiting = [(Path(), result.request.command or script)]
     while waiting and len(found) < MOST_FILES:
         folder, text = waiting.pop(0)
         modules = [module.replace(".", "/") + ".py" for module in _MODULE.findall(text)]
-        for word in (*_CODE_OR_SETTINGS.findall(text), *modules):
+        for word in (*_FILE_NAME.findall(text), *modules):
             for name in (os.path.relpath(word), os.path.relpath(folder / word)):
                 is_new = name not in found and name != result.request.script and not name.startswith("../")
                 if is_new and os.path.isfile(name) and os.path.getsize(name) <= LARGEST_FILE:
