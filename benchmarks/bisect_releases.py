@@ -30,6 +30,7 @@ from lab.support.progress import Progress
 CASES = {
     "qwen35": ("transformers", "5.2.0", "5.27.1", "qwen35-fa2"),
     "light": ("safetensors", "0.4.0", "0.7.0", str(Path(__file__).with_name("cases") / "light_torch.py")),
+    "distilbert": ("transformers", "4.38.0", "4.57.6", str(Path(__file__).with_name("cases") / "tiny_distilbert.py")),
 }
 PYTHON = ".".join(map(str, sys.version_info[:2]))
 

@@ -38,8 +38,9 @@ class Advisor:
     def after_run(self, result: Result) -> list[str]:
         if result.verdict == "reproduced":
             suspect = likeliest_suspect(result, self._repro)
-            search = suspect and self._search_around(suspect, result.packages.get(members(suspect)[0]))
-            return [search] if search else [_read_the_log(result)]
+            if suspect is None:
+                return [_read_the_log(result)]
+            return [self._search_around(suspect, result.packages.get(members(suspect)[0])) or SHARE]
         if result.verdict == "clean":
             if result.evidence == "cpu-check":
                 return [f"{self._run(replace(self._options, device='cuda'))}  # on a machine with a GPU"]
@@ -95,8 +96,8 @@ class Advisor:
     def _commit_search(self, search: Bisection) -> Iterator[str]:
         change = search.changes[-1]
         if change.repository and change.link:
-            tags = change.link.rpartition("/compare/")[2].split("...")
-            yield f"{self._bisect(search.package, *tags, '--git', change.repository)}  # which commit?"
+            first, _, last = change.link.rpartition("/compare/")[2].partition("...")
+            yield f"{self._bisect(search.package, first, last, '--git', change.repository)}  # which commit?"
 
     def _other_packages(self, result: Result) -> Iterator[str]:
         options, failure = self._options, result.failure
@@ -134,9 +135,9 @@ class Advisor:
     def _run(self, options: RunOptions) -> str:
         return _command_line(["run"] if self._repro.command else ["run", self._name], options)
 
-    def _bisect(self, package: str, *arguments: str) -> str:
+    def _bisect(self, package: str, first: str, last: str, *flags: str) -> str:
         script = [] if self._repro.command else ["--repro", self._name]
-        return _command_line(["bisect", package, *arguments, *script], self._without(package))
+        return _command_line(["bisect", package, first, last, *script, *flags], self._without(package))
 
 
 def _command_line(words: list[str], options: RunOptions) -> str:
