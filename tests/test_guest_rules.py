@@ -24,7 +24,7 @@ def test_the_guest_needs_only_python_3_9_and_what_it_checks(file):
     allowed = {
         "_lab_guest",
         *sys.stdlib_module_names,
-        *(["numpy", "torch", "triton"] if "checkers" in file.parts else []),
+        *(["numpy", "torch", "triton"] if {"checkers", "device"} & set(file.parts) else []),
     }
     assert set(imported(file, feature_version=(3, 9))) <= allowed
 

@@ -12,7 +12,7 @@ import traceback
 from types import ModuleType, TracebackType
 from typing import Any
 
-from .. import checkers, events
+from .. import checkers, device, events
 from ..imports import after_import
 from . import identity
 from .bytecode import share_bytecode
@@ -36,6 +36,8 @@ def attach() -> None:
     witness_suites()
     _witness_uncaught_exceptions()
     after_import("multiprocessing.process", _witness_workers)
+    if "LAB_VIRTUAL_GPU" in os.environ:
+        device.install()
     if os.environ["LAB_DEVICE"] == "cuda":
         after_import("torch.cuda.graphs", _witness_graphs)
         if "LAB_COMMAND" in os.environ:

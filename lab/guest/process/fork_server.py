@@ -17,7 +17,7 @@ import threading
 import time
 from typing import IO
 
-from .. import events
+from .. import device, events
 from . import inventory, supervisor
 from .attach import dump_stacks_on_crash_and_hang
 from .preloading import Preloader
@@ -79,6 +79,7 @@ def _fork(timeout: float) -> bool:
 def _start_afresh() -> None:
     """Forget what was learnt of the last environment, and do not repeat the last child's random numbers."""
     dump_stacks_on_crash_and_hang()
+    device.start_afresh()
     sys.path_importer_cache.clear()
     importlib.invalidate_caches()
     linecache.clearcache()

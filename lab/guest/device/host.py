@@ -1,0 +1,130 @@
+"""Working on a virtual CUDA tensor's bytes with the CPU.
+
+    with on_host():
+        host_alias(out).copy_(host_alias(x) * 2)
+
+An alias does not own its bytes. Keep the CUDA tensor alive for as long as the alias is used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, reduce
+from typing import Any, TypeVar
+
+import torch
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+CPU = torch.device("cpu")
+# No mapping of device memory lies this low, so such an address is an offset from a null pointer.
+LOWEST_ADDRESS = 1 << 32
+
+_Key = torch._C.DispatchKey
+_KEYS_ABOVE_KERNELS = reduce(
+    torch._C.DispatchKeySet.add,
+    (
+        _Key.AutocastCUDA,
+        _Key.AutogradFunctionality,
+        _Key.AutogradOther,
+        _Key.AutogradNestedTensor,
+        _Key.ADInplaceOrView,
+        _Key.Python,
+        _Key.PythonTLSSnapshot,
+    ),
+    torch._C.DispatchKeySet(_Key.AutocastCPU),
+)
+
+
+class on_host:
+    """Within this, torch calls are plain CPU code: no autograd, autocast, mode, subclass or default device sees them.
+
+    It is a class, and not a generator, because every operator enters it.
+    """
+
+    __slots__ = ("_functions", "_keys")
+
+    def __enter__(self) -> None:
+        self._functions = torch._C.DisableTorchFunction()
+        self._keys = torch._C._ExcludeDispatchKeyGuard(_KEYS_ABOVE_KERNELS)
+        self._functions.__enter__()
+        self._keys.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self._keys.__exit__(*error)
+        self._functions.__exit__(*error)
+
+
+def untraced(function: Function) -> Function:
+    """Keep torch.compile out of a function, and out of all that it calls."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+def host_alias(tensor: torch.Tensor, storages: dict[int, torch.UntypedStorage] | None = None) -> torch.Tensor:
+    """A CPU tensor with the same address, strides and extent of storage. A CPU tensor is returned as it is.
+
+    Aliases that are made with the same `storages` share a storage wherever the CUDA tensors do.
+    """
+    if not tensor.is_cuda:
+        return tensor
+    storages = {} if storages is None else storages
+    on_device = tensor.untyped_storage()
+    address = on_device.data_ptr()
+    if address not in storages:
+        storages[address] = torch._C._construct_storage_from_data_pointer(address, CPU, on_device.nbytes())
+    alias = torch.empty(0, dtype=tensor.dtype, device=CPU)
+    alias.set_(storages[address], tensor.storage_offset(), tensor.shape, tensor.stride())
+    return _with_lazy_bits(alias, tensor)
+
+
+def quick_alias(tensor: torch.Tensor) -> torch.Tensor:
+    """As `host_alias` and several times faster, but its storage is all of memory, so it must never be resized."""
+    offset = tensor.data_ptr() - LOWEST_ADDRESS
+    if offset < 0:
+        return host_alias(tensor)
+    memory, itemsize = _all_memory(tensor.dtype)
+    if offset % itemsize:
+        return host_alias(tensor)
+    return _with_lazy_bits(memory.as_strided(tensor.shape, tensor.stride(), offset // itemsize), tensor)
+
+
+def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
+    """Apply a function to each tensor in an operator's arguments or results."""
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if isinstance(value, list):
+        return [map_tensors(function, item) for item in value]
+    if isinstance(value, tuple):
+        return tuple([map_tensors(function, item) for item in value])
+    if isinstance(value, dict):
+        return {name: map_tensors(function, item) for name, item in value.items()}
+    return value
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    tensors: list[torch.Tensor] = []
+    map_tensors(tensors.append, value)
+    return tensors
+
+
+def _with_lazy_bits(alias: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_conj():
+        torch._C._set_conj(alias, True)
+    if tensor.is_neg():
+        torch._C._set_neg(alias, True)
+    return alias
+
+
+@cache
+def _whole_address_space() -> torch.UntypedStorage:
+    """One storage for all dtypes, so that CPU kernels notice arguments that overlap."""
+    return torch._C._construct_storage_from_data_pointer(LOWEST_ADDRESS, CPU, 1 << 56)
+
+
+@cache
+def _all_memory(dtype: torch.dtype) -> tuple[torch.Tensor, int]:
+    memory = torch.empty(0, dtype=dtype, device=CPU).set_(_whole_address_space(), 0, (0,), (1,))
+    return memory, memory.element_size()

@@ -1,0 +1,61 @@
+"""Keeps a script that fills a large card from being killed by a smaller machine, which would look like its crash."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import re
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from ..reporting import cannot_follow
+from . import library
+from .results import Layout
+from .schemas import Schema
+
+# Asking the system takes time, so it is asked again only when this much may have been written.
+_BYTES_BETWEEN_CHECKS = 128 << 20
+_SPARE_BYTES = 512 << 20
+
+_device_bytes = ctypes.c_uint64.in_dll(library.load(), "lab_all_used_bytes")
+_unchecked_bytes = 0
+
+
+def check(schema: Schema, written: list[torch.Tensor], layouts: Any) -> None:
+    global _unchecked_bytes
+    if _device_bytes.value < _BYTES_BETWEEN_CHECKS or schema.base == "zero_":
+        return
+    # A new result exists twice for a moment: as the CPU kernel's, and on the device.
+    needed = sum(tensor.nbytes for tensor in written) or 2 * _bytes_of(layouts)
+    _unchecked_bytes += needed
+    if _unchecked_bytes < _BYTES_BETWEEN_CHECKS:
+        return
+    _unchecked_bytes = 0
+    available = _available_bytes()
+    if needed + _SPARE_BYTES > available:
+        cannot_follow(
+            f"the virtual GPU keeps its tensors in RAM, and {schema} needs {needed / 2**30:.1f} GiB "
+            f"where this machine has {available / 2**30:.1f} GiB left"
+        )
+
+
+def _bytes_of(layouts: Any) -> int:
+    if isinstance(layouts, Layout):
+        return int(math.prod(layouts.shape) * layouts.dtype.itemsize)
+    return sum(map(_bytes_of, layouts or ()))
+
+
+def _available_bytes() -> int:
+    available = 1024 * _number_in("/proc/meminfo", r"MemAvailable:\s*(\d+)")
+    # A container may have a lower limit.
+    with suppress(OSError, LookupError):
+        limit = _number_in("/sys/fs/cgroup/memory.max", r"(\d+)")
+        available = min(available, limit - _number_in("/sys/fs/cgroup/memory.stat", r"\banon (\d+)"))
+    return available
+
+
+def _number_in(path: str, pattern: str) -> int:
+    with open(path) as file:
+        return int(re.findall(pattern, file.read())[0])

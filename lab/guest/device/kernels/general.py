@@ -1,0 +1,64 @@
+"""Softmax and matrix products that widen their result, dropout, and zeroing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import library
+
+aten = torch.ops.aten
+
+_LARGE_BYTES = 16 << 20
+
+
+def _softmax(operator: Any, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    return operator(x.float() if half_to_float else x, dim, False)
+
+
+def _softmax_backward(operator: Any, grad: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Tensor:
+    return operator(grad, output.to(grad.dtype), dim, grad.dtype).to(input_dtype)
+
+
+def _product_with_dtype(product: Any, *args: Any, out: Tensor | None = None, **factors: Any) -> Tensor:
+    *matrices, dtype = args
+    wide = torch.promote_types(dtype, torch.float32)
+    result = product(*(matrix.to(wide) for matrix in matrices), **factors).to(dtype)
+    return result if out is None else out.resize_(result.shape).copy_(result)
+
+
+def _fused_dropout(x: Tensor, keep_probability: float, generator: None = None) -> tuple[Tensor, Tensor]:
+    output, mask = aten.native_dropout(x, 1 - keep_probability, True)
+    return output, mask.to(torch.uint8)
+
+
+def _masked_scale(x: Tensor, mask: Tensor, scale: float) -> Tensor:
+    return x * mask * scale
+
+
+def _zero(x: Tensor) -> Tensor:
+    """Large tensors of zeros, such as a cache that fills the card, take no RAM until they are written."""
+    if x.nbytes < _LARGE_BYTES or not x.is_contiguous():
+        return x.zero_()
+    library.load().lab_zero(x.data_ptr(), x.nbytes)
+    return x
+
+
+KERNELS: dict[str, Callable[..., Any]] = {
+    "_softmax": partial(_softmax, torch._softmax),
+    "_log_softmax": partial(_softmax, torch._log_softmax),
+    "_softmax_backward_data": partial(_softmax_backward, torch._softmax_backward_data),
+    "_log_softmax_backward_data": partial(_softmax_backward, torch._log_softmax_backward_data),
+    **{
+        f"{name}.{overload}": partial(_product_with_dtype, getattr(torch, name))
+        for name in ("mm", "bmm", "addmm", "baddbmm")
+        for overload in ("dtype", "dtype_out")
+    },
+    "_fused_dropout": _fused_dropout,
+    "_masked_scale": _masked_scale,
+    "zero_": _zero,
+}

@@ -1,0 +1,92 @@
+"""Loads the native stand-ins for CUDA and NVML, gives them the card's profile, and reports their gaps."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from ..reporting import CheckerCannotFollow, cannot_follow
+from .card import CUDA_VERSION, DRIVER_VERSION, card_count, current_card
+
+BUILT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "built", os.uname().machine)
+MOST_CARDS = 64
+
+_callbacks: list[object] = []
+
+
+class _Profile(ctypes.Structure):
+    """`struct profile` of native/stand_in.h."""
+
+    _fields_ = [
+        ("name", ctypes.c_char * 96),
+        ("driver", ctypes.c_char * 32),
+        ("memory_bytes", ctypes.c_uint64),
+        ("count", ctypes.c_int),
+        ("cuda_version", ctypes.c_int),
+        ("major", ctypes.c_int),
+        ("minor", ctypes.c_int),
+        ("processors", ctypes.c_int),
+        ("threads_per_processor", ctypes.c_int),
+        ("blocks_per_processor", ctypes.c_int),
+        ("shared_bytes_per_block", ctypes.c_int),
+        ("l2_bytes", ctypes.c_int),
+        ("clock_mhz", ctypes.c_int),
+        ("memory_clock_mhz", ctypes.c_int),
+        ("memory_bus_bits", ctypes.c_int),
+        ("watts", ctypes.c_int),
+    ]
+
+
+@cache
+def load() -> ctypes.CDLL:
+    """The stand-in for CUDA. From now on, whoever opens the driver or NVML by name gets the stand-ins."""
+    try:
+        # PyDLL keeps the GIL during a call, which is faster for calls as short as these.
+        cuda = ctypes.PyDLL(os.path.join(BUILT, "libcuda.so.1"), os.RTLD_GLOBAL)
+        ctypes.CDLL(os.path.join(BUILT, "libnvidia-ml.so.1"))
+    except OSError as error:
+        cannot_follow(
+            f"the virtual GPU's library does not load ({error}); installing the lab with pip or uv builds it, "
+            "and `--device cpu` runs without it"
+        )
+    _describe_card(_Profile.in_dll(cuda, "lab_profile"))
+    cuda.lab_end_probe.restype = ctypes.c_bool
+    cuda.lab_capture_of.argtypes, cuda.lab_capture_of.restype = [ctypes.c_void_p], ctypes.c_uint64
+    cuda.lab_zero.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    set_callback(cuda, "lab_on_gap", ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_report_gap))
+    return cuda
+
+
+def set_callback(cuda: ctypes.CDLL, variable: str, callback: Any) -> None:
+    _callbacks.append(callback)
+    pointer = ctypes.c_void_p.in_dll(cuda, variable)
+    pointer.value = ctypes.cast(callback, ctypes.c_void_p).value
+    # Destructors of C++ objects call CUDA after Python has gone.
+    atexit.register(setattr, pointer, "value", None)
+
+
+def _describe_card(profile: _Profile) -> None:
+    card = current_card()
+    profile.name, profile.driver = card.name.encode(), DRIVER_VERSION.encode()
+    profile.memory_bytes = card.memory_mib << 20
+    profile.count = min(card_count(), MOST_CARDS)
+    profile.cuda_version = 1000 * CUDA_VERSION[0] + 10 * CUDA_VERSION[1]
+    profile.major, profile.minor = card.capability
+    profile.processors = card.processors
+    profile.threads_per_processor = card.threads_per_processor
+    profile.blocks_per_processor = card.blocks_per_processor
+    profile.shared_bytes_per_block = card.shared_bytes
+    profile.l2_bytes = card.l2_mib << 20
+    profile.clock_mhz, profile.memory_clock_mhz = card.clock_mhz, card.memory_clock_mhz
+    profile.memory_bus_bits = card.memory_bus_bits
+    profile.watts = card.watts
+
+
+def _report_gap(what: bytes) -> None:
+    """An exception cannot pass through C. The call returns an error instead, which its caller usually raises."""
+    with suppress(CheckerCannotFollow):
+        cannot_follow(f"the virtual GPU cannot {what.decode(errors='replace')}")

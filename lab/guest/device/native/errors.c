@@ -1,0 +1,84 @@
+// Errors, the reporting of gaps, and probes.
+//
+// A probe runs torch's real host code for an operator, to learn which errors a card would raise. During one, launches
+// and writes succeed without any effect. A call that needs a result from the device stops the probe.
+#include "stand_in.h"
+
+static __thread int last_error;
+static __thread enum { NOT_PROBING, PROBING, STOPPED } probe;
+
+EXPORT void (*lab_on_gap)(const char *what);
+
+int fail(int error) { return last_error = error; }
+
+EXPORT int cudaPeekAtLastError(void) { return last_error; }
+
+EXPORT int cudaGetLastError(void) {
+    int error = last_error;
+    last_error = SUCCESS;
+    return error;
+}
+
+bool is_probing(void) { return probe != NOT_PROBING; }
+
+EXPORT void lab_begin_probe(void) { probe = PROBING; }
+
+int stop_probe(void) {
+    probe = STOPPED;
+    return fail(NOT_SUPPORTED);
+}
+
+// Returns whether the stand-in stopped the probe. If it did not, any error was torch's own.
+EXPORT bool lab_end_probe(void) {
+    bool was_stopped = probe == STOPPED;
+    probe = NOT_PROBING;
+    last_error = SUCCESS;
+    return was_stopped;
+}
+
+int lab_gap(const char *what) {
+    if (is_probing()) return stop_probe();
+    if (lab_on_gap) lab_on_gap(what);
+    return fail(NOT_SUPPORTED);
+}
+
+static const struct description {
+    int error;
+    const char *name, *text;
+} descriptions[] = {
+    {SUCCESS, "cudaSuccess", "no error"},
+    {INVALID_VALUE, "cudaErrorInvalidValue", "invalid argument"},
+    {OUT_OF_MEMORY, "cudaErrorMemoryAllocation", "out of memory"},
+    {NOT_INITIALIZED, "cudaErrorInitializationError", "initialization error"},
+    {INVALID_CONFIGURATION, "cudaErrorInvalidConfiguration", "invalid configuration argument"},
+    {NO_DEVICE, "cudaErrorNoDevice", "no CUDA-capable device is detected"},
+    {INVALID_DEVICE, "cudaErrorInvalidDevice", "invalid device ordinal"},
+    {INVALID_HANDLE, "cudaErrorInvalidResourceHandle", "invalid resource handle"},
+    {ILLEGAL_STATE, "cudaErrorIllegalState", "the operation cannot be performed in the present state"},
+    {NOT_FOUND, "cudaErrorSymbolNotFound", "named symbol not found"},
+    {NOT_SUPPORTED, "cudaErrorNotSupported", "the virtual GPU cannot follow this call"},
+    {CAPTURE_UNSUPPORTED, "cudaErrorStreamCaptureUnsupported", "operation not permitted when stream is capturing"},
+    {CAPTURE_INVALIDATED, "cudaErrorStreamCaptureInvalidated",
+     "operation failed due to a previous error during capture"},
+    {CAPTURED_EVENT, "cudaErrorCapturedEvent",
+     "operation not permitted on an event last recorded in a capturing stream"},
+};
+
+static struct description describe(int error) {
+    for (size_t i = 0; i < sizeof descriptions / sizeof *descriptions; i++)
+        if (descriptions[i].error == error) return descriptions[i];
+    return (struct description){error, "cudaErrorUnknown", "unknown error"};
+}
+
+EXPORT const char *cudaGetErrorName(int error) { return describe(error).name; }
+EXPORT const char *cudaGetErrorString(int error) { return describe(error).text; }
+
+EXPORT int cuGetErrorName(int error, const char **name) {
+    *name = describe(error).name;
+    return SUCCESS;
+}
+
+EXPORT int cuGetErrorString(int error, const char **text) {
+    *text = describe(error).text;
+    return SUCCESS;
+}

@@ -1,0 +1,251 @@
+// Memory. It is counted against the card's, and mapped lazily, so that only what is written needs any RAM.
+#include "stand_in.h"
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+// The values of cudaMemoryType.
+enum memory_type { UNREGISTERED, PINNED, DEVICE, MANAGED };
+enum { HOST_TO_HOST = 0, DEVICE_TO_HOST = 2, ANY_DIRECTION = 4 };
+enum { GRANULARITY = 2 << 20 };
+
+struct block {
+    char *start;
+    size_t bytes, counted_bytes;
+    enum memory_type type;
+    int device;
+    struct block *next;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct block *blocks;
+static uint64_t used_bytes[MOST_CARDS];
+// The sum over all cards.
+EXPORT uint64_t lab_all_used_bytes;
+
+uint64_t lab_used_bytes(int card) { return used_bytes[card]; }
+
+static bool take_from_card(int device, size_t bytes) {
+    pthread_mutex_lock(&lock);
+    bool fits = bytes <= lab_profile.memory_bytes - used_bytes[card_of(device)];
+    if (fits) {
+        used_bytes[card_of(device)] += bytes;
+        lab_all_used_bytes += bytes;
+    }
+    pthread_mutex_unlock(&lock);
+    return fits;
+}
+
+static void return_to_card(int device, size_t bytes) {
+    pthread_mutex_lock(&lock);
+    used_bytes[card_of(device)] -= bytes;
+    lab_all_used_bytes -= bytes;
+    pthread_mutex_unlock(&lock);
+}
+
+static void remember(struct block block) {
+    struct block *copy = malloc(sizeof block);
+    pthread_mutex_lock(&lock);
+    block.next = blocks;
+    *copy = block;
+    blocks = copy;
+    pthread_mutex_unlock(&lock);
+}
+
+// Removes the block that starts here and returns it. Its type is UNREGISTERED if there is none.
+static struct block forget(void *start) {
+    struct block found = {0};
+    pthread_mutex_lock(&lock);
+    for (struct block **link = &blocks; *link; link = &(*link)->next) {
+        if ((*link)->start != start) continue;
+        found = **link;
+        free(*link);
+        *link = found.next;
+        break;
+    }
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+static struct block block_around(const char *address) {
+    struct block found = {0};
+    pthread_mutex_lock(&lock);
+    for (struct block *block = blocks; block && !found.type; block = block->next)
+        if (address >= block->start && address < block->start + block->bytes) found = *block;
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+static int allocate(void **start, size_t bytes, enum memory_type type) {
+    *start = NULL;
+    if (!start_cuda()) return fail(NOT_INITIALIZED);
+    if (!bytes) return SUCCESS;
+    int device = current_device();
+    size_t counted_bytes = type == DEVICE ? bytes : 0;
+    if (!take_from_card(device, counted_bytes)) return fail(OUT_OF_MEMORY);
+    void *mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (mapped == MAP_FAILED) {
+        return_to_card(device, counted_bytes);
+        return lab_gap("allocate memory that the card would have, because this machine refuses to map it");
+    }
+    remember((struct block){*start = mapped, bytes, counted_bytes, type, device});
+    return SUCCESS;
+}
+
+EXPORT int cudaMalloc(void **start, size_t bytes) { return allocate(start, bytes, DEVICE); }
+EXPORT int cudaMallocManaged(void **start, size_t bytes) { return allocate(start, bytes, MANAGED); }
+EXPORT int cudaHostAlloc(void **start, size_t bytes) { return allocate(start, bytes, PINNED); }
+ALSO_NAMED(cudaMallocAsync, cudaMalloc);
+ALSO_NAMED(cuMemAlloc_v2, cudaMalloc);
+ALSO_NAMED(cudaMallocHost, cudaHostAlloc);
+
+EXPORT int cudaFree(void *start) {
+    if (!start) return SUCCESS;
+    struct block block = forget(start);
+    if (!block.type) return fail(INVALID_VALUE);
+    munmap(start, block.bytes);
+    return_to_card(block.device, block.counted_bytes);
+    return SUCCESS;
+}
+ALSO_NAMED(cudaFreeAsync, cudaFree);
+ALSO_NAMED(cudaFreeHost, cudaFree);
+ALSO_NAMED(cuMemFree_v2, cudaFree);
+
+EXPORT int cudaHostRegister(void *start, size_t bytes) {
+    remember((struct block){start, bytes, 0, PINNED, current_device()});
+    return SUCCESS;
+}
+
+EXPORT int cudaHostUnregister(void *start) { return forget(start).type ? SUCCESS : fail(INVALID_VALUE); }
+
+EXPORT int cudaHostGetDevicePointer(void **on_device, void *on_host) {
+    *on_device = on_host;
+    return block_around(on_host).type ? SUCCESS : fail(INVALID_VALUE);
+}
+
+EXPORT int cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
+    *total_bytes = lab_profile.memory_bytes;
+    *free_bytes = *total_bytes - used_bytes[card_of(current_device())];
+    return SUCCESS;
+}
+ALSO_NAMED(cuMemGetInfo_v2, cudaMemGetInfo);
+
+struct pointer_attributes {
+    enum memory_type type;
+    int device;
+    void *on_device, *on_host;
+};
+
+EXPORT int cudaPointerGetAttributes(struct pointer_attributes *attributes, void *address) {
+    struct block block = block_around(address);
+    *attributes = (struct pointer_attributes){
+        .type = block.type,
+        .device = block.type ? block.device : -2,
+        .on_device = block.type ? address : NULL,
+        .on_host = block.type == DEVICE ? NULL : address,
+    };
+    return SUCCESS;
+}
+
+// Copies
+
+EXPORT int cudaMemcpyAsync(void *to, const void *from, size_t bytes, int direction, struct stream *stream) {
+    if (!start_cuda()) return fail(NOT_INITIALIZED);
+    if (is_probing()) {
+        bool host_reads_it = direction == DEVICE_TO_HOST || direction == HOST_TO_HOST || direction == ANY_DIRECTION;
+        // In a capture the host can only read it after a wait, and that wait is an error worth finding.
+        return host_reads_it && !lab_capture_of(stream) ? stop_probe() : SUCCESS;
+    }
+    if (lab_capture_of(stream)) {
+        // This is how torch reads one number. The wait that follows fails, as on a card.
+        if (direction == DEVICE_TO_HOST && bytes <= 16) return SUCCESS;
+        return lab_gap("capture a call of cudaMemcpyAsync in a graph");
+    }
+    memmove(to, from, bytes);
+    return SUCCESS;
+}
+
+EXPORT int cudaMemcpy(void *to, const void *from, size_t bytes, int direction) {
+    return cudaMemcpyAsync(to, from, bytes, direction, NULL);
+}
+
+EXPORT int cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int from_device, size_t bytes,
+                               struct stream *stream) {
+    enum { DEVICE_TO_DEVICE = 3 };
+    return cudaMemcpyAsync(to, from, bytes, DEVICE_TO_DEVICE, stream);
+}
+
+EXPORT int cudaMemsetAsync(void *start, int value, size_t bytes, struct stream *stream) {
+    if (is_probing()) return SUCCESS;
+    if (lab_capture_of(stream)) return lab_gap("capture a call of cudaMemsetAsync in a graph");
+    memset(start, value, bytes);
+    return SUCCESS;
+}
+
+EXPORT int cudaMemset(void *start, int value, size_t bytes) { return cudaMemsetAsync(start, value, bytes, NULL); }
+
+// Zeroes device memory by giving its whole pages back to the system, so that large tensors of zeros need no RAM.
+EXPORT void lab_zero(char *start, size_t bytes) {
+    char *end = start + bytes;
+    char *first = (char *)(((uintptr_t)start + GRANULARITY - 1) / GRANULARITY * GRANULARITY);
+    char *last = (char *)((uintptr_t)end / GRANULARITY * GRANULARITY);
+    if (first < last && block_around(start).type == DEVICE && madvise(first, last - first, MADV_DONTNEED) == 0) {
+        memset(start, 0, first - start);
+        memset(last, 0, end - last);
+    } else {
+        memset(start, 0, bytes);
+    }
+}
+
+// The driver's virtual memory, which torch uses for `expandable_segments`.
+
+struct allocation_properties {
+    int type, handle_types, location_type, device;
+};
+
+struct allocation {
+    size_t bytes;
+    int device;
+    bool was_mapped;
+};
+
+EXPORT int cuMemGetAllocationGranularity(size_t *granularity) {
+    *granularity = GRANULARITY;
+    return SUCCESS;
+}
+
+EXPORT int cuMemAddressReserve(void **start, size_t bytes) {
+    *start = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (*start == MAP_FAILED) return lab_gap("reserve addresses, because this machine refuses to map them");
+    remember((struct block){*start, bytes, 0, DEVICE, current_device()});
+    return SUCCESS;
+}
+
+EXPORT int cuMemAddressFree(void *start) { return cudaFree(start); }
+
+EXPORT int cuMemCreate(struct allocation **handle, size_t bytes, const struct allocation_properties *properties) {
+    if (!take_from_card(properties->device, bytes)) return OUT_OF_MEMORY;
+    *handle = malloc(sizeof **handle);
+    **handle = (struct allocation){bytes, properties->device};
+    return SUCCESS;
+}
+
+EXPORT int cuMemRelease(struct allocation *handle) {
+    return_to_card(handle->device, handle->bytes);
+    free(handle);
+    return SUCCESS;
+}
+
+EXPORT int cuMemMap(void *start, size_t bytes, size_t offset, struct allocation *handle) {
+    if (handle->was_mapped) return lab_gap("map the same memory twice with cuMemMap");
+    handle->was_mapped = true;
+    if (mprotect(start, bytes, PROT_READ | PROT_WRITE) == 0) return SUCCESS;
+    return lab_gap("allocate memory that the card would have, because this machine refuses to map it");
+}
+
+EXPORT int cuMemUnmap(void *start, size_t bytes) {
+    madvise(start, bytes, MADV_DONTNEED);
+    return mprotect(start, bytes, PROT_NONE) == 0 ? SUCCESS : INVALID_VALUE;
+}
+
+NOTHING_TO_DO(cuMemSetAccess)

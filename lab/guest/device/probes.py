@@ -1,0 +1,65 @@
+"""Runs torch's real CUDA code for a call, with every launch skipped, to learn what a card would do.
+
+That code raises the true errors: mixed devices, missing dtypes, grids that are too large, memory that runs out. If it
+gets to its end, its results also have the true dtypes and strides. It is stopped early where it needs a value from the
+device, or one of NVIDIA's libraries.
+"""
+
+from __future__ import annotations
+
+import threading
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import torch
+
+from . import cudnn, library
+from .schemas import Call, Schema
+
+_CUDA_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+_cuda = library.load()
+
+
+class _State(threading.local):
+    is_probing = False
+
+
+state = _State()
+
+
+class Outcome(NamedTuple):
+    """The tensors in `result` hold no values."""
+
+    is_complete: bool
+    result: Any = None
+
+
+def call_real_kernel(schema: Schema, real_kernel: Any, call: Call) -> Any:
+    call = schema.with_numbers_as_tensors(call)
+    return real_kernel.call_boxed(_CUDA_KEY, *call.args, **call.kwargs)
+
+
+def probe(schema: Schema, real_kernel: Any, call: Call) -> Outcome:
+    """Raises what a card would raise for this call. Like a card, it may resize `out` arguments."""
+    call = _sparing_cpu_tensors(schema, call)
+    state.is_probing = True
+    _cuda.lab_begin_probe()
+    try:
+        with cudnn.as_the_script_set_it() if "convolution" in schema.base else nullcontext():
+            result = call_real_kernel(schema, real_kernel, call)
+    except Exception:
+        if _cuda.lab_end_probe():
+            return Outcome(is_complete=False)
+        raise
+    else:
+        return Outcome(is_complete=False) if _cuda.lab_end_probe() else Outcome(True, result)
+    finally:
+        _cuda.lab_end_probe()
+        state.is_probing = False
+
+
+def _sparing_cpu_tensors(schema: Schema, call: Call) -> Call:
+    """A list may mix devices, and its CPU tensors would really be written."""
+    if not schema.base.startswith("_foreach"):
+        return call
+    return call.map_tensors(lambda tensor: tensor.clone() if tensor.is_cpu else tensor)

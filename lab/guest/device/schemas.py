@@ -1,0 +1,82 @@
+"""What an operator's schema says about its arguments, and one call of that operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from .host import CPU, map_tensors, tensors_in
+
+_NUMBERS = (bool, int, float, complex)
+_WIDEST = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+# Batch norm updates these although its schema does not say so.
+_WRITTEN_UNANNOUNCED = ("running_mean", "running_var")
+
+
+class Call(NamedTuple):
+    """The arguments of one call, as the dispatcher passes them. It leaves out trailing defaults."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def map_tensors(self, function: Callable[[torch.Tensor], Any]) -> Call:
+        return Call(map_tensors(function, self.args), map_tensors(function, self.kwargs))
+
+
+class Schema:
+    """The facts about one overload, such as `aten::add.Tensor`."""
+
+    def __init__(self, name: str) -> None:
+        namespace, _, self.name = name.partition("::")
+        self.base, _, overload = self.name.partition(".")
+        self.operator = getattr(getattr(getattr(torch.ops, namespace), self.base), overload or "default")
+        arguments = self.operator._schema.arguments
+        self.names = [argument.name for argument in arguments]
+        self.written_names = [
+            argument.name
+            for argument in arguments
+            if (argument.alias_info and argument.alias_info.is_write) or argument.name in _WRITTEN_UNANNOUNCED
+        ]
+        self.may_resize = any(name != "self" for name in self.written_names)
+        self.is_random = torch.Tag.nondeterministic_seeded in self.operator.tags or "generator" in self.names
+        self.takes_numbers_as_tensors = torch._C._should_allow_numbers_as_tensors(self.base)
+        self._tensor_positions = [index for index, argument in enumerate(arguments) if str(argument.type) == "Tensor"]
+
+    def __str__(self) -> str:
+        return str(self.operator).removesuffix(".default")
+
+    def named(self, call: Call) -> dict[str, Any]:
+        return dict(zip(self.names, call.args), **call.kwargs)
+
+    def with_argument(self, call: Call, name: str, value: object) -> Call:
+        """The call with one argument changed, if it has that argument."""
+        if name in call.kwargs:
+            return Call(call.args, {**call.kwargs, name: value})
+        return Call(tuple(value if own == name else arg for own, arg in zip(self.names, call.args)), call.kwargs)
+
+    def written(self, call: Call) -> list[torch.Tensor]:
+        if not self.written_names:
+            return []
+        named = self.named(call)
+        return tensors_in([named.get(name) for name in self.written_names])
+
+    def with_numbers_as_tensors(self, call: Call) -> Call:
+        """In `x % 2` the number is a tensor, but it reaches Python as a number, and few operators take it back so."""
+        args = call.args
+        positions = [i for i in self._tensor_positions if i < len(args) and isinstance(args[i], _NUMBERS)]
+        if not positions:
+            return call
+        partner = next((arg for arg in args if isinstance(arg, torch.Tensor)), None)
+        args = tuple(_as_tensor(arg, partner) if i in positions else arg for i, arg in enumerate(args))
+        return Call(args, call.kwargs)
+
+
+def _as_tensor(number: complex, partner: torch.Tensor | None) -> torch.Tensor:
+    """A tensor without dimensions that gives the same result type as the number would."""
+    tensor = torch.tensor(number, dtype=_WIDEST[type(number)], device=CPU)
+    if partner is None:
+        return tensor
+    wanted = torch.result_type(partner, number)
+    return tensor if torch.result_type(partner, tensor) == wanted else tensor.to(wanted)

@@ -1,0 +1,34 @@
+"""Everything that is changed in torch once it has loaded. None of it starts CUDA, a thread or a process."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from ..imports import after_import
+from ..reporting import cannot_follow
+
+
+def take_over(torch: Any) -> None:
+    if not torch.version.cuda:
+        # This torch sees no card, virtual or real.
+        return
+    if int(torch.version.cuda.partition(".")[0]) < 12 or not hasattr(torch.library, "get_kernel"):
+        cannot_follow(f"torch {torch.__version__} is too old for the virtual GPU; `--device cpu` runs without it")
+
+    from . import cudnn, forks, graphs, registration
+
+    _drop_generated_kernels()
+    registration.replace_kernels("aten")
+    after_import("torchvision", lambda _: registration.replace_kernels("torchvision"))
+    cudnn.turn_off_underneath()
+    forks.watch()
+    graphs.install()
+    # Backward then runs in the thread that asked for it, so a finding's stack has the user's line.
+    torch._C._set_multithreading_enabled(False)
+
+
+def _drop_generated_kernels() -> None:
+    """New releases put kernels written in Triton and similar languages in front of some of their own."""
+    if registry := sys.modules.get("torch._native.registry"):
+        registry.deregister_op_overrides(disable_dispatch_keys="CUDA")
