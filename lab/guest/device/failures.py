@@ -26,6 +26,7 @@ _ASSERTED = re.compile(
 _RAISED_AFTER_READING = re.compile(
     r"only supports 1-d non-negative integral inputs|repeats can not be negative|range of \[.*\] is not finite"
     r"|max must be larger than min|quantile\(\) q values must be in|shape mismatch: |sorter index out of range"
+    r"|value cannot be converted to type"
     r"|Expected (input|target)_lengths to have value|Expected tensor to have size at least"
 )
 

@@ -24,6 +24,10 @@ def take_over(torch: Any) -> None:
     cudnn.turn_off_underneath()
     forks.watch()
     graphs.install()
+    if torch.distributed.is_available() and torch.distributed.is_nccl_available():
+        from . import nccl
+
+        nccl.install()
     # Backward then runs in the thread that asked for it, so a finding's stack has the user's line.
     torch._C._set_multithreading_enabled(False)
 

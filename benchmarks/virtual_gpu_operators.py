@@ -1,0 +1,120 @@
+"""Compares the virtual GPU with torch's own OpInfo database. `virtual_gpu.py` runs this inside an environment.
+
+Arguments: `float32`, `bfloat16` or `errors`; a slice such as `0/4`; and optionally the names of operators.
+It prints a line for each case that does not agree, and then the counts as JSON.
+"""
+
+import itertools
+import json
+import re
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_leaves, tree_map
+
+SAMPLES = 6
+TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 5e-2}
+
+
+def on_cpu(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu().requires_grad_(value.requires_grad)
+    if isinstance(value, str | torch.device) and str(value).startswith("cuda"):
+        return "cpu"
+    return value
+
+
+def needing_grad(values: Any) -> list[torch.Tensor]:
+    return [value for value in tree_leaves(values) if isinstance(value, torch.Tensor) and value.requires_grad]
+
+
+def forward_and_backward(operator: Any, arguments: Any) -> Any:
+    first, args, kwargs = arguments
+    result = operator(first, *args, **kwargs)
+    inputs, outputs = needing_grad(arguments), needing_grad(result)
+    if not inputs or not outputs:
+        return result
+    # A plain sum would give every element the same gradient, and hide mistakes.
+    loss = sum(output.abs().sum() for output in outputs)
+    return result, torch.autograd.grad(loss, inputs, allow_unused=True)
+
+
+def has_arbitrary_values(operator: Any) -> bool:
+    is_random = "wrapper_set_seed" in getattr(getattr(operator.op, "__code__", None), "co_names", ())
+    return is_random or "empty" in operator.name
+
+
+def shapes_of(values: Any) -> list[object]:
+    return [(value.shape, value.dtype) for value in tree_leaves(values) if isinstance(value, torch.Tensor)]
+
+
+def compare(operator: Any, dtype: torch.dtype) -> str:
+    has_backward = operator.supports_autograd and dtype in operator.supported_backward_dtypes("cuda")
+    outcome = "no reference"
+    for sample in itertools.islice(operator.sample_inputs("cuda", dtype, requires_grad=has_backward), SAMPLES):
+        arguments = (sample.input, sample.args, sample.kwargs)
+        cpu_arguments = tree_map(on_cpu, arguments)
+        actual = forward_and_backward(operator, arguments)
+        try:
+            expected = forward_and_backward(operator, cpu_arguments)
+        except Exception:
+            continue
+        if has_arbitrary_values(operator):
+            assert shapes_of(actual) == shapes_of(expected)
+        else:
+            tolerance = TOLERANCES[dtype]
+            torch.testing.assert_close(
+                actual, expected, check_device=False, equal_nan=True, atol=tolerance, rtol=tolerance
+            )
+        outcome = "agrees"
+    return outcome
+
+
+def is_gap(error: Exception) -> bool:
+    return "the virtual GPU" in str(error)
+
+
+def provoke(operator: Any, case: Any) -> str:
+    sample = case.sample_input
+    try:
+        operator(sample.input, *sample.args, **sample.kwargs)
+    except case.error_type as error:
+        if re.search(case.error_regex, str(error)) and not is_gap(error):
+            return "agrees"
+        raise
+    raise AssertionError(f"no error, where CUDA raises {case.error_regex!r}")
+
+
+def cases_of(operator: Any, kind: str) -> Iterator[Callable[[], str]]:
+    if kind == "errors":
+        for case in operator.error_inputs("cuda:0") if operator.error_inputs_func else ():
+            yield lambda case=case: provoke(operator, case)  # type: ignore[misc]
+    elif getattr(torch, kind) in operator.supported_dtypes("cuda"):
+        yield lambda: compare(operator, getattr(torch, kind))
+
+
+def main(kind: str, part: str, *names: str) -> None:
+    warnings.simplefilter("ignore")
+    index, parts = map(int, part.split("/"))
+    counts: Counter[str] = Counter()
+    for operator in op_db[index::parts]:
+        if names and operator.full_name not in names:
+            continue
+        for case in cases_of(operator, kind):
+            torch.manual_seed(0)
+            try:
+                counts[case()] += 1
+            except Exception as error:
+                outcome = "untestable" if is_gap(error) else "differs"
+                counts[outcome] += 1
+                print(f"{operator.full_name} {outcome}: {type(error).__name__}: {str(error)[:200]!r}", flush=True)
+    print(json.dumps(counts))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,230 @@
+"""The collectives of torch.distributed, for virtual CUDA tensors. Each is finished by the time that it returns.
+
+They stand behind the CUDA key of torch's `c10d` operators, so DDP's C++ code and FSDP reach them as scripts do. The
+parameters of each function below have the names that the operator's schema gives them.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C._distributed_c10d import ProcessGroup, ReduceOp, _create_work_from_future
+
+from ..reporting import cannot_follow
+from . import graphs, registration
+from .exchange import Exchange, Parcels
+from .host import host_alias, map_tensors, on_host, tensors_in, untraced
+
+Tensors = Sequence[Tensor]
+
+_COMBINE = {
+    "SUM": torch.add,
+    "AVG": torch.add,
+    "PRODUCT": torch.mul,
+    "MIN": torch.minimum,
+    "MAX": torch.maximum,
+    "BAND": torch.bitwise_and,
+    "BOR": torch.bitwise_or,
+    "BXOR": torch.bitwise_xor,
+}
+
+# The sends and receives since coalescing started, or None outside it.
+_coalesced: list[Any] | None = None
+
+
+def _reduce_into(exchange: Exchange, outputs: Tensors, sent: Parcels, reduce_op: Any) -> None:
+    kind = ReduceOp.RedOpType(reduce_op.op()).name
+    if kind not in _COMBINE:
+        cannot_follow(f"the virtual GPU cannot follow {exchange.name} with ReduceOp.{kind}")
+    received = [[torch.empty_like(output) for output in outputs] for _ in range(exchange.size)]
+    exchange.swap(sent, received)
+    for output, parts in zip(outputs, zip(*received)):
+        if output.is_floating_point() and output.element_size() < 4:
+            parts = tuple(part.float() for part in parts)
+        total = reduce(_COMBINE[kind], parts)
+        output.copy_(total / exchange.size if kind == "AVG" else total)
+
+
+def _shares(whole: Tensor, share: Tensor, size: int) -> Tensors:
+    if whole.dtype != share.dtype:
+        raise TypeError("output tensor must have the same type as input tensor")
+    if whole.numel() != share.numel() * size:
+        raise ValueError("output tensor size must be equal to world_size times input tensor size")
+    if not whole.is_contiguous():
+        raise ValueError("Tensors must be contiguous")
+    return list(whole.view(size, share.numel()))
+
+
+def _rows(tensor: Tensor, counts: list[int], size: int) -> Parcels:
+    if not counts and len(tensor) % size:
+        raise RuntimeError("Tensor's dim 0 does not divide equally across group size")
+    if counts and (len(counts) != size or sum(counts) != len(tensor)):
+        raise RuntimeError("Split sizes doesn't match total dim 0 size")
+    return _one_each(tensor.split(counts) if counts else tensor.tensor_split(size))
+
+
+def _one_each(tensors: Tensors) -> Parcels:
+    return [[tensor] for tensor in tensors]
+
+
+def _all_reduce(exchange: Exchange, tensors: Tensors, reduce_op: Any) -> None:
+    _reduce_into(exchange, tensors, exchange.to_all(tensors), reduce_op)
+
+
+def _reduce(exchange: Exchange, tensors: Tensors, reduce_op: Any, root_rank: int) -> None:
+    _reduce_into(exchange, tensors if exchange.rank == root_rank else [], exchange.only(root_rank, tensors), reduce_op)
+
+
+def _broadcast(exchange: Exchange, tensors: Tensors, root_rank: int) -> None:
+    exchange.swap(exchange.to_all(tensors if exchange.rank == root_rank else []), exchange.only(root_rank, tensors))
+
+
+def _all_gather(exchange: Exchange, output_tensors: Parcels, input_tensors: Tensors) -> None:
+    exchange.swap(exchange.to_all(input_tensors), list(zip(*output_tensors)))
+
+
+def _all_gather_many(exchange: Exchange, outputs: Tensors, inputs: Tensors) -> None:
+    _all_gather(exchange, [_shares(whole, share, exchange.size) for whole, share in zip(outputs, inputs)], inputs)
+
+
+def _all_gather_one(exchange: Exchange, output_tensor: Tensor, input_tensor: Tensor) -> None:
+    _all_gather_many(exchange, [output_tensor], [input_tensor])
+
+
+def _reduce_scatter(exchange: Exchange, output_tensors: Tensors, input_tensors: Parcels, reduce_op: Any) -> None:
+    _reduce_into(exchange, output_tensors, list(zip(*input_tensors)), reduce_op)
+
+
+def _reduce_scatter_many(exchange: Exchange, outputs: Tensors, inputs: Tensors, reduce_op: Any) -> None:
+    shares = [_shares(whole, share, exchange.size) for whole, share in zip(inputs, outputs)]
+    _reduce_scatter(exchange, outputs, shares, reduce_op)
+
+
+def _reduce_scatter_one(exchange: Exchange, output_tensor: Tensor, input_tensor: Tensor, reduce_op: Any) -> None:
+    _reduce_scatter_many(exchange, [output_tensor], [input_tensor], reduce_op)
+
+
+def _gather(exchange: Exchange, output_tensors: Parcels, input_tensors: Tensors, root_rank: int) -> None:
+    received = _one_each(output_tensors[0]) if exchange.rank == root_rank else exchange.to_all([])
+    exchange.swap(exchange.only(root_rank, input_tensors), received)
+
+
+def _gather_one(exchange: Exchange, output_tensor: Tensor, input_tensor: Tensor, root_rank: int) -> None:
+    shares = _shares(output_tensor, input_tensor, exchange.size) if exchange.rank == root_rank else []
+    _gather(exchange, [shares], [input_tensor], root_rank)
+
+
+def _scatter(exchange: Exchange, output_tensors: Tensors, input_tensors: Parcels, root_rank: int) -> None:
+    sent = _one_each(input_tensors[0]) if exchange.rank == root_rank else exchange.to_all([])
+    exchange.swap(sent, exchange.only(root_rank, output_tensors))
+
+
+def _all_to_all(exchange: Exchange, output_tensors: Tensors, input_tensors: Tensors) -> None:
+    exchange.swap(_one_each(input_tensors), _one_each(output_tensors))
+
+
+def _all_to_all_one(
+    exchange: Exchange, output: Tensor, input: Tensor, output_split_sizes: list[int], input_split_sizes: list[int]
+) -> None:
+    exchange.swap(_rows(input, input_split_sizes, exchange.size), _rows(output, output_split_sizes, exchange.size))
+
+
+# A send or a receive returns gloo's work, which may be unfinished. As NCCL does, they ignore tags.
+
+
+def _send(exchange: Exchange, tensors: Tensors, dst: int) -> Any:
+    return exchange.backend.send([_memory_of(tensors[0]).clone()], dst, 0)
+
+
+def _receive(exchange: Exchange, tensors: Tensors, src: int) -> Any:
+    return exchange.backend.recv([_memory_of(tensors[0])], src, 0)
+
+
+def _memory_of(tensor: Tensor) -> Tensor:
+    if torch.empty_like(tensor).stride() != tensor.stride() and not tensor.is_contiguous():
+        raise ValueError("Tensors for P2P must be non-overlapping and dense")
+    return tensor.as_strided((tensor.numel(),), (1,))
+
+
+_COLLECTIVES: dict[str, Callable[..., Any]] = {
+    "allreduce_": _all_reduce,
+    "allreduce_coalesced_": _all_reduce,
+    "reduce_": _reduce,
+    "broadcast_": _broadcast,
+    "allgather_": _all_gather,
+    "_allgather_base_": _all_gather_one,
+    "allgather_into_tensor_coalesced_": _all_gather_many,
+    "reduce_scatter_": _reduce_scatter,
+    "_reduce_scatter_base_": _reduce_scatter_one,
+    "reduce_scatter_tensor_coalesced_": _reduce_scatter_many,
+    "gather_": _gather,
+    "gather_into_tensor_": _gather_one,
+    "scatter_": _scatter,
+    "alltoall_": _all_to_all,
+    "alltoall_base_": _all_to_all_one,
+    "send": _send,
+    "recv_": _receive,
+}
+
+
+def install() -> None:
+    present = [name for name in _COLLECTIVES if hasattr(torch.ops.c10d, name)]
+    registration.register("c10d", {name: _kernel_for(name) for name in present})
+    ProcessGroup._start_coalescing, ProcessGroup._end_coalescing = _start_coalescing, _end_coalescing
+
+
+def _kernel_for(name: str) -> Callable[..., Any]:
+    collective, schema = _COLLECTIVES[name], getattr(torch.ops.c10d, name).default._schema
+    parameters = list(inspect.signature(collective).parameters)[1:]
+
+    @untraced
+    def kernel(*args: Any) -> Any:
+        named = dict(zip((argument.name for argument in schema.arguments), args))
+        with on_host():
+            if not all(tensor.is_cuda for tensor in tensors_in(args)):
+                raise ValueError("Tensors must be CUDA and dense")
+            group = ProcessGroup.unbox(named["process_group"])
+            exchange = Exchange(name.strip("_"), group, tensors_in(args)[0].device)
+            arguments = map_tensors(host_alias, [named[parameter] for parameter in parameters])
+            work = _start(lambda: collective(exchange, *arguments), exchange.name) or _finished(tensors_in(args[0]))
+        return work.boxed() if len(schema.returns) == 1 else (args[0], work.boxed())
+
+    return kernel
+
+
+def _start(collective: Callable[[], Any], name: str) -> Any:
+    """Returns the work that is still to be waited for, if there is any."""
+    if graphs.is_capturing():
+        if name in ("send", "recv"):
+            cannot_follow(f"the virtual GPU cannot capture a {name} in a graph")
+        graphs.run_or_record(collective)
+        return None
+    work = collective()
+    if work is not None and _coalesced is not None:
+        _coalesced.append(work)
+        return None
+    return work
+
+
+def _finished(tensors: Tensors) -> Any:
+    future = torch.futures.Future()
+    future.set_result(tensors)
+    return _create_work_from_future(future)
+
+
+def _start_coalescing(group: Any, device: torch.device) -> None:
+    global _coalesced
+    _coalesced = []
+
+
+def _end_coalescing(group: Any, device: torch.device) -> Any:
+    global _coalesced
+    works, _coalesced = _coalesced or [], None
+    for work in works:
+        work.wait()
+    return _finished([])
