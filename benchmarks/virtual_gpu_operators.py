@@ -21,9 +21,17 @@ SAMPLES = 6
 TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 5e-2}
 
 
+def copy_to_cpu(tensor: torch.Tensor) -> torch.Tensor:
+    """Some operators read the storage around a view, so all of it is copied."""
+    if tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg():
+        return tensor.cpu()
+    copy = torch.empty(0, dtype=tensor.dtype)
+    return copy.set_(tensor.untyped_storage().cpu(), tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
 def on_cpu(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
-        return value.detach().cpu().requires_grad_(value.requires_grad)
+        return copy_to_cpu(value.detach()).requires_grad_(value.requires_grad)
     if isinstance(value, str | torch.device) and str(value).startswith("cuda"):
         return "cpu"
     return value
@@ -56,7 +64,7 @@ def shapes_of(values: Any) -> list[object]:
 def compare(operator: Any, dtype: torch.dtype) -> str:
     has_backward = operator.supports_autograd and dtype in operator.supported_backward_dtypes("cuda")
     outcome = "no reference"
-    for sample in itertools.islice(operator.sample_inputs("cuda", dtype, requires_grad=has_backward), SAMPLES):
+    for sample in itertools.islice(operator.sample_inputs("cuda:0", dtype, requires_grad=has_backward), SAMPLES):
         arguments = (sample.input, sample.args, sample.kwargs)
         cpu_arguments = tree_map(on_cpu, arguments)
         actual = forward_and_backward(operator, arguments)
@@ -67,10 +75,10 @@ def compare(operator: Any, dtype: torch.dtype) -> str:
         if has_arbitrary_values(operator):
             assert shapes_of(actual) == shapes_of(expected)
         else:
-            tolerance = TOLERANCES[dtype]
-            torch.testing.assert_close(
-                actual, expected, check_device=False, equal_nan=True, atol=tolerance, rtol=tolerance
-            )
+            limits = {"atol": TOLERANCES[dtype], "rtol": TOLERANCES[dtype], "equal_nan": True}
+            # CUDA returns the statistics of these in float32, and the CPU does not.
+            same_dtypes = not re.search("(layer|batch)_norm", operator.name)
+            torch.testing.assert_close(actual, expected, check_device=False, check_dtype=same_dtypes, **limits)
         outcome = "agrees"
     return outcome
 

@@ -13,27 +13,35 @@ from .kernels import IN_FLOAT32, KERNELS
 from .schemas import Call, Schema
 
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
-_LACKS_DTYPE = re.compile(r"not implemented for|[Uu]nsupported dtype|mixed dtype|expected scalar type|same dtype")
+_LACKS_DTYPE = re.compile(r"not implemented for|[Uu]nsupported dtype")
+_MIXES_DTYPES = re.compile(r"mixed dtype|expected scalar type|same dtype")
 
 
-def compute(schema: Schema, call: Call, has_layouts: bool) -> Any:
-    """With `has_layouts` the caller knows the results' dtypes, and so they may be returned wider."""
+def compute(schema: Schema, call: Call, is_accepted: bool) -> Any:
+    """With `is_accepted`, a probe has run to its end. The results' dtypes are then known, so they may be wider."""
     kernel = KERNELS.get(schema.name) or schema.operator
     if schema.base in IN_FLOAT32:
-        return _in_float32(kernel, schema, call, has_layouts)
+        return _in_float32(kernel, schema, call, is_accepted)
     try:
         return kernel(*call.args, **call.kwargs)
     except RuntimeError as error:
-        if not _LACKS_DTYPE.search(str(error)) or not _narrow_dtypes(call):
+        if not _narrow_dtypes(call) or not _only_the_cpu_refuses(str(error), schema, is_accepted):
             raise
-    return _in_float32(kernel, schema, call, has_layouts)
+    return _in_float32(kernel, schema, call, is_accepted)
+
+
+def _only_the_cpu_refuses(message: str, schema: Schema, is_accepted: bool) -> bool:
+    if _MIXES_DTYPES.search(message):
+        return is_accepted
+    # cuSOLVER has no narrow floats either.
+    return bool(_LACKS_DTYPE.search(message)) and (is_accepted or "linalg" not in schema.base)
 
 
 def _narrow_dtypes(call: Call) -> list[torch.dtype]:
     return [tensor.dtype for tensor in tensors_in(call) if tensor.dtype in _WIDER]
 
 
-def _in_float32(kernel: Callable[..., Any], schema: Schema, call: Call, has_layouts: bool) -> Any:
+def _in_float32(kernel: Callable[..., Any], schema: Schema, call: Call, is_accepted: bool) -> Any:
     narrow_dtypes = _narrow_dtypes(call)
     wide = call.map_tensors(lambda tensor: tensor.to(_WIDER.get(tensor.dtype, tensor.dtype)))
     result = kernel(*wide.args, **wide.kwargs)
@@ -44,7 +52,7 @@ def _in_float32(kernel: Callable[..., Any], schema: Schema, call: Call, has_layo
     def narrow(tensor: torch.Tensor) -> torch.Tensor:
         if id(tensor) in written:
             return written[id(tensor)]
-        if has_layouts or not narrow_dtypes:
+        if is_accepted or not narrow_dtypes:
             return tensor
         if tensor.dtype == torch.float32:
             return tensor.to(torch.float16 if narrow_dtypes[0] == torch.complex32 else narrow_dtypes[0])

@@ -40,7 +40,7 @@ def install() -> None:
             setattr(c10d, name, stand_in)
             setattr(torch.distributed, name, stand_in)
     # A new group is then made from scratch, and not by splitting NCCL's communicator.
-    c10d._get_split_source = lambda group: None
+    c10d._get_split_source = lambda *args: None
     collectives.install()
     _copy_between_cards_without_nccl()
 

@@ -178,7 +178,7 @@ class Operator:
         on_host = self._on_host(call, copied=[]).map_tensors(torch.clone)
         try:
             with seeds.seeded(0):
-                result = compute(schema, on_host, has_layouts=False)
+                result = compute(schema, on_host, is_accepted=False)
         except Exception as error:
             cannot_follow(f"the virtual GPU cannot capture {schema} in a graph: {failures.first_line(error)}")
         originals = {}

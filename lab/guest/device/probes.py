@@ -17,6 +17,8 @@ from . import cudnn, library
 from .schemas import Call, Schema
 
 _CUDA_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+# Some CUDA code passes another operator a number as a CUDA tensor, which torch refuses to hand to a Python kernel.
+_CANNOT_PASS_THROUGH_PYTHON = "pybind_utils.cpp"
 _cuda = library.load()
 
 
@@ -47,8 +49,8 @@ def probe(schema: Schema, real_kernel: Any, call: Call) -> Outcome:
     try:
         with cudnn.as_the_script_set_it() if "convolution" in schema.base else nullcontext():
             result = call_real_kernel(schema, real_kernel, call)
-    except Exception:
-        if _cuda.lab_end_probe():
+    except Exception as error:
+        if _cuda.lab_end_probe() or _CANNOT_PASS_THROUGH_PYTHON in str(error):
             return Outcome(is_complete=False)
         raise
     else:

@@ -11,7 +11,7 @@ import torch
 from .host import on_host, untraced
 from .operators import Operator
 
-# These launch nothing. They allocate, describe or read memory, which the C library lets them do.
+# These launch nothing. They allocate, describe or read memory, or they only call other operators.
 _LEFT_ALONE = frozenset(
     {
         "aten::_efficientzerotensor",
@@ -19,7 +19,9 @@ _LEFT_ALONE = frozenset(
         "aten::_local_scalar_dense",
         "aten::_pin_memory",
         "aten::_resize_output_",
+        "aten::_to_sparse",
         "aten::_use_cudnn_ctc_loss",
+        "aten::_use_miopen_ctc_loss",
         "aten::empty",
         "aten::empty_strided",
         "aten::is_pinned",

@@ -36,6 +36,8 @@ EXPORT int cuCtxGetDevice(int *device) {
 }
 
 NOTHING_TO_DO(cuDevicePrimaryCtxRelease_v2)
+NOTHING_TO_DO(cuLogsRegisterCallback)
+NOTHING_TO_DO(cuLogsUnregisterCallback)
 
 EXPORT int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *status) {
     void *self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);

@@ -37,9 +37,9 @@ EXPORT bool lab_end_probe(void) {
 }
 
 int lab_gap(const char *what) {
-    if (is_probing()) return stop_probe();
-    if (lab_on_gap) lab_on_gap(what);
-    return fail(NOT_SUPPORTED);
+    if (is_probing()) stop_probe();
+    else if (lab_on_gap) lab_on_gap(what);
+    return NOT_SUPPORTED;
 }
 
 static const struct description {

@@ -56,7 +56,8 @@ static const char *mangled_name_of(const void *function) {
 }
 
 static int report_launch(const void *function) {
-    char *(*demangle)(const char *, char *, size_t *, int *) = dlsym(RTLD_DEFAULT, "__cxa_demangle");
+    void *cxx = dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD);
+    char *(*demangle)(const char *, char *, size_t *, int *) = cxx ? dlsym(cxx, "__cxa_demangle") : NULL;
     const char *mangled = mangled_name_of(function);
     char *demangled = demangle ? demangle(mangled, NULL, NULL, NULL) : NULL;
     const char *name = demangled ? demangled : mangled;
@@ -77,7 +78,7 @@ static bool is_valid(struct dim3 grid, struct dim3 block) {
 }
 
 EXPORT int cudaLaunchKernel(const void *function, struct dim3 grid, struct dim3 block) {
-    if (!is_probing()) return report_launch(function);
+    if (!is_probing()) return fail(report_launch(function));
     return is_valid(grid, block) ? SUCCESS : fail(INVALID_CONFIGURATION);
 }
 ALSO_NAMED(__cudaLaunchKernel, cudaLaunchKernel);
