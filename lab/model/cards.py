@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 
 # The first release of torch that the virtual GPU works with. It must be a build for CUDA 12 or later.
-OLDEST_TORCH = "2.9"
+OLDEST_TORCH = "2.6"
 MOST_CARDS = 64
 
 

@@ -8,46 +8,28 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._distributed_c10d import ProcessGroup, ReduceOp, _create_work_from_future
+from torch._C._distributed_c10d import ProcessGroup, _create_work_from_future
 
 from ..reporting import cannot_follow
-from . import graphs, registration
+from . import graphs, reductions, registration
 from .exchange import Exchange, Parcels
 from .host import host_alias, map_tensors, on_host, tensors_in, untraced
 
 Tensors = Sequence[Tensor]
 
-_COMBINE = {
-    "SUM": torch.add,
-    "AVG": torch.add,
-    "PRODUCT": torch.mul,
-    "MIN": torch.minimum,
-    "MAX": torch.maximum,
-    "BAND": torch.bitwise_and,
-    "BOR": torch.bitwise_or,
-    "BXOR": torch.bitwise_xor,
-}
-
 # The sends and receives since coalescing started, or None outside it.
 _coalesced: list[Any] | None = None
 
 
-def _reduce_into(exchange: Exchange, outputs: Tensors, sent: Parcels, reduce_op: Any) -> None:
-    kind = ReduceOp.RedOpType(reduce_op.op()).name
-    if kind not in _COMBINE:
-        cannot_follow(f"the virtual GPU cannot follow {exchange.name} with ReduceOp.{kind}")
+def _reduce_into(exchange: Exchange, outputs: Tensors, sent: Parcels, reduce_op: str) -> None:
     received = [[torch.empty_like(output) for output in outputs] for _ in range(exchange.size)]
     exchange.swap(sent, received)
     for output, parts in zip(outputs, zip(*received)):
-        if output.is_floating_point() and output.element_size() < 4:
-            parts = tuple(part.float() for part in parts)
-        total = reduce(_COMBINE[kind], parts)
-        output.copy_(total / exchange.size if kind == "AVG" else total)
+        output.copy_(reductions.combine(reduce_op, parts))
 
 
 def _shares(whole: Tensor, share: Tensor, size: int) -> Tensors:
@@ -72,11 +54,11 @@ def _one_each(tensors: Tensors) -> Parcels:
     return [[tensor] for tensor in tensors]
 
 
-def _all_reduce(exchange: Exchange, tensors: Tensors, reduce_op: Any) -> None:
+def _all_reduce(exchange: Exchange, tensors: Tensors, reduce_op: str) -> None:
     _reduce_into(exchange, tensors, exchange.to_all(tensors), reduce_op)
 
 
-def _reduce(exchange: Exchange, tensors: Tensors, reduce_op: Any, root_rank: int) -> None:
+def _reduce(exchange: Exchange, tensors: Tensors, reduce_op: str, root_rank: int) -> None:
     _reduce_into(exchange, tensors if exchange.rank == root_rank else [], exchange.only(root_rank, tensors), reduce_op)
 
 
@@ -96,16 +78,16 @@ def _all_gather_one(exchange: Exchange, output_tensor: Tensor, input_tensor: Ten
     _all_gather_many(exchange, [output_tensor], [input_tensor])
 
 
-def _reduce_scatter(exchange: Exchange, output_tensors: Tensors, input_tensors: Parcels, reduce_op: Any) -> None:
+def _reduce_scatter(exchange: Exchange, output_tensors: Tensors, input_tensors: Parcels, reduce_op: str) -> None:
     _reduce_into(exchange, output_tensors, list(zip(*input_tensors)), reduce_op)
 
 
-def _reduce_scatter_many(exchange: Exchange, outputs: Tensors, inputs: Tensors, reduce_op: Any) -> None:
+def _reduce_scatter_many(exchange: Exchange, outputs: Tensors, inputs: Tensors, reduce_op: str) -> None:
     shares = [_shares(whole, share, exchange.size) for whole, share in zip(inputs, outputs)]
     _reduce_scatter(exchange, outputs, shares, reduce_op)
 
 
-def _reduce_scatter_one(exchange: Exchange, output_tensor: Tensor, input_tensor: Tensor, reduce_op: Any) -> None:
+def _reduce_scatter_one(exchange: Exchange, output_tensor: Tensor, input_tensor: Tensor, reduce_op: str) -> None:
     _reduce_scatter_many(exchange, [output_tensor], [input_tensor], reduce_op)
 
 
@@ -173,8 +155,9 @@ _COLLECTIVES: dict[str, Callable[..., Any]] = {
 
 
 def install() -> None:
-    present = [name for name in _COLLECTIVES if hasattr(torch.ops.c10d, name)]
-    registration.register("c10d", {name: _kernel_for(name) for name in present})
+    for name in _COLLECTIVES:
+        if hasattr(torch.ops.c10d, name):
+            registration.register(f"c10d::{name}", _kernel_for(name))
     ProcessGroup._start_coalescing, ProcessGroup._end_coalescing = _start_coalescing, _end_coalescing
 
 
@@ -188,6 +171,8 @@ def _kernel_for(name: str) -> Callable[..., Any]:
         with on_host():
             if not all(tensor.is_cuda for tensor in tensors_in(args)):
                 raise ValueError("Tensors must be CUDA and dense")
+            if "reduce_op" in named:
+                named["reduce_op"] = reductions.name_of(named["reduce_op"])
             group = ProcessGroup.unbox(named["process_group"])
             exchange = Exchange(name.strip("_"), group, tensors_in(args)[0].device)
             arguments = map_tensors(host_alias, [named[parameter] for parameter in parameters])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -13,14 +14,17 @@ from .kernels import IN_FLOAT32, KERNELS
 from .schemas import Call, Schema
 
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
-_LACKS_DTYPE = re.compile(r"not implemented for|[Uu]nsupported dtype")
+_PRODUCTS = frozenset(
+    {"mm", "mm.out", "addmm", "addmm.out", "bmm", "bmm.out", "baddbmm", "_convolution", "convolution_backward"}
+)
+_LACKS_DTYPE = re.compile(r"not implemented for|[Uu]nsupported dtype|doesn't support tensors of type")
 _MIXES_DTYPES = re.compile(r"mixed dtype|expected scalar type|same dtype")
 
 
 def compute(schema: Schema, call: Call, is_accepted: bool) -> Any:
     """With `is_accepted`, a probe has run to its end. The results' dtypes are then known, so they may be wider."""
     kernel = KERNELS.get(schema.name) or schema.operator
-    if schema.base in IN_FLOAT32:
+    if schema.base in IN_FLOAT32 or (schema.name in _PRODUCTS and _is_slow(call)):
         return _in_float32(kernel, schema, call, is_accepted)
     try:
         return kernel(*call.args, **call.kwargs)
@@ -28,6 +32,18 @@ def compute(schema: Schema, call: Call, is_accepted: bool) -> Any:
         if not _narrow_dtypes(call) or not _only_the_cpu_refuses(str(error), schema, is_accepted):
             raise
     return _in_float32(kernel, schema, call, is_accepted)
+
+
+def _is_slow(call: Call) -> bool:
+    """A CPU without instructions for a narrow float multiplies it tens of times slower than float32."""
+    dtype = call.args[0].dtype
+    return dtype in _slow_dtypes() and all(tensor.dtype == dtype for tensor in tensors_in(call))
+
+
+@cache
+def _slow_dtypes() -> frozenset[torch.dtype]:
+    has_bfloat16 = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return frozenset({torch.float16} if has_bfloat16 else {torch.float16, torch.bfloat16})
 
 
 def _only_the_cpu_refuses(message: str, schema: Schema, is_accepted: bool) -> bool:

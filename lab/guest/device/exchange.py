@@ -7,16 +7,27 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._distributed_c10d import ProcessGroupGloo
 
 from ..reporting import cannot_follow
 from .host import CPU
 
 # A list of tensors for each rank.
 Parcels = Sequence[Sequence[Tensor]]
+
+
+def local_gloo(store: Any, rank: int, size: int, timeout: timedelta | None = None) -> Any:
+    """A backend for ranks on this machine. It listens only on the loopback interface."""
+    options = ProcessGroupGloo._Options()
+    options._devices = [ProcessGroupGloo.create_device(hostname="127.0.0.1")]
+    if timeout is not None:
+        options._timeout = timeout
+    return ProcessGroupGloo(store, rank, size, options)
 
 
 class Exchange:

@@ -1,12 +1,12 @@
-"""Decides what a CPU kernel's error means, once torch's real CUDA code has raised none for the same call.
+"""Decides what a CPU kernel's error means: an error that a card raises too, a device-side assert, or a gap.
 
-It is a device-side assert, an error that a card raises after it has looked at the values, or a gap of the virtual GPU.
-Only errors known to be one of the first two count as such.
+Only errors that are known to be one of the first two count as such.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import NoReturn
 
 import torch
@@ -22,24 +22,25 @@ _ASSERTED = re.compile(
     r"|all elements of (input|target) should be between 0 and 1|Expected p_in >= 0|Number of elements of source <"
     r"|allocated size does not match|Found an invalid max index|invalid Poisson rate"
 )
-# The errors that CUDA's host code raises itself, after it has read values from the device.
-_RAISED_AFTER_READING = re.compile(
-    r"only supports 1-d non-negative integral inputs|repeats can not be negative|range of \[.*\] is not finite"
-    r"|max must be larger than min|quantile\(\) q values must be in|shape mismatch: |sorter index out of range"
-    r"|value cannot be converted to type"
-    r"|Expected (input|target)_lengths to have value|Expected tensor to have size at least"
-)
 
 
-def judge(error: Exception, schema: Schema, call: Call, is_accepted: bool) -> NoReturn:
-    """`call` has CPU tensors. With `is_accepted`, CUDA's host code ran to its end, so a card would raise nothing."""
-    if isinstance(error, (CheckerFinding, CheckerCannotFollow, Warning)):
+def explain(error: Exception, schema: Schema, call: Call, raise_host_error: Callable[[], None]) -> NoReturn:
+    """`call` has CPU tensors, and `raise_host_error` raises whatever torch's real CUDA code raises for it."""
+    if isinstance(error, (CheckerFinding, CheckerCannotFollow, Warning, torch.linalg.LinAlgError)):
         raise error
     try:
-        _judge(error, schema, call, is_accepted)
-    except (CheckerFinding, CheckerCannotFollow) as verdict:
+        raise_host_error()
+        _report(error, schema, call)
+    except Exception as true_error:
         # The CPU's error would read as the first failure.
-        raise verdict from None
+        raise true_error from None
+
+
+def blame_the_virtual_gpu(error: Exception, schema: Schema) -> NoReturn:
+    """For an error while tensors move between the device and the CPU. A card could only run out of memory there."""
+    if isinstance(error, (CheckerFinding, CheckerCannotFollow, torch.OutOfMemoryError)):
+        raise error
+    cannot_follow(f"the virtual GPU cannot follow {schema}: {first_line(error)}")
 
 
 def is_about_resizing(error: Exception) -> bool:
@@ -47,16 +48,15 @@ def is_about_resizing(error: Exception) -> bool:
 
 
 def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].partition(" This could be because")[0][:200]
+    """The error's message, without the advice that torch appends."""
+    return re.split(r"\n| This could be because|\s+\(Could this error", str(error).strip())[0][:200]
 
 
-def _judge(error: Exception, schema: Schema, call: Call, is_accepted: bool) -> NoReturn:
+def _report(error: Exception, schema: Schema, call: Call) -> NoReturn:
     if bad := find_bad_index(schema.base, schema.named(call)):
         if comes_from_the_script(bad):
             note(f"The {bad.noun} that is out of range comes from the script's own data, so no upgrade will help.")
         found("device-assert", bad.explanation)
     if schema.base == "_assert_async" or _ASSERTED.search(str(error)):
         found("device-assert", f"{schema}: {first_line(error)}")
-    if not is_accepted and (isinstance(error, torch.linalg.LinAlgError) or _RAISED_AFTER_READING.search(str(error))):
-        raise error
     cannot_follow(f"the virtual GPU cannot compute {schema}: {first_line(error)}")

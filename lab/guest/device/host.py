@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, reduce
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 
@@ -58,9 +58,21 @@ class on_host:
 def untraced(function: Function) -> Function:
     """Keep torch.compile out of a function, and out of all that it calls."""
     frames = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
-    return function
+    if hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+        return function
+
+    # torch 2.6 can skip only one frame.
+    def without_tracing(*args: Any, **kwargs: Any) -> Any:
+        tracer = frames.set_eval_frame(None)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            frames.set_eval_frame(tracer)
+
+    frames.skip_code(without_tracing.__code__)
+    return cast(Function, without_tracing)
 
 
 def host_alias(tensor: torch.Tensor, storages: dict[int, torch.UntypedStorage] | None = None) -> torch.Tensor:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import torch
 
 from ..reporting import cannot_follow
 from . import library
-from .results import Layout
 from .schemas import Schema
 
 # Asking the system takes time, so it is asked again only when this much may have been written.
@@ -23,12 +21,22 @@ _device_bytes = ctypes.c_uint64.in_dll(library.load(), "lab_all_used_bytes")
 _unchecked_bytes = 0
 
 
-def check(schema: Schema, written: list[torch.Tensor], layouts: Any) -> None:
+def measure_allocations(device: torch.device) -> Callable[[], int]:
+    """Returns a function that tells about how many bytes have been allocated on the device since this call."""
+    reserved = _device_bytes.value
+    if reserved < _BYTES_BETWEEN_CHECKS:
+        # This is much faster than asking torch, and it misses only what fits in the little that torch has reserved.
+        return lambda: max(0, _device_bytes.value - reserved)
+    allocated = _allocated_ever(device)
+    return lambda: _allocated_ever(device) - allocated
+
+
+def check(schema: Schema, written: list[torch.Tensor], allocated_bytes: int) -> None:
     global _unchecked_bytes
     if _device_bytes.value < _BYTES_BETWEEN_CHECKS or schema.base == "zero_":
         return
     # A new result exists twice for a moment: as the CPU kernel's, and on the device.
-    needed = sum(tensor.nbytes for tensor in written) or 2 * _bytes_of(layouts)
+    needed = sum(tensor.nbytes for tensor in written) or 2 * allocated_bytes
     _unchecked_bytes += needed
     if _unchecked_bytes < _BYTES_BETWEEN_CHECKS:
         return
@@ -41,10 +49,8 @@ def check(schema: Schema, written: list[torch.Tensor], layouts: Any) -> None:
         )
 
 
-def _bytes_of(layouts: Any) -> int:
-    if isinstance(layouts, Layout):
-        return int(math.prod(layouts.shape) * layouts.dtype.itemsize)
-    return sum(map(_bytes_of, layouts or ()))
+def _allocated_ever(device: torch.device) -> int:
+    return int(torch._C._cuda_memoryStats(device.index or 0)["allocated_bytes"]["all"]["allocated"])
 
 
 def _available_bytes() -> int:

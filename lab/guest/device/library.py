@@ -54,7 +54,7 @@ def load() -> ctypes.CDLL:
             "and `--device cpu` runs without it"
         )
     _describe_card(_Profile.in_dll(cuda, "lab_profile"))
-    cuda.lab_end_probe.restype = ctypes.c_bool
+    cuda.lab_end_probe.restype = cuda.lab_end_rerun.restype = ctypes.c_bool
     cuda.lab_capture_of.argtypes, cuda.lab_capture_of.restype = [ctypes.c_void_p], ctypes.c_uint64
     cuda.lab_zero.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
     set_callback(cuda, "lab_on_gap", ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_report_gap))

@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.distributed.device_mesh
 import torch.distributed.distributed_c10d as c10d
 
 from ..reporting import cannot_follow
 from . import collectives
+from .exchange import local_gloo
 
 _Gloo = c10d.ProcessGroupGloo
 
@@ -20,10 +22,7 @@ class _MakesGloo(type):
     real: type
 
     def __call__(cls, store: Any, rank: int, size: int, options: Any = None, *device: Any) -> Any:
-        own = _Gloo._Options()
-        own._devices = [_Gloo.create_device(hostname="127.0.0.1")]
-        own._timeout = getattr(options, "_timeout", options) or c10d.default_pg_nccl_timeout
-        return _Gloo(store, rank, size, own)
+        return local_gloo(store, rank, size, getattr(options, "_timeout", options))
 
     def __instancecheck__(cls, backend: object) -> bool:
         return isinstance(backend, _Gloo)
@@ -39,10 +38,35 @@ def install() -> None:
             stand_in = _MakesGloo(name, (), {"real": real})
             setattr(c10d, name, stand_in)
             setattr(torch.distributed, name, stand_in)
-    # A new group is then made from scratch, and not by splitting NCCL's communicator.
+    # Every group is made from scratch, and none by splitting NCCL's communicator.
     c10d._get_split_source = lambda *args: None
+    c10d.split_group = torch.distributed.split_group = torch.distributed.device_mesh.split_group = _split_group
     collectives.install()
     _copy_between_cards_without_nccl()
+
+
+def _split_group(
+    parent_pg: Any = None,
+    split_ranks: Sequence[Sequence[int]] | None = None,
+    timeout: Any = None,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    if not split_ranks:
+        raise ValueError("split_ranks cannot be None or empty")
+    parent = parent_pg or c10d.group.WORLD
+    members = c10d.get_process_group_ranks(parent)
+    own_group = None
+    for ranks in split_ranks:
+        group = c10d.new_group(
+            [members[rank] for rank in ranks],
+            timeout,
+            c10d.get_backend(parent),
+            use_local_synchronization=parent is not c10d.group.WORLD,
+        )
+        if parent.rank() in ranks:
+            own_group = group
+    return own_group
 
 
 def _report_missing_methods(real: type) -> None:
@@ -50,7 +74,10 @@ def _report_missing_methods(real: type) -> None:
         return lambda *args, **kwargs: cannot_follow(f"the virtual GPU cannot follow {real.__name__}.{name}")
 
     for name in set(dir(real)) - set(dir(_Gloo)):
-        if callable(getattr(real, name)):
+        if name == "_shutdown":
+            # torch 2.6 calls this when it destroys a group.
+            _Gloo._shutdown = lambda backend: None
+        elif callable(getattr(real, name)):
             setattr(_Gloo, name, reporter(name))
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import torch
+from torch import _C
 
 from ..reporting import cannot_follow, found
 from . import failures, graphs, host_memory, probes, results, seeds
@@ -28,12 +29,13 @@ class Plan(NamedTuple):
     layouts: Any
     # How far the call moves its generator's offset. It is 0 if the call draws no random numbers.
     random_step: int
+    allocated_bytes: int
 
 
 class Operator:
     """One overload of one operator."""
 
-    def __init__(self, name: str, real_kernel: Any) -> None:
+    def __init__(self, name: str, real_kernel: probes.RealKernel) -> None:
         self._schema = Schema(name)
         self._real_kernel = real_kernel
         self._plans: dict[object, Plan] = {}
@@ -46,7 +48,7 @@ class Operator:
             return self._capture(call)
         plan = self._plan_for(call)
         written = schema.written(call)
-        host_memory.check(schema, written, plan.layouts)
+        host_memory.check(schema, written, plan.allocated_bytes)
         try:
             return self._run(call, plan, written, copied=[tensor for tensor in written if not tensor.numel()])
         except RuntimeError as error:
@@ -67,23 +69,26 @@ class Operator:
         return plan
 
     def _signature(self, call: Call) -> object:
-        settings = torch._C._get_deterministic_algorithms(), torch.get_default_dtype()
+        settings = _C._get_deterministic_algorithms(), _C._cuda_get_sync_debug_mode(), _C.get_default_dtype()
         keywords = call.kwargs and (*call.kwargs, _describe(call.kwargs.values(), self._schema.is_random))
         return _describe(call.args, self._schema.is_random), keywords or None, settings
 
     def _make_plan(self, call: Call) -> Plan:
         device = self._device_of(call)
-        if not self._schema.is_random:
-            outcome = probes.probe(self._schema, self._real_kernel, call)
-            return Plan(device, outcome.is_complete, results.layouts_of(outcome.result), random_step=0)
-        generator = self._generator_of(call, device)
+        allocated_bytes = host_memory.measure_allocations(device)
+        if self._schema.is_random:
+            outcome, step = self._probe_random(call, self._generator_of(call, device))
+        else:
+            outcome, step = probes.probe(self._schema, self._real_kernel, call), 0
+        return Plan(device, outcome.is_complete, results.layouts_of(outcome.result), step, allocated_bytes())
+
+    def _probe_random(self, call: Call, generator: torch.Generator) -> tuple[probes.Outcome, int]:
         offset = generator.get_offset()
         try:
             outcome = probes.probe(self._schema, self._real_kernel, call)
-            step = generator.get_offset() - offset if outcome.is_complete else seeds.SMALLEST_STEP
+            return outcome, generator.get_offset() - offset if outcome.is_complete else seeds.SMALLEST_STEP
         finally:
             generator.set_offset(offset)
-        return Plan(device, outcome.is_complete, results.layouts_of(outcome.result), step)
 
     def _device_of(self, call: Call) -> torch.device:
         for tensor in tensors_in(call):
@@ -124,7 +129,11 @@ class Operator:
         return call
 
     def _run(self, call: Call, plan: Plan, written: list[torch.Tensor], copied: list[torch.Tensor]) -> Any:
-        schema, on_host = self._schema, self._on_host(call, copied)
+        schema = self._schema
+        try:
+            on_host = self._on_host(call, copied)
+        except Exception as error:
+            failures.blame_the_virtual_gpu(error, schema)
         try:
             if plan.random_step:
                 with seeds.drawing_from(self._generator_of(call, plan.device), plan.random_step):
@@ -134,21 +143,28 @@ class Operator:
         except Exception as error:
             if failures.is_about_resizing(error) and copied is not written:
                 raise
-            # The plan may stem from another call, and errors also depend on what a signature leaves out.
-            is_accepted = self._make_plan(call).is_complete
-            failures.judge(error, schema, on_host, is_accepted)
-        originals = {}
-        for tensor, alias in zip(written, schema.written(on_host)):
-            originals[id(alias)] = tensor
-            if schema.may_resize and tensor.is_cuda:
-                results.write_back(tensor, alias)
-        return results.to_device(schema, result, plan.layouts, plan.device, originals)
+            failures.explain(error, schema, on_host, lambda: self._raise_what_a_card_would(call))
+        try:
+            originals = {}
+            for tensor, alias in zip(written, schema.written(on_host)):
+                originals[id(alias)] = tensor
+                if schema.may_resize and tensor.is_cuda:
+                    results.write_back(tensor, alias)
+            return results.to_device(schema, result, plan.layouts, plan.device, originals)
+        except Exception as error:
+            failures.blame_the_virtual_gpu(error, schema)
+
+    def _raise_what_a_card_would(self, call: Call) -> None:
+        # The plan may stem from another call, and errors also depend on what a signature leaves out.
+        if not self._make_plan(call).is_complete:
+            probes.rerun(self._schema, self._real_kernel, call)
 
     def _capture(self, call: Call) -> Any:
         """Return results without values, and record a launch that fills them in."""
         schema, device = self._schema, self._device_of(call)
         outcome = probes.probe(schema, self._real_kernel, call)
-        result = outcome.result if outcome.is_complete else self._dry_run(call, device)
+        is_accepted = outcome.is_complete
+        result = outcome.result if is_accepted else self._dry_run(call, device)
         generator = self._generator_of(call, device) if schema.is_random else None
         written = schema.written(call)
 
@@ -158,15 +174,16 @@ class Operator:
         on_host = self._on_host(call, copied=[])
         targets = map_tensors(lambda tensor: None if any(tensor is w for w in written) else host_alias(tensor), result)
 
+        # This must hold no CUDA tensor, as a graph keeps none alive.
         def launch() -> None:
             try:
                 if generator is None:
-                    values = compute(schema, on_host, outcome.is_complete)
+                    values = compute(schema, on_host, is_accepted)
                 else:
                     with seeds.drawing_from(generator, seeds.SMALLEST_STEP):
-                        values = compute(schema, on_host, outcome.is_complete)
+                        values = compute(schema, on_host, is_accepted)
             except Exception as error:
-                failures.judge(error, schema, on_host, is_accepted=True)
+                failures.explain(error, schema, on_host, lambda: None)
             results.fill_in(schema, targets, values)
 
         graphs.run_or_record(launch)

@@ -8,15 +8,15 @@ device, or one of NVIDIA's libraries.
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, NamedTuple
-
-import torch
 
 from . import cudnn, library
 from .schemas import Call, Schema
 
-_CUDA_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+RealKernel = Callable[[Call], Any]
+
 # Some CUDA code passes another operator a number as a CUDA tensor, which torch refuses to hand to a Python kernel.
 _CANNOT_PASS_THROUGH_PYTHON = "pybind_utils.cpp"
 _cuda = library.load()
@@ -24,6 +24,7 @@ _cuda = library.load()
 
 class _State(threading.local):
     is_probing = False
+    is_rerunning = False
 
 
 state = _State()
@@ -36,12 +37,11 @@ class Outcome(NamedTuple):
     result: Any = None
 
 
-def call_real_kernel(schema: Schema, real_kernel: Any, call: Call) -> Any:
-    call = schema.with_numbers_as_tensors(call)
-    return real_kernel.call_boxed(_CUDA_KEY, *call.args, **call.kwargs)
+def call_real_kernel(schema: Schema, real_kernel: RealKernel, call: Call) -> Any:
+    return real_kernel(schema.with_numbers_as_tensors(call))
 
 
-def probe(schema: Schema, real_kernel: Any, call: Call) -> Outcome:
+def probe(schema: Schema, real_kernel: RealKernel, call: Call) -> Outcome:
     """Raises what a card would raise for this call. Like a card, it may resize `out` arguments."""
     call = _sparing_cpu_tensors(schema, call)
     state.is_probing = True
@@ -58,6 +58,25 @@ def probe(schema: Schema, real_kernel: Any, call: Call) -> Outcome:
     finally:
         _cuda.lab_end_probe()
         state.is_probing = False
+
+
+def rerun(schema: Schema, real_kernel: RealKernel, call: Call) -> None:
+    """Raises what a card would raise after looking at the call's values.
+
+    The operators that the real code calls now compute their results, and it runs until it launches a kernel itself.
+    """
+    if state.is_rerunning:
+        return
+    state.is_rerunning = True
+    _cuda.lab_begin_rerun()
+    try:
+        call_real_kernel(schema, real_kernel, call)
+    except Exception as error:
+        if not _cuda.lab_end_rerun() and _CANNOT_PASS_THROUGH_PYTHON not in str(error):
+            raise
+    finally:
+        _cuda.lab_end_rerun()
+        state.is_rerunning = False
 
 
 def _sparing_cpu_tensors(schema: Schema, call: Call) -> Call:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from .host import on_host, untraced
 from .operators import Operator
+from .overrides import Override
 
 # These launch nothing. They allocate, describe or read memory, or they only call other operators.
 _LEFT_ALONE = frozenset(
@@ -35,25 +37,29 @@ _LEFT_ALONE = frozenset(
 # assert speak of token ids.
 _ALSO_REPLACED = ("aten::copy_", "aten::_convolution", "aten::embedding")
 
-# A registration lasts as long as its library object.
-_libraries: list[object] = []
+# A kernel stays registered for as long as its `Override` lives.
+_registrations: list[Override] = []
 
 
 def replace_kernels(namespace: str) -> None:
     registered = torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")
-    names = [name for name in {*registered, *_ALSO_REPLACED} if name.startswith(f"{namespace}::")]
-    register(namespace, {name: _replacement(name) for name in names if _launches_kernels(name)})
+    with _overriding_quietly():
+        for name in {*registered, *_ALSO_REPLACED}:
+            if name.startswith(f"{namespace}::") and _launches_kernels(name):
+                _registrations.append(_replace(name))
 
 
-def register(namespace: str, kernels: dict[str, Callable[..., Any]]) -> None:
-    """Put kernels behind the CUDA dispatch key. This bypasses torch.library, so scripts can still add their own."""
-    library = torch._C._dispatch_library("IMPL", namespace, "", __file__, 0)
-    _libraries.append(library)
+def register(name: str, kernel: Callable[..., Any]) -> None:
+    """Put a kernel of one's own behind the CUDA key of an operator, such as `c10d::send`."""
+    with _overriding_quietly():
+        _registrations.append(Override(name, kernel))
+
+
+@contextmanager
+def _overriding_quietly() -> Iterator[None]:
     with warnings.catch_warnings():
-        # torch warns that a kernel is being overridden.
         warnings.simplefilter("ignore")
-        for name, kernel in kernels.items():
-            library.impl(name, "CUDA", kernel, False)
+        yield
 
 
 def _launches_kernels(name: str) -> bool:
@@ -65,8 +71,7 @@ def _launches_kernels(name: str) -> bool:
     return not is_view
 
 
-def _replacement(name: str) -> Callable[..., Any]:
-    real_kernel = torch.library.get_kernel(name, "CUDA")
+def _replace(name: str) -> Override:
     operator: Operator | None = None
 
     @untraced
@@ -75,7 +80,8 @@ def _replacement(name: str) -> Callable[..., Any]:
         with on_host():
             # A script uses few of the many operators, so each is set up at its first call.
             if operator is None:
-                operator = Operator(name, real_kernel)
+                operator = Operator(name, override.call_real_kernel)
             return operator.call(args, kwargs)
 
-    return kernel
+    override = Override(name, kernel)
+    return override

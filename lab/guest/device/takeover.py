@@ -8,12 +8,15 @@ from typing import Any
 from ..imports import after_import
 from ..reporting import cannot_follow
 
+# The same as OLDEST_TORCH in the lab's cards.py.
+_OLDEST_TORCH = "2.6"
+
 
 def take_over(torch: Any) -> None:
     if not torch.version.cuda:
         # This torch sees no card, virtual or real.
         return
-    if int(torch.version.cuda.partition(".")[0]) < 12 or not hasattr(torch.library, "get_kernel"):
+    if int(torch.version.cuda.partition(".")[0]) < 12 or torch.__version__ < _OLDEST_TORCH:
         cannot_follow(f"torch {torch.__version__} is too old for the virtual GPU; `--device cpu` runs without it")
 
     from . import cudnn, forks, graphs, registration
@@ -28,6 +31,10 @@ def take_over(torch: Any) -> None:
         from . import nccl
 
         nccl.install()
+    # TorchScript would compile its fused kernels with NVRTC.
+    torch._C._jit_override_can_fuse_on_gpu(False)
+    # Its kernel only passes time.
+    torch._C._cuda_sleep = lambda cycles: None
     # Backward then runs in the thread that asked for it, so a finding's stack has the user's line.
     torch._C._set_multithreading_enabled(False)
 

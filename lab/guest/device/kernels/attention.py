@@ -16,6 +16,8 @@ from ..host import CPU
 
 aten = torch.ops.aten
 
+_CPU_KERNEL_SHARES_KEYS = torch.__version__ >= "2.9"
+
 
 class _Attention(NamedTuple):
     query: Tensor
@@ -65,7 +67,8 @@ class _Attention(NamedTuple):
         query, key, value = self.query, self.key, self.value
         is_square = query.size(2) == key.size(2)
         is_plain = not self.dropout and (is_square or not (self.is_causal and self.aligns_last))
-        has_like_shapes = key.shape == value.shape and query.size(0) == key.size(0)
+        has_like_heads = query.size(1) == key.size(1) or _CPU_KERNEL_SHARES_KEYS
+        has_like_shapes = key.shape == value.shape and query.size(0) == key.size(0) and has_like_heads
         has_rows = all(tensor.numel() and tensor.stride(-1) == 1 for tensor in (query, key, value))
         return is_plain and has_like_shapes and has_rows
 

@@ -1,4 +1,4 @@
-"""Softmax and matrix products that widen their result, dropout, and zeroing."""
+"""Small kernels: softmax and matrix products that widen their result, dropout, log-sigmoid and zeroing."""
 
 from __future__ import annotations
 
@@ -40,6 +40,15 @@ def _masked_scale(x: Tensor, mask: Tensor, scale: float) -> Tensor:
     return x * mask * scale
 
 
+def _log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The CPU's backward kernel needs a buffer from the forward pass, which is empty on CUDA."""
+    return torch.nn.functional.logsigmoid(x), x.new_empty(0)
+
+
+def _log_sigmoid_backward(grad: Tensor, x: Tensor, buffer: Tensor) -> Tensor:
+    return grad * torch.sigmoid(-x)
+
+
 def _zero(x: Tensor) -> Tensor:
     """Large tensors of zeros, such as a cache that fills the card, take no RAM until they are written."""
     if x.nbytes < _LARGE_BYTES or not x.is_contiguous():
@@ -60,5 +69,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     },
     "_fused_dropout": _fused_dropout,
     "_masked_scale": _masked_scale,
+    "log_sigmoid_forward": _log_sigmoid,
+    "log_sigmoid_backward": _log_sigmoid_backward,
     "zero_": _zero,
 }

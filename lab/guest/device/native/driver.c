@@ -25,7 +25,7 @@ EXPORT int cuDevicePrimaryCtxRetain(intptr_t *context, int device) {
 EXPORT int cuCtxGetCurrent(intptr_t *context) {
     *context = current_device() + 1;
     // torch asks this just before it compiles a kernel with NVRTC, which would take a probe seconds.
-    return is_probing() ? stop_probe() : SUCCESS;
+    return is_probing() || is_rerunning() ? lab_gap("compile a kernel") : SUCCESS;
 }
 
 EXPORT int cuCtxSetCurrent(intptr_t context) { return context ? cudaSetDevice(context - 1) : SUCCESS; }
@@ -73,15 +73,20 @@ EXPORT int cuGetExportTable(void) {
 // torch's profiler carries on with the CPU's events when CUPTI does not start.
 enum { CUPTI_NOT_INITIALIZED = 15 };
 #define NO_CUPTI(name) EXPORT int name(void) { return CUPTI_NOT_INITIALIZED; }
-NO_CUPTI(cuptiSubscribe)
-NO_CUPTI(cuptiSubscribe_v2)
-NO_CUPTI(cuptiActivityEnable)
 NO_CUPTI(cuptiActivityDisable)
+NO_CUPTI(cuptiActivityEnable)
+NO_CUPTI(cuptiActivityEnableCudaEventDeviceTimestamps)
+NO_CUPTI(cuptiActivityEnableDriverApi)
+NO_CUPTI(cuptiActivityEnableRuntimeApi)
 NO_CUPTI(cuptiActivityFlushAll)
+NO_CUPTI(cuptiActivityPopExternalCorrelationId)
+NO_CUPTI(cuptiActivityPushExternalCorrelationId)
 NO_CUPTI(cuptiActivityRegisterCallbacks)
 NO_CUPTI(cuptiActivityRegisterTimestampCallback)
 NO_CUPTI(cuptiActivitySetAttribute)
-NO_CUPTI(cuptiActivityEnableDriverApi)
-NO_CUPTI(cuptiActivityEnableRuntimeApi)
-NO_CUPTI(cuptiActivityPushExternalCorrelationId)
-NO_CUPTI(cuptiActivityPopExternalCorrelationId)
+NO_CUPTI(cuptiEnableCallback)
+NO_CUPTI(cuptiEnableDomain)
+NO_CUPTI(cuptiFinalize)
+NO_CUPTI(cuptiSubscribe)
+NO_CUPTI(cuptiSubscribe_v2)
+NO_CUPTI(cuptiUnsubscribe)

@@ -2,10 +2,11 @@
 //
 // A probe runs torch's real host code for an operator, to learn which errors a card would raise. During one, launches
 // and writes succeed without any effect. A call that needs a result from the device stops the probe.
+// In a rerun, the same code sees true values, and its first gap stops it without being reported.
 #include "stand_in.h"
 
 static __thread int last_error;
-static __thread enum { NOT_PROBING, PROBING, STOPPED } probe;
+static __thread enum { OFF, RUNNING, STOPPED } probe, rerun;
 
 EXPORT void (*lab_on_gap)(const char *what);
 
@@ -19,9 +20,9 @@ EXPORT int cudaGetLastError(void) {
     return error;
 }
 
-bool is_probing(void) { return probe != NOT_PROBING; }
+bool is_probing(void) { return probe != OFF; }
 
-EXPORT void lab_begin_probe(void) { probe = PROBING; }
+EXPORT void lab_begin_probe(void) { probe = RUNNING; }
 
 int stop_probe(void) {
     probe = STOPPED;
@@ -31,13 +32,26 @@ int stop_probe(void) {
 // Returns whether the stand-in stopped the probe. If it did not, any error was torch's own.
 EXPORT bool lab_end_probe(void) {
     bool was_stopped = probe == STOPPED;
-    probe = NOT_PROBING;
+    probe = OFF;
+    last_error = SUCCESS;
+    return was_stopped;
+}
+
+EXPORT void lab_begin_rerun(void) { rerun = RUNNING; }
+
+bool is_rerunning(void) { return rerun != OFF; }
+
+// Returns whether the rerun met a gap.
+EXPORT bool lab_end_rerun(void) {
+    bool was_stopped = rerun == STOPPED;
+    rerun = OFF;
     last_error = SUCCESS;
     return was_stopped;
 }
 
 int lab_gap(const char *what) {
     if (is_probing()) stop_probe();
+    else if (is_rerunning()) rerun = STOPPED;
     else if (lab_on_gap) lab_on_gap(what);
     return NOT_SUPPORTED;
 }

@@ -62,6 +62,7 @@ int fail(int error);
 // Ends a probe, or else makes the run untestable. `what` completes the sentence "the virtual GPU cannot ...".
 EXPORT int lab_gap(const char *what);
 bool is_probing(void);
+bool is_rerunning(void);
 int stop_probe(void);
 
 // memory.c

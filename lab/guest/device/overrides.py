@@ -1,0 +1,53 @@
+"""Puts a kernel behind an operator's CUDA dispatch key, and keeps torch's own kernel within reach."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..reporting import cannot_follow
+from .schemas import Call
+
+_CUDA_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+# From torch 2.9 on, a kernel can be kept and called after another has taken its place.
+_CAN_KEEP_KERNELS = hasattr(torch.library, "get_kernel")
+
+_user: threading.Thread | None = None
+
+
+class Override:
+    """It bypasses torch.library, so that scripts can still register kernels of their own."""
+
+    def __init__(self, name: str, kernel: Callable[..., Any]) -> None:
+        self._name, self._kernel = name, kernel
+        self._real_kernel = torch.library.get_kernel(name, "CUDA") if _CAN_KEEP_KERNELS else None
+        self._register()
+
+    def call_real_kernel(self, call: Call) -> Any:
+        if self._real_kernel is not None:
+            return self._real_kernel.call_boxed(_CUDA_KEY, *call.args, **call.kwargs)
+        # In older releases it comes back only while ours is removed.
+        _refuse_a_second_thread()
+        base, _, overload = self._name.partition(".")
+        operator = torch._C._dispatch_find_schema_or_throw(base, overload)
+        self._library.reset()
+        try:
+            return operator.redispatch_boxed(_CUDA_KEY, *call.args, **call.kwargs)
+        finally:
+            self._register()
+
+    def _register(self) -> None:
+        self._library = torch._C._dispatch_library("IMPL", self._name.partition("::")[0], "", __file__, 0)
+        self._library.impl(self._name, "CUDA", self._kernel, False)
+
+
+def _refuse_a_second_thread() -> None:
+    """Removing a kernel is not safe while another thread may call it."""
+    global _user
+    current = threading.current_thread()
+    if _user is not None and _user is not current and _user.is_alive():
+        cannot_follow("the virtual GPU needs torch 2.9 or later to follow operators in several threads")
+    _user = current
