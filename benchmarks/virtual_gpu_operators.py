@@ -1,6 +1,6 @@
 """Compares the virtual GPU with torch's own OpInfo database. `virtual_gpu.py` runs this inside an environment.
 
-Arguments: `float32`, `bfloat16` or `errors`; a slice such as `0/4`; and optionally the names of operators.
+Arguments: a dtype such as `float32`, or `errors`; a slice such as `0/4`; and optionally the names of operators.
 It prints a line for each case that does not agree, and then the counts as JSON.
 """
 
@@ -18,7 +18,6 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
 SAMPLES = 6
-TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 5e-2}
 
 
 def copy_to_cpu(tensor: torch.Tensor) -> torch.Tensor:
@@ -75,7 +74,8 @@ def compare(operator: Any, dtype: torch.dtype) -> str:
         if has_arbitrary_values(operator):
             assert shapes_of(actual) == shapes_of(expected)
         else:
-            limits = {"atol": TOLERANCES[dtype], "rtol": TOLERANCES[dtype], "equal_nan": True}
+            tolerance = 5e-2 if dtype in (torch.bfloat16, torch.float16) else 1e-3
+            limits = {"atol": tolerance, "rtol": tolerance, "equal_nan": True}
             # CUDA returns the statistics of these in float32, and the CPU does not.
             same_dtypes = not re.search("(layer|batch)_norm", operator.name)
             torch.testing.assert_close(actual, expected, check_device=False, check_dtype=same_dtypes, **limits)

@@ -3,6 +3,8 @@
 import json
 from dataclasses import asdict, dataclass
 
+from lab.support.paths import GUEST
+
 # The first release of torch that the virtual GPU works with. It must be a build for CUDA 12 or later.
 OLDEST_TORCH = "2.6"
 MOST_CARDS = 64
@@ -45,6 +47,11 @@ CARDS: dict[str, Card] = {
 }
 # fmt: on
 DEFAULT_CARD = "a100"
+
+
+def is_built() -> bool:
+    """Whether the virtual GPU's libraries exist. Installing the lab builds them, so only a bare checkout lacks them."""
+    return any(GUEST.glob("device/built/*/libcuda.so.1"))
 
 
 def variables_for(card: str, count: int) -> dict[str, str]:

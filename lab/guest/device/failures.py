@@ -29,8 +29,11 @@ def explain(error: Exception, schema: Schema, call: Call, raise_host_error: Call
     if isinstance(error, (CheckerFinding, CheckerCannotFollow, Warning, torch.linalg.LinAlgError)):
         raise error
     try:
+        _report_bad_index(schema, call)
         raise_host_error()
-        _report(error, schema, call)
+        if schema.base == "_assert_async" or _ASSERTED.search(str(error)):
+            found("device-assert", f"{schema}: {first_line(error)}")
+        cannot_follow(f"the virtual GPU cannot compute {schema}: {first_line(error)}")
     except Exception as true_error:
         # The CPU's error would read as the first failure.
         raise true_error from None
@@ -52,11 +55,8 @@ def first_line(error: Exception) -> str:
     return re.split(r"\n| This could be because|\s+\(Could this error", str(error).strip())[0][:200]
 
 
-def _report(error: Exception, schema: Schema, call: Call) -> NoReturn:
+def _report_bad_index(schema: Schema, call: Call) -> None:
     if bad := find_bad_index(schema.base, schema.named(call)):
         if comes_from_the_script(bad):
             note(f"The {bad.noun} that is out of range comes from the script's own data, so no upgrade will help.")
         found("device-assert", bad.explanation)
-    if schema.base == "_assert_async" or _ASSERTED.search(str(error)):
-        found("device-assert", f"{schema}: {first_line(error)}")
-    cannot_follow(f"the virtual GPU cannot compute {schema}: {first_line(error)}")

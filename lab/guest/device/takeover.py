@@ -17,7 +17,10 @@ def take_over(torch: Any) -> None:
         # This torch sees no card, virtual or real.
         return
     if int(torch.version.cuda.partition(".")[0]) < 12 or torch.__version__ < _OLDEST_TORCH:
-        cannot_follow(f"torch {torch.__version__} is too old for the virtual GPU; `--device cpu` runs without it")
+        # A script that never starts CUDA can still be tested.
+        reason = f"torch {torch.__version__} is too old for the virtual GPU; `--device cpu` runs without it"
+        torch._C._cuda_init = lambda: cannot_follow(reason)
+        return
 
     from . import cudnn, forks, graphs, registration
 

@@ -17,6 +17,7 @@ from ..host import CPU
 aten = torch.ops.aten
 
 _CPU_KERNEL_SHARES_KEYS = torch.__version__ >= "2.9"
+_FLASH_RETURNS_ONLY_A_SEED = torch.__version__ < "2.7"
 
 
 class _Attention(NamedTuple):
@@ -116,7 +117,10 @@ def _flash(
         raise NotImplementedError("it has no debug mask")
     output, log_sums, seed = _Attention(query, key, value, None, dropout, is_causal, scale, aligns_last=True).forward()
     random_state = torch.tensor([seed, 0], device=CPU).view(torch.uint64)
-    return output, log_sums, None, None, query.size(2), key.size(2), random_state, random_state[1], query.new_empty(0)
+    unused = random_state[1]
+    if _FLASH_RETURNS_ONLY_A_SEED:
+        random_state = _number(seed)
+    return output, log_sums, None, None, query.size(2), key.size(2), random_state, unused, query.new_empty(0)
 
 
 def _flash_backward(

@@ -1,4 +1,4 @@
-"""Small kernels: softmax and matrix products that widen their result, dropout, log-sigmoid and zeroing."""
+"""Small kernels: softmax and matrix products that widen their result, dropout, and a few more."""
 
 from __future__ import annotations
 
@@ -49,6 +49,11 @@ def _log_sigmoid_backward(grad: Tensor, x: Tensor, buffer: Tensor) -> Tensor:
     return grad * torch.sigmoid(-x)
 
 
+def _histogram(x: Tensor, *args: Any) -> Tensor:
+    """Only CUDA counts integers, which mixtures of experts rely on."""
+    return aten.histc(x if x.is_floating_point() else x.double(), *args).to(x.dtype)
+
+
 def _zero(x: Tensor) -> Tensor:
     """Large tensors of zeros, such as a cache that fills the card, take no RAM until they are written."""
     if x.nbytes < _LARGE_BYTES or not x.is_contiguous():
@@ -71,5 +76,6 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "_masked_scale": _masked_scale,
     "log_sigmoid_forward": _log_sigmoid,
     "log_sigmoid_backward": _log_sigmoid_backward,
+    "histc": _histogram,
     "zero_": _zero,
 }

@@ -6,7 +6,6 @@
 
 // The values of cudaMemoryType.
 enum memory_type { UNREGISTERED, PINNED, DEVICE, MANAGED };
-enum { HOST_TO_HOST = 0, DEVICE_TO_HOST = 2, ANY_DIRECTION = 4 };
 enum { GRANULARITY = 2 << 20 };
 
 struct block {
@@ -95,7 +94,6 @@ static int allocate(void **start, size_t bytes, enum memory_type type) {
 EXPORT int cudaMalloc(void **start, size_t bytes) { return allocate(start, bytes, DEVICE); }
 EXPORT int cudaMallocManaged(void **start, size_t bytes) { return allocate(start, bytes, MANAGED); }
 EXPORT int cudaHostAlloc(void **start, size_t bytes) { return allocate(start, bytes, PINNED); }
-ALSO_NAMED(cudaMallocAsync, cudaMalloc);
 ALSO_NAMED(cuMemAlloc_v2, cudaMalloc);
 ALSO_NAMED(cudaMallocHost, cudaHostAlloc);
 
@@ -107,7 +105,6 @@ EXPORT int cudaFree(void *start) {
     return_to_card(block.device, block.counted_bytes);
     return SUCCESS;
 }
-ALSO_NAMED(cudaFreeAsync, cudaFree);
 ALSO_NAMED(cudaFreeHost, cudaFree);
 ALSO_NAMED(cuMemFree_v2, cudaFree);
 
@@ -146,43 +143,6 @@ EXPORT int cudaPointerGetAttributes(struct pointer_attributes *attributes, void 
     };
     return SUCCESS;
 }
-
-// Copies
-
-EXPORT int cudaMemcpyAsync(void *to, const void *from, size_t bytes, int direction, struct stream *stream) {
-    if (!start_cuda()) return fail(NOT_INITIALIZED);
-    if (is_probing()) {
-        bool host_reads_it = direction == DEVICE_TO_HOST || direction == HOST_TO_HOST || direction == ANY_DIRECTION;
-        // In a capture the host can only read it after a wait, and that wait is an error worth finding.
-        return host_reads_it && !lab_capture_of(stream) ? stop_probe() : SUCCESS;
-    }
-    if (lab_capture_of(stream)) {
-        // This is how torch reads one number. The wait that follows fails, as on a card.
-        if (direction == DEVICE_TO_HOST && bytes <= 16) return SUCCESS;
-        return lab_gap("capture a call of cudaMemcpyAsync in a graph");
-    }
-    memmove(to, from, bytes);
-    return SUCCESS;
-}
-
-EXPORT int cudaMemcpy(void *to, const void *from, size_t bytes, int direction) {
-    return cudaMemcpyAsync(to, from, bytes, direction, NULL);
-}
-
-EXPORT int cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int from_device, size_t bytes,
-                               struct stream *stream) {
-    enum { DEVICE_TO_DEVICE = 3 };
-    return cudaMemcpyAsync(to, from, bytes, DEVICE_TO_DEVICE, stream);
-}
-
-EXPORT int cudaMemsetAsync(void *start, int value, size_t bytes, struct stream *stream) {
-    if (is_probing()) return SUCCESS;
-    if (lab_capture_of(stream)) return lab_gap("capture a call of cudaMemsetAsync in a graph");
-    memset(start, value, bytes);
-    return SUCCESS;
-}
-
-EXPORT int cudaMemset(void *start, int value, size_t bytes) { return cudaMemsetAsync(start, value, bytes, NULL); }
 
 // Zeroes device memory by giving its whole pages back to the system, so that large tensors of zeros need no RAM.
 EXPORT void lab_zero(char *start, size_t bytes) {
@@ -249,3 +209,28 @@ EXPORT int cuMemUnmap(void *start, size_t bytes) {
 }
 
 NOTHING_TO_DO(cuMemSetAccess)
+
+// The runtime's own pool, which torch uses for `backend:cudaMallocAsync`. It keeps nothing in reserve.
+
+EXPORT int cudaMallocAsync(void **start, size_t bytes, struct stream *stream) {
+    return lab_capture_of(stream) ? lab_gap("capture a call of cudaMallocAsync in a graph") : cudaMalloc(start, bytes);
+}
+
+EXPORT int cudaFreeAsync(void *start, struct stream *stream) {
+    return lab_capture_of(stream) ? lab_gap("capture a call of cudaFreeAsync in a graph") : cudaFree(start);
+}
+
+EXPORT int cudaDeviceGetDefaultMemPool(intptr_t *pool, int device) {
+    *pool = device + 1;
+    return SUCCESS;
+}
+
+EXPORT int cudaMemPoolGetAttribute(intptr_t pool, int attribute, uint64_t *bytes) {
+    enum { FIRST_BYTE_COUNT = 5 };
+    if (attribute < FIRST_BYTE_COUNT) return lab_gap("follow a call of cudaMemPoolGetAttribute");
+    *bytes = used_bytes[card_of(pool - 1)];
+    return SUCCESS;
+}
+
+NOTHING_TO_DO(cudaMemPoolSetAttribute)
+NOTHING_TO_DO(cudaMemPoolTrimTo)

@@ -139,13 +139,15 @@ ANSWER(nvmlDeviceGetComputeRunningProcesses_v2, 0)
 ANSWER(nvmlDeviceGetComputeRunningProcesses_v3, 0)
 ANSWER(nvmlDeviceGetGraphicsRunningProcesses_v3, 0)
 
+// The caller has zeroed the answer, which then says that the card is in no fabric.
+NOTHING_TO_DO(nvmlDeviceGetGpuFabricInfoV)
+
 // Many real cards lack these features too, so callers expect this answer.
 #define ABSENT(name) EXPORT int name(void) { return NVML_NOT_SUPPORTED; }
 ABSENT(nvmlDeviceGetFanSpeed)
 ABSENT(nvmlDeviceGetSerial)
 ABSENT(nvmlDeviceGetMigMode)
 ABSENT(nvmlDeviceGetTotalEnergyConsumption)
-ABSENT(nvmlDeviceGetGpuFabricInfoV)
 ABSENT(nvmlDeviceGetP2PStatus)
 ABSENT(nvmlDeviceGetNvLinkState)
 ABSENT(nvmlDeviceGetNvLinkRemoteDeviceType)

@@ -1,0 +1,38 @@
+// Copying and filling memory. In a probe neither has any effect.
+#include "stand_in.h"
+
+enum { HOST_TO_HOST = 0, DEVICE_TO_HOST = 2, DEVICE_TO_DEVICE = 3, ANY_DIRECTION = 4 };
+
+EXPORT int cudaMemcpyAsync(void *to, const void *from, size_t bytes, int direction, struct stream *stream) {
+    if (!start_cuda()) return fail(NOT_INITIALIZED);
+    if (is_probing()) {
+        bool host_reads_it = direction == DEVICE_TO_HOST || direction == HOST_TO_HOST || direction == ANY_DIRECTION;
+        // In a capture the host can only read it after a wait, and that wait is an error worth finding.
+        return host_reads_it && !lab_capture_of(stream) ? stop_probe() : SUCCESS;
+    }
+    if (lab_capture_of(stream)) {
+        // This is how torch reads one number. The wait that follows fails, as on a card.
+        if (direction == DEVICE_TO_HOST && bytes <= 16) return SUCCESS;
+        return lab_gap("capture a call of cudaMemcpyAsync in a graph");
+    }
+    memmove(to, from, bytes);
+    return SUCCESS;
+}
+
+EXPORT int cudaMemcpy(void *to, const void *from, size_t bytes, int direction) {
+    return cudaMemcpyAsync(to, from, bytes, direction, NULL);
+}
+
+EXPORT int cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int from_device, size_t bytes,
+                               struct stream *stream) {
+    return cudaMemcpyAsync(to, from, bytes, DEVICE_TO_DEVICE, stream);
+}
+
+EXPORT int cudaMemsetAsync(void *start, int value, size_t bytes, struct stream *stream) {
+    if (is_probing()) return SUCCESS;
+    if (lab_capture_of(stream)) return lab_gap("capture a call of cudaMemsetAsync in a graph");
+    memset(start, value, bytes);
+    return SUCCESS;
+}
+
+EXPORT int cudaMemset(void *start, int value, size_t bytes) { return cudaMemsetAsync(start, value, bytes, NULL); }
