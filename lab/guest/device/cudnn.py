@@ -28,10 +28,10 @@ def turn_off_underneath() -> None:
 
 
 @contextmanager
-def as_the_script_set_it() -> Iterator[None]:
+def as_the_script_set_it() -> Iterator[bool]:
     """For probing convolutions: without cuDNN they have limits and need memory that they would not on a card."""
     _set_enabled(_seems_enabled)
     try:
-        yield
+        yield _seems_enabled
     finally:
         _set_enabled(False)

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from . import cudnn, library
@@ -47,8 +46,7 @@ def probe(schema: Schema, real_kernel: RealKernel, call: Call) -> Outcome:
     state.is_probing = True
     _cuda.lab_begin_probe()
     try:
-        with cudnn.as_the_script_set_it() if "convolution" in schema.base else nullcontext():
-            result = call_real_kernel(schema, real_kernel, call)
+        result = _call_as_on_a_card(schema, real_kernel, call)
     except Exception as error:
         if _cuda.lab_end_probe() or _CANNOT_PASS_THROUGH_PYTHON in str(error):
             return Outcome(is_complete=False)
@@ -70,13 +68,20 @@ def rerun(schema: Schema, real_kernel: RealKernel, call: Call) -> None:
     state.is_rerunning = True
     _cuda.lab_begin_rerun()
     try:
-        call_real_kernel(schema, real_kernel, call)
+        _call_as_on_a_card(schema, real_kernel, call)
     except Exception as error:
         if not _cuda.lab_end_rerun() and _CANNOT_PASS_THROUGH_PYTHON not in str(error):
             raise
     finally:
         _cuda.lab_end_rerun()
         state.is_rerunning = False
+
+
+def _call_as_on_a_card(schema: Schema, real_kernel: RealKernel, call: Call) -> Any:
+    if schema.base not in ("_convolution", "convolution_backward"):
+        return call_real_kernel(schema, real_kernel, call)
+    with cudnn.as_the_script_set_it() as is_enabled:
+        return call_real_kernel(schema, real_kernel, schema.with_argument(call, "cudnn_enabled", is_enabled))
 
 
 def _sparing_cpu_tensors(schema: Schema, call: Call) -> Call:

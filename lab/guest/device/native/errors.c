@@ -26,7 +26,7 @@ EXPORT void lab_begin_probe(void) { probe = RUNNING; }
 
 int stop_probe(void) {
     probe = STOPPED;
-    return fail(NOT_SUPPORTED);
+    return NOT_SUPPORTED;
 }
 
 // Returns whether the stand-in stopped the probe. If it did not, any error was torch's own.
