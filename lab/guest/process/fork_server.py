@@ -17,6 +17,7 @@ import threading
 import time
 from typing import IO
 
+from .. import device
 from ..protocol import Forked, ProcessStarted
 from ..reporting import send, sent_types
 from . import inventory, supervisor
@@ -82,6 +83,7 @@ def _fork(timeout: float) -> bool:
 def _start_afresh() -> None:
     """Forget what was learnt of the last environment, and do not repeat the last child's random numbers."""
     dump_stacks_on_crash_and_hang()
+    device.start_afresh()
     sys.path_importer_cache.clear()
     importlib.invalidate_caches()
     linecache.clearcache()
