@@ -19,7 +19,7 @@ GLIBC = "2.17"
 MACHINES = ("x86_64", "aarch64")
 
 
-class NativeLibraries(BuildHookInterface):  # type: ignore[misc]
+class NativeLibraries(BuildHookInterface):
     """Adds the libraries to the wheel. They are data for the guest, so the wheel still installs on any platform."""
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:

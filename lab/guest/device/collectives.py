@@ -1,4 +1,4 @@
-"""The collectives of torch.distributed, for virtual CUDA tensors. Each is finished by the time that it returns.
+"""The collectives of torch.distributed. Each has finished when it returns, apart from a receive.
 
 They stand behind the CUDA key of torch's `c10d` operators, so DDP's C++ code and FSDP reach them as scripts do. The
 parameters of each function below have the names that the operator's schema gives them.
@@ -7,7 +7,9 @@ parameters of each function below have the names that the operator's schema give
 from __future__ import annotations
 
 import inspect
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -21,7 +23,7 @@ from .host import host_alias, map_tensors, on_host, tensors_in, untraced
 
 Tensors = Sequence[Tensor]
 
-# The sends and receives since coalescing started, or None outside it.
+# The receives since coalescing started, or None outside it.
 _coalesced: list[Any] | None = None
 
 
@@ -116,14 +118,21 @@ def _all_to_all_one(
     exchange.swap(_rows(input, input_split_sizes, exchange.size), _rows(output, output_split_sizes, exchange.size))
 
 
-# A send or a receive returns gloo's work, which may be unfinished. As NCCL does, they ignore tags.
+def _send(exchange: Exchange, tensors: Tensors, dst: int) -> None:
+    """As with NCCL, the script goes on at once and tags are ignored. A thread waits for the delivery."""
+    work = exchange.backend.send([_memory_of(tensors[0]).clone()], dst, 0)
 
+    # It takes the backend, which must outlive the send.
+    def deliver(backend: Any) -> None:
+        # It fails only if the receiver has ended without asking for the message.
+        with suppress(RuntimeError):
+            work.wait()
 
-def _send(exchange: Exchange, tensors: Tensors, dst: int) -> Any:
-    return exchange.backend.send([_memory_of(tensors[0]).clone()], dst, 0)
+    threading.Thread(target=deliver, args=[exchange.backend], daemon=False).start()
 
 
 def _receive(exchange: Exchange, tensors: Tensors, src: int) -> Any:
+    """Returns gloo's work, which may be unfinished."""
     return exchange.backend.recv([_memory_of(tensors[0])], src, 0)
 
 

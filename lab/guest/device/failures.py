@@ -46,6 +46,14 @@ def blame_the_virtual_gpu(error: Exception, schema: Schema) -> NoReturn:
     cannot_follow(f"the virtual GPU cannot follow {schema}: {first_line(error)}")
 
 
+def report_freed(schema: Schema, tensor: torch.Tensor) -> NoReturn:
+    """Sharding frees a tensor's storage and keeps its shape. Some operators need only the shape of an argument."""
+    message = f"{schema} got a tensor of shape {list(tensor.shape)} whose memory was freed"
+    if torch.Tag.pointwise in schema.operator.tags or schema.base in ("copy_", "mm", "bmm", "embedding"):
+        found("illegal-address", message)
+    cannot_follow(f"{message}, and the virtual GPU cannot tell whether a card would read it")
+
+
 def is_about_resizing(error: Exception) -> bool:
     return "not resizable" in str(error)
 

@@ -20,8 +20,6 @@ from .host import on_host, untraced
 
 Launch = Callable[[], object]
 
-_NOT_SUPPORTED = 801
-
 _cuda = library.load()
 _open_captures = ctypes.c_int.in_dll(_cuda, "lab_open_captures")
 _launches: defaultdict[int, list[Launch]] = defaultdict(list)
@@ -84,5 +82,5 @@ def _run_graph(graph: int, stream: int | None) -> int:
                 launch()
     except BaseException as error:
         _replay.error = error
-        return _NOT_SUPPORTED
+        return library.NOT_SUPPORTED
     return 0

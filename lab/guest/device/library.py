@@ -14,8 +14,11 @@ from .card import CUDA_VERSION, DRIVER_VERSION, card_count, current_card
 
 BUILT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "built", os.uname().machine)
 MOST_CARDS = 64
+# cudaErrorNotSupported, which every gap returns.
+NOT_SUPPORTED = 801
 
 _callbacks: list[object] = []
+_last_gap = ""
 
 
 class _Profile(ctypes.Structure):
@@ -69,6 +72,12 @@ def set_callback(cuda: ctypes.CDLL, variable: str, callback: Any) -> None:
     atexit.register(setattr, pointer, "value", None)
 
 
+def raise_unnoticed_gap() -> None:
+    """Many extensions never check their launches. The script must not go on with results that nothing has computed."""
+    if _last_gap and load().cudaGetLastError() == NOT_SUPPORTED:
+        cannot_follow(_last_gap)
+
+
 def _describe_card(profile: _Profile) -> None:
     card = current_card()
     profile.name, profile.driver = card.name.encode(), DRIVER_VERSION.encode()
@@ -88,5 +97,7 @@ def _describe_card(profile: _Profile) -> None:
 
 def _report_gap(what: bytes) -> None:
     """An exception cannot pass through C. The call returns an error instead, which its caller usually raises."""
+    global _last_gap
+    _last_gap = f"the virtual GPU cannot {what.decode(errors='replace')}"
     with suppress(CheckerCannotFollow):
-        cannot_follow(f"the virtual GPU cannot {what.decode(errors='replace')}")
+        cannot_follow(_last_gap)

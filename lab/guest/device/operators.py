@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import _C
 
-from ..reporting import cannot_follow, found
-from . import failures, graphs, host_memory, probes, results, seeds
+from ..reporting import cannot_follow
+from . import failures, graphs, host_memory, library, probes, results, seeds
 from .computing import compute
 from .host import CPU, LOWEST_ADDRESS, host_alias, map_tensors, quick_alias, tensors_in
 from .schemas import Call, Schema
@@ -44,6 +44,7 @@ class Operator:
         schema, call = self._schema, Call(args, kwargs)
         if probes.state.is_probing:
             return probes.call_real_kernel(schema, self._real_kernel, call)
+        library.raise_unnoticed_gap()
         if graphs.is_capturing():
             return self._capture(call)
         plan = self._plan_for(call)
@@ -113,7 +114,7 @@ class Operator:
             if not tensor.is_cuda:
                 return tensor
             if tensor.data_ptr() < LOWEST_ADDRESS and tensor.numel():
-                found("illegal-address", f"{schema} got a tensor of shape {list(tensor.shape)} whose memory was freed")
+                failures.report_freed(schema, tensor)
             if not schema.may_resize:
                 return quick_alias(tensor)
             shared = host_alias(tensor, storages)

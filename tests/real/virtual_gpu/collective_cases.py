@@ -1,0 +1,110 @@
+"""Climbs the ladder's distributed rung, then tries more of NCCL. Each rank prints what became of each case."""
+
+import copy
+import json
+import os
+import runpy
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.testing import assert_close
+
+with patch.object(dist, "destroy_process_group"):
+    runpy.run_path(str(Path(__file__).parent / "ladder" / "distributed.py"))
+
+rank = int(os.environ["RANK"])
+outcomes = {}
+
+
+def case(function):
+    try:
+        function()
+        outcomes[function.__name__] = "ok"
+    except Exception as error:
+        outcomes[function.__name__] = f"{type(error).__name__}: {error}"
+
+
+def mine(size=2):
+    return torch.full((size,), rank + 1.0, device="cuda")
+
+
+@case
+def lists():
+    parts = [mine(1), mine(2)]
+    dist.all_gather(parts, mine(rank + 1))
+    assert [part.tolist() for part in parts] == [[1], [2, 2]]
+    largest = mine()
+    dist.reduce_scatter(largest, [mine(), mine() * 10], dist.ReduceOp.MAX)
+    assert largest[0] == (20 if rank else 2)
+    parts = [mine(), mine()]
+    dist.all_to_all(parts, [mine(), mine()])
+    assert [part[0] for part in parts] == [1, 2]
+
+
+@case
+def roots():
+    total = mine()
+    dist.reduce(total, dst=1)
+    assert total[0] == (3 if rank else 1)
+    parts, share = None if rank else [mine(), mine()], mine() * 0
+    dist.gather(mine() * 2, parts)
+    dist.scatter(share, parts)
+    assert torch.equal(share, mine() * 2)
+
+
+@case
+def both_send_first():
+    received = mine()
+    dist.send(mine(), 1 - rank)
+    dist.recv(received, 1 - rank)
+    assert received[0] == 2 - rank
+
+
+@case
+def mesh():
+    total = mine()
+    dist.all_reduce(
+        total, group=init_device_mesh("cuda", (1, 2), mesh_dim_names=("data", "tensor"))["tensor"].get_group()
+    )
+    assert total[0] == 3
+
+
+@case
+def synchronized_batch_norm():
+    torch.manual_seed(0)
+    whole = nn.BatchNorm1d(3).cuda()
+    split = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(whole))
+    x, weights = torch.randn(8, 3, 2).cuda().requires_grad_(), torch.randn(8, 3, 2).cuda()
+    share = x.detach().chunk(2)[rank].requires_grad_()
+    (whole(x) * weights).sum().backward()
+    (split(share) * weights.chunk(2)[rank]).sum().backward()
+    assert_close(share.grad, x.grad.chunk(2)[rank])
+    assert_close(split.running_var, whole.running_var)
+
+
+@case
+def in_a_graph():
+    total, graph = mine(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        dist.all_reduce(total)
+    graph.replay()
+    graph.replay()
+    assert total[0] == 6
+
+
+@case
+def one_card_for_both():
+    dist.all_reduce(torch.ones(1, device="cuda:0"), group=dist.new_group([0, 1]))
+
+
+@case
+def sizes_differ():
+    dist.all_reduce(mine(rank + 1))
+
+
+dist.destroy_process_group()
+os.write(1, f"\noutcomes: {json.dumps(outcomes)}\n".encode())
