@@ -22,19 +22,17 @@ attention, so this tries several lengths with and without a window.
 """
 
 import itertools
-import os
 
 import torch
 from flash_attn.cute import flash_attn_varlen_func
 
-device = os.environ.get("LAB_DEVICE", "cuda")
 torch.manual_seed(0)
 
 for window, lengths in itertools.product([(None, None), (200, 50)], [(113, 203, 128), (1024, 1, 2048, 777)]):
     print(f"window {window}, sequences of {lengths} tokens", flush=True)
-    cu_seqlens = torch.tensor([0, *itertools.accumulate(lengths)], dtype=torch.int32, device=device)
+    cu_seqlens = torch.tensor([0, *itertools.accumulate(lengths)], dtype=torch.int32, device="cuda")
     q, k, v = (
-        torch.randn(sum(lengths), 6, 128, dtype=torch.bfloat16, device=device, requires_grad=True) for _ in range(3)
+        torch.randn(sum(lengths), 6, 128, dtype=torch.bfloat16, device="cuda", requires_grad=True) for _ in range(3)
     )
     output, *_ = flash_attn_varlen_func(
         q,
@@ -49,5 +47,4 @@ for window, lengths in itertools.product([(None, None), (200, 50)], [(113, 203, 
         deterministic=True,
     )
     output.backward(torch.randn_like(output))
-    if device == "cuda":
-        torch.cuda.synchronize()
+    torch.cuda.synchronize()

@@ -9,6 +9,7 @@
 # report = "https://github.com/Dao-AILab/flash-attention/pull/2534"
 # date = 2026-04-16
 # suspects = ["flash-attn-4"]
+# card = "b200"
 # must-reach = ["flash_attn"]
 #
 # [tool.lab.expect]
@@ -25,20 +26,18 @@ The pin is the first release with the crash. By 4.0.0b12 a torch built for CUDA 
 there the same assertion fails without a softcap.
 """
 
-import os
 import sys
 
 import torch
 from flash_attn.cute import flash_attn_varlen_func
 
-device = os.environ.get("LAB_DEVICE", "cuda")
-if device == "cuda" and torch.cuda.get_device_capability()[0] != 10:
-    sys.exit("Other cards take other kernels, so a GPU run needs an SM100. The lab's --device cpu needs none.")
+if torch.cuda.get_device_capability()[0] != 10:
+    sys.exit("Other cards take other kernels, so this needs an SM100 GPU. The lab's --device virtual has one.")
 torch.manual_seed(0)
 
-cu_seqlens = torch.tensor([0, 128, 384], dtype=torch.int32, device=device)
+cu_seqlens = torch.tensor([0, 128, 384], dtype=torch.int32, device="cuda")
 q, k, v = (
-    torch.randn(384, 6, head_size, dtype=torch.bfloat16, device=device, requires_grad=True)
+    torch.randn(384, 6, head_size, dtype=torch.bfloat16, device="cuda", requires_grad=True)
     for head_size in (192, 192, 128)
 )
 output, *_ = flash_attn_varlen_func(

@@ -21,12 +21,9 @@ time and is not expected to crash. To run the bad code, pass a checkout of that 
 together with `--without flashinfer-cubin`.
 """
 
-import os
-
 import flashinfer
 import torch
 
-device = os.environ.get("LAB_DEVICE", "cuda")
 torch.manual_seed(0)
 
 batch, page_size, kv_heads, query_heads, head_size = 256, 16, 4, 32, 128
@@ -38,20 +35,20 @@ pages = (kv_lengths + page_size - 1) // page_size
 
 
 def starts(lengths):
-    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).to(device, torch.int32)
+    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).to("cuda", torch.int32)
 
 
-q = torch.randn(int(query_lengths.sum()), query_heads, head_size, dtype=torch.bfloat16, device=device)
-kv_cache = torch.randn(int(pages.sum()), 2, kv_heads, page_size, head_size, dtype=torch.bfloat16, device=device)
-sinks = torch.rand(query_heads, device=device) * 5
+q = torch.randn(int(query_lengths.sum()), query_heads, head_size, dtype=torch.bfloat16, device="cuda")
+kv_cache = torch.randn(int(pages.sum()), 2, kv_heads, page_size, head_size, dtype=torch.bfloat16, device="cuda")
+sinks = torch.rand(query_heads, device="cuda") * 5
 
-workspace = torch.zeros(256 << 20, dtype=torch.int8, device=device)
+workspace = torch.zeros(256 << 20, dtype=torch.int8, device="cuda")
 wrapper = flashinfer.BatchPrefillWithPagedKVCacheWrapper(workspace, "HND", backend="trtllm-gen")
 wrapper.plan(
     starts(query_lengths),
     starts(pages),
-    torch.randperm(len(kv_cache)).to(device, torch.int32),
-    ((kv_lengths - 1) % page_size + 1).to(device, torch.int32),
+    torch.randperm(len(kv_cache)).to("cuda", torch.int32),
+    ((kv_lengths - 1) % page_size + 1).to("cuda", torch.int32),
     query_heads,
     kv_heads,
     head_size,

@@ -8,6 +8,7 @@
 # report = "https://github.com/flashinfer-ai/flashinfer/pull/3058"
 # date = 2026-06-01
 # suspects = ["flashinfer-python"]
+# card = "b200"
 # must-reach = ["flashinfer"]
 #
 # [tool.lab.expect]
@@ -23,13 +24,9 @@ The mismatch is older than the commit that brought the reported crash, so it doe
 this needs an SM100, and can fault only in a release that keeps the statistics: one that accepts `return_lse`.
 """
 
-import os
-
 import flashinfer
 import torch
 from packaging.version import Version
-
-device = os.environ.get("LAB_DEVICE", "cuda")
 
 page_size, kv_heads, query_heads, head_size = 16, 4, 32, 128
 lengths = torch.tensor([511] * 129 + [202])
@@ -37,19 +34,19 @@ pages = (lengths + page_size - 1) // page_size
 
 
 def starts(lengths):
-    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).to(device, torch.int32)
+    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).to("cuda", torch.int32)
 
 
-q = torch.zeros(int(lengths.sum()), query_heads, head_size, dtype=torch.bfloat16, device=device)
-kv_cache = torch.zeros(int(pages.sum()), 2, kv_heads, page_size, head_size, dtype=torch.bfloat16, device=device)
+q = torch.zeros(int(lengths.sum()), query_heads, head_size, dtype=torch.bfloat16, device="cuda")
+kv_cache = torch.zeros(int(pages.sum()), 2, kv_heads, page_size, head_size, dtype=torch.bfloat16, device="cuda")
 
-workspace = torch.zeros(256 << 20, dtype=torch.int8, device=device)
+workspace = torch.zeros(256 << 20, dtype=torch.int8, device="cuda")
 wrapper = flashinfer.BatchPrefillWithPagedKVCacheWrapper(workspace, "HND", backend="trtllm-gen")
 wrapper.plan(
     starts(lengths),
     starts(pages),
-    torch.arange(len(kv_cache), dtype=torch.int32, device=device),
-    ((lengths - 1) % page_size + 1).to(device, torch.int32),
+    torch.arange(len(kv_cache), dtype=torch.int32, device="cuda"),
+    ((lengths - 1) % page_size + 1).to("cuda", torch.int32),
     query_heads,
     kv_heads,
     head_size,

@@ -20,12 +20,9 @@ The model hands its three rows of rotary positions to the attention layer, which
 packed sequences and tells flash-attn about three times as many tokens as there are.
 """
 
-import os
-
 import torch
 from transformers import AutoModelForCausalLM, Qwen3_5TextConfig
 
-device = os.environ.get("LAB_DEVICE", "cuda")
 torch.manual_seed(0)
 
 config = Qwen3_5TextConfig(
@@ -40,10 +37,10 @@ config = Qwen3_5TextConfig(
     head_dim=256,
 )
 model = AutoModelForCausalLM.from_config(config, attn_implementation="flash_attention_2", dtype=torch.bfloat16)
-model.to(device).eval()
+model.cuda().eval()
 
 # A batch of two would hide the bug: only a batch of one is taken for packed sequences.
-input_ids = torch.randint(config.vocab_size, (1, 256), device=device)
+input_ids = torch.randint(config.vocab_size, (1, 256), device="cuda")
 with torch.no_grad():
     logits = model(input_ids=input_ids, use_cache=False).logits
 

@@ -17,12 +17,9 @@
 Unpatched, transformers 5.3.0 crashes before the comparison, as in qwen35-fa2, which is `other-failure` here.
 """
 
-import os
-
 import torch
 from transformers import AutoModelForCausalLM, Qwen3_5TextConfig
 
-device = os.environ.get("LAB_DEVICE", "cuda")
 torch.manual_seed(0)
 
 config = Qwen3_5TextConfig(
@@ -39,16 +36,16 @@ config = Qwen3_5TextConfig(
     initializer_range=0.1,
 )
 model = AutoModelForCausalLM.from_config(config, attn_implementation="flash_attention_2", dtype=torch.float16)
-model.to(device).eval()
+model.cuda().eval()
 
 
 @torch.no_grad()
 def logits_of(*sequences):
-    positions = torch.cat([torch.arange(len(sequence), device=device) for sequence in sequences])
+    positions = torch.cat([torch.arange(len(sequence), device="cuda") for sequence in sequences])
     return model(input_ids=torch.cat(sequences)[None], position_ids=positions[None], use_cache=False).logits[0].float()
 
 
-sequences = [torch.randint(config.vocab_size, (length,), device=device) for length in (24, 40, 16)]
+sequences = [torch.randint(config.vocab_size, (length,), device="cuda") for length in (24, 40, 16)]
 packed = logits_of(*sequences)
 alone = [logits_of(sequence) for sequence in sequences]
 

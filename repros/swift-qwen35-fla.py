@@ -5,7 +5,6 @@
 #     "transformers==5.12.1",
 #     "flash-linear-attention==0.4.1",
 #     "fla-core==0.4.1",
-#     "causal-conv1d==1.6.1",
 # ]
 #
 # [tool.lab]
@@ -26,7 +25,7 @@ ms-swift gives each rank half of the tokens, and the lengths of the whole sequen
 covers only the dense Qwen3.5, so the MoE model hands fla 64 tokens and says that there are 128.
 
 The other rank is torch's fake process group, so one GPU is enough, and the numbers computed mean nothing.
-transformers uses causal-conv1d only where there is a GPU.
+The report had causal-conv1d too. It plays no part, and its kernels have no checker, so torch's convolution runs here.
 """
 
 import os
@@ -40,7 +39,6 @@ from swift.utils import get_packed_seq_params
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from transformers import Qwen3_5MoeTextConfig, Qwen3_5MoeTextModel
 
-device = os.environ.get("LAB_DEVICE", "cuda")
 torch.manual_seed(0)
 
 ranks, tokens = 2, 128
@@ -66,15 +64,15 @@ config = Qwen3_5MoeTextConfig(
 
 # What ms-swift's loader does for this model, short of reading a checkpoint.
 _patch_qwen3_5_linear_attention_sequence_parallel()
-model = Qwen3_5MoeTextModel(config).to(device, torch.bfloat16)
+model = Qwen3_5MoeTextModel(config).to("cuda", torch.bfloat16)
 model.model_meta = SimpleNamespace(model_arch=None)
 model.model_info = SimpleNamespace(is_moe_model=True)
 sequence_parallel.prepare(ranks, model, SimpleNamespace(pad_token_id=0), padding_free=True)
 
 # A padding-free batch of one sequence.
-position_ids = torch.arange(tokens, device=device)[None]
+position_ids = torch.arange(tokens, device="cuda")[None]
 inputs = {
-    "input_ids": torch.randint(config.vocab_size, (1, tokens), device=device),
+    "input_ids": torch.randint(config.vocab_size, (1, tokens), device="cuda"),
     "position_ids": position_ids,
     **get_packed_seq_params(position_ids),
 }

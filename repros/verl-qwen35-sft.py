@@ -20,13 +20,10 @@ verl packs a batch into one row and gives the model four rows of positions: one 
 The model hands the rotary rows to the attention layer, which counts the sequences of all three.
 """
 
-import os
-
 import torch
 from transformers import AutoModelForCausalLM, Qwen3_5TextConfig
 from verl.models.transformers.monkey_patch import apply_monkey_patch
 
-device = os.environ.get("LAB_DEVICE", "cuda")
 torch.manual_seed(0)
 
 config = Qwen3_5TextConfig(
@@ -42,11 +39,11 @@ config = Qwen3_5TextConfig(
 )
 model = AutoModelForCausalLM.from_config(config, attn_implementation="flash_attention_2", dtype=torch.bfloat16)
 apply_monkey_patch(model, use_remove_padding=True, ulysses_sp_size=1)
-model.to(device).train()
+model.cuda().train()
 
 # As verl's FSDP engine passes them once it has removed the padding: (1, tokens) and (4, 1, tokens).
-positions = torch.cat([torch.arange(length, device=device) for length in (80, 112, 64)])
-input_ids = torch.randint(config.vocab_size, (1, len(positions)), device=device)
+positions = torch.cat([torch.arange(length, device="cuda") for length in (80, 112, 64)])
+input_ids = torch.randint(config.vocab_size, (1, len(positions)), device="cuda")
 position_ids = positions.repeat(4, 1, 1)
 
 logits = model(input_ids=input_ids, attention_mask=None, position_ids=position_ids, use_cache=False).logits

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from lab.environments.interpreter import Interpreter
 from lab.environments.resolution import Resolution
+from lab.environments.torch_builds import TorchBuild, pinned_torch
 from lab.environments.wanted import Wanted
 from lab.support.progress import Progress
 
@@ -26,6 +27,17 @@ class Plan:
     """On the user's own Python: the overlay, or None."""
     image: str | None = None
     is_users_own: bool = False
+    users_torch: TorchBuild | None = None
+    """On the user's own Python: the torch that it has, unless the run leaves that out."""
+
+    @property
+    def torch(self) -> TorchBuild | None:
+        """The torch that the script will import."""
+        pinned = pinned_torch(self.resolution.pins) if self.resolution else None
+        if pinned and self.users_torch and pinned.cuda is None and "+" not in pinned.version:
+            # An overlay leaves out NVIDIA's packages where the user's own will do.
+            return TorchBuild(pinned.version, self.users_torch.cuda)
+        return pinned or self.users_torch
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from lab.backends.local import LocalRuntime, shared_bytecode
 from lab.environments.interpreter import describe_interpreter
 from lab.environments.overlays import PACKAGES, Beneath, overlay_with, resolve_overlay
 from lab.environments.projects import with_projects_built
-from lab.environments.resolution import Resolver
+from lab.environments.resolution import Resolution, Resolver
+from lab.environments.torch_builds import installed_torch
 from lab.environments.wanted import Wanted
 from lab.support.progress import Progress
 
@@ -30,19 +31,21 @@ class CurrentBackend:
 
     def plan(self, wanted: Wanted, progress: Progress) -> Plan:
         python = self._beneath.python
-        wanted = with_projects_built(wanted, python, progress)
+        wanted, overlay = with_projects_built(wanted, python, progress), None
         if wanted.locked:
-            return self._plan_locked(replace(wanted, without=wanted.without | wanted.locked.absent), progress)
-        if not (wanted.changes or wanted.without):
-            return Plan(wanted, python, None, is_users_own=True)
-        return Plan(wanted, python, resolve_overlay(wanted, self._beneath, self._resolver, progress), is_users_own=True)
+            wanted = replace(wanted, without=wanted.without | wanted.locked.absent)
+            overlay = self._resolve_locked(wanted, progress)
+        elif wanted.changes or wanted.without:
+            overlay = resolve_overlay(wanted, self._beneath, self._resolver, progress)
+        torch = None if "torch" in wanted.without else self._beneath.find("torch")
+        return Plan(wanted, python, overlay, is_users_own=True, users_torch=installed_torch(torch) if torch else None)
 
-    def _plan_locked(self, wanted: Wanted, progress: Progress) -> Plan:
+    def _resolve_locked(self, wanted: Wanted, progress: Progress) -> Resolution:
         """What the lock has in another version is laid over; what it does not name stays."""
-        python, theirs = self._beneath.python, self._beneath.installed
-        resolution = self._resolver.resolve(wanted, python, progress)
+        theirs = self._beneath.installed
+        resolution = self._resolver.resolve(wanted, self._beneath.python, progress)
         pins = {n: pin for n, pin in resolution.pins.items() if n not in theirs or theirs[n].version != pin.version}
-        return Plan(wanted, python, replace(resolution, pins=pins), is_users_own=True)
+        return replace(resolution, pins=pins)
 
     @contextmanager
     def prepare(self, plan: Plan, progress: Progress) -> Iterator[Runtime]:

@@ -59,6 +59,10 @@ class LocalRuntime:
         inherited["PATH"] = f"{self.overlay}/bin:" * bool(self.overlay) + inherited["PATH"]
         # No stale kernel can answer for the one under test.
         inherited["TRITON_CACHE_DIR"] = str(launch.output.with_name("triton-cache"))
+        if "LAB_VIRTUAL_GPU" in launch.variables:
+            # The shell's choice is among real cards, and so is what Inductor has cached for them.
+            inherited.pop("CUDA_VISIBLE_DEVICES", None)
+            inherited["TORCHINDUCTOR_CACHE_DIR"] = str(launch.output.with_name("inductor-cache"))
         return {**inherited, **self.variables, **guest_variables(GUEST, launch.output, launch, self.overlay)}
 
     def execute(self, launch: Launch) -> None:

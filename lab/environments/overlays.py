@@ -34,10 +34,18 @@ class Beneath:
     python: Interpreter
 
     @cached_property
-    def installed(self) -> dict[str, Distribution]:
+    def _path(self) -> list[str]:
         code = "import json, sys; print(json.dumps(sys.path[1:]))"
         printed = subprocess.run([self.python.path, "-E", "-B", "-c", code], capture_output=True, check=True).stdout
-        return _installed_in(json.loads(printed.splitlines()[-1]))
+        return list(json.loads(printed.splitlines()[-1]))
+
+    @cached_property
+    def installed(self) -> dict[str, Distribution]:
+        return _installed_in(self._path)
+
+    def find(self, name: str) -> Distribution | None:
+        """One package, without the time that it takes to read them all."""
+        return next(iter(distributions(name=name, path=self._path)), None)
 
     def is_irreplaceable(self, name: str, wanted: Wanted) -> bool:
         """Editable, built by the user, or torch."""

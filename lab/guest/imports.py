@@ -12,6 +12,7 @@ ModuleAction = Callable[[ModuleType], None]
 
 _after_import: dict[str, list[ModuleAction]] = {}
 _stand_ins: dict[str, ModuleAction] = {}
+_owners: dict[str, str] = {}
 
 
 def after_import(name: str, action: ModuleAction) -> None:
@@ -28,6 +29,12 @@ def stand_in(name: str, fill: ModuleAction) -> None:
     _install()
 
 
+def stand_in_if_absent(name: str, fill: ModuleAction, *, part_of: str) -> None:
+    """As `stand_in`, but only where the package `part_of` is installed without this module."""
+    _owners[name] = part_of
+    stand_in(name, fill)
+
+
 def _install() -> None:
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
@@ -36,17 +43,26 @@ def _install() -> None:
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> Any:
-        if name in _stand_ins:
+        if name in _stand_ins and _is_stood_in_for(name):
             return ModuleSpec(name, _StandInLoader())  # type: ignore[arg-type]
         if name not in _after_import:
             return None
-        for finder in sys.meta_path[sys.meta_path.index(_Finder) + 1 :]:
-            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
-            if spec is not None:
-                if spec.loader is not None:
-                    spec.loader = _NotifyingLoader(spec.loader)  # type: ignore[assignment]
-                return spec
-        return None
+        spec = _real_spec(name, path, target)
+        if spec is not None and spec.loader is not None:
+            spec.loader = _NotifyingLoader(spec.loader)  # type: ignore[assignment]
+        return spec
+
+
+def _is_stood_in_for(name: str) -> bool:
+    return name not in _owners or (_real_spec(name) is None and _real_spec(_owners[name]) is not None)
+
+
+def _real_spec(name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> ModuleSpec | None:
+    for finder in sys.meta_path[sys.meta_path.index(_Finder) + 1 :]:
+        spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+        if spec is not None:
+            return spec
+    return None
 
 
 class _StandInLoader:

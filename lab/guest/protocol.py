@@ -212,6 +212,11 @@ class KernelCalled(Event):
 
 
 @dataclass(frozen=True)
+class OperatorRan(Event):
+    """The virtual GPU has run one of torch's operators. Sent once in each process."""
+
+
+@dataclass(frozen=True)
 class HostCodeOnly(Event):
     """A checker ran a package's host code, and none of its kernels."""
 

@@ -8,7 +8,8 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import NoReturn
@@ -16,6 +17,7 @@ from typing import NoReturn
 from .exceptions import describe, frames_of
 from .protocol import (
     CHECKER_EXCEPTIONS,
+    CHECKER_FILE,
     EVENTS_FILE,
     CannotFollow,
     Capped,
@@ -88,6 +90,25 @@ def found(
 
 kernels_in_progress: list[str] = []
 """The kernel calls that checkers are working on, outermost first."""
+
+
+@contextmanager
+def working_on(checker: str, kernel: str) -> Iterator[None]:
+    """Names the kernel in findings, and leaves a sign so that a slow checker is not taken for a script that hangs."""
+    sign = _sign_of(os.getpid())
+    os.pwrite(sign, checker.encode(), 0)
+    kernels_in_progress.append(kernel)
+    try:
+        yield
+    finally:
+        kernels_in_progress.pop()
+        if not kernels_in_progress:
+            os.ftruncate(sign, 0)
+
+
+@cache
+def _sign_of(pid: int) -> int:
+    return os.open(os.path.join(OUTPUT, CHECKER_FILE.format(pid=pid)), os.O_WRONLY | os.O_CREAT, 0o666)
 
 
 def current_kernel() -> str | None:

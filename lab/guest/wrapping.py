@@ -26,3 +26,13 @@ def before(owner: Any, name: str, witness: Callable[..., None]) -> None:
         return original(*args, **kwargs)
 
     wrap(owner, name, witnessed)
+
+
+class Overlay:
+    """A module with a few names replaced, for the one package that is handed it."""
+
+    def __init__(self, module: object, **replaced: object) -> None:
+        vars(self).update(replaced, _module=module)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)

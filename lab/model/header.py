@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from lab.model.cards import CARDS
 from lab.model.options import VARIABLE_NAME
 from lab.model.vocabulary import Kind
 from lab.support.errors import UsageError, suggestion
@@ -46,6 +47,12 @@ def _architecture(text: str) -> str:
     if not re.fullmatch(r"sm\d{2,3}", text):
         raise ValueError(f"{text!r} is not a GPU architecture such as sm90 or sm100")
     return text
+
+
+def _card(text: str) -> str:
+    if text.lower() not in CARDS:
+        raise ValueError(f"the virtual GPU can be: {', '.join(CARDS)}")
+    return text.lower()
 
 
 def _variable_value(text: str) -> str:
@@ -93,6 +100,7 @@ class LabTable(_Table):
     timeout: float = Field(default=600, gt=0, allow_inf_nan=False)
     needs: tuple[Annotated[str, AfterValidator(_architecture)], ...] = ()
     gpus: int = Field(default=0, ge=0)
+    card: Annotated[str, AfterValidator(_card)] | None = None
     shapes_only: bool = False
     must_reach: tuple[ImportName, ...] = ()
     expect: Expectation = Expectation()

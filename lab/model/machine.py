@@ -89,19 +89,20 @@ def find_cuda_program(name: str) -> str | None:
 
 
 def choose_device(choice: DeviceChoice, lab: LabTable, machine: Machine) -> str:
-    """The script's LAB_DEVICE."""
+    """The real hardware that holds the script's tensors. Under the virtual GPU, that is the CPU."""
     if choice == "cuda" or (choice == "auto" and machine.gpus):
         return "cuda"
     return "meta" if lab.shapes_only else "cpu"
 
 
-def require_hardware(device: str, lab: LabTable, machine: Machine) -> None:
+def require_hardware(device: str, machine: Machine, needs: tuple[str, ...], count: int) -> None:
+    """`needs` and `count` ask for real cards."""
     gpus = machine.gpus if device == "cuda" else ()
     have = ", ".join(f"{gpu.name} ({gpu.architecture})" for gpu in gpus) or "no GPU"
-    if lab.needs and not any(_is_of(gpu, need) for gpu in gpus[:1] for need in lab.needs):
-        raise CannotTest(f"the repro needs an {' or '.join(lab.needs).upper()} GPU, and this run has {have}")
-    if lab.gpus > len(gpus):
-        raise CannotTest(f"the repro needs {lab.gpus} GPU{'s' * (lab.gpus > 1)}, and this run has {have}")
+    if needs and not any(_is_of(gpu, need) for gpu in gpus[:1] for need in needs):
+        raise CannotTest(f"the repro needs an {' or '.join(needs).upper()} GPU, and this run has {have}")
+    if count > len(gpus):
+        raise CannotTest(f"the repro needs {count} GPU{'s' if count > 1 else ''}, and this run has {have}")
     if device == "cuda" and not gpus:
         raise CannotTest("--device cuda needs a GPU, and this machine shows none")
 

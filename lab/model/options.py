@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self, get_args
 
+from lab.model.cards import CARDS, DEFAULT_CARD, MOST_CARDS
 from lab.model.packages import members_named_in
 from lab.model.patches import Patch, read_patch
 from lab.model.vocabulary import BackendChoice, DeviceChoice, Kind, SanitizerChoice
@@ -158,6 +159,18 @@ def _mount(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
+def _card(given: str) -> str:
+    if given.lower() not in CARDS:
+        raise UsageError(f"--card cannot be {given!r}. The virtual GPU can be: {', '.join(CARDS)}.")
+    return given.lower()
+
+
+def _gpus(given: int) -> int:
+    if not 1 <= given <= MOST_CARDS:
+        raise UsageError(f"--gpus takes a number from 1 to {MOST_CARDS}, not {given}.")
+    return given
+
+
 def _jobs(given: int) -> int:
     if not 1 <= given <= MOST_JOBS:
         raise UsageError(f"--jobs takes a number from 1 to {MOST_JOBS}, not {given}.")
@@ -184,7 +197,13 @@ class RunOptions(Options):
     python: str | None = _option(
         Option("--python", "The interpreter for --backend current, which it implies.", "PATH", read=os.fspath)
     )
-    device: DeviceChoice = _choice("--device", DeviceChoice, "`auto` takes a GPU when there is one.")
+    device: DeviceChoice = _choice("--device", DeviceChoice, "`auto` takes a real GPU, or else the virtual one.")
+    card: str | None = _option(
+        Option("--card", f"What the virtual GPU claims to be; {DEFAULT_CARD} by default.", "NAME", read=_card)
+    )
+    gpus: int | None = _option(
+        Option("--gpus", "How many GPUs it needs. The virtual GPU has that many.", "N", type=int | None, read=_gpus)
+    )
     env: Variables = _option(
         Option(
             "--env",

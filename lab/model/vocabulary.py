@@ -5,7 +5,7 @@ from typing import Literal
 Verdict = Literal["reproduced", "clean", "untestable", "other-failure"]
 Evidence = Literal["sanitizer", "gpu", "cpu-check", "cpu"]
 BackendChoice = Literal["auto", "docker", "venv", "current"]
-DeviceChoice = Literal["auto", "cuda", "cpu"]
+DeviceChoice = Literal["auto", "cuda", "virtual", "cpu"]
 SanitizerChoice = Literal["auto", "memcheck", "racecheck", "initcheck", "synccheck", "none"]
 Kind = Literal[
     "illegal-address",

@@ -41,6 +41,8 @@ class Request(Record):
     indexes: tuple[str, ...] = ()
     patch: str | None = None
     """Its name. Its text is in the folder's patch.diff."""
+    gpus: int | None = None
+    """From --gpus."""
 
 
 class Pass(Record):
@@ -74,6 +76,8 @@ class Stored(Record):
     notes: tuple[str, ...]
     request: Request
     machine: Machine
+    virtual_gpu: str | None = None
+    """The card that the virtual GPU claimed to be, by its name for --card."""
     beyond_its_folder: tuple[str, ...] = ()
     """What it rests on and does not hold, as sentences."""
     path: str = ""

@@ -112,6 +112,10 @@ def _evidence(result: Stored, *, says_clean: bool) -> str:
     if result.evidence is None:
         return f"none, {result.backend} backend" + ": the script was not started" * isinstance(result, Result)
     line = f"{result.evidence}, {result.backend} backend: {EVIDENCE_MEANINGS[result.evidence]}"
+    if result.virtual_gpu:
+        line = line.replace(
+            "a checker in place of the GPU", f"a virtual {result.virtual_gpu.upper()} in place of a GPU"
+        )
     if not result.request.launch_blocking:
         line = line.replace("with blocking launches", "without blocking launches")
     return line + "; it cannot prove that a GPU run is safe" * (says_clean and result.evidence == "cpu-check")

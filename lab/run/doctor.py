@@ -11,6 +11,7 @@ from lab.backends.choice import choose_backend
 from lab.backends.docker.engine import NO_NVIDIA_RUNTIME, Engine
 from lab.backends.docker.images import Recipe
 from lab.environments.resolution import Resolver
+from lab.model.cards import CARDS, DEFAULT_CARD, OLDEST_TORCH
 from lab.model.catalog import Environment, all_environments
 from lab.model.machine import Machine, find_cuda_program, this_machine
 from lab.model.options import RunOptions
@@ -20,7 +21,7 @@ from lab.results.record import Result
 from lab.run.job import Job
 from lab.run.runner import run_job
 from lab.support.errors import MachineFault
-from lab.support.paths import cache_folder
+from lab.support.paths import GUEST, cache_folder
 from lab.support.progress import Progress
 
 # torch with its CUDA libraries takes 7 GB, and NVIDIA's devel image about 10 more.
@@ -57,7 +58,8 @@ def diagnose(progress: Progress) -> Diagnosis:
         docker = [Check("docker", "absent", finding, remedy), Check("nvidia runtime", "absent", "needs Docker")]
     in_docker = engine if machine.gpus and passes_gpus else None
     sanitizer = find_cuda_program("compute-sanitizer")
-    checks = [*docker, *_gpus(machine), _sanitizer(sanitizer, bool(in_docker), machine), *_disks(in_docker)]
+    checks = [*docker, *_gpus(machine), _virtual_gpu(machine), _sanitizer(sanitizer, bool(in_docker), machine)]
+    checks += _disks(in_docker)
     if not machine.gpus:
         return Diagnosis("venv", "cpu-check", checks)
     built = (e for e in all_environments() if in_docker and in_docker.image_id(Recipe.of(e).tag))
@@ -80,7 +82,7 @@ def _gpus(machine: Machine) -> list[Check]:
         remedy = (
             "If there is one, check CUDA_VISIBLE_DEVICES, and that `nvidia-smi` lists it."
             if shutil.which("nvidia-smi")
-            else "Checkers stand in for it. If there is one, install NVIDIA's driver."
+            else "The virtual GPU stands in for it. If there is one, install NVIDIA's driver."
         )
         return [Check("gpu", "absent", "none found", remedy), Check("driver", "absent", "needs a GPU")]
     cards = [Check("gpu", "ok", f"{gpu.name}, {gpu.architecture}, {gpu.memory_mib or '?'} MiB") for gpu in machine.gpus]
@@ -89,6 +91,16 @@ def _gpus(machine: Machine) -> list[Check]:
     if int(driver.partition(".")[0]) < 525:
         return [*cards, Check("driver", "broken", f"{driver} is too old for CUDA 12", "Install 570 or later.")]
     return [*cards, Check("driver", "ok", driver)]
+
+
+def _virtual_gpu(machine: Machine) -> Check:
+    if not (GUEST / "device" / "built" / machine.processor / "libcuda.so.1").is_file():
+        remedy = "Installing the lab with pip or uv builds it. Until then, run with --device cpu."
+        return Check("virtual gpu", "absent", f"its library is not built for {machine.processor}", remedy)
+    use = "--device virtual takes it" if machine.gpus else "runs take it"
+    return Check(
+        "virtual gpu", "ok", f"{CARDS[DEFAULT_CARD].name}; {use} with a CUDA build of torch {OLDEST_TORCH} or later"
+    )
 
 
 def _sanitizer(path: str | None, in_docker: bool, machine: Machine) -> Check:

@@ -108,8 +108,13 @@ def work_not_done(job: Job, seen: Observation) -> Iterator[str]:
 def kernels_not_reached(job: Job, seen: Observation, *, ran_on_a_gpu: bool) -> Iterator[str]:
     if missed := [package for package in job.must_reach if package not in seen.kernels]:
         yield f"the script ended, but no kernel of {' or '.join(missed)} was seen to run"
-    if job.expected.kind in KERNEL_FAULTS and not (seen.kernels or ran_on_a_gpu):
-        yield f"the repro expects a kernel's fault ({job.expected.kind}), but no kernel was run or checked"
+    if job.expected.kind not in KERNEL_FAULTS or seen.kernels or ran_on_a_gpu:
+        return
+    expects = f"the repro expects a kernel's fault ({job.expected.kind})"
+    if not seen.output.all(protocol.OperatorRan):
+        yield f"{expects}, but no kernel was run or checked"
+    elif job.expected.kind != "device-assert":
+        yield f"{expects}, but only torch's own kernels ran, and the virtual GPU cannot see such a fault inside them"
 
 
 def _same_release(found: str | None, pinned: str) -> bool:

@@ -2,17 +2,20 @@
 
 from dataclasses import dataclass, replace
 
+from lab.environments.torch_builds import TorchBuild
 from lab.environments.wanted import Wanted, wanted_by
+from lab.model.cards import DEFAULT_CARD, MOST_CARDS, variables_for
 from lab.model.header import Expectation
-from lab.model.machine import Machine, choose_device
+from lab.model.machine import Machine, choose_device, require_hardware
 from lab.model.options import RunOptions
 from lab.model.packages import module_of
 from lab.model.repro import Repro
-from lab.support.errors import UsageError
+from lab.run.virtual_gpu import cards_for_launchers, why_unsupported
+from lab.support.errors import CannotTest, UsageError
 from lab.support.secrets import Secrets
 
 # The lab's verdicts rest on these.
-_RESERVED = ("LAB_DEVICE", "LAB_OUTPUT")
+_RESERVED = ("LAB_DEVICE", "LAB_OUTPUT", "LAB_VIRTUAL_GPU")
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,9 @@ class Job:
     machine: Machine
     wanted: Wanted
     device: str
+    """The real hardware: `cuda`, `cpu`, or `meta` for shapes only."""
+    virtual_gpu: str | None = None
+    """The card that the virtual GPU claims to be. `with_torch` chooses it, once the packages are known."""
 
     @classmethod
     def of(cls, repro: Repro, options: RunOptions, machine: Machine) -> "Job":
@@ -33,6 +39,32 @@ class Job:
         real_kernels = (options.expect or repro.lab.expect.kind) == "undefined-symbol"
         wanted = replace(wanted_by(repro, options), architectures=tuple(architectures), real_kernels=real_kernels)
         return cls(repro, options, machine, wanted, device)
+
+    def with_torch(self, torch: TorchBuild | None) -> "Job":
+        """This job in an environment that has this torch. Raises CannotTest if it then lacks its GPUs."""
+        if not self.may_be_virtual:
+            return self
+        obstacle = why_unsupported(torch) if torch else None
+        if obstacle and self.options.device == "virtual":
+            raise CannotTest(f"the virtual GPU cannot be used: {obstacle}", lasting=True)
+        if obstacle or (torch is None and self.options.device == "auto"):
+            require_hardware(self.device, self.machine, self.repro.lab.needs, self.gpus)
+            return self
+        return replace(self, virtual_gpu=self.options.card or self.repro.lab.card or DEFAULT_CARD)
+
+    def require_hardware(self) -> None:
+        """Raises CannotTest if the job lacks its GPUs, whatever its packages turn out to be."""
+        is_enough = self.may_be_virtual and self.gpus <= MOST_CARDS
+        require_hardware(self.device, self.machine, self.repro.lab.needs, 0 if is_enough else self.gpus)
+
+    @property
+    def may_be_virtual(self) -> bool:
+        return self.device == "cpu" and self.options.device != "cpu"
+
+    @property
+    def gpus(self) -> int:
+        """How many GPUs were asked for; 0 if nothing says."""
+        return self.options.gpus or self.repro.lab.gpus
 
     @property
     def expected(self) -> Expectation:
@@ -61,11 +93,16 @@ class Job:
     def variables(self) -> dict[str, str]:
         """What the lab sets for the script, apart from the values that are passed through."""
         chosen = {"PYTHONUNBUFFERED": "1", **self.repro.lab.env, **self.options.env.given}
-        if self.device != "cuda":
+        chosen["LAB_DEVICE"] = "cuda" if self.virtual_gpu else self.device
+        if self.wanted.real_kernels:
+            chosen["LAB_REAL_KERNELS"] = "1"
+        if self.virtual_gpu:
+            chosen |= variables_for(self.virtual_gpu, self.gpus or cards_for_launchers(self.repro.command or ""))
+        elif self.device != "cuda":
             chosen["CUDA_VISIBLE_DEVICES"] = ""
         else:
             chosen["CUDA_LAUNCH_BLOCKING"] = "0" if self.options.no_launch_blocking else "1"
-        return {**chosen, **({"LAB_REAL_KERNELS": "1"} if self.wanted.real_kernels else {}), "LAB_DEVICE": self.device}
+        return chosen
 
     @property
     def secrets(self) -> Secrets:

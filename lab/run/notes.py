@@ -10,6 +10,7 @@ from lab.environments.pins import name_of
 from lab.guest.protocol import Capped, GraphCaptured, HostCodeOnly, Note
 from lab.run.job import Job
 from lab.run.observation import Observation
+from lab.run.virtual_gpu import why_unsupported
 
 # A checker may have a remark on every call. Past this many, one more note says how many are left out.
 MOST_NOTES = 50
@@ -43,7 +44,9 @@ def differences(job: Job, plan: Plan, seen: Observation) -> list[str]:
         notes.append(f"This ran on Python {plan.python.version}; {environment.name} names {environment.python}.")
     if not seen.failures and seen.never_imported:
         notes.append(f"{', '.join(seen.never_imported)} was changed, but never imported.")
-    if not seen.failures and job.device != "cuda" and not seen.kernels and b"cuda.is_available" in job.repro.content:
+    notes += _about_the_virtual_gpu(job, plan)
+    has_no_gpu = job.device != "cuda" and not job.virtual_gpu
+    if not seen.failures and has_no_gpu and not seen.kernels and b"cuda.is_available" in job.repro.content:
         notes.append(
             "The script asks for a GPU and had none, so it may have skipped its work; `must-reach` would tell."
         )
@@ -64,6 +67,19 @@ def beyond_the_folder(job: Job, seen: Observation | None) -> Iterator[str]:
         yield "Mounted files are not included."
     if job.options.backend == "current":
         yield "It ran in its author's own Python, whose editable and self-built packages are not included."
+
+
+def _about_the_virtual_gpu(job: Job, plan: Plan) -> list[str]:
+    """Why a run that might have had it did not."""
+    if job.virtual_gpu:
+        return []
+    if job.may_be_virtual and plan.torch:
+        return [f"This ran on the CPU, without the virtual GPU, because {why_unsupported(plan.torch)}."]
+    if job.device == "meta" and job.options.device == "virtual":
+        return ["A shapes-only repro runs on torch's `meta` device, and not on the virtual GPU."]
+    if job.options.card:
+        return ["--card describes the virtual GPU, which this run did not use."]
+    return []
 
 
 def _unmet_on_current(job: Job, seen: Observation) -> list[str]:

@@ -44,6 +44,8 @@ class Passes:
     def _run_with_retry(self, name: str, variables: dict[str, str], sanitizer: str | None = None) -> Observation:
         job = self._job
         how = f"under compute-sanitizer {sanitizer}" if sanitizer else f"on {job.device}"
+        if job.virtual_gpu:
+            how = f"on a virtual {job.virtual_gpu.upper()}"
         self._progress.stage(f"Running {job.repro.command or job.repro.path.name} {how}")
         seen = self._run_once(name, variables, sanitizer)
         if is_short_of_gpu_memory(job, seen.failures):

@@ -15,7 +15,7 @@ from lab.failures.failure import Finding
 from lab.failures.kinds import REPORTED_BY_CUDA
 from lab.failures.sameness import is_same
 from lab.guest.protocol import FileUsed
-from lab.model.machine import require_hardware, this_machine
+from lab.model.machine import this_machine
 from lab.model.options import RunOptions
 from lab.model.repro import Repro
 from lab.results.folder import draft_folder, publish, write_result
@@ -49,8 +49,9 @@ def run_job(
     plan, passes, is_installed = None, [], True
     with tempfile.TemporaryDirectory(prefix="lab-run-", ignore_cleanup_errors=True) as scratch:
         try:
-            require_hardware(job.device, job.repro.lab, job.machine)
+            job.require_hardware()
             plan = backend.plan(job.wanted, transcript)
+            job = job.with_torch(plan.torch)
             with backend.prepare(plan, transcript) as runtime:
                 on_start(plan)
                 runs = Passes(job, plan, runtime, Path(scratch), progress)
@@ -78,6 +79,7 @@ def _result(job: Job, backend: Backend, plan: Plan | None, decision: Decision, i
         evidence=decision.evidence,
         backend=backend.name,
         device=job.device,
+        virtual_gpu=job.virtual_gpu,
         failure=decision.failure,
         notes=decision.notes,
         python=None,
@@ -140,6 +142,7 @@ def heading_of(job: Job) -> dict[str, Any]:
         launch_blocking=not job.options.no_launch_blocking,
         command=job.repro.command,
         indexes=job.options.indexes,
+        gpus=job.options.gpus,
         patch=job.options.patch.name if job.options.patch else None,
     )
     now = datetime.datetime.now(datetime.UTC).replace(microsecond=0)

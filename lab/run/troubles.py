@@ -21,6 +21,7 @@ class Trouble:
 
 FULL_DISK = Trouble("the script ran out of disk", of_the_machine=True)
 NO_GPU = Trouble("the script needs a GPU that it cannot get", of_the_machine=True)
+OTHER_CARDS = Trouble(f"{NO_GPU.cause} (--gpus and --card change the virtual one)", of_the_machine=True)
 KILLED = Trouble("a process was killed from outside; the machine may be short of memory", of_the_machine=True)
 NO_ROOM = Trouble("the machine lacks something that the script needs", of_the_machine=True)
 NO_MODEL = Trouble("a model or a data set cannot be had here")
@@ -45,7 +46,9 @@ _SIGNS = {
     r"|killed by signal: (Killed|Terminated)"
     r"|SignalException: Process \d+ got signal|returned non-zero exit status (137|143)\b",
     NO_ROOM: r"Too many open files|[Aa]ddress already in use|EADDRINUSE|insufficient shared memory|out of shared memory"
-    r"|can't start new thread|Read-only file system|Cannot allocate memory: '|no display name and no \$DISPLAY",
+    r"|can't start new thread|Read-only file system|Cannot allocate memory: '|no display name and no \$DISPLAY"
+    r"|CUDA_HOME (environment variable is not set|does not exist)|Could not find nvcc|Failed to find C compiler"
+    r"|No working C\+\+ compiler|Ninja is required to load",
     NO_MODEL: r"\b(LocalEntryNotFound|RepositoryNotFound|RevisionNotFound|GatedRepo|HFValidation|DatasetNotFound)Error"
     r"|OfflineModeIsEnabled|is not a local folder and is not a valid model identifier|couldn't connect to '"
     r"|Can't load (the )?\w+( \w+)? (of|for) '|Incorrect path_or_model_id|does not appear to have a file named"
@@ -67,22 +70,26 @@ _LACK = re.compile(
     r"\b(no|not|n't|without|requires?|required|needs?|needed|must|only|unavailable|missing|expected|least)\b|n't|需要",
     re.I,
 )
+_OTHER_CARDS = re.compile(r"\b(gpus|[ahb][12]00s?|hopper|blackwell|sm_?\d{2,3}a?|compute capability)\b", re.I)
 _ASKS_FOR_A_GPU = re.compile(r"assert .*(\.is_cuda\b|\.type\s*==\s*[\"']cuda)")
 _FILE_ERRORS = ("FileNotFoundError", "IsADirectoryError", "NotADirectoryError", "PermissionError")
 _FILE_WORDS = re.compile(r"No such file or directory|(?i:\b(file|folder|directory|path)\b.*(does not exist|not found))")
 _NAME_ERRORS = ("AttributeError", "ImportError", "ModuleNotFoundError", "NameError", "TypeError")
 
 
-def trouble_behind(failure: Failure, *, has_gpu: bool) -> Trouble | None:
+def trouble_behind(failure: Failure, *, has_gpu: bool, is_virtual: bool = False) -> Trouble | None:
     if failure.found_by:
         return None
     text = f"{failure.message}\n{failure.cause or ''}\n{failure.circumstances.related_messages}"
     for trouble, pattern in _PATTERNS.items():
         if pattern.search(text) and (failure.kind in GENERIC or trouble.of_the_machine):
-            return trouble
+            return OTHER_CARDS if is_virtual and trouble is NO_GPU else trouble
     if failure.kind not in GENERIC:
         return None
-    if failure.circumstances.at_gpu_check or (not has_gpu and _speaks_of_a_missing_gpu(failure)):
+    if is_virtual:
+        if failure.circumstances.at_gpu_check or _asks_for_other_cards(failure):
+            return OTHER_CARDS
+    elif failure.circumstances.at_gpu_check or (not has_gpu and _speaks_of_a_missing_gpu(failure)):
         return NO_GPU
     if failure.circumstances.is_typo:
         return TYPO
@@ -96,6 +103,12 @@ def _speaks_of_a_missing_gpu(failure: Failure) -> bool:
         return True
     words = failure.cause if failure.exception is None else failure.headline.partition(":")[2]
     return failure.exception not in _NAME_ERRORS and bool(words and _GPU.search(words) and _LACK.search(words))
+
+
+def _asks_for_other_cards(failure: Failure) -> bool:
+    """The virtual GPU is there, so most errors that speak of CUDA are real. These want more cards, or another kind."""
+    words = failure.cause if failure.exception is None else failure.headline.partition(":")[2]
+    return failure.exception not in _NAME_ERRORS and bool(words and _OTHER_CARDS.search(words) and _LACK.search(words))
 
 
 def _lacks_an_argument(failure: Failure) -> bool:

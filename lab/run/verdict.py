@@ -36,7 +36,7 @@ class Decision:
 def decide(job: Job, plan: Plan, first: Observation, sanitized: Observation | None = None) -> Decision:
     decision = _of_one_pass(_Case(job, plan, first, first.failures))
     if job.device != "cuda":
-        return replace(decision, evidence="cpu-check" if first.kernels else "cpu")
+        return replace(decision, evidence="cpu-check" if first.kernels or job.virtual_gpu else "cpu")
     decision = replace(decision, evidence="gpu")
     if sanitized:
         return _of_both_passes(decision, _of_sanitized_pass(job, plan, sanitized))
@@ -76,7 +76,7 @@ class _Case:
         return _leading(telling or self.failures) if self.failures else None
 
     def trouble(self, failure: Finding) -> Trouble | None:
-        return trouble_behind(failure, has_gpu=self.job.device == "cuda")
+        return trouble_behind(failure, has_gpu=self.job.device == "cuda", is_virtual=bool(self.job.virtual_gpu))
 
     def doubts(self, failure: Finding) -> list[str]:
         """Why the failure may be a checker's doing. A bad access never is."""
@@ -192,7 +192,9 @@ def _leading(failures: list[Finding]) -> Finding:
 
 
 def _is_steady(failure: Finding, job: Job) -> bool:
-    """Memory and time run out by how busy the machine is, unless that is the bug."""
+    """Memory and time run out by how busy the machine is, unless that is the bug. A virtual card is never busy."""
+    if job.virtual_gpu and failure.kind == "out-of-memory" and "CUDA" in failure.message:
+        return True
     return failure.kind not in ("out-of-memory", "hang") or failure.kind == job.expected.kind
 
 

@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from lab.backends.base import Backend, Plan
 from lab.environments.uv import kill_uv_of
-from lab.model.machine import require_hardware
 from lab.run.job import Job
 from lab.support.progress import Progress
 
@@ -49,7 +48,7 @@ class Prefetcher:
         if job in self._done:
             return
         self._done.append(job)
-        require_hardware(job.device, job.repro.lab, job.machine)
+        job.require_hardware()
         plan = self._backend.plan(job.wanted, Progress())
         if only_like is None or _is_cheap(plan, only_like):
             with self._backend.prepare(plan, Progress()):

@@ -113,10 +113,17 @@ class Prober(ExitStack):
         notes = [note for note in next(iter(each_ones), ()) if all(note in others for others in each_ones)]
         if skipping := list(dict.fromkeys(each.trial.name for each in probes if each.result.passed_tests is not None)):
             notes.append(f"Some tests did not run in {', '.join(skipping)}.")
+        cards = {result.virtual_gpu for result in results if result.evidence}
+        if len(cards) > 1:
+            notes.append(
+                "Only some of the probes had a torch that can use the virtual GPU, which may itself change a verdict. "
+                "`--device cpu` or `--device virtual` treats them all alike."
+            )
         return {
             **heading_of(self.job),
             "machine": results[0].machine,
             "backend": results[0].backend,
+            "virtual_gpu": next(filter(None, cards), None),
             # The weakest; but a run that fails before any kernel says nothing against the others.
             "evidence": next((each for each in ("cpu-check", "gpu", "sanitizer", "cpu") if each in shown), None),
             "notes": (*dict.fromkeys(self.notes), *notes),

@@ -12,7 +12,7 @@ from lab import __version__
 from lab.backends.base import Backend, Plan
 from lab.backends.local import inherited_variables
 from lab.environments.pins import write_pins
-from lab.model.machine import find_cuda_program, require_hardware
+from lab.model.machine import find_cuda_program
 from lab.results.folder import open_run
 from lab.results.record import Result
 from lab.run.job import Job
@@ -62,8 +62,9 @@ def _key(job: Job, backend: Backend, progress: Progress) -> str | None:
     if job.options.backend == "current" or job.repro.command or job.options.mounts or job.options.network:
         return None
     try:
-        require_hardware(job.device, job.repro.lab, job.machine)
+        job.require_hardware()
         plan = backend.plan(job.wanted, progress)
+        job = job.with_torch(plan.torch)
     except CannotTest:
         return None
     pins = plan.resolution.pins if plan.resolution else {}
@@ -87,4 +88,5 @@ def _key(job: Job, backend: Backend, progress: Progress) -> str | None:
 @cache
 def _lab_itself() -> str:
     """The checkers and the verdict table can change in a checkout while the version stays."""
-    return content_key(__version__, [file.read_bytes() for file in sorted(GUEST.parent.rglob("*.py"))])
+    files = [*GUEST.parent.rglob("*.py"), *GUEST.glob("device/built/*/*.so.1")]
+    return content_key(__version__, [file.read_bytes() for file in sorted(files)])

@@ -58,7 +58,7 @@ class Workers:
 class _Processes(Workers):
     def __init__(self, count: int, job: Job) -> None:
         gpus = [str(gpu.index) for gpu in job.machine.gpus] if job.device == "cuda" else []
-        each = max(1, job.repro.lab.gpus)
+        each = max(1, job.gpus)
         if gpus and count * each > len(gpus):
             raise UsageError(
                 f"--jobs {count} needs {count * each} GPUs, one set for each job, and there are {len(gpus)}."

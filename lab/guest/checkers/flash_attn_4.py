@@ -1,4 +1,4 @@
-"""The flash-attn-4 checker. The package's host code runs as for an SM100 card, up to where it would compile."""
+"""The flash-attn-4 checker. The package's host code runs up to where it would compile."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from ..imports import after_import
 from ..kernels.call import KernelCall
 from ..kernels.flash_attn_4 import INTERFACE
 from ..reporting import cannot_follow
-from .gates import call_tensors_cuda
-from .host_code import CAPABILITY, PROCESSORS, Overlay, leave_uncomputed, report_host_code_only
+from ..wrapping import Overlay
+from .host_code import card_in_use, leave_uncomputed, report_host_code_only
 
 
 def prepare() -> None:
@@ -34,16 +34,16 @@ def check(call: KernelCall) -> Any:
 
 
 def _choose_compiler_target(module: ModuleType) -> None:
-    os.environ.setdefault("CUTE_DSL_ARCH", "sm_{}{}a".format(*CAPABILITY))
+    major, minor = card_in_use().capability
+    # From Hopper on, a target's name ends in "a" if it may use all that this very card has.
+    os.environ.setdefault("CUTE_DSL_ARCH", f"sm_{major}{minor}{'a' if major >= 9 else ''}")
 
 
 def _stop_before_compiling(interface: Any) -> None:
-    os.environ.setdefault("FLASH_ATTENTION_ARCH", "sm_{}{}".format(*CAPABILITY))
-    os.environ.setdefault("FLASH_ATTENTION_NUM_SMS", str(PROCESSORS))
+    os.environ.setdefault("FLASH_ATTENTION_NUM_SMS", str(card_in_use().processors))
     if hasattr(interface, "is_fake_mode"):
         # The package's own way to set up kernels with no GPU: it skips the device checks and the launch.
         interface.is_fake_mode = lambda: True
-        call_tensors_cuda(lambda caller: caller.f_globals is vars(interface))
         interface.cute = Overlay(interface.cute, compile=lambda *args, **kwargs: _never_launched)
 
 

@@ -18,7 +18,7 @@ from ..imports import after_import
 from ..kernels.call import KernelCall
 from ..kernels.flashinfer import NativeModule
 from ..reporting import cannot_follow, found, note
-from .host_code import CAPABILITY, PROCESSORS, Overlay, leave_uncomputed, report_host_code_only
+from .host_code import card_in_use, leave_uncomputed, report_host_code_only
 
 # The package ships the source that it compiles, which names each function's arguments.
 LAUNCHER_SOURCE = "trtllm_fmha_kernel_launcher.cu"
@@ -29,9 +29,6 @@ def prepare() -> None:
     after_import("flashinfer.jit.core", lambda core: setattr(core.JitSpec, "build_and_load", _refuse))
     after_import("flashinfer.jit.cubin_loader", lambda loader: setattr(loader, "setup_cubin_loader", lambda _: None))
     after_import("flashinfer.jit.attention.modules", _stand_in_for_launcher)
-    after_import("flashinfer.utils", _describe_gpu)
-    for wrappers in ("flashinfer.prefill", "flashinfer.decode"):
-        after_import(wrappers, _never_pin_memory)
 
 
 def _skip_torch_extension(module: ModuleType) -> None:
@@ -41,19 +38,6 @@ def _skip_torch_extension(module: ModuleType) -> None:
 
 def _refuse(spec: Any, *args: Any, **kwargs: Any) -> NoReturn:
     cannot_follow(f"the FlashInfer checker knows only trtllm-gen attention, not the module {spec.name}")
-
-
-def _describe_gpu(utils: Any) -> None:
-    utils.get_compute_capability = lambda device: CAPABILITY
-    utils.get_device_sm_count = lambda device: PROCESSORS
-
-
-def _never_pin_memory(wrappers: Any) -> None:
-    def unpinned(make: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *args, pin_memory=False, **kwargs: make(*args, **kwargs)
-
-    torch = wrappers.torch
-    wrappers.torch = Overlay(torch, empty=unpinned(torch.empty), zeros=unpinned(torch.zeros))
 
 
 def _stand_in_for_launcher(modules: ModuleType) -> None:
@@ -90,6 +74,8 @@ def check(call: KernelCall) -> None:
     names = _parameters(function)
     if len(names) != len(args) or not {"workspace_buffer", "workspace_size"} <= set(names):
         cannot_follow(f"the FlashInfer checker does not know {function} with {len(args)} arguments")
+    if card_in_use().capability[0] != 10:
+        cannot_follow(f"FlashInfer's {function} needs an SM100 card; `--card b200` makes the virtual GPU one")
     report_host_code_only(call)
     given = dict(zip(names, args))
     workspace, declared = given["workspace_buffer"], given["workspace_size"]

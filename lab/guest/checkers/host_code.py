@@ -5,23 +5,20 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ..device.card import Card, current_card
 from ..kernels.call import KernelCall
+from ..mode import is_virtual
 from ..protocol import HostCodeOnly, OutputsNotComputed
 from ..reporting import send_once
 
-# They stand in for a B200.
-CAPABILITY = (10, 0)
-PROCESSORS = 148
 
+def card_in_use() -> Card:
+    """The card that the host code runs for."""
+    if is_virtual():
+        return current_card()
+    from ..device.cpu_only.cards import FOR_HOST_CODE
 
-class Overlay:
-    """A module with a few names replaced, for the one package that is handed it."""
-
-    def __init__(self, module: object, **replaced: object) -> None:
-        vars(self).update(replaced, _module=module)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._module, name)
+    return FOR_HOST_CODE
 
 
 def report_host_code_only(call: KernelCall) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from ..imports import after_import
@@ -11,6 +12,14 @@ from ..wrapping import wrap
 from .call import Handler, KernelCall
 
 NAME = "Triton"
+
+
+@dataclass(frozen=True)
+class TypedScalar:
+    """A number among a call's arguments whose type was declared, as by Inductor, and does not follow from its value."""
+
+    value: float
+    type_name: str
 
 
 def intercept(handle: Handler) -> None:

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import atexit
 import faulthandler
 import os
 import signal
-import sys
 
-from .. import checkers, kernels
-from ..imports import after_import
-from ..protocol import STACKS_FILE, GraphCaptured
-from ..reporting import OUTPUT, send_exception, send_once
-from ..wrapping import before
-from . import endings, files, identity, missing_gpu, suites, unhandled
+from ..protocol import STACKS_FILE
+from ..reporting import OUTPUT
+from . import endings, files, gpus, identity, suites, unhandled
 from .bytecode import share_bytecode
 from .overlay import hide_beneath
 from .shadows import guard
@@ -35,16 +30,7 @@ def attach() -> None:
     identity.announce()
     suites.watch()
     unhandled.watch()
-    has_gpu = os.environ["LAB_DEVICE"] == "cuda"
-    if has_gpu:
-        _watch_the_gpu()
-    else:
-        missing_gpu.watch()
-    # A repro about loading the real kernels must load them, even without a GPU.
-    if has_gpu or os.environ.get("LAB_REAL_KERNELS"):
-        kernels.intercept()
-    else:
-        checkers.install()
+    gpus.set_up()
     if guarded := os.environ.get("LAB_GUARDED"):
         guard(guarded)
     if script := os.environ.get("LAB_SCRIPT"):
@@ -56,28 +42,3 @@ def dump_stacks_on_crash_and_hang() -> None:
     faulthandler.enable(stacks)
     # The supervisor sends this before it kills a hang. Programs other than Python ignore it.
     faulthandler.register(signal.SIGWINCH, stacks)
-
-
-def wait_for_the_gpu() -> None:
-    """CUDA errors surface late, and a sticky one surfaces again even if it was caught."""
-    cuda = sys.modules.get("torch.cuda")
-    if cuda is not None and cuda.is_initialized():
-        cuda.synchronize()
-
-
-def _watch_the_gpu() -> None:
-    def report_graph(*args: object, **kwargs: object) -> None:
-        send_once(GraphCaptured())
-
-    # Capturing a CUDA graph needs the caching allocator, which the sanitizer's pass would turn off.
-    after_import("torch.cuda.graphs", lambda graphs: before(graphs.CUDAGraph, "capture_begin", report_graph))
-    if "LAB_COMMAND" in os.environ:
-        atexit.register(_report_late_error)
-
-
-def _report_late_error() -> None:
-    """A process that is shutting down may fail harmlessly, so this is not reported as fatal."""
-    try:
-        wait_for_the_gpu()
-    except Exception as error:
-        send_exception(error, "printed")

@@ -8,6 +8,7 @@ import re
 import sys
 
 from ..imports import after_import
+from ..mode import is_virtual
 from ..protocol import SlowImport
 from ..reporting import send
 
@@ -76,5 +77,9 @@ def _lies_in(name: str, folder: str) -> bool:
 
 def has_started_cuda() -> bool:
     """Whichever library did it, a process that uses CUDA has loaded the driver."""
+    if is_virtual():
+        # Its stand-in for the driver is loaded along with torch, used or not.
+        cuda = sys.modules.get("torch.cuda")
+        return bool(cuda and cuda.is_initialized())
     with open("/proc/self/maps", "rb") as maps:
         return b"/libcuda.so" in maps.read()

@@ -14,7 +14,8 @@ from types import CodeType, ModuleType
 from ..protocol import CannotFollow, ReachedEnd, Started, Used
 from ..reporting import send, send_exception
 from . import files, inventory
-from .attach import attach, wait_for_the_gpu
+from .attach import attach
+from .gpus import wait_for_the_gpu
 from .missing_gpu import report_skipped_work
 from .shadows import name_guarded_modules
 from .suites import report_uncalled_tests

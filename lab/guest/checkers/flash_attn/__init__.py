@@ -3,55 +3,59 @@
 from __future__ import annotations
 
 import inspect
-import os
-from types import ModuleType
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from ...imports import after_import, stand_in
+from ...imports import stand_in
 from ...kernels.call import KernelCall
-from ...kernels.flash_attn import EXTENSION, KERNELS
-from ...reporting import CheckerCannotFollow, CheckerFinding, cannot_follow
-from ..gates import open_transformers_gate
+from ...kernels.flash_attn import EXTENSION, KERNELS, NAME
+from ...mode import is_virtual
+from ...reporting import CheckerCannotFollow, CheckerFinding, cannot_follow, working_on
 
 
 def prepare() -> None:
     stand_in(EXTENSION, lambda module: vars(module).update(dict.fromkeys(KERNELS, _no_real_kernel)))
-    after_import("flash_attn.flash_attn_interface", _open_operators)
-    open_transformers_gate("is_flash_attn_2_available")
 
 
 def check(call: KernelCall) -> Any:
     from . import extension
+
+    name = call.name
+    if name not in ("fwd", "varlen_fwd", "bwd", "varlen_bwd"):
+        cannot_follow(f"the flash-attn checker does not know the kernel {name}")
+    kernel = getattr(extension, name)
+    try:
+        arguments = inspect.signature(kernel).bind(*call.args, **call.kwargs).arguments
+    except TypeError:
+        cannot_follow(f"the flash-attn checker does not know {name} with {len(call.args)} arguments")
+
+    def compute(on_the_cpu: dict[str, Any]) -> Any:
+        with working_on(NAME, name), _own_failures_are_gaps(name):
+            return kernel(**on_the_cpu)
+
+    if not is_virtual():
+        return compute(arguments)
+    from . import virtual
+
+    with _own_failures_are_gaps(name):
+        return virtual.run(name, arguments, compute)
+
+
+@contextmanager
+def _own_failures_are_gaps(kernel: str) -> Iterator[None]:
+    """The checker's own failure says nothing about the real kernel."""
+    import torch
+
     from .contract import Rejected
 
-    kernel = getattr(extension, call.name, None)
-    if kernel is None:
-        cannot_follow(f"the flash-attn checker does not know the kernel {call.name}")
     try:
-        inspect.signature(kernel).bind(*call.args, **call.kwargs)
-    except TypeError:
-        cannot_follow(f"the flash-attn checker does not know {call.name} with {len(call.args)} arguments")
-    try:
-        return kernel(*call.args, **call.kwargs)
-    except (Rejected, CheckerFinding, CheckerCannotFollow):
+        yield
+    except (Rejected, CheckerFinding, CheckerCannotFollow, torch.cuda.OutOfMemoryError):
         raise
     except Exception as error:
-        # The checker's own failure says nothing about the real kernel.
-        cannot_follow(f"the flash-attn checker could not compute {call.name}: {error}")
-
-
-def _open_operators(interface: ModuleType) -> None:
-    """flash-attn registers its torch operators for CUDA tensors alone."""
-    for operator in list(vars(interface).values()):
-        if type(operator).__name__ == "CustomOpDef":
-            operator.register_kernel("cpu")(operator._init_fn)
-            if os.environ["LAB_DEVICE"] == "meta":
-                operator.register_fake(_refuse_shapes_only)
+        cannot_follow(f"the flash-attn checker could not compute {kernel}: {error}")
 
 
 def _no_real_kernel(*args: Any, **kwargs: Any) -> NoReturn:
     cannot_follow("flash-attn's real kernels need a GPU")
-
-
-def _refuse_shapes_only(*args: Any, **kwargs: Any) -> NoReturn:
-    cannot_follow("the flash-attn checker needs the values in its tensors, and a shapes-only run has none")

@@ -57,8 +57,7 @@ def bwd(
     options = Options(scale, causal, left, right, softcap, dropout, _seed_in(rng_state), slopes)
     sequences = _batched(q, k, v, options)
     gradients = _backward(dout, (q, k, v), out, log_sum_exp, (dq, dk, dv), sequences, options, zeroed=False)
-    batch, tokens, heads, _ = q.shape
-    return [*gradients, torch.zeros(batch, heads, math.ceil(tokens / 128) * 128, dtype=torch.float32)]
+    return [*gradients, torch.zeros(softmax_d_shape(q, None), dtype=torch.float32)]
 
 
 def varlen_bwd(
@@ -71,8 +70,15 @@ def varlen_bwd(
     options = Options(scale, causal, left, right, softcap, dropout, _seed_in(rng_state), slopes)
     sequences = _packed(q, k, v, options, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
     gradients = _backward(dout, (q, k, v), out, log_sum_exp, (dq, dk, dv), sequences, options, zero_tensors)
-    tokens, heads, _ = q.shape
-    return [*gradients, torch.zeros(heads, tokens + 128 * len(sequences), dtype=torch.float32)]
+    return [*gradients, torch.zeros(softmax_d_shape(q, cu_seqlens_q), dtype=torch.float32)]
+
+
+def softmax_d_shape(q: Tensor, cu_seqlens_q: Tensor | None) -> tuple[int, ...]:
+    """The shape of the scratch tensor that a backward pass returns last."""
+    tokens, heads, _ = q.shape[-3:]
+    if cu_seqlens_q is None:
+        return len(q), heads, math.ceil(tokens / 128) * 128
+    return heads, tokens + 128 * (len(cu_seqlens_q) - 1)
 
 
 def _batched(q: Tensor, k: Tensor, v: Tensor, options: Options) -> Sequences:

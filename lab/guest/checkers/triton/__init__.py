@@ -1,6 +1,6 @@
 """The Triton checker. Kernels stay what `triton.jit` made them; only their launch is taken over.
 
-Until a kernel is launched, nothing is loaded but this file, `device` and `autotune`.
+Until a kernel is launched, nothing is loaded but this file and `autotune`.
 """
 
 from __future__ import annotations
@@ -11,14 +11,11 @@ from typing import Any, NoReturn
 from ...imports import after_import
 from ...kernels.call import KernelCall
 from ...reporting import cannot_follow
-from ..gates import open_transformers_gate
 
 
 def prepare() -> None:
-    after_import("triton", _take_over)
+    after_import("triton.runtime.autotuner", _take_over_autotuning)
     after_import("triton.runtime.interpreter", _check_interpreted_kernels_too)
-    after_import("torch._higher_order_ops.triton_kernel_wrap", _refuse_torch_compile)
-    open_transformers_gate("is_flash_linear_attention_available")
 
 
 def check(call: KernelCall) -> _NeverCompiled:
@@ -32,11 +29,10 @@ def check(call: KernelCall) -> _NeverCompiled:
     return _NeverCompiled()
 
 
-def _take_over(triton: ModuleType) -> None:
-    from . import autotune, device
+def _take_over_autotuning(autotuner: ModuleType) -> None:
+    from . import autotune
 
-    after_import("triton.runtime.jit", lambda jit: device.pretend(jit.JITFunction))
-    after_import("triton.runtime.autotuner", autotune.take_over)
+    autotune.take_over(autotuner)
 
 
 class _NeverCompiled:
@@ -56,10 +52,3 @@ def _check_interpreted_kernels_too(interpreter: Any) -> None:
     from triton.runtime.jit import JITFunction
 
     interpreter.InterpretedFunction = type("InterpretedFunction", (JITFunction,), {})
-
-
-def _refuse_torch_compile(module: Any) -> None:
-    def generate_ttir(*args: Any, **kwargs: Any) -> NoReturn:
-        cannot_follow("the Triton checker cannot follow a kernel into torch.compile; try --env TORCHDYNAMO_DISABLE=1")
-
-    module.generate_ttir = generate_ttir

@@ -50,9 +50,14 @@ def take_over(module: Any) -> None:
 
     tuner_class.run = run_and_tell
     tuner_class.prune_configs = distinct_configs
-    tuner_class.do_bench = property(lambda tuner: tuner._do_bench or _trial)
+    tuner_class.do_bench = property(lambda tuner: tuner._do_bench or _trial, _keep_benchmarker)
     # These timings must never reach the cache that the user's GPU runs read.
     tuner_class.check_disk_cache = lambda tuner, key, configs, benchmark: benchmark()
+
+
+def _keep_benchmarker(tuner: Any, benchmarker: object) -> None:
+    """Older releases of Triton assign `do_bench` itself."""
+    tuner._do_bench = benchmarker
 
 
 def _trial(launch: Callable[[], None], quantiles: tuple[float, ...]) -> list[float]:

@@ -8,6 +8,7 @@ import operator
 import os
 import traceback
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,15 +16,18 @@ import triton
 import triton.language as tl
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.interpreter import TensorHandle
-from triton.runtime.jit import TensorWrapper, mangle_type
+from triton.runtime.jit import mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from ...reporting import CheckerFinding, cannot_follow, found, note
-from . import autotune, device
+from ...kernels.triton import NAME, TypedScalar
+from ...mode import is_virtual
+from ...reporting import CheckerFinding, cannot_follow, found, note, working_on
+from . import autotune
 from .builder import Builder
 from .language import Language, Report
 from .loops import Waits
 from .memory import BadAccess, Memory
+from .placements import NotOnTheGpu, Placement, placed
 from .rewriting import is_kernel_frame, rewritten
 from .values import ANCHOR, LOWEST_ADDRESS, Unfollowable, computed
 
@@ -44,18 +48,45 @@ def launch(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     lengths = _lengths(grid(dict(bound.arguments)) if callable(grid) else grid)
     if 0 in lengths:
         return
-    device.admit_launches()
+    with _reporting(kernel, ""):
+        arguments = dict(bound.arguments)
+        for parameter in kernel.params:
+            if not parameter.is_constexpr:
+                arguments[parameter.name] = placed(parameter.name, arguments[parameter.name])
+    options = {name: kwargs[name] for name in ("debug", "sanitize_overflow", "num_warps") if name in kwargs}
+    tuned = ", ".join(f"{name}={kwargs[name]}" for name in autotune.tuned_names.get() if name in kwargs)
+    trial_sizes = autotune.trial_sizes.get()
+    is_trial = trial_sizes is not None
+    if trial_sizes is not None:
+        trial_sizes.append(math.prod(lengths))
+
+    # This must hold no tensor, since a CUDA graph may keep it.
+    def run() -> None:
+        with working_on(NAME, kernel.fn.__name__), _reporting(kernel, tuned) as report, np.errstate(all="ignore"):
+            _run(kernel, lengths, arguments, options, report, is_trial=is_trial)
+
+    if not is_virtual():
+        run()
+        return
+    from ...device import graphs
+
+    # While a graph is captured, the tensors do not have their values yet, and a trial is no part of the graph.
+    if not (is_trial and graphs.is_capturing()):
+        graphs.run_or_record(run)
+
+
+@contextmanager
+def _reporting(kernel: Any, tuned: str) -> Iterator[Report]:
+    """Turns whatever goes wrong into a finding, or into a reason why the kernel cannot be followed."""
 
     def report(access: BadAccess) -> NoReturn:
-        tuned = ", ".join(f"{name}={kwargs[name]}" for name in autotune.tuned_names.get() if name in kwargs)
         message = f"{_place(kernel, access)} {access}" + (f" (with {tuned})" if tuned else "")
         found(access.kind, message, line=_line_of(access), argument=access.argument)
 
     try:
-        with np.errstate(all="ignore"):
-            _run(kernel, lengths, bound.arguments, kwargs, report)
-    except (CheckerFinding, CompileTimeAssertionFailure):
-        # A static assertion fails on a GPU too, and the autotuner moves on to its next configuration.
+        yield report
+    except (CheckerFinding, CompileTimeAssertionFailure, NotOnTheGpu):
+        # These fail on a GPU too. After a static assertion, the autotuner moves on to its next configuration.
         raise
     except BadAccess as access:
         report(access)
@@ -74,16 +105,16 @@ def _lengths(grid: Any) -> tuple[int, ...]:
 
 
 def _run(
-    kernel: Any, lengths: tuple[int, ...], arguments: dict[str, Any], options: dict[str, Any], report: Report
-) -> None:
+    kernel: Any, lengths: tuple[int, ...], arguments: dict[str, Any], options: dict[str, Any], report: Report,
+    *, is_trial: bool,
+) -> None:  # fmt: skip
     if kernel.is_gluon():
         raise Unfollowable("is written in Gluon")
-    trial_sizes, memory = autotune.trial_sizes.get(), Memory(kernel.fn.__name__)
-    if trial_sizes is not None:
-        trial_sizes.append(math.prod(lengths))
-    is_trial = trial_sizes is not None
+    memory = Memory(kernel.fn.__name__)
     debug = bool(options.get("debug", kernel.debug) or triton.knobs.runtime.debug)
     builder = Builder(memory, debug=debug, num_warps=options.get("num_warps", DEFAULT_WARPS), undoable=is_trial)
+    if not options.get("sanitize_overflow", True):
+        builder.options.sanitize_overflow = False
     language = Language(builder, report)
     values = [_parameter(parameter, arguments[parameter.name], language) for parameter in kernel.params]
     if memory.is_shapes_only:
@@ -111,6 +142,8 @@ def _programs(lengths: tuple[int, ...], *, only_ends: bool) -> Iterator[tuple[in
 def _parameter(parameter: Any, value: Any, language: Language) -> Any:
     if parameter.is_constexpr:
         return value
+    if isinstance(value, TypedScalar):
+        return _scalar(value.value, value.type_name)
     if parameter.annotation_type and isinstance(value, (int, float)):
         return _scalar(value, parameter.annotation_type)
     return _argument(parameter.name, value, language, specialise=not parameter.do_not_specialize)
@@ -127,10 +160,9 @@ def _argument(name: str, value: Any, language: Language, *, specialise: bool = T
         base = _argument(name, value.base, language)
         layout = (list(value.shape), list(value.strides), list(value.block_shape))
         return language.call(tl.make_tensor_descriptor, base, *layout, padding_option=value.padding)
-    if hasattr(value, "data_ptr"):
-        tensor = value.base if isinstance(value, TensorWrapper) else value
-        address, anchor = language.memory.add_argument(name, tensor)
-        dtype = tl.str_to_ty(mangle_type(value), None)
+    if isinstance(value, Placement):
+        address, anchor = language.memory.add_argument(name, value)
+        dtype = tl.str_to_ty(value.pointer_type, None)
         return tl.tensor(TensorHandle(np.array([address], np.uint64), dtype, {ANCHOR: anchor}), dtype)
     # This refuses what a real launch refuses, such as a list.
     mangle_type(value)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from ...reporting import note
+from .placements import Placement, is_on_the_device
 from .values import ANCHOR, EXACT, Array, Handle, Unfollowable, anchors, is_unknown
 
 # Above every address, so that an argument's anchor is never taken for one.
@@ -67,22 +68,16 @@ class Memory:
     def is_shapes_only(self) -> bool:
         return bool(self._made_up)
 
-    def add_argument(self, name: str, tensor: Any) -> tuple[int, int]:
+    def add_argument(self, name: str, tensor: Placement) -> tuple[int, int]:
         """The tensor's address and anchor."""
-        if not isinstance(tensor, torch.Tensor) or tensor.device.type not in ("cpu", "meta"):
-            raise Unfollowable(f"takes as `{name}` something other than a torch tensor on the CPU")
-        storage, size = tensor.untyped_storage(), tensor.element_size()
-        if tensor.is_meta:
-            base = self._made_up.setdefault(storage._cdata, (len(self._made_up) + 1) * _MADE_UP_SPACING)
-        else:
-            base = storage.data_ptr()
-        start = base + tensor.storage_offset() * size
-        last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride()))
-        end = start + (last + 1) * size if tensor.numel() else start
-        anchor = _FIRST_KEY + len(self._regions)
+        base = tensor.storage
+        if not tensor.has_values:
+            base = self._made_up.setdefault(tensor.storage, (len(self._made_up) + 1) * _MADE_UP_SPACING)
+        start, anchor = base + tensor.offset, _FIRST_KEY + len(self._regions)
         self._regions[anchor] = Region(
-            f"`{name}`", start, end, base, base + storage.nbytes(), size, not tensor.is_meta, name
-        )
+            f"`{name}`", start, start + tensor.extent, base, base + tensor.storage_bytes,
+            tensor.element_bytes, tensor.has_values, name,
+        )  # fmt: skip
         return start, anchor
 
     def check(self, verb: str, pointers: Handle, mask: Handle, size: int) -> list[Region]:
@@ -142,7 +137,8 @@ class Memory:
 def _live_storages() -> list[Any]:
     tensors = [found for found in gc.get_objects() if type(found) in (torch.Tensor, torch.nn.Parameter)]
     tensors += [tensor.grad for tensor in tensors if tensor.is_leaf and tensor.grad is not None]
-    return [tensor.untyped_storage() for tensor in tensors if tensor.is_cpu and torch._C._has_storage(tensor)]
+    with_storage = filter(torch._C._has_storage, tensors)
+    return [tensor.untyped_storage() for tensor in with_storage if is_on_the_device(tensor)]
 
 
 def _bad_address(verb: str, region: Region, address: int, unwrapped: int) -> BadAccess:

@@ -14,15 +14,10 @@ from typing import Any, NoReturn
 
 from ...imports import after_import
 from ...reporting import cannot_follow
-from ..gates import call_tensors_cuda, with_torch
-
-# For later cards, packages choose inline assembly and other compilers, which the checker cannot follow.
-NAME = "NVIDIA A100-SXM4-80GB"
-CAPABILITY = (8, 0)
-PROCESSORS = 108
-SHARED_BYTES = 166_912
-REGISTERS = 65_536
-WARP_SIZE = 32
+from ...wrapping import before
+from ..triton_driver import properties_of
+from .cards import FOR_TRITON as CARD
+from .gates import call_tensors_cuda, open_transformers_gate, with_torch
 
 # torch imports Triton and defines kernels in scripts that never launch one.
 _FRAMEWORKS = ("torch", "triton")
@@ -30,7 +25,13 @@ _FRAMEWORKS = ("torch", "triton")
 _has_kernels = False
 
 
-def pretend(kernel_class: Any) -> None:
+def install() -> None:
+    after_import("triton.runtime.jit", lambda jit: _pretend(jit.JITFunction))
+    after_import("torch._higher_order_ops.triton_kernel_wrap", _refuse_torch_compile)
+    open_transformers_gate("is_flash_linear_attention_available")
+
+
+def _pretend(kernel_class: Any) -> None:
     define = kernel_class.__init__
 
     @wraps(define)
@@ -42,6 +43,7 @@ def pretend(kernel_class: Any) -> None:
             call_tensors_cuda(_writes_triton)
 
     kernel_class.__init__ = noticing
+    before(kernel_class, "run", lambda *args, **kwargs: _admit_launches())
     after_import("triton.runtime.driver", _offer_driver)
     with_torch(lambda torch: _answer_queries(torch.cuda))
 
@@ -94,7 +96,7 @@ class _Driver:
     def get_current_target(self) -> Any:
         from triton.backends.compiler import GPUTarget
 
-        return GPUTarget("cuda", CAPABILITY[0] * 10 + CAPABILITY[1], WARP_SIZE)
+        return GPUTarget("cuda", CARD.capability[0] * 10 + CARD.capability[1], CARD.warp_size)
 
     def get_active_torch_device(self) -> Any:
         import torch
@@ -108,18 +110,10 @@ class _Driver:
         return 0
 
     def get_device_capability(self, device: object = None) -> tuple[int, int]:
-        return CAPABILITY
+        return CARD.capability
 
     def get_device_properties(self, device: object = None) -> dict[str, int]:
-        return {
-            "max_shared_mem": SHARED_BYTES,
-            "max_num_regs": REGISTERS,
-            "multiprocessor_count": PROCESSORS,
-            "warpSize": WARP_SIZE,
-            "sm_clock_rate": 1_410_000,
-            "mem_clock_rate": 1_593_000,
-            "mem_bus_width": 5120,
-        }
+        return properties_of(CARD)
 
     def _needs_a_gpu(self, *args: Any, **kwargs: Any) -> NoReturn:
         cannot_follow("the Triton checker cannot time a kernel, or load one that was compiled ahead")
@@ -149,19 +143,19 @@ class _CurrentDevice(str):
 @cache
 def _properties() -> SimpleNamespace:
     return SimpleNamespace(
-        name=NAME,
-        major=CAPABILITY[0],
-        minor=CAPABILITY[1],
-        multi_processor_count=PROCESSORS,
-        total_memory=80 << 30,
-        L2_cache_size=40 << 20,
+        name=CARD.name,
+        major=CARD.capability[0],
+        minor=CARD.capability[1],
+        multi_processor_count=CARD.processors,
+        total_memory=CARD.memory_mib << 20,
+        L2_cache_size=CARD.l2_mib << 20,
         shared_memory_per_block=48 << 10,
-        shared_memory_per_block_optin=SHARED_BYTES,
-        shared_memory_per_multiprocessor=SHARED_BYTES + 1024,
-        regs_per_multiprocessor=REGISTERS,
-        max_threads_per_multi_processor=2048,
-        warp_size=WARP_SIZE,
-        gcnArchName=NAME,
+        shared_memory_per_block_optin=CARD.shared_bytes,
+        shared_memory_per_multiprocessor=CARD.shared_bytes + 1024,
+        regs_per_multiprocessor=CARD.registers,
+        max_threads_per_multi_processor=CARD.threads_per_processor,
+        warp_size=CARD.warp_size,
+        gcnArchName=CARD.name,
     )
 
 
@@ -176,7 +170,7 @@ def _answer(cuda: Any, name: str, value: Callable[[], object], to: Callable[[Fra
 
 
 @cache
-def admit_launches() -> None:
+def _admit_launches() -> None:
     """Once kernels run, launchers that size their grids by the kind of device must find a kind that they know."""
 
     def asks_for_a_launcher(frame: FrameType) -> bool:
@@ -189,8 +183,8 @@ def admit_launches() -> None:
 def _answer_queries(cuda: Any) -> None:
     answer = partial(_answer, cuda)
     # Without a GPU each of these raises, so no script that worked is changed.
-    answer("get_device_name", lambda: NAME)
-    answer("get_device_capability", lambda: CAPABILITY)
+    answer("get_device_name", lambda: CARD.name)
+    answer("get_device_capability", lambda: CARD.capability)
     answer("get_device_properties", _properties)
     answer("current_device", lambda: _CurrentDevice(os.environ["LAB_DEVICE"]))
     answer("set_device", lambda: None)
@@ -205,3 +199,10 @@ def _answer_queries(cuda: Any) -> None:
         select(context, -1 if _gets_answers(sys._getframe(1)) else device)
 
     cuda.device.__init__ = select_any
+
+
+def _refuse_torch_compile(module: Any) -> None:
+    def generate_ttir(*args: Any, **kwargs: Any) -> NoReturn:
+        cannot_follow("the Triton checker cannot follow a kernel into torch.compile; try --env TORCHDYNAMO_DISABLE=1")
+
+    module.generate_ttir = generate_ttir

@@ -9,7 +9,7 @@ from functools import cache, wraps
 from types import FrameType, ModuleType
 from typing import Any
 
-from ..imports import ModuleAction, after_import
+from ...imports import ModuleAction, after_import
 
 _torch: list[ModuleType] = []
 _awaiting_torch: list[ModuleAction] = []

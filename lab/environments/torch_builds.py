@@ -1,0 +1,42 @@
+"""Which torch an environment has, found out without importing it."""
+
+import re
+from dataclasses import dataclass
+from importlib.metadata import Distribution
+from pathlib import Path
+
+from lab.environments.pins import Pins
+
+_VERSION_IN_ADDRESS = re.compile(r"/torch-(\d+(?:\.\d+)+)")
+_CUDA_IN_VERSION = re.compile(r"(?:\+|%2B)cu(\d\d)\d")
+_CUDA_IN_VERSION_FILE = re.compile(r"^cuda\b[^=\n]*= *['\"](\d+)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class TorchBuild:
+    """A release of torch, and what it was compiled for."""
+
+    version: str
+    cuda: int | None
+    """CUDA's major version. None for a build without CUDA."""
+
+
+def pinned_torch(pins: Pins) -> TorchBuild | None:
+    """A CUDA build says so in its version, or else brings NVIDIA's runtime along as a package."""
+    pin = pins.get("torch")
+    if pin is None:
+        return None
+    in_address = _VERSION_IN_ADDRESS.search(pin.text)
+    version = pin.version or (in_address[1] if in_address else "0")
+    if "+" in version or "%2B" in pin.text:
+        named = _CUDA_IN_VERSION.search(pin.text)
+        return TorchBuild(version, int(named[1]) if named else None)
+    runtimes = [each.version for name, each in pins.items() if name.startswith("nvidia-cuda-runtime") and each.version]
+    return TorchBuild(version, max((int(runtime.partition(".")[0]) for runtime in runtimes), default=None))
+
+
+def installed_torch(distribution: Distribution) -> TorchBuild:
+    """torch's own record also covers conda's builds, which bring no such package."""
+    file = Path(str(distribution.locate_file("torch/version.py")))
+    named = _CUDA_IN_VERSION_FILE.search(file.read_text("utf-8")) if file.is_file() else None
+    return TorchBuild(distribution.version, int(named[1]) if named else None)
