@@ -71,6 +71,7 @@ class Passes:
             command=job.repro.command,
             mounts=job.options.mounts,
             network=job.options.network,
+            working_folder=job.options.working_folder,
         )
         self._runtime.execute(launch)
         output = Output(folder)

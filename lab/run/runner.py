@@ -118,7 +118,8 @@ def _with_what_was_seen(result: Result, job: Job, plan: Plan, passes: list[Obser
         "repositories": {name: url for name, url in repositories.items() if name in changed},
         "passed_tests": tuple(seen.passed_tests) if seen.skipped_tests and result.verdict == "clean" else None,
         "reusable": result.reusable and not seen.read_local_files,
-        "files_used": tuple(seen.output.all(FileUsed)),
+        # A container has none of the user's files but those that are mounted.
+        "files_used": () if plan.image else tuple(seen.output.all(FileUsed)),
     }
     return result.model_copy(update=facts)
 

@@ -1,36 +1,40 @@
-"""Probes a line until its boundaries are found, and have stood a second look."""
+"""Probes a range until its boundaries are found, and reruns the probes that the answer rests on."""
 
 from dataclasses import replace
 from itertools import product
 
 from lab.model.vocabulary import DECISIVE, Verdict
 from lab.search.prober import Probed, Prober, Trial
-from lab.search.same_failure import SameFailure
 from lab.search.search_range import SearchRange
 from lab.search.strategies.boundaries import Boundary, Verdicts, boundaries, grounds, next_probes
 from lab.search.swaps import swaps
+from lab.search.tracked_failure import TrackedFailure
 from lab.support.progress import Progress
 
 
 class BisectDriver:
-    def __init__(self, line: SearchRange, prober: Prober, same: SameFailure, progress: Progress) -> None:
-        self.line, self._prober, self._same, self._progress = line, prober, same, progress
-        self.verdicts: list[Verdict | None] = [None] * len(line.versions)
-        self.probes: dict[int, Probed] = {}
-        self._looked_again: set[int] = set()
+    """Asks the strategy what to probe next, and has the prober run it."""
 
-    def know(self, place: int, probed: Probed) -> None:
+    def __init__(self, span: SearchRange, prober: Prober, tracked: TrackedFailure, progress: Progress) -> None:
+        self.span, self._prober, self._tracked, self._progress = span, prober, tracked, progress
+        self.verdicts: list[Verdict | None] = [None] * len(span.versions)
+        self.probes: dict[int, Probed] = {}
+        self._rerun: set[int] = set()
+
+    def add(self, place: int, probed: Probed) -> None:
         self.probes[place] = probed
-        # The first failure can change what earlier probes count as.
+        if self.span.chooses_the_failure:
+            self._tracked.choose({at: each.result for at, each in self.probes.items()}, len(self.verdicts) - 1)
+        # A new failure can change what earlier probes count as.
         for at in (place, *self.probes):
-            self.verdicts[at] = self._same.judge(self.probes[at].result)[0]
+            self.verdicts[at] = self._tracked.side_of(self.probes[at].result)
 
     def finish(self, *, scan: bool = False) -> None:
-        self._progress.searching(f"{self._prober.repro.name}: {self.line.title}", self.line.versions)
+        self._progress.searching(f"{self._prober.repro.name}: {self.span.title}", self.span.versions)
         while True:
-            while places := next_probes(self.verdicts, scan=scan, yanked=self.line.yanked, width=self._prober.width):
-                self._probe(places[::-1] if self.line.starts_at_newest else places)
-            if self._stands():
+            while places := next_probes(self.verdicts, scan=scan, yanked=self.span.yanked, width=self._prober.width):
+                self._probe(places[::-1] if self.span.starts_at_newest else places)
+            if self._reruns_agree():
                 return
 
     def sides_of(self, boundary: Boundary) -> tuple[Probed, Probed]:
@@ -39,25 +43,25 @@ class BisectDriver:
         return (new, old) if boundary.is_fix else (old, new)
 
     def trial(self, place: int) -> Trial:
-        version = self.line.versions[place]
-        return Trial(version, self.line.options_at(version, self._prober.options))
+        version = self.span.versions[place]
+        return Trial(version, self.span.options_at(version, self._prober.options))
 
     def _probe(self, places: list[int]) -> None:
         probes = self._prober.run(list(map(self.trial, places)), self._progress, possible=self._guesses(places))
         for place, probed in zip(places, probes, strict=True):
-            self.know(place, probed)
-            self._progress.probed(probed.trial.name, *self._same.judge(probed.result))
+            self.add(place, probed)
+            self._progress.probed(probed.trial.name, *self._tracked.judge(probed.result))
 
     def _guesses(self, places: list[int]) -> list[Trial]:
-        """What may come next, if each of these gives a verdict."""
+        """The probes that may follow these, so that their environments can be installed ahead."""
         following = _possible_after(self.verdicts, places)
         if not any(self.verdicts):
             # The first probe is the slowest, which leaves time to look one step further.
             following += _possible_after(["clean", *self.verdicts[1:-1], "reproduced"], following[:1])
         return [self.trial(place) for place in dict.fromkeys(following)]
 
-    def _needs_another_look(self, place: int) -> bool:
-        """A fork or bad luck could hide a failure, but hardly make up one that a plain run has shown as well."""
+    def _needs_a_rerun(self, place: int) -> bool:
+        """A fork or bad luck could hide a failure, but neither makes up one that a fresh process has shown too."""
         probed, verdict = self.probes[place], self.verdicts[place]
         if probed.result.forked:
             plain = [
@@ -66,26 +70,27 @@ class BisectDriver:
             is_shown = (verdict, probed.result.reason) in plain or (verdict == "reproduced" and verdict in dict(plain))
             return verdict == "clean" or not is_shown
         is_side = any(place in (found.before, found.after) for found in boundaries(self.verdicts))
-        return is_side and verdict == "clean" and not probed.reused and place not in self._looked_again
+        return is_side and verdict == "clean" and not probed.reused and place not in self._rerun
 
-    def _stands(self) -> bool:
-        for place in filter(self._needs_another_look, grounds(self.verdicts, self.line.yanked)):
+    def _reruns_agree(self) -> bool:
+        """Before it answers, the search reruns in fresh processes the probes that could have been wrong."""
+        for place in filter(self._needs_a_rerun, grounds(self.verdicts, self.span.yanked)):
             first, verdict = self.probes[place], self.verdicts[place]
-            self._looked_again.add(place)
-            sides = [self.sides_of(found) for found in boundaries(self.verdicts)[:1] if self.line.suspects]
-            possible = [swaps(*pair, self.line.suspects, self._prober)[0] for pair in sides]
+            self._rerun.add(place)
+            sides = [self.sides_of(found) for found in boundaries(self.verdicts)[:1] if self.span.suspects]
+            possible = [swaps(*pair, self.span.suspects, self._prober)[0] for pair in sides]
             (again,) = self._prober.run([replace(first.trial, again=True)], self._progress, possible=possible)
-            self.know(place, again)
-            second, reason = self._same.judge(again.result)
+            self.add(place, again)
+            second, reason = self._tracked.judge(again.result)
             self._progress.probed(first.trial.name, second, f"(run again) {reason}")
-            if second != verdict:
+            if self.verdicts[place] != verdict:
                 self._prober.note_two_verdicts(first.trial.name, first.result, again.result)
                 self._forget_forked(first)
                 return False
         return True
 
     def _forget_forked(self, refuted: Probed) -> None:
-        """If a plain run disagrees with one, no forked run counts."""
+        """If a fresh process disagrees with one forked run, no forked run counts."""
         if refuted.result.forked:
             self._prober.stop_forking()
             for place in [place for place, probed in self.probes.items() if probed.result.forked]:

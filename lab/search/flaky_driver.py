@@ -1,36 +1,40 @@
-"""`--flaky`: a walk that runs versions again and again, as the odds advise."""
+"""`--flaky`: runs versions again and again, as the odds advise."""
 
 from lab.model.vocabulary import DECISIVE
 from lab.results.searches import Probe
 from lab.search.bisect_driver import BisectDriver
 from lab.search.prober import Probed, Prober
-from lab.search.same_failure import SameFailure
 from lab.search.search_range import SearchRange
 from lab.search.strategies.flaky import CONFIDENCE, MOST_RUNS, Odds
+from lab.search.tracked_failure import TrackedFailure
 from lab.support.progress import Progress
 
 
 class FlakyDriver(BisectDriver):
-    def __init__(self, line: SearchRange, prober: Prober, same: SameFailure, progress: Progress) -> None:
-        super().__init__(line, prober, same, progress)
-        self.odds = Odds(len(line.versions))
+    """It follows the first failure that it sees, since each run has changed the odds by the time another shows."""
+
+    def __init__(self, span: SearchRange, prober: Prober, tracked: TrackedFailure, progress: Progress) -> None:
+        super().__init__(span, prober, tracked, progress)
+        self.odds = Odds(len(span.versions))
         self.samples: list[Probed] = []
 
     def finish(self, *, scan: bool = False) -> None:
-        self._progress.searching(f"{self._prober.repro.name}: {self.line.title}", self.line.versions)
+        self._progress.searching(f"{self._prober.repro.name}: {self.span.title}", self.span.versions)
         while (place := self.odds.next_place()) is not None:
             for probed in self._prober.run([self.trial(place)] * self._prober.width, self._progress):
-                verdict, reason = self._same.judge(probed.result)
+                verdict, reason = self._tracked.judge(probed.result)
                 self.odds.record(place, verdict == "reproduced" if verdict in DECISIVE else None)
                 self.samples.append(probed)
                 if self.verdicts[place] not in DECISIVE or (self.verdicts[place], verdict) == DECISIVE:
-                    self.know(place, probed)
+                    self.probes[place], self.verdicts[place] = probed, verdict
                 self._progress.probed(probed.trial.name, verdict, reason)
         self._keep_what_is_believed()
 
     def counted(self, place: int, probe: Probe) -> Probe:
         runs, failures = self.odds.runs[place], self.odds.failures[place]
-        reason = f"{failures} of {runs} runs failed" + f": {probe.reason}" * bool(failures) if runs else probe.reason
+        reason = probe.reason
+        if runs:
+            reason = f"{failures} of {runs} runs failed" + (f": {reason}" if failures else "")
         return probe.model_copy(update={"runs": runs, "failures": failures, "reason": reason})
 
     def _keep_what_is_believed(self) -> None:

@@ -1,4 +1,4 @@
-"""The line that a bisect walks: a package's releases between two ends."""
+"""The range that a bisect searches: a package's releases between two ends."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING

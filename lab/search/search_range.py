@@ -1,4 +1,4 @@
-"""What a walk needs to know of the things that it probes, be they releases, commits or sets of changes."""
+"""What a search runs along."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from lab.model.options import RunOptions
 
 @dataclass(frozen=True)
 class SearchRange:
+    """Releases, commits or sets of changes, in order, with the options that probe each."""
+
     title: str
     versions: list[str]
     """Oldest first."""
@@ -17,3 +19,5 @@ class SearchRange:
     yanked: frozenset[int] = frozenset()
     starts_at_newest: bool = False
     """Whether the user named the newer end first."""
+    chooses_the_failure: bool = True
+    """False where the failure to follow is known already: on a merged branch, and between two locks."""

@@ -1,0 +1,107 @@
+"""Which failure a search follows. Only that one counts as `reproduced`."""
+
+from collections.abc import Mapping
+
+from lab.failures.failure import Failure, lacks_the_call
+from lab.failures.kinds import GENERIC, KERNEL_FAULTS
+from lab.failures.sameness import is_same
+from lab.model.header import Expectation
+from lab.model.vocabulary import Verdict
+from lab.results.record import Result
+from lab.results.searches import Probe
+from lab.search.prober import Probed
+
+
+class TrackedFailure:
+    """The failure that `expect` describes; without that, the one that is given or chosen, or else the first seen."""
+
+    def __init__(self, expected: Expectation, given: Failure | None = None) -> None:
+        self._is_described = expected.is_given
+        self._tracked, self._is_given = given, given is not None
+        self._too_old: list[Failure] = []
+        self._refusal: Failure | None = None
+        self.seen: Failure | None = None
+        """The failure as a probe has shown it."""
+
+    def choose(self, results: Mapping[int, Result], last: int) -> None:
+        """Choose from a range's results so far. Their keys are places in the range, from 0 (the oldest) to `last`."""
+        failing = {at: run.failure for at, run in results.items() if run.verdict == "reproduced" and run.failure}
+        if not self._is_described:
+            self._too_old = [failure for at, failure in failing.items() if _is_too_old(at, failure, results)]
+        candidates = {at: failure for at, failure in failing.items() if failure not in self._too_old}
+        if not self._is_given:
+            # The user has seen an end fail. A kernel's fault matters more than an exception, and so does a newer one.
+            ranked = sorted(candidates, key=lambda at: (at in (0, last), candidates[at].kind in KERNEL_FAULTS, at))
+            self._tracked, self.seen = candidates[ranked[-1]] if ranked else None, None
+        self._refusal = self._refusal_in(results, last)
+
+    def judge(self, result: Result) -> tuple[Verdict, str]:
+        """The result's verdict and reason, as the search counts them."""
+        test = self._tracked.test if self._tracked else None
+        if test and result.passed_tests is not None and test not in result.passed_tests:
+            return "untestable", f"it skipped {test}, which is the test that fails"
+        if result.verdict != "reproduced" or result.failure is None:
+            return result.verdict, result.reason
+        if self.is_too_old(result):
+            return "untestable", f"it is too old to have what the script calls: {result.reason}"
+        tracked = self._tracked = self._tracked or result.failure
+        shown = next((each for each in result.failures if self._is_described or is_same(each, tracked)), None)
+        if shown is None:
+            return "other-failure", f"not the failure that the search follows: {result.reason}"
+        self.seen = self.seen or shown
+        return "reproduced", result.reason if shown is result.failure else shown.headline
+
+    def is_too_old(self, result: Result) -> bool:
+        return result.failure is not None and any(is_same(result.failure, each) for each in self._too_old)
+
+    def is_refusal(self, result: Result) -> bool:
+        """Whether the release raises the ordinary error that has taken the crash's place."""
+        return bool(self._refusal and result.failure and is_same(result.failure, self._refusal))
+
+    def side_of(self, result: Result) -> Verdict:
+        """The verdict for finding a boundary. A release that refuses the call is on the far side of the crash."""
+        return "clean" if self.is_refusal(result) else self.judge(result)[0]
+
+    def record(self, probed: Probed, *, yanked: bool = False) -> Probe:
+        result = probed.result
+        verdict, reason = self.judge(result)
+        return Probe(
+            version=probed.trial.name,
+            verdict=verdict,
+            reason=reason,
+            evidence=result.evidence,
+            installed=result.installed,
+            refused_with=result.failure.headline if result.failure and self.is_refusal(result) else None,
+            yanked=yanked,
+            reused=probed.reused,
+            forked=result.forked,
+            folder=probed.folder,
+        )
+
+    def _refusal_in(self, results: Mapping[int, Result], last: int) -> Failure | None:
+        """The newest release's error, if the crash turns into it with no clean release in between."""
+        verdicts = {at: self.judge(result)[0] for at, result in results.items()}
+        crashing = [at for at, verdict in verdicts.items() if verdict == "reproduced"]
+        error = results[last].failure if verdicts.get(last) == "other-failure" else None
+        if not (crashing and self._tracked and self._tracked.kind not in GENERIC and error and error.kind in GENERIC):
+            return None
+        for at, result in results.items():
+            is_refused = result.failure is not None and is_same(result.failure, error)
+            if (at > max(crashing) and verdicts[at] == "clean") or (at < max(crashing) and is_refused):
+                return None
+        return error
+
+
+def _is_too_old(place: int, failure: Failure, results: Mapping[int, Result]) -> bool:
+    """Whether the release lacks a call that newer ones have and no older one had."""
+
+    def gets_further(result: Result, than: Failure | None) -> bool:
+        if result.verdict != "reproduced" or result.failure is None:
+            return result.verdict == "clean"
+        return not (is_same(result.failure, than) if than else lacks_the_call(result.failure))
+
+    return (
+        lacks_the_call(failure)
+        and not any(gets_further(result, None) for at, result in results.items() if at < place)
+        and any(gets_further(result, failure) for at, result in results.items() if at > place)
+    )
