@@ -42,7 +42,7 @@ class Advisor:
             return [search] if search else [_read_the_log(result)]
         if result.verdict == "clean":
             if result.evidence == "cpu-check":
-                return [f"{self._run(replace(self._options, device='cuda'))}  # on a machine with a GPU"]
+                return [f"{self._run(replace(self._options, device='cuda', card=None))}  # on a machine with a GPU"]
             return []
         return [*self._other_packages(result), _read_the_log(result)][:1]
 

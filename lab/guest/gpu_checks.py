@@ -29,8 +29,8 @@ def is_at_gpu_check(file: str, line: int | None) -> bool:
     return False
 
 
-def line_that_skips_work(file: str) -> int | None:
-    """The first line at which the script would do less work without a GPU than with one."""
+def line_that_skips_work(file: str, cards: int = 0) -> int | None:
+    """The first line at which the script would do less work with this many cards than with more."""
     source = _read(file)
     if source is None:
         return None
@@ -38,8 +38,11 @@ def line_that_skips_work(file: str) -> int | None:
     for node in ast.walk(source.tree):
         if isinstance(node, ast.If) and source.is_gpu_test(node.test):
             leaves = any(map(_leaves, (*node.body, *node.orelse)))
-            if leaves or _does_work(node.body) != _does_work(node.orelse):
+            matters = leaves or _does_work(node.body) != _does_work(node.orelse)
+            if matters and (cards == 0 or _asks_for_more(node.test, cards)):
                 lines.append(node.lineno)
+        elif cards:
+            continue
         elif isinstance(node, ast.For) and _name_of(node.iter) == "range" and _does_work(node.body):
             if source.is_gpu_test(node.iter.args[0]):  # type: ignore[attr-defined]
                 lines.append(node.lineno)
@@ -74,6 +77,16 @@ def _read(file: str) -> _Source | None:
         return _Source(text) if _QUESTION.search(text) else None
     except (SyntaxError, ValueError, RecursionError):
         return None
+
+
+def _asks_for_more(test: ast.expr, cards: int) -> bool:
+    """Whether the test compares the number of cards in a way that only more of them would change."""
+    for node in ast.walk(test):
+        if isinstance(node, ast.Compare) and (number := ast.unparse(node.comparators[0])).isdigit():
+            least = int(number) + 1 if isinstance(node.ops[0], (ast.Gt, ast.LtE)) else int(number)
+            if least > cards:
+                return True
+    return False
 
 
 def _name_of(node: ast.AST) -> str:

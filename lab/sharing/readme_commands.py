@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from lab.environments.compiled import BUILD_TOOLS, COMPILED
+from lab.model.cards import DEFAULT_CARD, variables_for
 from lab.results.archive import ADDED_FOLDER, Manifest
 from lab.results.record import Result
 from lab.sharing.redaction import is_reachable
 from lab.support.secrets import HIDDEN
 
 # Only the lab's own guest and logs need these.
-_FOR_THE_LAB = ("PYTHONUNBUFFERED", "LAB_REAL_KERNELS")
+_FOR_THE_LAB = ("PYTHONUNBUFFERED", "LAB_REAL_KERNELS", *variables_for(DEFAULT_CARD, 0))
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ class Rerun:
         had = self.run.passes[0].variables if self.run.passes else self.run.request.variables
         variables = {name: value for name, value in had.items() if name not in _FOR_THE_LAB}
         if self.needs_gpu:
-            variables.pop("CUDA_VISIBLE_DEVICES", None)
+            if not self.run.virtual_gpu:
+                # The lab had hidden the cards. On the virtual GPU, the choice among them was the user's own.
+                variables.pop("CUDA_VISIBLE_DEVICES", None)
             variables |= {"LAB_DEVICE": "cuda", "CUDA_LAUNCH_BLOCKING": str(int(self.run.request.launch_blocking))}
         return variables
 

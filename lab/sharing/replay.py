@@ -16,10 +16,12 @@ from packaging.requirements import InvalidRequirement, Requirement
 from lab.backends.choice import docker_passes_gpus
 from lab.environments.pins import read_pins, write_pins
 from lab.environments.resolution import Resolver
+from lab.model.cards import CARDS
 from lab.model.machine import Machine, visible_gpus
 from lab.model.options import VARIABLE_NAME, Locked, RunOptions, SearchOptions
 from lab.model.patches import patch_of
 from lab.model.repro import Repro, command_repro, read_repro
+from lab.model.vocabulary import DeviceChoice
 from lab.results.archive import Archive
 from lab.results.folder import draft_folder, folder_name, parse_result
 from lab.results.record import PATCH_FILE, Result, Stored
@@ -55,7 +57,7 @@ def replay(archive: Archive, options: RunOptions, progress: Progress, *, trust: 
             "This archive holds a command, which runs in your working directory. Go to a folder that has its files, "
             "and pass `--mount .` to let it read them in Docker."
         )
-    options = _as_recorded(original, archive, options if trust else _confined(options))
+    options = _as_recorded(original, archive, options if trust else _confined(options, original))
     with tempfile.TemporaryDirectory(prefix="lab-replay-") as folder:
         repro, options = _prepared(archive, options, Path(folder))
         result: Stored
@@ -82,7 +84,7 @@ def replay(archive: Archive, options: RunOptions, progress: Progress, *, trust: 
     return Replay(result, result.agrees_with(original), differences)
 
 
-def _confined(options: RunOptions) -> RunOptions:
+def _confined(options: RunOptions, original: Stored) -> RunOptions:
     from lab.backends.docker.engine import Engine
 
     why = "An archive is a stranger's code, and so are its packages, so a replay runs in Docker."
@@ -94,16 +96,31 @@ def _confined(options: RunOptions) -> RunOptions:
     except MachineFault as fault:
         raise LabError(f"{why} {str(fault).partition('; or use')[0]}. {remedy}") from None
     lacks_gpu = options.device == "auto" and visible_gpus() and not docker_passes_gpus()
-    return replace(options, backend="docker", device="cpu" if lacks_gpu else options.device)
+    return replace(options, backend="docker", device=_without_a_card(original) if lacks_gpu else options.device)
+
+
+def _without_a_card(original: Stored) -> DeviceChoice:
+    """A run that had no GPU at all, as before there was a virtual one, gets none again."""
+    return "cpu" if original.virtual_gpu is None and original.evidence in ("cpu", "cpu-check") else "virtual"
 
 
 def _as_recorded(original: Stored, archive: Archive, options: RunOptions) -> RunOptions:
     """What the user gives now beats what was given then."""
     request = original.request
     patch = patch_of(PATCH_FILE, archive.files[PATCH_FILE]) if PATCH_FILE in archive.files else None
-    recorded = RunOptions.checked(timeout=request.timeout, sanitizer=request.sanitizer, without=request.without)
+    recorded = RunOptions.checked(
+        timeout=request.timeout, sanitizer=request.sanitizer, without=request.without, gpus=request.gpus
+    )
+    # A later release of the lab may know cards that this one does not.
+    card = options.card or (original.virtual_gpu if original.virtual_gpu in CARDS else None)
+    device = options.device
+    if device == "auto" and _without_a_card(original) == "cpu" and not (options.card or visible_gpus()):
+        device = "cpu"
     return replace(
         options,
+        device=device,
+        card=card,
+        gpus=options.gpus or recorded.gpus,
         without=(*recorded.without, *options.without),
         env=options.env.updated(_variables(original, options)),
         expect=options.expect or request.expect.kind,
@@ -201,6 +218,7 @@ def _differences(then: Stored, now: Stored) -> Iterator[str]:
     def facts(result: Stored) -> dict[str, object]:
         ran = {"Python": result.python} if isinstance(result, Result) else {}
         how = {"backend": result.backend, "evidence": result.evidence, "gpu-repro-lab": result.lab_version}
+        how["virtual GPU"] = result.virtual_gpu
         return {**_machine_facts(result.machine), **ran, **how}
 
     old, new = facts(then), facts(now)

@@ -17,11 +17,7 @@ from lab.triage.package_names import is_known_module
 from lab.triage.report import Triage, pinned
 
 # An unfinished script must not end well, or it would count as clean.
-_TO_DO = """import os
-
-device = os.environ.get("LAB_DEVICE", "cuda")
-
-raise NotImplementedError("replace this line with the call that fails")
+_TO_DO = """raise NotImplementedError("replace this line with the call that fails")
 """
 TEMPLATE = f"""# /// script
 # requires-python = ">=3.11"
@@ -167,8 +163,6 @@ def _body(read: Triage) -> tuple[str, list[str]]:
         reason = code.flaw or "it is a fragment, with no imports"
         return f"\n# The report's code:\n{comments}\n{_TO_DO}", [f"the report's code is there as a comment: {reason}"]
     notes = ["the code and the package names are the reporter's: read them before you run it"]
-    if re.search(r"""["']cuda|\.cuda\(""", text):
-        notes.append('to test without a GPU, put os.environ.get("LAB_DEVICE", "cuda") where it names the device')
     if "from_pretrained" in text:
         notes.append("it downloads weights; a tiny model made from a config is quicker to bisect")
     return f"\n{text}\n", notes

@@ -9,6 +9,7 @@
 import itertools
 import json
 import math
+import os
 
 import torch
 from flash_attn import (
@@ -20,6 +21,8 @@ from flash_attn import (
 )
 from torch.nn.functional import scaled_dot_product_attention
 
+DEVICE = os.environ["LAB_DEVICE"]
+torch.set_default_device(DEVICE)
 torch.manual_seed(0)
 SLOPES = torch.tensor([0.5, 0.25, 0.125, 0.0625])
 
@@ -99,7 +102,7 @@ def dropout_is_the_same_backward():
 
 
 def under_autocast():
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(DEVICE, torch.bfloat16):
         return packed()
 
 
@@ -115,6 +118,23 @@ def backward_after_the_edges_changed():
     out = flash_attn_varlen_func(q, q, q, cu, cu, 8, 8)
     cu.data[-1] = 11
     out.sum().backward()
+
+
+def replayed(cu_seqlens):
+    """A graph is captured on other values, so only the replay can get these right, or find them wrong."""
+    q, cu = tensor(8, 4, 16).detach(), edges(0, 4, 8)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = flash_attn_varlen_func(q, q, q, cu + 0, cu, 8, 8)
+    q.normal_()
+    cu.copy_(edges(*cu_seqlens))
+    graph.replay()
+    return error_of(out, torch.cat([reference(*[q[a:b]] * 3) for a, b in itertools.pairwise(cu_seqlens)]), ())
+
+
+def edges_on_the_cpu():
+    q, cu = tensor(8, 4, 16), edges(0, 8).cpu()
+    flash_attn_varlen_func(q, q, q, cu, cu, 8, 8)
 
 
 CALLS = {
@@ -158,6 +178,10 @@ CALLS = {
     "kv cache": lambda: flash_attn_with_kvcache(*(tensor(1, 4, 4, 16) for _ in "qkv")),
     "other arguments": lambda: flash_attn_interface.flash_attn_gpu.fwd(1, 2, 3),
 }
+if DEVICE == "cuda":
+    CALLS["graph"] = lambda: replayed((0, 3, 8))
+    CALLS["past q in a replay"] = lambda: replayed((0, 3, 10))
+    CALLS["edges on the cpu"] = edges_on_the_cpu
 
 outcomes = {}
 for name, make_call in CALLS.items():

@@ -35,9 +35,9 @@ INVALID = {
 }
 
 
-@pytest.fixture(scope="module")
-def run(real_user):
-    return real_user.run(Path(__file__).with_name("flash_attn_calls.py"))
+@pytest.fixture(scope="module", params=["virtual", "cpu"])
+def run(real_user, request):
+    return real_user.run(Path(__file__).with_name("flash_attn_calls.py"), "--device", request.param)
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +55,13 @@ def test_a_valid_call_agrees_with_torch_forward_and_backward(outcomes, call):
 @pytest.mark.parametrize("call", INVALID)
 def test_an_invalid_call_is_caught_with_its_numbers(outcomes, call):
     assert outcomes[call].startswith(INVALID[call])
+
+
+@pytest.mark.parametrize("run", ["virtual"], indirect=True)
+def test_on_the_virtual_gpu_graphs_are_replayed_and_devices_are_checked(outcomes):
+    assert outcomes["graph"] < 8e-3
+    assert outcomes["past q in a replay"].startswith("CheckerFinding: [illegal-address] cu_seqlens_q ends at 10")
+    assert outcomes["edges on the cpu"] == "Rejected: cu_seqlens_q must be on CUDA"
 
 
 def test_rows_outside_every_sequence_are_poisoned_and_noted(run, outcomes):
@@ -79,7 +86,7 @@ def own_script(user, code, lab=""):
     [
         ("try: flash_attn.flash_attn_with_kvcache(q, q, q)\nexcept Exception: pass", "", "fwd_kvcache"),
         ("flash_attn.flash_attn_func(q, q, q)", "shapes-only = true", "shapes-only"),
-        ("q.cuda()", "", "needs a GPU"),
+        ("q.to('cuda:1')", "", "needs a GPU"),
     ],
 )
 def test_what_the_checker_cannot_follow_is_never_clean(real_user, code, lab, words):
@@ -90,7 +97,7 @@ def test_what_the_checker_cannot_follow_is_never_clean(real_user, code, lab, wor
 
 def test_the_checker_is_in_child_processes_too(real_user):
     code = (
-        "def work(rank):\n    cu = torch.tensor([0, 9], dtype=torch.int32)\n"
+        "def work(rank):\n    cu = torch.tensor([0, 9]).int().cuda()\n"
         "    flash_attn.flash_attn_varlen_func(q[0], q[0], q[0], cu, cu, 9, 9)\n"
         "if __name__ == '__main__': torch.multiprocessing.spawn(work)"
     )

@@ -15,9 +15,10 @@ JOB = """
     import torch, torch.distributed as dist
     from flash_attn import flash_attn_varlen_func
 
-    dist.init_process_group("gloo")
-    q = torch.randn(8, 2, 16, dtype=torch.float16)
-    lengths = torch.tensor([0, 24 if dist.get_rank() == 1 else 8], dtype=torch.int32)
+    dist.init_process_group("nccl")
+    torch.cuda.set_device(dist.get_rank())
+    q = torch.randn(8, 2, 16, dtype=torch.float16).cuda()
+    lengths = torch.tensor([0, 24 if dist.get_rank() == 1 else 8], dtype=torch.int32).cuda()
     flash_attn_varlen_func(q, q, q, lengths, lengths, 24, 24)
     dist.barrier()
 """

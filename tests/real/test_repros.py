@@ -1,4 +1,4 @@
-"""The shipped repros, on a CPU."""
+"""The shipped repros, without a card."""
 
 import pytest
 

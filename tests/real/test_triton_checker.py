@@ -59,13 +59,19 @@ UNFOLLOWED = {
     "unknown_function": "__nv_j0f",
     "compiled_kernel": "no `n_regs`",
 }
+ON_META = {
+    *("wrapped_program_id", "wrapped_back_inside", "wrapped_counter", "wide_counter", "moving_pointer"),
+    *("moving_pointer_overruns", "moving_block_overruns", "irregular_step", "unknown_address", "unknown_mask"),
+    *("unknown_mask_within_a_known_one", "unknown_branch"),
+}
 
 
-@pytest.fixture(scope="module", params=["3.5.1", "3.6.0"])
+@pytest.fixture(scope="module", params=["3.5.1 cpu", "3.6.0 cpu", "3.6.0 virtual"])
 def run(real_user, request):
+    version, device = request.param.split()
     # Both on one torch, which is the large download.
-    answer = real_user.run(KERNELS, "--with", f"triton=={request.param}")
-    assert answer["packages"]["triton"] == request.param
+    answer = real_user.run(KERNELS, "--with", f"triton=={version}", "--device", device)
+    assert answer["packages"]["triton"] == version
     return answer
 
 
@@ -75,17 +81,28 @@ def outcomes(run):
     return json.loads(re.sub(r" \(triton_kernels\.py:\d+\)", "", run.file("run/stdout.log")))
 
 
+def is_refused_as_meta(run, outcomes, case):
+    """A card cannot read a `meta` tensor, so on the virtual GPU the cases that use them are not followed."""
+    if not (run["virtual_gpu"] and case in ON_META):
+        return False
+    assert outcomes[case].startswith("CheckerCannotFollow")
+    assert outcomes[case].endswith("a tensor on the device meta")
+    return True
+
+
 def test_every_case_is_judged(outcomes):
     assert set(outcomes) == {*CORRECT, *OVERRUNS, *OTHER_FAILURES, *UNFOLLOWED}
 
 
 @pytest.mark.parametrize("case", CORRECT)
-def test_a_correct_kernel_gives_the_right_values_and_no_report(outcomes, case):
-    assert outcomes[case] == "ok"
+def test_a_correct_kernel_gives_the_right_values_and_no_report(run, outcomes, case):
+    assert is_refused_as_meta(run, outcomes, case) or outcomes[case] == "ok"
 
 
 @pytest.mark.parametrize("case", OVERRUNS)
-def test_an_overrun_is_caught_with_its_numbers(outcomes, case):
+def test_an_overrun_is_caught_with_its_numbers(run, outcomes, case):
+    if is_refused_as_meta(run, outcomes, case):
+        return
     assert outcomes[case].startswith("CheckerFinding: [illegal-address]")
     assert OVERRUNS[case] in outcomes[case]
     assert (WRAPPED in outcomes[case]) == case.startswith("wrapped")
@@ -97,9 +114,9 @@ def test_other_failures_keep_their_kind(outcomes, case):
 
 
 @pytest.mark.parametrize("case", UNFOLLOWED)
-def test_what_cannot_be_followed_is_refused(outcomes, case):
+def test_what_cannot_be_followed_is_refused(run, outcomes, case):
     assert outcomes[case].startswith("CheckerCannotFollow")
-    assert UNFOLLOWED[case] in outcomes[case]
+    assert is_refused_as_meta(run, outcomes, case) or UNFOLLOWED[case] in outcomes[case]
 
 
 def test_a_finding_names_the_line_and_counts_though_the_script_caught_it(run):
@@ -111,7 +128,7 @@ def test_a_finding_names_the_line_and_counts_though_the_script_caught_it(run):
 
 def test_the_result_says_what_was_only_sampled(run):
     notes = "\n".join(run["notes"])
-    assert "Shapes only: a sample" in notes
+    assert ("Shapes only: a sample" in notes) == (run["virtual_gpu"] is None)
     assert "add_to was checked with BLOCK=32" in notes
 
 
@@ -139,18 +156,18 @@ def own_script(user, code, *options, lab=""):
 
 
 def test_a_script_that_asks_for_the_interpreter_is_checked_too(real_user):
-    answer = own_script(real_user, FILL + "fill[(1,)](torch.zeros(7), 8)", "--env", "TRITON_INTERPRET=1")
+    answer = own_script(real_user, FILL + "fill[(1,)](torch.zeros(7).cuda(), 8)", "--env", "TRITON_INTERPRET=1")
     assert answer["failure"]["message"].endswith("stores to offset 7 of `x`, which has 7 elements")
 
 
 def test_an_obstacle_is_never_clean_though_the_script_caught_it(real_user):
-    answer = own_script(real_user, FILL + "try: fill[(1,)](torch.zeros(8), 2.5)\nexcept Exception: pass")
+    answer = own_script(real_user, FILL + "try: fill[(1,)](torch.zeros(8).cuda(), 2.5)\nexcept Exception: pass")
     assert answer["verdict"] == "untestable"
     assert answer["reason"].startswith("the Triton checker cannot follow fill")
 
 
 def test_slow_interpreting_is_not_a_hang(real_user):
-    answer = own_script(real_user, FILL + "fill[(1,)](torch.zeros(8), 10**9)", "--timeout", "15")
+    answer = own_script(real_user, FILL + "fill[(1,)](torch.zeros(8).cuda(), 10**9)", "--timeout", "15")
     assert answer["verdict"] == "untestable"
     assert "still interpreting" in answer["reason"]
 
@@ -160,7 +177,7 @@ def test_on_a_gpu_a_launch_is_only_counted(real_user):
         "if os.environ['LAB_DEVICE'] == 'cuda': fill[(1,)](torch.zeros(7), 8)\n"
         "else: subprocess.run([sys.executable, __file__], env={**os.environ, 'LAB_DEVICE': 'cuda'})"
     )
-    answer = own_script(real_user, code)
+    answer = own_script(real_user, code, "--device", "cpu")
     assert answer["kernels"] == {"__main__": ["fill"]}
     # The launch went on to Triton itself, which looked for a real driver.
     assert "0 active drivers" in answer.file("run/stderr.log")
@@ -174,6 +191,6 @@ def test_a_script_without_kernels_sees_no_gpu_and_loads_no_checker(real_user):
         assert (torch.cuda.is_available(), torch.cuda.device_count(), torch.ones(1).is_cuda) == (False, 0, False)
         torch.cuda.get_device_name()
     """
-    answer = own_script(real_user, code)
+    answer = own_script(real_user, code, "--device", "cpu")
     assert (answer["verdict"], answer["evidence"]) == ("untestable", "cpu")
     assert "needs a GPU" in answer["reason"]

@@ -5,6 +5,7 @@
 """Small kernels, right and wrong. Prints what became of each case: "ok", or the exception that it raised."""
 
 import json
+import os
 
 import torch
 import triton
@@ -12,6 +13,8 @@ import triton.language as tl
 from triton.language.extra import libdevice
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+DEVICE = os.environ["LAB_DEVICE"]
+torch.set_default_device(DEVICE)
 torch.manual_seed(0)
 outcomes = {}
 same = torch.testing.assert_close
@@ -559,7 +562,7 @@ def believes_in_a_gpu():
         assert x.is_cuda
     assert triton.runtime.driver.active.get_current_target().arch == 80
     assert torch.cuda.get_device_properties(x.device).multi_processor_count == 108
-    assert not torch.cuda.is_available()
+    assert torch.cuda.is_available() == (DEVICE == "cuda")
 
 
 print(json.dumps(outcomes))

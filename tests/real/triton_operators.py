@@ -28,6 +28,7 @@ from fla.ops import (
 from fla.ops.hgrn import fused_recurrent_hgrn
 from liger_kernel import ops as liger
 
+torch.set_default_device("cuda")
 torch.manual_seed(0)
 errors = {}
 

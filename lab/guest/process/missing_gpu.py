@@ -9,10 +9,12 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from ..device.card import card_count
 from ..exceptions import GUEST_FOLDER, is_importing_package, is_users_frame, package_of
 from ..gpu_checks import line_that_skips_work
 from ..imports import after_import
-from ..protocol import GpuMissed
+from ..mode import is_virtual
+from ..protocol import GpuMissed, WorkNotDone
 from ..reporting import send_once
 from ..wrapping import before, wrap
 
@@ -23,7 +25,14 @@ def watch() -> None:
 
 
 def report_skipped_work(script: str) -> None:
-    if os.environ["LAB_DEVICE"] != "cuda" and (line := line_that_skips_work(script)):
+    if is_virtual():
+        cards = card_count()
+        if line := line_that_skips_work(script, cards):
+            place = f"{os.path.basename(script)}:{line}"
+            send_once(
+                WorkNotDone(f"the script skips work at {place} unless it has more GPUs than {cards}; pass --gpus")
+            )
+    elif os.environ["LAB_DEVICE"] != "cuda" and (line := line_that_skips_work(script)):
         send_once(GpuMissed(f"{os.path.basename(script)}:{line}", by_user=False))
 
 
