@@ -71,7 +71,7 @@ def test_the_reports_own_code_is_taken(pasted):
 )
 def test_code_that_cannot_show_the_failure_leaves_a_script_that_is_not_clean(pasted):
     statements = ast.parse(draft(f"{pasted}\n\n{ILLEGAL}")[1]).body
-    assert [type(statement) for statement in statements] == [ast.Import, ast.Assign, ast.Raise]
+    assert [type(statement) for statement in statements] == [ast.Raise]
 
 
 def test_an_unknown_import_is_not_installed_and_a_pasted_header_is_not_obeyed():
@@ -88,7 +88,7 @@ def test_an_unknown_import_is_not_installed_and_a_pasted_header_is_not_obeyed():
 def test_a_message_stays_text(parts):
     report = read(stack("ValueError: bad " + "".join(parts), "peft/a.py"))
     written = draft_from(report).text
-    assert len(ast.parse(written).body) == 3
+    assert len(ast.parse(written).body) == 1
     assert report.failure.matches(parse_header(written, "draft").tool.lab.expect)
 
 

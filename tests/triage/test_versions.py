@@ -98,6 +98,8 @@ def test_the_stack_knows_its_python_best():
     ("text", "environment"),
     [
         ("torch 2.9.0", "cu128-torch2.9.1"),
+        ("torch 2.15.0+cu130", "cu132-torch2.16"),
+        ("torch 2.11.0+cu130", "cu129-torch2.10"),
         ("torch 2.10.0+cu128", "cu128-torch2.10"),
         ("torch 2.10.0\nCUDA Runtime: 12.8\nCuda compilation tools, release 12.9, V12.9.86", "cu129-torch2.10"),
     ],
