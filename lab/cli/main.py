@@ -61,10 +61,10 @@ def run(
     if as_json:
         print(json.dumps(result.as_json()))
     else:
-        from lab.cli.next_steps import after_run, as_typed
+        from lab.cli.next_steps import Advisor
         from lab.cli.summaries import show_result
 
-        show_result(result, [after_run(result, found, as_typed(found, repro, options))])
+        show_result(result, Advisor(found, repro, options).after_run(result))
     return result.exit_code
 
 
@@ -90,7 +90,7 @@ def bisect(
 
     Without --repro it searches with every repro that suspects PKG. Exits 125 if one of them gets no answer.
     """
-    from lab.cli.next_steps import after_bisection, as_typed
+    from lab.cli.next_steps import Advisor
     from lab.cli.search_view import shown_search
     from lab.cli.summaries import show_result
     from lab.model.repro import chosen_repro
@@ -105,7 +105,7 @@ def bisect(
                 if as_json:
                     print(json.dumps(found.as_json()), flush=True)
                 else:
-                    show_result(found, after_bisection(found, each, as_typed(each, repro, options)))
+                    show_result(found, Advisor(each, repro, options).after_bisection(found))
             code = code or found.exit_code
     return code
 
@@ -157,12 +157,15 @@ def pack(
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="FILE", help="A .tar.gz, or a folder.")
     ] = None,
+    add: Annotated[
+        list[Path] | None, typer.Option("--add", metavar="FILE", help="Carry a file of your own, of up to 1 MB.")
+    ] = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Pack a result for an issue: a redacted archive, and a comment to paste."""
     from lab.cli.sharing import pack_result
 
-    pack_result(result, output, as_json)
+    pack_result(result, output, add or [], as_json)
 
 
 @app.command()

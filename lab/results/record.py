@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from lab.failures.failure import Failure, Finding, Frame
+from lab.failures.sameness import is_same
 from lab.guest.protocol import FileUsed
 from lab.model.header import Expectation
 from lab.model.machine import Machine
@@ -41,6 +42,8 @@ class Request(Record):
     indexes: tuple[str, ...] = ()
     patch: str | None = None
     """Its name. Its text is in the folder's patch.diff."""
+    gpus: int | None = None
+    """From --gpus."""
 
 
 class Pass(Record):
@@ -74,15 +77,20 @@ class Stored(Record):
     notes: tuple[str, ...]
     request: Request
     machine: Machine
+    virtual_gpu: str | None = None
+    """The card that the virtual GPU claimed to be, by its name for --card."""
     beyond_its_folder: tuple[str, ...] = ()
     """What it rests on and does not hold, as sentences."""
     path: str = ""
     """Where it was read from or written to. This is not stored, so a folder can move."""
 
     @property
-    def finding(self) -> object:
-        """What a replay must find too, to agree."""
+    def conclusion(self) -> object:
+        """What a replay must conclude too, to agree."""
         raise NotImplementedError
+
+    def agrees_with(self, original: "Stored") -> bool:
+        return self.conclusion == original.conclusion
 
     @property
     def exit_code(self) -> int:
@@ -130,8 +138,13 @@ class Result(Stored):
         return any(each.forked for each in self.passes)
 
     @property
-    def finding(self) -> object:
-        return self.verdict, self.failure.kind if self.failure and self.verdict == "reproduced" else None
+    def conclusion(self) -> object:
+        return self.verdict
+
+    def agrees_with(self, original: Stored) -> bool:
+        failure = original.failure if self.verdict in ("reproduced", "other-failure") else None
+        shows_it = failure is None or any(is_same(each, failure) for each in self.failures)
+        return super().agrees_with(original) and shows_it
 
     @property
     def exit_code(self) -> int:

@@ -15,7 +15,7 @@ from lab.failures.failure import Finding
 from lab.failures.kinds import REPORTED_BY_CUDA
 from lab.failures.sameness import is_same
 from lab.guest.protocol import FileUsed
-from lab.model.machine import require_hardware, this_machine
+from lab.model.machine import this_machine
 from lab.model.options import RunOptions
 from lab.model.repro import Repro
 from lab.results.folder import draft_folder, publish, write_result
@@ -49,8 +49,9 @@ def run_job(
     plan, passes, is_installed = None, [], True
     with tempfile.TemporaryDirectory(prefix="lab-run-", ignore_cleanup_errors=True) as scratch:
         try:
-            require_hardware(job.device, job.repro.lab, job.machine)
+            job.require_hardware()
             plan = backend.plan(job.wanted, transcript)
+            job = job.with_torch(plan.torch)
             with backend.prepare(plan, transcript) as runtime:
                 on_start(plan)
                 runs = Passes(job, plan, runtime, Path(scratch), progress)
@@ -78,6 +79,7 @@ def _result(job: Job, backend: Backend, plan: Plan | None, decision: Decision, i
         evidence=decision.evidence,
         backend=backend.name,
         device=job.device,
+        virtual_gpu=job.virtual_gpu,
         failure=decision.failure,
         notes=decision.notes,
         python=None,
@@ -116,7 +118,8 @@ def _with_what_was_seen(result: Result, job: Job, plan: Plan, passes: list[Obser
         "repositories": {name: url for name, url in repositories.items() if name in changed},
         "passed_tests": tuple(seen.passed_tests) if seen.skipped_tests and result.verdict == "clean" else None,
         "reusable": result.reusable and not seen.read_local_files,
-        "files_used": tuple(seen.output.all(FileUsed)),
+        # A container has none of the user's files but those that are mounted.
+        "files_used": () if plan.image else tuple(seen.output.all(FileUsed)),
     }
     return result.model_copy(update=facts)
 
@@ -140,6 +143,7 @@ def heading_of(job: Job) -> dict[str, Any]:
         launch_blocking=not job.options.no_launch_blocking,
         command=job.repro.command,
         indexes=job.options.indexes,
+        gpus=job.options.gpus,
         patch=job.options.patch.name if job.options.patch else None,
     )
     now = datetime.datetime.now(datetime.UTC).replace(microsecond=0)

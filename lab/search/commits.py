@@ -1,4 +1,4 @@
-"""The lines that `--git` walks: first parents, and then the branch that a merge brought in."""
+"""The ranges that `--git` searches: first parents, and then the branch that a merge brought in."""
 
 import re
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ from lab.support.progress import Progress
 
 
 class History:
+    """A repository's commits, as ranges to search."""
+
     def __init__(self, source: str, package: str, progress: Progress) -> None:
         self._repository, self._package = Repository.at(source), package
         self._folder = self._repository.folder(progress)
@@ -25,7 +27,7 @@ class History:
         found = re.search(r"\b(git(?:hub|lab)\.com)[:/]([\w.-]+/[\w.-]+?)(\.git)?/?$", self._repository.origin)
         return f"https://{found[1]}/{found[2]}" if found else None
 
-    def line_between(self, first: str, second: str) -> SearchRange:
+    def range_between(self, first: str, second: str) -> SearchRange:
         ends = [self._commit_named(first), self._commit_named(second)]
         if ends[0] == ends[1]:
             raise UsageError(f"{first} and {second} are the same commit. Name two different ones.")
@@ -33,7 +35,7 @@ class History:
             if self._git("merge-base", "--is-ancestor", old, new) is not None:
                 descendants = set(self._list("--ancestry-path", f"{old}..{new}"))
                 chain = [commit for commit in self._list("--first-parent", f"{old}..{new}") if commit in descendants]
-                return replace(self._line([old, *chain]), starts_at_newest=old == ends[1])
+                return replace(self._range([old, *chain]), starts_at_newest=old == ends[1])
         shared = self._git("merge-base", *ends)
         advice = f" They part at {shared[:12]}: search from there to one of them." if shared else ""
         if self._git("rev-parse", "--is-shallow-repository") == "true":
@@ -45,13 +47,13 @@ class History:
         for parent in (self._git("rev-parse", f"{merge}^@") or "").split():
             chain = self._list("--first-parent", f"{before}..{parent}")
             if chain and (start := self._git("rev-parse", "--verify", f"{chain[0]}^")):
-                yield self._line([start, *chain])
+                yield self._range([start, *chain])
 
     def facts_of(self, commit: str, home: str | None) -> CommitFacts:
         date, _, subject = (self._git("show", "--no-patch", "--format=%cs %s", commit) or "").partition(" ")
         return CommitFacts(id=commit, subject=subject, date=date, link=home and commit_link(home, commit))
 
-    def _line(self, commits: list[str]) -> SearchRange:
+    def _range(self, commits: list[str]) -> SearchRange:
         def options_at(commit: str, options: RunOptions) -> RunOptions:
             repository = self._repository
             return replace(options, commit=Commit(repository.source, repository.subdirectory, commit, self._package))

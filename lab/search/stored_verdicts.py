@@ -1,9 +1,10 @@
 """Stored verdicts: a run's whole folder, kept under a key of all that could change it."""
 
+import json
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -12,7 +13,8 @@ from lab import __version__
 from lab.backends.base import Backend, Plan
 from lab.backends.local import inherited_variables
 from lab.environments.pins import write_pins
-from lab.model.machine import find_cuda_program, require_hardware
+from lab.guest.protocol import FileUsed, state_of
+from lab.model.machine import find_cuda_program
 from lab.results.folder import open_run
 from lab.results.record import Result
 from lab.run.job import Job
@@ -22,12 +24,16 @@ from lab.support.errors import CannotTest, LabError
 from lab.support.paths import GUEST, cache_folder
 from lab.support.progress import Progress
 
+_FILES_USED = "files-used.json"
+
 Reuse = Literal["any", "plain", "refresh", "never"]
 """Take any stored verdict; one that was not forked; none, but store the new one; or neither take nor store."""
 
 
 @dataclass(frozen=True)
 class Run:
+    """A probe's result, and whether it came from the store."""
+
     result: Result
     reused: bool = False
     contradicted: Result | None = None
@@ -42,8 +48,10 @@ def run_or_recall(
     entry, stored = cache_folder("verdicts") / str(key), None
     with only_builder("verdicts", str(key), Progress()), suppress(LabError):
         stored = open_run(entry)
-        if reuse == "any" or (reuse == "plain" and not stored.forked):
-            shutil.copytree(entry, folder)
+        if _has_a_file_changed(entry):
+            stored = None
+        elif reuse == "any" or (reuse == "plain" and not stored.forked):
+            shutil.copytree(entry, folder, ignore=shutil.ignore_patterns(_FILES_USED))
             return Run(stored, reused=True)
     folder.mkdir(parents=True)
     result = run_job(job, backend, folder, progress, on_start)
@@ -53,8 +61,15 @@ def run_or_recall(
     if key and result.reusable and not contradicted and job.repro.path.read_bytes() == job.repro.content:
         with only_builder("verdicts", key, Progress()):
             if not entry.exists():
-                shutil.copytree(folder, entry.with_suffix(".new"), dirs_exist_ok=True).rename(entry)
+                new = shutil.copytree(folder, entry.with_suffix(".new"), dirs_exist_ok=True)
+                (new / _FILES_USED).write_text(json.dumps(list(map(asdict, result.files_used))))
+                new.rename(entry)
     return Run(result, contradicted=contradicted)
+
+
+def _has_a_file_changed(entry: Path) -> bool:
+    used = [FileUsed(**each) for each in json.loads((entry / _FILES_USED).read_text())]
+    return any(state_of(each.path, is_listing=each.is_listing) != each.state for each in used)
 
 
 def _key(job: Job, backend: Backend, progress: Progress) -> str | None:
@@ -62,8 +77,9 @@ def _key(job: Job, backend: Backend, progress: Progress) -> str | None:
     if job.options.backend == "current" or job.repro.command or job.options.mounts or job.options.network:
         return None
     try:
-        require_hardware(job.device, job.repro.lab, job.machine)
+        job.require_hardware()
         plan = backend.plan(job.wanted, progress)
+        job = job.with_torch(plan.torch)
     except CannotTest:
         return None
     pins = plan.resolution.pins if plan.resolution else {}
@@ -78,13 +94,16 @@ def _key(job: Job, backend: Backend, progress: Progress) -> str | None:
     }
     machine = job.machine.model_dump(exclude={"gpus": {"__all__": {"index"}}})
     sanitizer = (job.sanitizer, find_cuda_program("compute-sanitizer")) if job.device == "cuda" else None
+    # The files that a script finds depend on where it lies, and on where it is run from.
+    places = None if backend.name == "docker" else (job.repro.path.parent, Path.cwd())
     return content_key(
         _lab_itself(), job.repro.name, job.repro.content, write_pins(pins), job.wanted.uv, plan.python, plan.image,
-        variables, machine, sanitizer, job.expected, job.must_reach, job.timeout, job.options.patch,
+        variables, machine, sanitizer, job.expected, job.must_reach, job.timeout, job.options.patch, places,
     )  # fmt: skip
 
 
 @cache
 def _lab_itself() -> str:
     """The checkers and the verdict table can change in a checkout while the version stays."""
-    return content_key(__version__, [file.read_bytes() for file in sorted(GUEST.parent.rglob("*.py"))])
+    files = [*GUEST.parent.rglob("*.py"), *GUEST.glob("device/built/*/*.so.1")]
+    return content_key(__version__, [file.read_bytes() for file in sorted(files)])

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 
 from lab.model.vocabulary import DECISIVE
 from lab.search.prober import Probed, Prober, Trial
-from lab.search.same_failure import SameFailure
+from lab.search.tracked_failure import TrackedFailure
 from lab.support.progress import Progress
 
 
 @dataclass(frozen=True)
 class Confirmation:
+    """Whether the verdict follows the suspect (None if no swap could be tested), and the swaps that were run."""
+
     confirmed: bool | None
     swaps: list[Probed]
 
@@ -22,7 +24,7 @@ def moved_packages(old: Probed, new: Probed, suspects: Collection[str]) -> dict[
 
 
 def confirm(
-    good: Probed, bad: Probed, suspects: Collection[str], prober: Prober, same: SameFailure, progress: Progress,
+    good: Probed, bad: Probed, suspects: Collection[str], prober: Prober, tracked: TrackedFailure, progress: Progress,
     runs: int,
 ) -> Confirmation:  # fmt: skip
     """A swap is clean if it is so that many times."""
@@ -32,8 +34,8 @@ def confirm(
     for trial, own in zip(swaps(good, bad, suspects, prober), DECISIVE, strict=True):
         for _ in range(runs):
             (swap,) = prober.run([trial], progress)
-            verdict, reason = same.judge(swap.result)
-            progress.probed(trial.name, verdict, reason)
+            progress.probed(trial.name, *tracked.judge(swap.result))
+            verdict = tracked.side_of(swap.result)
             if verdict != "clean":
                 break
         done.append(swap)
@@ -47,8 +49,10 @@ def swaps(good: Probed, bad: Probed, suspects: Collection[str], prober: Prober) 
     return _swap(good, bad, suspects, prober), _swap(bad, good, suspects, prober)
 
 
-def _swap(guest: Probed, host: Probed, suspects: Collection[str], prober: Prober) -> Trial:
-    """What only the guest's release needs may be added."""
-    pins = prober.pins_of(host)
+def _swap(release: Probed, others: Probed, suspects: Collection[str], prober: Prober) -> Trial:
+    """One probe's release among the other's packages. What only that release needs may be added."""
+    pins = prober.pins_of(others)
     held = tuple(f"{name}=={pin.version}" for name, pin in pins.items() if pin.version and name not in suspects)
-    return Trial(f"{guest.trial.name} with the packages of {host.trial.name}", replace(guest.trial.options, held=held))
+    return Trial(
+        f"{release.trial.name} with the packages of {others.trial.name}", replace(release.trial.options, held=held)
+    )

@@ -16,10 +16,12 @@ from packaging.requirements import InvalidRequirement, Requirement
 from lab.backends.choice import docker_passes_gpus
 from lab.environments.pins import read_pins, write_pins
 from lab.environments.resolution import Resolver
+from lab.model.cards import CARDS
 from lab.model.machine import Machine, visible_gpus
 from lab.model.options import VARIABLE_NAME, Locked, RunOptions, SearchOptions
 from lab.model.patches import patch_of
 from lab.model.repro import Repro, command_repro, read_repro
+from lab.model.vocabulary import DeviceChoice
 from lab.results.archive import Archive
 from lab.results.folder import draft_folder, folder_name, parse_result
 from lab.results.record import PATCH_FILE, Result, Stored
@@ -27,6 +29,7 @@ from lab.results.searches import Bisection, Search
 from lab.run.runner import run_repro
 from lab.search.prober import Prober, Trial
 from lab.search.rerun import repeat
+from lab.sharing.added_files import lay_out, link_missing
 from lab.sharing.redaction import is_reachable
 from lab.support.errors import LabError, MachineFault, UsageError
 from lab.support.progress import Progress
@@ -37,6 +40,8 @@ _HASHES = re.compile(r"( \\\n +--hash=\w+:[0-9a-f]+)*")
 
 @dataclass(frozen=True)
 class Replay:
+    """What a replay found, and how that compares with the archive."""
+
     result: Stored
     agrees: bool
     differences: list[str]
@@ -46,15 +51,15 @@ def replay(archive: Archive, options: RunOptions, progress: Progress, *, trust: 
     original = archive.result
     if options.command:
         raise UsageError("A replay runs what the archive holds, so it takes no --command.")
-    # A command sees the working directory, and a stranger's must not without leave.
-    if original.request.command and not trust and os.getcwd() not in options.mounts:
+    # Without added files a command runs in the working directory, which a stranger's may see only with permission.
+    if original.request.command and not (trust or archive.manifest.added or os.getcwd() in options.mounts):
         raise LabError(
             "This archive holds a command, which runs in your working directory. Go to a folder that has its files, "
             "and pass `--mount .` to let it read them in Docker."
         )
-    options = _as_recorded(original, archive, options if trust else _confined(options))
+    options = _as_recorded(original, archive, options if trust else _confined(options, original))
     with tempfile.TemporaryDirectory(prefix="lab-replay-") as folder:
-        repro = _repro(archive, Path(folder))
+        repro, options = _prepared(archive, options, Path(folder))
         result: Stored
         if isinstance(original, Search):
             trials = [Trial(run.version, _locked(archive, f"{run.folder}/", options, trust)) for run in original.runs]
@@ -76,10 +81,10 @@ def replay(archive: Archive, options: RunOptions, progress: Progress, *, trust: 
         f"The run had a value for {name} that was not stored; pass yours with --env {name}."
         for name in sorted(original.request.variables.keys() - options.env.names)
     ]
-    return Replay(result, result.finding == original.finding, differences)
+    return Replay(result, result.agrees_with(original), differences)
 
 
-def _confined(options: RunOptions) -> RunOptions:
+def _confined(options: RunOptions, original: Stored) -> RunOptions:
     from lab.backends.docker.engine import Engine
 
     why = "An archive is a stranger's code, and so are its packages, so a replay runs in Docker."
@@ -91,16 +96,31 @@ def _confined(options: RunOptions) -> RunOptions:
     except MachineFault as fault:
         raise LabError(f"{why} {str(fault).partition('; or use')[0]}. {remedy}") from None
     lacks_gpu = options.device == "auto" and visible_gpus() and not docker_passes_gpus()
-    return replace(options, backend="docker", device="cpu" if lacks_gpu else options.device)
+    return replace(options, backend="docker", device=_without_a_card(original) if lacks_gpu else options.device)
+
+
+def _without_a_card(original: Stored) -> DeviceChoice:
+    """A run that had no GPU at all, as before there was a virtual one, gets none again."""
+    return "cpu" if original.virtual_gpu is None and original.evidence in ("cpu", "cpu-check") else "virtual"
 
 
 def _as_recorded(original: Stored, archive: Archive, options: RunOptions) -> RunOptions:
     """What the user gives now beats what was given then."""
     request = original.request
     patch = patch_of(PATCH_FILE, archive.files[PATCH_FILE]) if PATCH_FILE in archive.files else None
-    recorded = RunOptions.checked(timeout=request.timeout, sanitizer=request.sanitizer, without=request.without)
+    recorded = RunOptions.checked(
+        timeout=request.timeout, sanitizer=request.sanitizer, without=request.without, gpus=request.gpus
+    )
+    # A later release of the lab may know cards that this one does not.
+    card = options.card or (original.virtual_gpu if original.virtual_gpu in CARDS else None)
+    device = options.device
+    if device == "auto" and _without_a_card(original) == "cpu" and not (options.card or visible_gpus()):
+        device = "cpu"
     return replace(
         options,
+        device=device,
+        card=card,
+        gpus=options.gpus or recorded.gpus,
         without=(*recorded.without, *options.without),
         env=options.env.updated(_variables(original, options)),
         expect=options.expect or request.expect.kind,
@@ -121,6 +141,18 @@ def _variables(run: Stored, options: RunOptions) -> dict[str, str]:
     return {**stored, **options.env.given}
 
 
+def _prepared(archive: Archive, options: RunOptions, scratch: Path) -> tuple[Repro, RunOptions]:
+    """An archive with added files runs in a fresh folder that holds them, so they replace no file of the user's."""
+    if not archive.manifest.added:
+        return _repro(archive, scratch), options
+    work = scratch / "work"
+    repro = _repro(archive, lay_out(archive, work))
+    # Only now, so that nothing is written through a link.
+    if os.getcwd() in options.mounts:
+        link_missing(Path.cwd(), work)
+    return repro, replace(options, working_folder=str(work))
+
+
 def _repro(archive: Archive, folder: Path) -> Repro:
     request = archive.result.request
     if request.command:
@@ -129,6 +161,7 @@ def _repro(archive: Archive, folder: Path) -> Repro:
         raise LabError("The archive has no script.")
     script = folder / f"{folder_name(archive.result.repro).lstrip('.-') or 'repro'}.py"
     script.write_bytes(archive.files[request.script])
+    script.chmod(0o644)
     return read_repro(script)
 
 
@@ -185,6 +218,7 @@ def _differences(then: Stored, now: Stored) -> Iterator[str]:
     def facts(result: Stored) -> dict[str, object]:
         ran = {"Python": result.python} if isinstance(result, Result) else {}
         how = {"backend": result.backend, "evidence": result.evidence, "gpu-repro-lab": result.lab_version}
+        how["virtual GPU"] = result.virtual_gpu
         return {**_machine_facts(result.machine), **ran, **how}
 
     old, new = facts(then), facts(now)
