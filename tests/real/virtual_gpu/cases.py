@@ -311,3 +311,6 @@ def more_than_the_machine_has():
 
 
 print(json.dumps(outcomes))
+# A result names only the first gap, so the others are read from what the guest has sent.
+events = Path(os.environ["LAB_OUTPUT"], "events.jsonl").read_text().splitlines()
+print([event for event in events if '"CannotFollow"' in event])

@@ -65,7 +65,7 @@ def cases(run):
 @pytest.fixture(scope="module")
 def outcomes(cases):
     assert cases["passes"][0]["exit_code"] == 0, cases.file("run/stderr.log")
-    return json.loads(cases.file("run/stdout.log"))
+    return json.loads(cases.file("run/stdout.log").splitlines()[0])
 
 
 def assert_clean(answer):
@@ -116,7 +116,7 @@ def test_a_gap_stops_the_script_and_is_reported_by_name(cases, outcomes, case):
     if case == "more_than_the_machine_has" and os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >= 140 << 30:
         pytest.skip("this machine has the memory")
     assert outcomes[case] != "ok"
-    assert GAPS[case] in cases.file("run/events.jsonl")
+    assert GAPS[case] in cases.file("run/stdout.log").splitlines()[1]
 
 
 def test_only_the_scripts_own_data_is_beyond_an_upgrade(real_user, run):
