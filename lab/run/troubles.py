@@ -22,6 +22,7 @@ class Trouble:
 FULL_DISK = Trouble("the script ran out of disk", of_the_machine=True)
 NO_GPU = Trouble("the script needs a GPU that it cannot get", of_the_machine=True)
 OTHER_CARDS = Trouble(f"{NO_GPU.cause} (--gpus and --card change the virtual one)", of_the_machine=True)
+CPU_TENSOR = Trouble("a GPU kernel was given a CPU tensor, which only --device cpu allows", of_the_machine=True)
 KILLED = Trouble("a process was killed from outside; the machine may be short of memory", of_the_machine=True)
 NO_ROOM = Trouble("the machine lacks something that the script needs", of_the_machine=True)
 NO_MODEL = Trouble("a model or a data set cannot be had here")
@@ -83,7 +84,7 @@ def trouble_behind(failure: Failure, *, has_gpu: bool, is_virtual: bool = False)
     text = f"{failure.message}\n{failure.cause or ''}\n{failure.circumstances.related_messages}"
     for trouble, pattern in _PATTERNS.items():
         if pattern.search(text) and (failure.kind in GENERIC or trouble.of_the_machine):
-            return OTHER_CARDS if is_virtual and trouble is NO_GPU else trouble
+            return _on_the_virtual_gpu(text) if is_virtual and trouble is NO_GPU else trouble
     if failure.kind not in GENERIC:
         return None
     if is_virtual:
@@ -103,6 +104,11 @@ def _speaks_of_a_missing_gpu(failure: Failure) -> bool:
         return True
     words = failure.cause if failure.exception is None else failure.headline.partition(":")[2]
     return failure.exception not in _NAME_ERRORS and bool(words and _GPU.search(words) and _LACK.search(words))
+
+
+def _on_the_virtual_gpu(text: str) -> Trouble:
+    """What a sign of a missing GPU means where there is one."""
+    return CPU_TENSOR if "(cpu tensor" in text or "'CPU' backend" in text else OTHER_CARDS
 
 
 def _asks_for_other_cards(failure: Failure) -> bool:

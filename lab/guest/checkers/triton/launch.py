@@ -85,9 +85,11 @@ def _reporting(kernel: Any, tuned: str) -> Iterator[Report]:
 
     try:
         yield report
-    except (CheckerFinding, CompileTimeAssertionFailure, NotOnTheGpu):
-        # These fail on a GPU too. After a static assertion, the autotuner moves on to its next configuration.
+    except (CheckerFinding, CompileTimeAssertionFailure):
+        # A static assertion fails on a GPU too, and the autotuner moves on to its next configuration.
         raise
+    except NotOnTheGpu as refusal:
+        raise ValueError(str(refusal)) from None
     except BadAccess as access:
         report(access)
     except Unfollowable as obstacle:

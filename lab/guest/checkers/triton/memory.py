@@ -51,6 +51,8 @@ class Region:
     def describe(self) -> str:
         if (self.start, self.end) == (self.storage_start, self.storage_end):
             return f"{self.name}, which has {self.offset(self.end)} elements"
+        if self.storage_start == self.storage_end:
+            return f"{self.name}, whose memory was freed"
         first, last = self.offset(self.storage_start), self.offset(self.storage_end) - 1
         return f"{self.name}, a view of {self.offset(self.end)} elements whose storage runs from {first} to {last}"
 

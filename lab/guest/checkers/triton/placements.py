@@ -17,7 +17,7 @@ from ...mode import is_virtual
 from .values import Unfollowable
 
 
-class NotOnTheGpu(ValueError):
+class NotOnTheGpu(Exception):
     """Triton's own launcher refuses this argument too."""
 
 
