@@ -28,7 +28,7 @@ BUILD_TOOLS = ("ninja", "packaging", "psutil", "wheel")
 @dataclass(frozen=True)
 class CompiledPackage:
     requires: tuple[str, ...]
-    """Stated here because its setup.py will not say without torch and a compiler."""
+    """Stated here because its setup.py will not say without torch and a compiler. Empty if its metadata does."""
     variable_prefix: str
     repository: str
     odd_tags: Mapping[str, str] = field(default_factory=dict)
@@ -40,8 +40,13 @@ COMPILED = {
     "causal-conv1d": CompiledPackage(
         ("torch", "packaging", "ninja"), "CAUSAL_CONV1D", "Dao-AILab/causal-conv1d", {"1.6.1": "v1.6.1.post4"}
     ),
+    "mamba-ssm": CompiledPackage((), "MAMBA", "state-spaces/mamba"),
 }
-_METADATA = {"dependency-metadata": [{"name": name, "requires-dist": each.requires} for name, each in COMPILED.items()]}
+_METADATA = {
+    "dependency-metadata": [
+        {"name": name, "requires-dist": each.requires} for name, each in COMPILED.items() if each.requires
+    ]
+}
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,35 @@
 """The real Dockerfiles, with real torch."""
 
+from pathlib import Path
+
 import pytest
 
 from lab.model.catalog import all_environments
 
 pytestmark = [pytest.mark.docker, pytest.mark.xdist_group("docker")]
 
+JOBS = Path(__file__).parents[1] / "real" / "jobs"
+
 
 def test_the_report_is_reproduced_and_its_fix_needs_no_rebuild(machine_user):
-    docker = ("--backend", "docker", "--device", "cpu")
-    broken = machine_user.run("qwen35-fa2", *docker)
+    docker = ("--backend", "docker")
+    broken = machine_user.run("qwen35-fa2", *docker, CUDA_VISIBLE_DEVICES="")
     assert (broken["verdict"], broken["evidence"], broken["backend"]) == ("reproduced", "cpu-check", "docker")
-    fixed = machine_user.run("qwen35-fa2", *docker, "--with", "transformers==5.4.0")
+    assert broken["virtual_gpu"] == "a100"
+    fixed = machine_user.run("qwen35-fa2", *docker, "--with", "transformers==5.4.0", CUDA_VISIBLE_DEVICES="")
     assert (fixed["verdict"], fixed["image"]) == ("clean", broken["image"])
     assert "Building the image" not in fixed.stderr
     assert "Built flash-attn" not in fixed.stderr
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("job", "before", "after"), [("trl-sft-qwen35", "5.3.0", "5.4.0"), ("gemma3-static-cache-mask", "5.16.1", "5.17.0")]
+)
+def test_a_cuda_job_is_bisected_on_the_virtual_gpu(machine_user, job, before, after):
+    search = ("transformers", before, after, "--repro", JOBS / f"{job}.py", "--backend", "docker", "--json")
+    (change,) = machine_user.lab("bisect", *search, CUDA_VISIBLE_DEVICES="")["changes"]
+    assert (change["direction"], change["before"], change["after"]) == ("fixed", before, after)
 
 
 # The others share the layers that the test above has built.

@@ -42,6 +42,7 @@ def test_an_installed_wheel_works_outside_the_checkout(real_user, tmp_path):
     command = [tmp_path / "venv/bin/lab", "run", "qwen35-fa2"]
     done = subprocess.run(command, cwd=tmp_path, env=real_user.variables, capture_output=True, text=True)
     assert done.stdout.startswith("reproduced: cu_seqlens_q ends at 768"), done.stderr
+    assert "virtual A100" in done.stdout
 
 
 @pytest.mark.parametrize(("patch", "verdict"), [("never-packed", "reproduced"), ("text-positions", "clean")])
