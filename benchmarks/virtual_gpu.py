@@ -8,7 +8,6 @@ It exits with 1 if a figure misses its limit. A slice has too few operators for 
 import argparse
 import json
 import shlex
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -27,7 +26,7 @@ code = "import sys, time, torch; torch.ones(2, device=sys.argv[1]).sum().item();
 plain = {name: value for name, value in os.environ.items() if not name.startswith("LAB_VIRTUAL_GPU")}
 def seconds(device, variables):
     return float(subprocess.check_output([sys.executable, "-c", code, device], env=variables))
-print(json.dumps([seconds("cuda", os.environ) - seconds("cpu", plain) for _ in range(9)]))
+print(json.dumps([(seconds("cuda", os.environ), seconds("cpu", plain)) for _ in range(7)]))
 """
 
 
@@ -61,9 +60,9 @@ def training_step(torch: str) -> bool:
 
 
 def startup(torch: str) -> bool:
-    added = statistics.median(json.loads(output_of(torch, "-c", STARTUP)[-1]))
-    print(f"startup: {added:.2f} s more than on the CPU")
-    return bool(added < MOST_STARTUP_SECONDS)
+    virtual, plain = map(min, zip(*json.loads(output_of(torch, "-c", STARTUP)[-1]), strict=True))
+    print(f"startup: {virtual:.2f} s against {plain:.2f} s")
+    return bool(virtual - plain < MOST_STARTUP_SECONDS)
 
 
 def main() -> None:

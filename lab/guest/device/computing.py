@@ -23,7 +23,7 @@ _MIXES_DTYPES = re.compile(r"mixed dtype|expected scalar type|same dtype")
 
 def compute(schema: Schema, call: Call, is_accepted: bool) -> Any:
     """With `is_accepted`, a probe has run to its end. The results' dtypes are then known, so they may be wider."""
-    kernel = KERNELS.get(schema.name) or schema.operator
+    kernel = KERNELS.get(schema.name) or schema.operator._op
     if schema.base in IN_FLOAT32 or (schema.name in _PRODUCTS and _is_slow(call)):
         return _in_float32(kernel, schema, call, is_accepted)
     try:

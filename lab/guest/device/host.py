@@ -105,12 +105,12 @@ def quick_alias(tensor: torch.Tensor) -> torch.Tensor:
 
 def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
     """Apply a function to each tensor in an operator's arguments or results."""
+    if isinstance(value, (list, tuple)):
+        # Most items are plain tensors, and every operator comes through here, so they are spared a call.
+        items = [function(item) if type(item) is torch.Tensor else map_tensors(function, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
     if isinstance(value, torch.Tensor):
         return function(value)
-    if isinstance(value, list):
-        return [map_tensors(function, item) for item in value]
-    if isinstance(value, tuple):
-        return tuple([map_tensors(function, item) for item in value])
     if isinstance(value, dict):
         return {name: map_tensors(function, item) for name, item in value.items()}
     return value

@@ -22,7 +22,7 @@ class Call(NamedTuple):
     kwargs: dict[str, Any]
 
     def map_tensors(self, function: Callable[[torch.Tensor], Any]) -> Call:
-        return Call(map_tensors(function, self.args), map_tensors(function, self.kwargs))
+        return Call(map_tensors(function, self.args), map_tensors(function, self.kwargs) if self.kwargs else {})
 
 
 class Schema:
@@ -59,6 +59,8 @@ class Schema:
     def written(self, call: Call) -> list[torch.Tensor]:
         if not self.written_names:
             return []
+        if not self.may_resize:
+            return tensors_in(call.args[0])
         named = self.named(call)
         return tensors_in([named.get(name) for name in self.written_names])
 
