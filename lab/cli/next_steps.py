@@ -43,7 +43,7 @@ class Advisor:
             return [self._search_around(suspect, result.packages.get(members(suspect)[0])) or SHARE]
         if result.verdict == "clean":
             if result.evidence == "cpu-check":
-                return [f"{self._run(replace(self._options, device='cuda'))}  # on a machine with a GPU"]
+                return [f"{self._run(replace(self._options, device='cuda', card=None))}  # on a machine with a GPU"]
             return []
         return [*self._other_packages(result), _read_the_log(result)][:1]
 

@@ -140,6 +140,10 @@ def _evidence(result: Stored, *, says_clean: bool) -> str:
             ": the script was not started" if isinstance(result, Result) else ""
         )
     line = f"{result.evidence}, {result.backend} backend: {EVIDENCE_MEANINGS[result.evidence]}"
+    if result.virtual_gpu:
+        line = line.replace(
+            "a checker in place of the GPU", f"a virtual {result.virtual_gpu.upper()} in place of a GPU"
+        )
     if not result.request.launch_blocking:
         line = line.replace("with blocking launches", "without blocking launches")
     if says_clean and result.evidence == "cpu-check":
