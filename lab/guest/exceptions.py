@@ -36,6 +36,15 @@ def package_of(frame: FrameType) -> str | None:
     return str(frame.f_globals.get("__package__") or "").partition(".")[0] or None
 
 
+def frame_at(file: str, line: int, function: str) -> StackFrame:
+    """For a line that Python does not run itself, such as a kernel's."""
+    if installed := _INSTALLED.match(file):
+        return StackFrame(file, line, function, installed[1])
+    modules = (vars(module) for module in list(sys.modules.values()) if isinstance(module, ModuleType))
+    package = next((module.get("__package__") for module in modules if module.get("__file__") == file), None)
+    return StackFrame(file, line, function, str(package or "").partition(".")[0] or None)
+
+
 def is_users_file(file: str) -> bool:
     system = (_STANDARD_LIBRARY, GUEST_FOLDER, "<frozen", os.path.join(sys.prefix, "bin", ""))
     return not (file.startswith(system) or _INSTALLED.match(file))

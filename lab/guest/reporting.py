@@ -8,7 +8,7 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -27,6 +27,7 @@ from .protocol import (
     Note,
     Raised,
     Repeated,
+    StackFrame,
 )
 
 OUTPUT = os.environ["LAB_OUTPUT"]
@@ -80,10 +81,19 @@ def cannot_follow(reason: str) -> NoReturn:
 
 
 def found(
-    kind: str, message: str, *, kernel: str | None = None, line: str | None = None, argument: str | None = None
+    kind: str,
+    message: str,
+    *,
+    kernel: str | None = None,
+    line: str | None = None,
+    argument: str | None = None,
+    inner_frames: Sequence[StackFrame] = (),
 ) -> NoReturn:
-    """Report a checker's finding before raising it, since it must count even if the script catches it."""
-    frames = frames_of(reversed(list(traceback.walk_stack(sys._getframe()))))
+    """Report a checker's finding before raising it, since it must count even if the script catches it.
+
+    `inner_frames` are lines of the kernel itself, which continue Python's stack.
+    """
+    frames = [*frames_of(reversed(list(traceback.walk_stack(sys._getframe())))), *inner_frames]
     _failures.send(Found(0, kind, message, frames, kernel or current_kernel(), line, argument), (kind, *frames[-1:]))
     raise CheckerFinding(f"[{kind}] {message}")
 

@@ -19,6 +19,7 @@ Kind = Literal[
     "triton-out-of-resources",
     "undefined-symbol",
     "race",
+    "uninitialised-read",
     "segfault",
     "hang",
     "wrong-result",

@@ -10,7 +10,6 @@ import os
 from typing import Any
 
 from ..imports import after_import
-from ..kernels.triton import TypedScalar
 from ..reporting import cannot_follow, note
 
 
@@ -44,8 +43,9 @@ def _arguments(tuner: Any, config: Any, args: tuple[Any, ...]) -> dict[str, Any]
     parameters, types = tuner.fn.params, tuner.triton_meta["signature"]
     constants = {**tuner.triton_meta["constants"], **config.all_kwargs()}
     arguments = {each.name: constants[each.name] for each in parameters if each.is_constexpr and each.name in constants}
-    for name, value in zip([each.name for each in parameters if not each.is_constexpr], args):
-        if isinstance(value, (int, float)) and types.get(name, "constexpr") != "constexpr":
-            value = TypedScalar(value, types[name])
-        arguments[name] = value
+    for parameter, value in zip([each for each in parameters if not each.is_constexpr], args):
+        declared = types.get(parameter.name, "constexpr")
+        if isinstance(value, (int, float)) and declared != "constexpr":
+            parameter.annotation_type, parameter.do_not_specialize = declared, True
+        arguments[parameter.name] = value
     return arguments

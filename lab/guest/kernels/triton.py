@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from ..imports import after_import
@@ -14,21 +13,15 @@ from .call import Handler, KernelCall
 NAME = "Triton"
 
 
-@dataclass(frozen=True)
-class TypedScalar:
-    """A number among a call's arguments whose type was declared, as by Inductor, and does not follow from its value."""
-
-    value: float
-    type_name: str
+def package_of(kernel: Any) -> str:
+    package = str(kernel.fn.__module__).partition(".")[0]
+    return "__main__" if package == "__mp_main__" else package
 
 
 def intercept(handle: Handler) -> None:
     def call(run: Callable[..., Any], kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-        package = str(kernel.fn.__module__).partition(".")[0]
-        if package == "__mp_main__":
-            package = "__main__"
         is_launch = not (kwargs.get("warmup") or _has_no_programs(kernel, args, kwargs))
-        return handle(KernelCall(NAME, package, kernel.fn.__name__, run, (kernel, *args), kwargs, is_launch))
+        return handle(KernelCall(NAME, package_of(kernel), kernel.fn.__name__, run, (kernel, *args), kwargs, is_launch))
 
     after_import("triton.runtime.jit", lambda jit: wrap(jit.JITFunction, "run", call))
 

@@ -1,186 +1,242 @@
-"""Triton's interpreter, made to compute as a GPU does and to keep the marks of `values`."""
+"""The operations that compute each lane from the same lane of their operands.
+
+For each, a builder takes the operation and returns the function that computes its result.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any
 
 import numpy as np
-import triton.language as tl
-from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
-from . import libdevice
-from .values import (
-    ANCHOR,
-    EXACT,
-    LOWEST_ADDRESS,
-    UNKNOWN,
-    Handle,
-    Type,
-    Unfollowable,
-    anchors,
-    computed,
-    exact,
-    is_unknown,
-    moved,
-    numbers,
-    numpy_type,
-    unknown,
-    with_exact,
+from . import formats, integers, libdevice, ptx
+from .faults import Unfollowable
+from .formats import bits_of, rounded
+from .integers import Array, Integers
+from .mlir import Operation
+
+Compute = Callable[..., Any]
+Builder = Callable[[Operation], Compute]
+
+
+def _high_half(a: Integers, b: Integers, bits: int) -> Integers:
+    left, right = (integers.unsigned(value, bits).astype(np.uint64 if bits < 64 else object) for value in (a, b))
+    return integers.wrapped((left * right >> bits).astype(np.uint64), bits)
+
+
+def _without_sign(function: Callable[[Array, Array], Array]) -> Compute:
+    return lambda a, b, bits: integers.wrapped(function(integers.unsigned(a, bits), integers.unsigned(b, bits)), bits)
+
+
+_ON_INTEGERS: dict[str, Compute] = {
+    "arith.addi": integers.add,
+    "arith.subi": integers.subtract,
+    "arith.muli": integers.multiply,
+    "arith.divsi": integers.divide,
+    "arith.remsi": integers.remainder,
+    "arith.minsi": integers.minimum,
+    "arith.maxsi": integers.maximum,
+    "arith.shli": integers.shift_left,
+    "arith.shrsi": lambda a, b, bits: Integers.of(a.array() >> b.array()),
+    "arith.andi": partial(integers.bitwise, np.bitwise_and),
+    "arith.ori": partial(integers.bitwise, np.bitwise_or),
+    "arith.xori": partial(integers.bitwise, np.bitwise_xor),
+    "arith.divui": _without_sign(np.floor_divide),
+    "arith.remui": _without_sign(np.remainder),
+    "arith.minui": _without_sign(np.minimum),
+    "arith.maxui": _without_sign(np.maximum),
+    "arith.shrui": _without_sign(np.right_shift),
+    "arith.ceildivsi": lambda a, b, bits: integers.wrapped(-(-a.array() // b.array()), bits),
+    "arith.floordivsi": lambda a, b, bits: integers.wrapped(a.array() // b.array(), bits),
+    "math.absi": lambda a, bits: integers.wrapped(np.abs(a.array()), bits),
+    "tt.mulhiui": _high_half,
+}
+
+
+def _both(a: Array, b: Array) -> Array:
+    if a.size == 1:
+        return b if a.item() else a
+    return _both(b, a) if b.size == 1 else a & b
+
+
+_ON_BOOLEANS: dict[str, Compute] = {
+    **dict.fromkeys(("arith.andi", "arith.muli", "arith.minui", "arith.maxsi"), _both),
+    **dict.fromkeys(("arith.ori", "arith.maxui", "arith.minsi"), np.logical_or),
+    **dict.fromkeys(("arith.xori", "arith.addi", "arith.subi"), np.logical_xor),
+}
+
+ON_FLOATS: dict[str, Compute] = {
+    "arith.addf": np.add,
+    "arith.subf": np.subtract,
+    "arith.mulf": np.multiply,
+    "arith.divf": np.divide,
+    "arith.remf": np.fmod,
+    "arith.negf": np.negative,
+    "arith.maxnumf": np.fmax,
+    "arith.minnumf": np.fmin,
+    "arith.maximumf": np.maximum,
+    "arith.minimumf": np.minimum,
+    "tt.precise_divf": np.divide,
+    "tt.precise_sqrt": np.sqrt,
+    "math.absf": np.abs,
+    "math.powf": np.power,
+    **{
+        f"math.{name}": libdevice.FUNCTIONS[name]
+        for name in ("ceil", "cos", "erf", "exp", "exp2", "floor", "fma", "log", "log2", "rsqrt", "sin", "sqrt", "tanh")
+    },
+}
+
+
+def _on_integers(operation: Operation) -> Compute:
+    element = operation.results[0].type.element
+    function, bits = _ON_INTEGERS[operation.name], bits_of(element)
+    if element != "i1":
+        return partial(function, bits=bits)
+    if operation.name in _ON_BOOLEANS:
+        return _ON_BOOLEANS[operation.name]
+    return lambda *flags: function(*map(Integers.of, flags), bits).array() & 1 != 0
+
+
+def _on_floats(operation: Operation) -> Compute:
+    function, element = ON_FLOATS[operation.name], operation.results[0].type.element
+    return function if element in ("f32", "f64") else lambda *arrays: rounded(function(*arrays), element)
+
+
+def _constant(operation: Operation) -> Compute:
+    shape, element = operation.results[0].type
+    text = operation.attributes["value"].partition(" : ")[0].removeprefix("dense<").removesuffix(">")
+    if text[0] in '["':
+        raise Unfollowable("uses `arith.constant` with a table of values, which the checker does not know")
+    if text.startswith("0x"):
+        bits = formats.constant(int(text, 16), f"i{bits_of(element)}", len(shape))
+        value = formats.decoded(formats.encoded(bits, element), element)
+    else:
+        number = text == "true" if text in ("true", "false") else int(text) if element[0] == "i" else float(text)
+        value = formats.constant(number, element, len(shape))
+    return lambda: value
+
+
+def _any_value(operation: Operation) -> Compute:
+    """The compiler gives this to a variable that is assigned before it is read."""
+    shape, element = operation.results[0].type
+    return lambda: formats.constant(0, element, len(shape))
+
+
+def _add_to_pointer(operation: Operation) -> Compute:
+    result = operation.results[0].type
+    size = Integers.uniform(bits_of(result.pointee) // 8, len(result.shape))
+    if operation.operands[1].type.element == "i1":
+        return lambda pointer, flag: integers.add(pointer, integers.multiply(_signed(flag), size, 64), 64)
+    return lambda pointer, offset: integers.add(pointer, integers.multiply(offset, size, 64), 64)
+
+
+def _signed(flags: Array) -> Integers:
+    """With a sign, the one bit of a boolean counts -1."""
+    return Integers.of(-flags.astype(np.int8))
+
+
+def _compare_integers(operation: Operation) -> Compute:
+    predicate, element = operation.number("predicate"), operation.operands[0].type.element
+    how = ("eq", "ne", "lt", "le", "gt", "ge", "lt", "le", "gt", "ge")[predicate]
+    is_signed, bits = predicate < 6, bits_of(element)
+    if element == "i1":
+        widened = _signed if is_signed else Integers.of
+        return lambda a, b: integers.compare(how, widened(a), widened(b))
+    if is_signed:
+        return partial(integers.compare, how)
+    return lambda a, b: integers.COMPARISONS[how](integers.unsigned(a, bits), integers.unsigned(b, bits))
+
+
+_ORDERED: tuple[Compute, ...] = (
+    lambda a, b: np.zeros_like(a, bool),
+    *(np.equal, np.greater, np.greater_equal, np.less, np.less_equal),
+    lambda a, b: (a < b) | (a > b),
+    lambda a, b: ~(np.isnan(a) | np.isnan(b)),
 )
 
-_CAN_WRAP = (np.add, np.subtract, np.multiply, np.left_shift)
-# What kernels do to an address while it is an integer: offset it or align it.
-_KEEP_ANCHOR = (np.add, np.subtract, np.bitwise_and, np.bitwise_or)
+
+def _compare_floats(operation: Operation) -> Compute:
+    predicate = operation.number("predicate")
+    if predicate < len(_ORDERED):
+        return _ORDERED[predicate]
+    # Each of the others is true for a NaN, and so the opposite of an ordered one.
+    opposite = _ORDERED[(6, 5, 4, 3, 2, 1, 7, 0)[predicate - len(_ORDERED)]]
+    return lambda a, b: ~opposite(a, b)
 
 
-def _on_numbers(operation: Callable[..., Handle]) -> Callable[..., Handle]:
-    """One of the interpreter's operations whose result has the type of its last value."""
-
-    def widened(value: Handle) -> Handle:
-        data = numbers(value)
-        return value if data is value.data else TensorHandle(data, tl.float32)
-
-    def compute(builder: Any, *args: Any) -> Handle:
-        values = [arg for arg in args if isinstance(arg, TensorHandle)]
-        result = operation(builder, *[widened(arg) if isinstance(arg, TensorHandle) else arg for arg in args])
-        return computed(result.data, values[-1].dtype.scalar, *values)
-
-    return compute
+def select(condition: Array, a: Any, b: Any) -> Any:
+    if condition.size == 1:
+        return a if condition.item() else b
+    condition = condition.reshape(condition.shape + (1,) * (_axes_of(a) - condition.ndim))
+    return integers.select(condition, a, b) if type(a) is Integers else np.where(condition, a, b)
 
 
-class Arithmetic(InterpreterBuilder):
-    unary_op = _on_numbers(InterpreterBuilder.unary_op)
-    create_fabs = _on_numbers(InterpreterBuilder.create_fabs)
-    create_erf = _on_numbers(InterpreterBuilder.create_erf)
-    create_rsqrt = _on_numbers(InterpreterBuilder.create_rsqrt)
-    create_fma = _on_numbers(InterpreterBuilder.create_fma)
-    create_dot = _on_numbers(InterpreterBuilder.create_dot)
-    create_idiv = _on_numbers(InterpreterBuilder.create_idiv)
+def _axes_of(value: Any) -> int:
+    return int(value.rank + 1 if type(value) is Integers else value.ndim)
 
-    def binary_op(self, lhs: Handle, rhs: Handle, op: Any) -> Handle:
-        dtype = lhs.dtype.scalar
-        data = op(numbers(lhs), numbers(rhs))
-        if data.dtype == bool:
-            if op in (np.bitwise_and, np.bitwise_or):
-                # Both keep "true wherever it may be", so a known mask still limits an unknown one.
-                return TensorHandle(data, tl.int1, {UNKNOWN: True} if is_unknown(lhs, rhs) else {})
-            return computed(lhs.data ^ rhs.data if op is np.add else data, tl.int1, lhs, rhs)
-        result = computed(data, dtype, lhs, rhs)
-        if data.dtype.kind == "f":
-            return result
-        if op in _CAN_WRAP and (data.itemsize == 4 or EXACT in lhs.attr or EXACT in rhs.attr):
-            with_exact(result, op(exact(lhs), exact(rhs)))
-        if op in _KEEP_ANCHOR and (ANCHOR in lhs.attr or ANCHOR in rhs.attr):
-            left, right = anchors(lhs), anchors(rhs)
-            # Of a base and an offset, the base is the larger. The distance between two addresses has no base.
-            result.attr[ANCHOR] = left * (right < LOWEST_ADDRESS) if op is np.subtract else np.maximum(left, right)
-        return result
 
-    def create_minnumf(self, lhs: Handle, rhs: Handle) -> Handle:
-        return self.binary_op(lhs, rhs, np.fmin)
+def _clamp(operation: Operation) -> Compute:
+    smaller, larger = (np.minimum, np.maximum) if operation.number("propagateNan") else (np.fmin, np.fmax)
+    return lambda value, low, high: smaller(larger(value, low), high)
 
-    def create_maxnumf(self, lhs: Handle, rhs: Handle) -> Handle:
-        return self.binary_op(lhs, rhs, np.fmax)
 
-    def create_fcmpONE(self, lhs: Handle, rhs: Handle) -> Handle:
-        return self.binary_op(lhs, rhs, lambda left, right: (left < right) | (left > right))
+def _cast_integer(operation: Operation) -> Compute:
+    source, target = operation.operands[0].type.element, operation.results[0].type.element
+    is_signed = operation.name == "arith.extsi"
+    if source == "i1":
+        return _signed if is_signed else Integers.of
+    if target == "i1":
+        return lambda value: value.array() & 1 != 0
+    if bits_of(target) < bits_of(source):
+        return partial(integers.truncated, bits=bits_of(target))
+    if is_signed or bits_of(source) == 64:
+        return lambda value: value
+    return partial(integers.zero_extended, bits=bits_of(source))
 
-    def create_clampf(self, value: Handle, low: Handle, high: Handle, propagate_nan: Any) -> Handle:
-        if propagate_nan == tl.PropagateNan.ALL:
-            return self.create_minimumf(self.create_maximumf(value, low), high)
-        return self.create_minnumf(self.create_maxnumf(value, low), high)
 
-    def create_umulhi(self, lhs: Handle, rhs: Handle) -> Handle:
-        bits = lhs.dtype.primitive_bitwidth
-        left, right = (
-            value.data.view(f"uint{bits}").astype(np.uint64 if bits < 64 else object) for value in (lhs, rhs)
-        )
-        return computed((left * right >> bits).astype(np.uint64), lhs.dtype, lhs, rhs)
+def _to_float(operation: Operation) -> Compute:
+    source, target = operation.operands[0].type.element, operation.results[0].type.element
+    if operation.name == "arith.extf" and target != "f64":
+        return lambda array: array
+    if operation.attributes.get("rounding", "").startswith("0"):
+        return partial(formats.rounded_towards_zero, element=target)
+    if operation.name == "arith.sitofp":
+        return lambda value: rounded((_signed(value) if source == "i1" else value).array(), target)
+    if operation.name == "arith.uitofp" and source != "i1":
+        return lambda value: rounded(integers.unsigned(value, bits_of(source)), target)
+    return partial(rounded, element=target)
 
-    def create_histogram(self, value: Handle, bins: int, mask: Handle | None = None) -> Handle:
-        counted = (value.data >= 0) & (value.data < bins) & (True if mask is None else mask.data)
-        counts = np.bincount(value.data[counted].astype(np.int64), minlength=bins)
-        return computed(counts, tl.int32, value, value if mask is None else mask)
 
-    def create_extern_elementwise(
-        self, library: str, path: str, symbol: str, values: list[Handle], dtype: Type, is_pure: bool
-    ) -> Handle:
-        return computed(libdevice.call(symbol, [numbers(value) for value in values]), dtype.scalar, *values)
+def _from_float(operation: Operation) -> Compute:
+    target = operation.results[0].type.element
+    if target == "i1":
+        return lambda array: np.trunc(array) != 0
+    return partial(formats.saturated, bits=bits_of(target), is_signed=operation.name == "arith.fptosi")
 
-    def create_inline_asm(self, *args: Any) -> NoReturn:
-        raise Unfollowable("uses inline assembly")
 
-    def get_bf16(self, number: float) -> Handle:
-        return computed(np.array([number]), tl.bfloat16)
+def _bitcast(operation: Operation) -> Compute:
+    source, target = operation.operands[0].type, operation.results[0].type
+    if not source.is_float and not target.is_float:
+        return lambda value: value
+    return lambda value: formats.decoded(formats.encoded(value, source.element), target.element)
 
-    # Casts
 
-    def cast_impl(self, source: Handle, to: Type) -> Handle:
-        data, dtype = numbers(source), to.scalar
-        if data.dtype.kind == "f" and dtype.is_int():
-            limits = np.iinfo(numpy_type(dtype))
-            data = np.clip(np.nan_to_num(data.astype(np.longdouble)), limits.min, limits.max)
-        result = computed(data, dtype, source)
-        if data.dtype.kind in "iu" and dtype.is_int():
-            if EXACT in source.attr or (data.itemsize, result.data.itemsize) == (8, 4):
-                with_exact(result, exact(source))
-            if ANCHOR in source.attr and result.data.itemsize == 8:
-                result.attr[ANCHOR] = source.attr[ANCHOR]
-        return result
-
-    def create_fp_to_fp(self, source: Handle, to: Type, rounding: Any) -> Handle:
-        result = self.cast_impl(source, to)
-        if getattr(rounding, "name", None) == "RTZ":
-            # Where rounding went away from zero, the next smaller magnitude is the bit pattern before.
-            went_up = np.abs(numbers(result)) > np.abs(numbers(source))
-            result.data = (result.data.view(f"u{result.data.itemsize}") - went_up).view(result.data.dtype)
-        return result
-
-    def create_bitcast(self, source: Handle, to: Type) -> Handle:
-        dtype = to.scalar
-        marks = {mark: value for mark, value in source.attr.items() if mark == UNKNOWN or not dtype.is_floating()}
-        return TensorHandle(source.data.view(numpy_type(dtype)), dtype, marks)
-
-    def create_int_to_ptr(self, source: Handle, to: Type) -> Handle:
-        return self.create_bitcast(source if source.data.itemsize == 8 else self.cast_impl(source, tl.int64), to)
-
-    create_ptr_to_int = create_bitcast
-
-    # Moving lanes about
-
-    def create_select(self, condition: Handle, lhs: Handle, rhs: Handle) -> Handle:
-        result = moved(lambda left, right: np.where(condition.data, left, right), lhs, rhs)
-        return unknown(result.data.shape, result.dtype) if is_unknown(condition) else result
-
-    def create_gather(self, source: Handle, indices: Handle, axis: int) -> Handle:
-        if is_unknown(indices):
-            return unknown(indices.data.shape, source.dtype)
-        return moved(lambda data: np.take_along_axis(data, indices.data, axis), source)
-
-    def create_splat(self, to: Type, value: Handle) -> Handle:
-        return moved(lambda data: np.full(to.shape, data.reshape(())), value)
-
-    def create_unsplat(self, value: Handle) -> Handle:
-        return moved(lambda data: data.reshape(1), value)
-
-    def create_reshape(self, value: Handle, shape: list[int], can_reorder: bool) -> Handle:
-        return moved(lambda data: data.reshape(shape), value)
-
-    def create_trans(self, value: Handle, order: list[int]) -> Handle:
-        return moved(lambda data: data.transpose(order), value)
-
-    def create_expand_dims(self, value: Handle, axis: int) -> Handle:
-        return moved(lambda data: np.expand_dims(data, axis), value)
-
-    def create_broadcast(self, value: Handle, shape: list[int]) -> Handle:
-        return moved(lambda data: np.broadcast_to(data, shape), value)
-
-    def create_cat(self, lhs: Handle, rhs: Handle) -> Handle:
-        return moved(lambda *parts: np.concatenate(parts), lhs, rhs)
-
-    def create_join(self, lhs: Handle, rhs: Handle) -> Handle:
-        return moved(lambda *parts: np.stack(parts, axis=-1), lhs, rhs)
-
-    def create_split(self, value: Handle) -> tuple[Handle, Handle]:
-        return moved(lambda data: data[..., 0], value), moved(lambda data: data[..., 1], value)
+BUILDERS: dict[str, Builder] = {
+    **dict.fromkeys(_ON_INTEGERS, _on_integers),
+    **dict.fromkeys(ON_FLOATS, _on_floats),
+    **dict.fromkeys(("arith.extsi", "arith.extui", "arith.trunci", "tt.ptr_to_int", "tt.int_to_ptr"), _cast_integer),
+    **dict.fromkeys(("arith.extf", "arith.truncf", "arith.sitofp", "arith.uitofp", "tt.fp_to_fp"), _to_float),
+    **dict.fromkeys(("arith.fptosi", "arith.fptoui"), _from_float),
+    **dict.fromkeys(("arith.bitcast", "tt.bitcast"), _bitcast),
+    **dict.fromkeys(("ub.poison", "llvm.mlir.undef"), _any_value),
+    "arith.constant": _constant,
+    "arith.cmpi": _compare_integers,
+    "arith.cmpf": _compare_floats,
+    "arith.select": lambda operation: select,
+    "tt.addptr": _add_to_pointer,
+    "tt.clampf": _clamp,
+    "tt.extern_elementwise": libdevice.build,
+    "tt.elementwise_inline_asm": ptx.build,
+}

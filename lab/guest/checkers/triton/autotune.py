@@ -1,77 +1,130 @@
-"""Autotuning without a clock. A GPU runs every configuration to time it, so an overrun in any one is a crash.
+"""Autotuning without a clock. A GPU runs every configuration that fits, to time it, so an overrun in any is a crash.
 
-Here each gets a trial of a few programs, which is then undone. The one with the fewest programs, which is the
-quickest to interpret, wins and runs in full.
+Here each gets a trial of a few programs, which is then undone. Of those that fit the card, the one with the fewest
+programs, which is the quickest to check, wins and runs in full.
 """
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import wraps
 from typing import Any
 
 from ...reporting import note
+from ...wrapping import wrap
 
 # A result shows ten notes, and a model has dozens of tuned kernels.
 MOST_NOTES = 3
 
-trial_sizes: ContextVar[list[int] | None] = ContextVar("trial_sizes", default=None)
-"""During a trial, where its launch puts the number of its programs."""
-tuned_names: ContextVar[tuple[str, ...]] = ContextVar("tuned_names", default=())
 
+class Trial:
+    """What the launches of one configuration have shown."""
+
+    def __init__(self) -> None:
+        self.kernels: list[Any] = []
+        self.programs = 0
+
+    def add(self, kernel: Any, programs: int) -> None:
+        self.kernels.append(kernel)
+        self.programs += programs
+
+
+current_trial: ContextVar[Trial | None] = ContextVar("current_trial", default=None)
+_tuned_names: ContextVar[tuple[str, ...]] = ContextVar("tuned_names", default=())
 _told: set[str] = set()
 
 
 def take_over(module: Any) -> None:
     tuner_class = module.Autotuner
-    run, prune = tuner_class.run, tuner_class.prune_configs
-
-    @wraps(run)
-    def run_and_tell(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        token = tuned_names.set(tuple(dict.fromkeys(name for config in tuner.configs for name in config.kwargs)))
-        try:
-            result = run(tuner, *args, **kwargs)
-        finally:
-            tuned_names.reset(token)
-        if tuner._do_bench is _trial:
-            _tell(tuner.base_fn.__name__, tuner.best_config)
-        return result
-
-    def distinct_configs(tuner: Any, kwargs: dict[str, Any]) -> list[Any]:
-        """Warps and stages change no address, unless the kernel takes them as arguments."""
-        distinct: dict[str, Any] = {}
-        for config in prune(tuner, kwargs):
-            seen = [item for item in config.all_kwargs().items() if item[0] in (*config.kwargs, *tuner.arg_names)]
-            distinct.setdefault(repr(seen), config)
-        tuner._do_bench = _trial if len(distinct) > 1 else _no_trial
-        return list(distinct.values())
-
-    tuner_class.run = run_and_tell
-    tuner_class.prune_configs = distinct_configs
-    tuner_class.do_bench = property(lambda tuner: tuner._do_bench or _trial, _keep_benchmarker)
+    wrap(tuner_class, "run", _run)
+    wrap(tuner_class, "prune_configs", _choose)
+    # The trials are over by the time that Triton would time the one configuration that is left.
+    tuner_class.lab_bench, tuner_class._bench = tuner_class._bench, lambda *args, **kwargs: [1.0] * 3
+    # The benchmarker has been an attribute, a property, and a global of the module.
+    tuner_class.do_bench = property(lambda tuner: _launch_once, lambda tuner, benchmarker: None)
+    module.do_bench = module.do_bench_cudagraph = _launch_once
     # These timings must never reach the cache that the user's GPU runs read.
     tuner_class.check_disk_cache = lambda tuner, key, configs, benchmark: benchmark()
 
 
-def _keep_benchmarker(tuner: Any, benchmarker: object) -> None:
-    """Older releases of Triton assign `do_bench` itself."""
-    tuner._do_bench = benchmarker
+def tuned_settings(source: Any) -> str:
+    """The constants of a launch that an autotuner has chosen, such as `BLOCK=64`."""
+    names = _tuned_names.get()
+    if not names:
+        return ""
+    from .arguments import constants_of
+
+    return ", ".join(f"{name}={value}" for name, value in constants_of(source) if name in names)
 
 
-def _trial(launch: Callable[[], None], quantiles: tuple[float, ...]) -> list[float]:
-    sizes: list[int] = []
-    token = trial_sizes.set(sizes)
+def _run(run: Callable[..., Any], tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    token = _tuned_names.set(tuple({name for config in tuner.configs for name in config.kwargs}))
+    tuner.lab_arguments = args
     try:
-        launch()
+        return run(tuner, *args, **kwargs)
     finally:
-        trial_sizes.reset(token)
-    return [float(sum(sizes))] * len(quantiles)
+        _tuned_names.reset(token)
+        tuner.lab_arguments = None
 
 
-def _no_trial(launch: Callable[[], None], quantiles: tuple[float, ...]) -> list[float]:
-    return [1.0] * len(quantiles)
+def _choose(prune: Callable[..., Any], tuner: Any, kwargs: dict[str, Any]) -> list[Any]:
+    """Takes the place of the pruning, and leaves only the winner."""
+    configs, args = list(prune(tuner, kwargs)), getattr(tuner, "lab_arguments", None)
+    if args is None or len(configs) <= 1:
+        return configs
+    # Warps and stages change no address, unless the kernel takes them as arguments.
+    alike: dict[str, list[Any]] = {}
+    for config in sorted(configs, key=lambda config: config.num_stages or 0):
+        seen = [item for item in config.all_kwargs().items() if item[0] in (*config.kwargs, *tuner.arg_names)]
+        alike.setdefault(repr(seen), []).append(config)
+
+    def tried(config: Any) -> Trial | None:
+        return _try(tuner, config, args, kwargs)
+
+    trials = []
+    for group in alike.values():
+        remaining = list(group)
+        while remaining and not (trial := tried(remaining[0])):
+            del remaining[0]
+        if remaining and trial:
+            trials.append((trial, remaining))
+    for trial, group in sorted(trials, key=lambda pair: pair[0].programs):
+        for config in group:
+            if _fits(trial if config is group[0] else tried(config)):
+                if len(alike) > 1:
+                    _tell(tuner.base_fn.__name__, config)
+                return [config]
+    # As on a card, the first configuration is then launched, and fails.
+    return configs[:1]
+
+
+def _try(tuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Trial | None:
+    """None if Triton's autotuner would skip the configuration, as it does for a failed `tl.static_assert`."""
+    trial = Trial()
+    token = current_trial.set(trial)
+    try:
+        timing = tuner.lab_bench(*args, config=config, **kwargs)
+    finally:
+        current_trial.reset(token)
+    return None if math.inf in (timing if isinstance(timing, list) else [timing]) else trial
+
+
+def _fits(trial: Trial | None) -> bool:
+    from triton.runtime.errors import OutOfResources
+
+    try:
+        for kernel in trial.kernels if trial else ():
+            kernel.require_fit()
+    except OutOfResources:
+        return False
+    return trial is not None
+
+
+def _launch_once(launch: Callable[[], None], *args: Any, **kwargs: Any) -> list[float]:
+    launch()
+    return [1.0] * 3
 
 
 def _tell(kernel: str, config: Any) -> None:

@@ -1,198 +1,193 @@
-"""One launch: bind its arguments as Triton does, run its programs, and report the first thing that goes wrong."""
+"""One launch: bind its arguments, walk its programs, and report the first thing that goes wrong."""
 
 from __future__ import annotations
 
-import itertools
+import linecache
 import math
 import operator
 import os
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
-import triton
-import triton.language as tl
-from triton.compiler.errors import CompileTimeAssertionFailure
-from triton.runtime.interpreter import TensorHandle
-from triton.runtime.jit import mangle_type
-from triton.tools.tensor_descriptor import TensorDescriptor
 
-from ...kernels.triton import NAME, TypedScalar
+from ...device.contents import HUGE_ELEMENTS
+from ...device.host import on_host
+from ...exceptions import frame_at
+from ...kernels.triton import NAME
 from ...mode import is_virtual
-from ...reporting import CheckerFinding, cannot_follow, found, note, working_on
-from . import autotune
-from .builder import Builder
-from .language import Language, Report
-from .loops import Waits
-from .memory import BadAccess, Memory
-from .placements import NotOnTheGpu, Placement, placed
-from .rewriting import is_kernel_frame, rewritten
-from .values import ANCHOR, LOWEST_ADDRESS, Unfollowable, computed
+from ...reporting import CheckerCannotFollow, CheckerFinding, cannot_follow, found, note, working_on
+from . import autotune, formats, programs
+from .accesses import Accesses
+from .arguments import Arguments, NotOnTheGpu, bind, describe
+from .faults import Fault, NeedsUnknownValue, Stop, Unfollowable, Waits
+from .integers import LOWEST_ADDRESS, Integers
+from .memory import Memory, Region
+from .mlir import Line, Value
+from .programs import Grid
+from .walker import Walker
+
+if TYPE_CHECKING:
+    from .compiled import CompiledKernel
 
 LARGEST_GRID = (2**31 - 1, 65_535, 65_535)
-DEFAULT_WARPS = 4
-
-SAMPLE_NOTE = (
-    "Shapes only: a sample of each Triton kernel was checked, the first and last programs on each axis and the two "
-    "ends of each loop. Loaded values were unknown."
-)
+# The work that one launch on huge tensors may take before it is sampled, counted in lanes. It is a few seconds' worth.
+MOST_WORK = 2_000_000_000
+WORK_OF_A_STEP = 4_000
 
 
-def launch(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    for hook in kernel.pre_run_hooks:
-        hook(*args, **kwargs)
-    bound = kernel.signature.bind(*args, **{name: kwargs[name] for name in kwargs if name in kernel.arg_names})
-    bound.apply_defaults()
-    lengths = _lengths(grid(dict(bound.arguments)) if callable(grid) else grid)
-    if 0 in lengths:
-        return
-    with _reporting(kernel, ""):
-        arguments = dict(bound.arguments)
-        for parameter in kernel.params:
-            if not parameter.is_constexpr:
-                arguments[parameter.name] = placed(parameter.name, arguments[parameter.name])
-    options = {name: kwargs[name] for name in ("debug", "sanitize_overflow", "num_warps") if name in kwargs}
-    tuned = ", ".join(f"{name}={kwargs[name]}" for name in autotune.tuned_names.get() if name in kwargs)
-    trial_sizes = autotune.trial_sizes.get()
-    is_trial = trial_sizes is not None
-    if trial_sizes is not None:
-        trial_sizes.append(math.prod(lengths))
+class Launch:
+    """A kernel with its grid and its arguments."""
 
-    # This must hold no tensor, since a CUDA graph may keep it.
-    def run() -> None:
-        with working_on(NAME, kernel.fn.__name__), _reporting(kernel, tuned) as report, np.errstate(all="ignore"):
-            _run(kernel, lengths, arguments, options, report, is_trial=is_trial)
+    def __init__(self, kernel: CompiledKernel, grid: tuple[Any, ...]) -> None:
+        self._kernel = kernel
+        self._grid: Grid = tuple(map(operator.index, grid))
+        self._arguments = Arguments([], [])
+        self._tuned = autotune.tuned_settings(kernel.src)
+        self._trial = autotune.current_trial.get()
 
-    if not is_virtual():
-        run()
-        return
-    from ...device import graphs
+    def start(self, given: tuple[Any, ...]) -> None:
+        """Run it now, or at each replay of the graph that is being captured."""
+        if not all(0 <= length <= largest for length, largest in zip(self._grid, LARGEST_GRID)):
+            raise RuntimeError(f"no GPU can launch a grid of {self._grid}: the limits are {LARGEST_GRID}")
+        with self._reporting(), on_host():
+            self._arguments = bind(self._kernel.src, given)
+        if self._trial:
+            self._trial.add(self._kernel, math.prod(self._grid))
+        if 0 in self._grid:
+            return
+        if not is_virtual():
+            with on_host():
+                self._run()
+            return
+        from ...device import graphs
 
-    # While a graph is captured, the tensors do not have their values yet, and a trial is no part of the graph.
-    if not (is_trial and graphs.is_capturing()):
-        graphs.run_or_record(run)
+        # While a graph is captured, the tensors do not have their values yet, and a trial is no part of the graph.
+        if not (self._trial and graphs.is_capturing()):
+            graphs.run_or_record(self._run)
 
+    def _run(self) -> None:
+        with working_on(NAME, self._kernel.name), self._reporting(), np.errstate(all="ignore"):
+            regions = [value for value in self._arguments.values if isinstance(value, Region)]
+            for region in regions:
+                region.forget_origin_if_written()
+            only_addresses = bool(self._trial) or not all(region.contents.has_values for region in regions)
+            plan = self._kernel.plan(only_addresses=only_addresses)
+            memory = Memory(casts_pointers=plan.casts_pointers)
+            accesses = Accesses(memory, is_trial=bool(self._trial), makes_pointers=plan.makes_pointers)
+            parameters = plan.module.kernel.regions[0][0].arguments
+            if len(parameters) != len(self._arguments.values):
+                raise Unfollowable("takes an argument of a kind that the checker does not know")
+            values = [_argument(*pair, memory) for pair in zip(parameters, self._arguments.values)]
+            walker = Walker(plan, accesses, self._grid, values)
+            size = 1 if plan.must_run_in_turn else programs.batch_size(plan.largest_block, only_addresses=only_addresses)
+            if self._trial:
+                self._try_corners(walker, accesses, size)
+            elif only_addresses:
+                self._walk_within_limit(walker, accesses, size)
+            else:
+                self._walk(walker, range(math.prod(self._grid)), size)
+            for view in memory.left_views:
+                note(f"{self._kernel.name} reaches outside the view {view} but stays in its storage, which is legal.")
 
-@contextmanager
-def _reporting(kernel: Any, tuned: str) -> Iterator[Report]:
-    """Turns whatever goes wrong into a finding, or into a reason why the kernel cannot be followed."""
+    def _walk(self, walker: Walker, numbers: Any, size: int) -> None:
+        for batch in programs.in_batches(numbers, size):
+            walker.run(programs.ids_of(batch, self._grid))
 
-    def report(access: BadAccess) -> NoReturn:
-        message = f"{_place(kernel, access)} {access}" + (f" (with {tuned})" if tuned else "")
-        found(access.kind, message, line=_line_of(access), argument=access.argument)
+    def _try_corners(self, walker: Walker, accesses: Accesses, size: int) -> None:
+        """A trial leaves out floats and most programs, so it ends early where it would need what those produce."""
+        try:
+            self._walk(walker, programs.corners(self._grid), size)
+        except (Waits, NeedsUnknownValue):
+            note(f"Some configurations of {self._kernel.name} could be checked only in part.")
+        except Fault as fault:
+            if fault.kind != "uninitialised-read":
+                # A card never runs a configuration that does not fit.
+                self._kernel.require_fit()
+                raise
+        finally:
+            accesses.undo()
 
-    try:
-        yield report
-    except (CheckerFinding, CompileTimeAssertionFailure):
-        # A static assertion fails on a GPU too, and the autotuner moves on to its next configuration.
-        raise
-    except NotOnTheGpu as refusal:
-        raise ValueError(str(refusal)) from None
-    except BadAccess as access:
-        report(access)
-    except Unfollowable as obstacle:
-        cannot_follow(f"the Triton checker cannot follow {_place(kernel, obstacle)}: it {obstacle}")
-    except Exception as error:
-        # This may be a compile error or the checker's own fault. Neither says what a GPU would have touched.
-        cannot_follow(f"the Triton checker cannot follow {_place(kernel, error)}: {type(error).__name__}: {error}")
+    def _walk_within_limit(self, walker: Walker, accesses: Accesses, size: int) -> None:
+        """The first batch shows what the others will cost."""
+        note(_without_values_note())
+        total, lanes_before = math.prod(self._grid), Integers.lanes_computed
+        self._walk(walker, range(min(size, total)), size)
+        work = Integers.lanes_computed - lanes_before + walker.steps_taken * WORK_OF_A_STEP
+        affordable = max(1, MOST_WORK // max(work, 1)) * size
+        if total <= size + affordable:
+            self._walk(walker, range(size, total), size)
+            return
+        accesses.begin_sample()
+        chosen = programs.sample(self._grid, affordable)
+        chosen = chosen[chosen >= size]
+        note(
+            f"Of the {total:,} programs of {self._kernel.name}, a sample of {size + len(chosen):,} was checked: "
+            f"the first {size:,}, the first and last on each axis, and others from the whole grid."
+        )
+        self._walk(walker, chosen, size)
 
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """Turns whatever goes wrong into a finding, or into a reason why the kernel cannot be followed."""
+        from triton.runtime.errors import OutOfResources
 
-def _lengths(grid: Any) -> tuple[int, ...]:
-    lengths = (*map(operator.index, grid), 1, 1)[:3]
-    if not all(0 <= length <= largest for length, largest in zip(lengths, LARGEST_GRID)):
-        raise RuntimeError(f"no GPU can launch a grid of {lengths}: the limits are {LARGEST_GRID}")
-    return lengths
-
-
-def _run(
-    kernel: Any, lengths: tuple[int, ...], arguments: dict[str, Any], options: dict[str, Any], report: Report,
-    *, is_trial: bool,
-) -> None:  # fmt: skip
-    if kernel.is_gluon():
-        raise Unfollowable("is written in Gluon")
-    memory = Memory(kernel.fn.__name__)
-    debug = bool(options.get("debug", kernel.debug) or triton.knobs.runtime.debug)
-    builder = Builder(memory, debug=debug, num_warps=options.get("num_warps", DEFAULT_WARPS), undoable=is_trial)
-    if not options.get("sanitize_overflow", True):
-        builder.options.sanitize_overflow = False
-    language = Language(builder, report)
-    values = [_parameter(parameter, arguments[parameter.name], language) for parameter in kernel.params]
-    if memory.is_shapes_only:
-        note(SAMPLE_NOTE)
-    function = rewritten(kernel)
-    builder.set_grid_dim(*lengths)
-    try:
-        for program in _programs(lengths, only_ends=is_trial or memory.is_shapes_only):
-            builder.set_grid_idx(*program)
-            function(language, *values)
-    except Waits:
-        # In a trial, the program that another waits for may have been left out.
-        if not is_trial:
+        try:
+            yield
+        except (CheckerFinding, CheckerCannotFollow, OutOfResources):
             raise
-    finally:
-        builder.undo()
+        except Exception as error:
+            problem = error
+        else:
+            return
+        if isinstance(problem, Fault):
+            self._report(problem)
+        if isinstance(problem, Unfollowable):
+            cannot_follow(f"the Triton checker cannot follow {self._place(problem)}: it {problem}")
+        if isinstance(problem, NotOnTheGpu):
+            raise ValueError(str(problem)) from None
+        # This is the checker's own fault, which says nothing about what a GPU would have touched.
+        cannot_follow(f"the Triton checker cannot follow {self._kernel.name}: {type(problem).__name__}: {problem}")
+
+    def _report(self, fault: Fault) -> NoReturn:
+        lines, lane = self._lines(fault), list(fault.position[1:])
+        headline = f"{self._place(fault)} {fault}" + (f" (with {self._tuned})" if self._tuned else "")
+        details = [
+            *(f"{_short(line)}: {linecache.getline(*line).strip()}" for line in reversed(lines)),
+            f"program {fault.program} of the grid {self._grid}" + (f", lane {lane}" if lane else ""),
+            *describe(self._kernel.src, self._arguments),
+        ]
+        found(
+            fault.kind,
+            "\n  ".join([headline, *details]),
+            line=f"{lines[0].file}:{lines[0].number}" if lines else None,
+            argument=fault.argument,
+            inner_frames=[frame_at(*line, self._kernel.name) for line in reversed(lines)],
+        )
+
+    def _lines(self, stop: Stop) -> list[Line]:
+        return self._kernel.module.lines_of(stop.operation) if stop.operation else []
+
+    def _place(self, stop: Stop) -> str:
+        lines = self._lines(stop)
+        return f"{self._kernel.name} ({_short(lines[0])})" if lines else self._kernel.name
 
 
-def _programs(lengths: tuple[int, ...], *, only_ends: bool) -> Iterator[tuple[int, ...]]:
-    """In a GPU's usual order: the first axis runs fastest."""
-    axes = [sorted({0, length - 1}) if only_ends else range(length) for length in reversed(lengths)]
-    return (program[::-1] for program in itertools.product(*axes))
-
-
-def _parameter(parameter: Any, value: Any, language: Language) -> Any:
-    if parameter.is_constexpr:
-        return value
-    if isinstance(value, TypedScalar):
-        return _scalar(value.value, value.type_name)
-    if parameter.annotation_type and isinstance(value, (int, float)):
-        return _scalar(value, parameter.annotation_type)
-    return _argument(parameter.name, value, language, specialise=not parameter.do_not_specialize)
-
-
-def _argument(name: str, value: Any, language: Language, *, specialise: bool = True) -> Any:
-    if isinstance(value, (int, float)):
-        # Triton compiles a 1 in as a constant.
-        return value if specialise and type(value) is int and value == 1 else _scalar(value, mangle_type(value))
-    if isinstance(value, tuple):
-        items = [_argument(f"{name}[{index}]", item, language) for index, item in enumerate(value)]
-        return value._make(items) if hasattr(value, "_make") else tuple(items)
-    if isinstance(value, TensorDescriptor):
-        base = _argument(name, value.base, language)
-        layout = (list(value.shape), list(value.strides), list(value.block_shape))
-        return language.call(tl.make_tensor_descriptor, base, *layout, padding_option=value.padding)
-    if isinstance(value, Placement):
-        address, anchor = language.memory.add_argument(name, value)
-        dtype = tl.str_to_ty(value.pointer_type, None)
-        return tl.tensor(TensorHandle(np.array([address], np.uint64), dtype, {ANCHOR: anchor}), dtype)
-    # This refuses what a real launch refuses, such as a list.
-    mangle_type(value)
-    return value
-
-
-def _scalar(number: float, type_name: str) -> Any:
-    dtype = tl.str_to_ty(type_name, None)
-    if dtype.is_ptr():
-        return tl.tensor(TensorHandle(np.array([number], np.uint64), dtype, {ANCHOR: number}), dtype)
-    handle = computed(np.array([number]), dtype)
-    if dtype.is_int() and LOWEST_ADDRESS <= number < 2**62:
+def _argument(parameter: Value, value: Region | float, memory: Memory) -> Any:
+    if isinstance(value, Region):
+        return memory.pointer_to(value)
+    result = formats.constant(value or 0, parameter.type.element)
+    if type(result) is Integers and result.low >= LOWEST_ADDRESS and formats.bits_of(parameter.type.element) == 64:
         # It may be a tensor's `data_ptr()`.
-        handle.attr[ANCHOR] = int(number)
-    return tl.tensor(handle, dtype)
+        result.anchor = result.low
+    return result
 
 
-def _place(kernel: Any, error: Exception) -> str:
-    line = _line_of(error)
-    return f"{kernel.fn.__name__} ({os.path.basename(line)})" if line else str(kernel.fn.__name__)
+def _short(line: Line) -> str:
+    return f"{os.path.basename(line.file)}:{line.number}"
 
 
-def _line_of(error: Exception) -> str | None:
-    """The innermost line of the kernel, or of a helper that is not Triton's own."""
-    stack = [*reversed(list(traceback.walk_stack(None))), *traceback.walk_tb(error.__traceback__)]
-    lines = [
-        f"{frame.f_code.co_filename}:{line}"
-        for frame, line in stack
-        if is_kernel_frame(frame) and not frame.f_globals.get("__name__", "").startswith("triton.")
-    ]
-    return lines[-1] if lines else None
+def _without_values_note() -> str:
+    which = f"Tensors of {HUGE_ELEMENTS:,} floats or more have" if is_virtual() else "Shapes only: tensors have"
+    return f"{which} no values. The Triton kernels that take them had their addresses checked, and computed no floats."

@@ -2,51 +2,79 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from ...reporting import note
-from .placements import Placement, is_on_the_device
-from .values import ANCHOR, EXACT, Array, Handle, Unfollowable, anchors, is_unknown
+from ...device.contents import MARKABLE, MARKS, Contents, contents_of
+from ...mode import is_virtual
+from .faults import Fault, Unfollowable
+from .integers import Array, Integers
+from .undefined import first_of
 
 # Above every address, so that an argument's anchor is never taken for one.
 _FIRST_KEY = 1 << 62
-# Tensors without values have no address. They get made-up ones, this far apart.
+# Meta tensors have no address. They get made-up ones, this far apart.
 _MADE_UP_SPACING = 1 << 48
 _NULL_PAGE = 4096
-
-
-class BadAccess(Exception):
-    """Its message continues "the kernel …"."""
-
-    def __init__(self, kind: str, message: str, region: Region | None = None) -> None:
-        super().__init__(message)
-        self.kind, self.argument = kind, region.argument if region else None
+# The widest load or store that a card has.
+_VECTOR_BYTES = 16
 
 
 @dataclass(frozen=True)
 class Region:
-    """A tensor's place in memory. All but `element_bytes` are addresses."""
+    """A tensor's place in memory, which is all that a kernel is told of it. It does not keep the tensor alive."""
 
     name: str
     start: int
     end: int
     storage_start: int
     storage_end: int
-    element_bytes: int
-    has_values: bool
+    dtype: torch.dtype
+    contents: Contents
+    is_on_a_card: bool
     argument: str | None = None
     """The kernel's parameter that it was passed as."""
+    other_card: str | None = None
+    """Set if the launch is on another card than the tensor."""
+
+    @staticmethod
+    def of(tensor: torch.Tensor, argument: str, made_up: dict[int, int]) -> Region:
+        """`made_up` has the addresses that this launch has given to meta storages."""
+        storage, size = tensor.untyped_storage(), tensor.element_size()
+        if tensor.is_meta:
+            base = made_up.setdefault(storage._cdata, (len(made_up) + 1) * _MADE_UP_SPACING)
+        else:
+            base = storage.data_ptr()
+        start = base + tensor.storage_offset() * size
+        last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride()))
+        end = start + (last + 1) * size if tensor.numel() else start
+        other_card = None
+        if tensor.is_cuda and tensor.get_device() != (current := torch._C._cuda_getDevice()):
+            other_card = f"which is on {tensor.device}, while the launch is on cuda:{current}"
+        return Region(
+            f"`{argument}`", start, end, base, base + storage.nbytes(),
+            tensor.dtype, contents_of(tensor), tensor.device.type == "cuda", argument, other_card,
+        )  # fmt: skip
+
+    @cached_property
+    def bytes(self) -> Any:
+        return (ctypes.c_char * (self.storage_end - self.storage_start)).from_address(self.storage_start)
+
+    def mark(self, size: int) -> int | None:
+        """What an unwritten element holds, if elements of this size can show that."""
+        return MARKS[size] if self.dtype in MARKABLE and self.dtype.itemsize == size else None
+
+    def forget_origin_if_written(self) -> None:
+        self.contents.forget_origin_if_written(self.storage_start, self.storage_end - self.storage_start)
 
     def offset(self, address: int) -> int:
-        return (address - self.start) // self.element_bytes
-
-    def holds(self, addresses: Array, size: int) -> Array:
-        return (addresses >= self.storage_start) & (addresses <= self.storage_end - size)
+        return int((address - self.start) // self.dtype.itemsize)
 
     def describe(self) -> str:
         if (self.start, self.end) == (self.storage_start, self.storage_end):
@@ -57,94 +85,167 @@ class Region:
         return f"{self.name}, a view of {self.offset(self.end)} elements whose storage runs from {first} to {last}"
 
 
+class Access(NamedTuple):
+    """A load, a store or an atomic. `mask` is None if all lanes are on, and `size` is each lane's in bytes."""
+
+    verb: str
+    pointers: Integers
+    mask: Array | None
+    size: int
+
+    def of_programs(self, programs: Array) -> Access:
+        mask = self.mask if self.mask is None else of_programs(self.mask, programs)
+        return Access(self.verb, of_programs(self.pointers, programs), mask, self.size)
+
+    def where_on(self, lanes: Array) -> Array:
+        return lanes if self.mask is None else lanes & self.mask
+
+
+def of_programs(value: Any, programs: Array) -> Any:
+    if type(value) is not Integers:
+        return value if len(value) == 1 else value[programs]
+    result = value.changed(lambda array: of_programs(array, programs), value.ramps, value.rank)
+    if value.hint:
+        result.hint = value.hint._replace(values=of_programs(value.hint.values, programs))
+    return result
+
+
+def at(array: Array, position: tuple[int, ...]) -> int:
+    return int(array[tuple(index if length > 1 else 0 for index, length in zip(position, array.shape))])
+
+
 class Memory:
-    def __init__(self, kernel: str) -> None:
-        self._kernel = kernel
-        self._regions: dict[int, Region] = {}
-        self._made_up: dict[int, int] = {}
-        self._live_storages: list[Any] | None = None
-        self.may_be_misaligned = False
-        """A pointer can be misaligned only after a cast."""
+    """The regions of one launch, by their anchors."""
 
-    @property
-    def is_shapes_only(self) -> bool:
-        return bool(self._made_up)
+    def __init__(self, *, casts_pointers: bool) -> None:
+        self.regions: dict[int, Region] = {}
+        self.left_views: set[str] = set()
+        """The views that an access has left without leaving their storage, which is legal."""
+        # A pointer can be misaligned only after a cast.
+        self._may_be_misaligned = casts_pointers
+        self._live_tensors: list[torch.Tensor] | None = None
 
-    def add_argument(self, name: str, tensor: Placement) -> tuple[int, int]:
-        """The tensor's address and anchor."""
-        base = tensor.storage
-        if not tensor.has_values:
-            base = self._made_up.setdefault(tensor.storage, (len(self._made_up) + 1) * _MADE_UP_SPACING)
-        start, anchor = base + tensor.offset, _FIRST_KEY + len(self._regions)
-        self._regions[anchor] = Region(
-            f"`{name}`", start, start + tensor.extent, base, base + tensor.storage_bytes,
-            tensor.element_bytes, tensor.has_values, name,
-        )  # fmt: skip
-        return start, anchor
+    def pointer_to(self, region: Region) -> Integers:
+        anchor = _FIRST_KEY + len(self.regions)
+        self.regions[anchor] = region
+        return Integers(region.start, (), 0, region.start, region.start, anchor)
 
-    def check(self, verb: str, pointers: Handle, mask: Handle, size: int) -> list[Region]:
-        """The regions that an access touches, once it is known to stay inside them."""
-        active = np.broadcast_to(mask.data, pointers.data.shape)
-        if not active.any():
-            return []
-        if is_unknown(pointers):
-            raise Unfollowable(f"{verb} an address that depends on values which a shapes-only run does not have")
-        anchor = pointers.attr.get(ANCHOR, 0)
-        if isinstance(anchor, int):
-            groups = [(anchor, active)]
-        else:
-            each = anchors(pointers)
-            groups = [(int(one), active & (each == one)) for one in np.unique(each[active])]
-        try:
-            return [self._check_lanes(verb, pointers, lanes, size, one) for one, lanes in groups]
-        except BadAccess:
-            if is_unknown(mask):
-                raise Unfollowable("relies on a mask whose values a shapes-only run does not have") from None
-            raise
+    def check(self, access: Access) -> list[tuple[Region, Access]]:
+        """Split an access by the regions that it touches, once it is known to stay inside them."""
+        anchor = access.pointers.anchor
+        if type(anchor) is not np.ndarray:
+            return [(self._check_one(access, anchor or 0), access)]
+        in_use = access.where_on(np.ones(anchor.shape, bool))
+        anchors = np.unique(np.broadcast_to(anchor, in_use.shape)[in_use]).tolist()
+        parts = [(one, access._replace(mask=access.where_on(anchor == one))) for one in anchors]
+        return [(self._check_one(part, one), part) for one, part in parts]
 
-    def _check_lanes(self, verb: str, pointers: Handle, lanes: Array, size: int, anchor: int) -> Region:
-        addresses = pointers.data.view(np.int64)[lanes]
-        low, high = int(addresses.min()), int(addresses.max()) + size
-        if anchor not in self._regions and 0 <= low < _NULL_PAGE:
-            raise BadAccess("illegal-address", f"{verb} a null pointer")
-        region = self._regions.get(anchor) or self._region_around(anchor, size)
-        unwrapped = pointers.attr[EXACT][lanes] if EXACT in pointers.attr else addresses
-        if low < region.storage_start or high > region.storage_end:
-            lane = np.argmin(region.holds(addresses, size))
-            raise _bad_address(verb, region, int(addresses[lane]), int(unwrapped[lane]))
-        # In a tensor of over 2**32 elements, an offset can wrap all the way round and land inside again.
-        if unwrapped is not addresses and (astray := (unwrapped != addresses) & region.holds(unwrapped, size)).any():
-            lane = np.argmax(astray)
-            raise _bad_address(verb, region, int(addresses[lane]), int(unwrapped[lane]))
-        if self.may_be_misaligned and (excess := (addresses - region.storage_start) % size).any():
-            byte = int(addresses[np.argmax(excess)]) - region.storage_start
-            message = f"{verb} byte {byte} of {region.name} in pieces of {size} bytes"
-            raise BadAccess("misaligned-address", message, region)
-        if low < region.start or high > region.end:
-            note(f"{self._kernel} reaches outside the view {region.name} but stays in its storage, which is legal.")
+    def _check_one(self, access: Access, anchor: int) -> Region:
+        region = self.regions.get(anchor) or self._region_around(anchor, access)
+        pointers = access.pointers
+        if region.other_card:
+            raise _fault("illegal-address", f"{region.name}, {region.other_card}", access, region)
+        is_in_view = region.start <= pointers.low and pointers.high + access.size <= region.end
+        if not is_in_view or region.end > region.storage_end:
+            self._check_bounds(access, region)
+        if pointers.exact is not None:
+            # In a tensor of over 2**32 elements, an offset can wrap all the way round and land inside again.
+            is_meant_inside = (pointers.exact >= region.storage_start) & (pointers.exact < region.storage_end)
+            if (astray := access.where_on(is_meant_inside & (pointers.exact != pointers.array()))).any():
+                raise _bad_address(access, region, first_of(astray))
+        if self._may_be_misaligned:
+            _check_alignment(access, region)
+        if pointers.hint:
+            _check_hinted_alignment(access, region)
         return region
 
-    def _region_around(self, address: int, size: int) -> Region:
+    def _check_bounds(self, access: Access, region: Region) -> None:
+        if position := _first_outside(access, region.storage_start, region.storage_end):
+            raise _bad_address(access, region, position)
+        is_view = (region.start, region.end) != (region.storage_start, region.storage_end)
+        if is_view and region.name not in self.left_views and _first_outside(access, region.start, region.end):
+            self.left_views.add(region.name)
+
+    def _region_around(self, address: int, access: Access) -> Region:
         """For an address from a table of pointers."""
-        if self._live_storages is None:
-            self._live_storages = _live_storages()
-        for storage in self._live_storages:
-            start, end = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
-            if start <= address < end:
-                name = "a tensor that was passed by its address"
-                return self._regions.setdefault(address, Region(name, address, end, start, end, size, True))
+        addresses = access.pointers.array()
+        if (is_null := access.where_on((addresses >= 0) & (addresses < _NULL_PAGE))).any():
+            raise Fault("illegal-address", f"{access.verb} a null pointer", first_of(is_null))
+        if self._live_tensors is None:
+            self._live_tensors = _live_tensors()
+        for tensor in self._live_tensors:
+            storage = tensor.untyped_storage()
+            if storage.data_ptr() <= address < storage.data_ptr() + storage.nbytes():
+                whole, name = Region.of(tensor, "", {}), "a tensor that was passed by its address"
+                self.regions[address] = replace(whole, name=name, start=address, end=whole.storage_end, argument=None)
+                return self.regions[address]
         raise Unfollowable("uses a pointer that cannot be traced to a live tensor")
 
 
-def _live_storages() -> list[Any]:
+def is_on_the_device(tensor: torch.Tensor) -> bool:
+    return bool(tensor.is_cuda if is_virtual() else tensor.is_cpu)
+
+
+def _live_tensors() -> list[torch.Tensor]:
     tensors = [found for found in gc.get_objects() if type(found) in (torch.Tensor, torch.nn.Parameter)]
     tensors += [tensor.grad for tensor in tensors if tensor.is_leaf and tensor.grad is not None]
-    with_storage = filter(torch._C._has_storage, tensors)
-    return [tensor.untyped_storage() for tensor in with_storage if is_on_the_device(tensor)]
+    return [tensor for tensor in tensors if torch._C._has_storage(tensor) and is_on_the_device(tensor)]
 
 
-def _bad_address(verb: str, region: Region, address: int, unwrapped: int) -> BadAccess:
-    message = f"{verb} offset {region.offset(address)} of {region.describe()}"
-    if unwrapped != address:
-        message += f"; a 32-bit offset wrapped, and should be {region.offset(unwrapped)}"
-    return BadAccess("illegal-address", message, region)
+def _first_outside(access: Access, start: int, end: int) -> tuple[int, ...] | None:
+    """The corners of each program's block are looked at first, and its lanes only if a corner is outside."""
+    base, (below, above), last = access.pointers.base_array(), access.pointers.reach(), end - access.size
+    suspects = np.flatnonzero(((base < start - below) | (base > last - above)).reshape(len(base), -1).any(1))
+    if not len(suspects):
+        return None
+    if len(base) > 1:
+        access = access.of_programs(suspects)
+    addresses = access.pointers.array()
+    outside = access.where_on((addresses < start) | (addresses > last))
+    Integers.lanes_computed += addresses.size
+    if not outside.any():
+        return None
+    program, *lane = first_of(outside)
+    return (int(suspects[program]) if len(base) > 1 else program, *lane)
+
+
+def _check_alignment(access: Access, region: Region) -> None:
+    bytes_in = access.pointers.array() - region.storage_start
+    if (misaligned := access.where_on(bytes_in % access.size != 0)).any():
+        position = first_of(misaligned)
+        message = f"{access.verb} byte {at(bytes_in, position)} of {region.name} in pieces of {access.size} bytes"
+        raise Fault("misaligned-address", message, position, region.argument)
+
+
+def _check_hinted_alignment(access: Access, region: Region) -> None:
+    """The compiler believes the hint, and moves neighbouring lanes with one wide instruction that needs alignment."""
+    hint, addresses = access.pointers.hint, access.pointers.array()
+    assert hint is not None
+    unit = 1 if hint.operation.results[0].type.is_pointer else access.size
+    for axis, length in enumerate(addresses.shape[1:], 1):
+        starts = addresses.take([0], axis)
+        width = min(_VECTOR_BYTES, hint.divisor * unit, length * access.size)
+        if width <= access.size or (addresses.take([1], axis) - starts != access.size).any():
+            continue
+        matters = (hint.values * unit % width != 0).reshape((-1,) + (1,) * (addresses.ndim - 1))
+        if (misaligned := access.where_on(matters & (starts % width != 0))).any():
+            position = first_of(misaligned)
+            message = (
+                f"{access.verb} offset {region.offset(at(starts, position))} of {region.name}, which is not aligned to "
+                f"{width} bytes; `tl.multiple_of` promised a multiple of {hint.divisor}"
+            )
+            given = "" if unit == 1 else f", but got {at(hint.values, position)}"
+            raise Fault("misaligned-address", message + given, position, region.argument)
+
+
+def _fault(kind: str, what: str, access: Access, region: Region) -> Fault:
+    position = (0,) * (access.pointers.rank + 1) if access.mask is None else first_of(access.mask)
+    return Fault(kind, f"{access.verb} {what}", position, region.argument)
+
+
+def _bad_address(access: Access, region: Region, position: tuple[int, ...]) -> Fault:
+    address, meant = at(access.pointers.array(), position), at(access.pointers.exact_array(), position)
+    message = f"{access.verb} offset {region.offset(address)} of {region.describe()}"
+    if meant != address:
+        message += f"; a 32-bit offset wrapped, and should be {region.offset(meant)}"
+    return Fault("illegal-address", message, position, region.argument)

@@ -1,0 +1,196 @@
+"""Loads, stores and atomics. Each is checked by `Memory` before a byte is touched."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import atomics, formats, transfers, undefined
+from .faults import Fault, Unfollowable
+from .integers import Array, Integers, everywhere
+from .memory import Access, Memory, Region, of_programs
+from .mlir import Operation
+from .undefined import Undefined, plain
+
+Active = Any
+"""Which programs of a batch take part, as an array of booleans. None if all do."""
+Parts = list[tuple[Region, Access]]
+
+
+class Accesses:
+    """The accesses of one launch. Those of a trial can be undone, and those of a sample change nothing."""
+
+    def __init__(self, memory: Memory, *, is_trial: bool, makes_pointers: bool) -> None:
+        self.memory = memory
+        self._is_sample = False
+        self._written: dict[int, Region] = {}
+        self.has_met_undefined = False
+        self._makes_pointers = makes_pointers
+        self._is_trial = is_trial
+        self._undo: list[Callable[[], object]] = []
+
+    def begin_sample(self) -> None:
+        """A sample of the programs would leave tensors half written, so those that it writes lose their values."""
+        self._is_sample = True
+        for region in self._written.values():
+            self._forget(region)
+
+    def undo(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+    def check_load(self, operation: Operation, active: Active, pointers: Any, mask: Any = None, *other: Any) -> None:
+        """For a load whose value is not needed."""
+        self._checked("loads from", operation, pointers, mask, _all_active(active))
+
+    def load(self, operation: Operation, active: Active, pointers: Any, mask: Any = None, other: Any = None) -> Any:
+        result = operation.results[0].type
+        rank, raw_type = len(result.shape), formats.raw_type(result.element)
+        # A program that takes no part reads what the first active one does.
+        programs = None if active is None else np.where(active, np.arange(len(active)), active.argmax())
+        parts = self._checked("loads from", operation, pointers, mask, programs)
+        if not all(region.contents.has_values for region, _ in parts):
+            self.has_met_undefined = True
+            everything = undefined.unknown(result)
+            return everything if other is None or type(mask) is Undefined else undefined.select(mask, everything, other)
+        raw = np.zeros((1,) * (rank + 1), raw_type) if other is None else formats.encoded(plain(other), result.element)
+        marks = []
+        for region, access in parts:
+            raw = transfers.read(region, access, raw)
+            if region.contents.origin and (lanes := _marked(region, access, raw)) is not None:
+                marks.append(Undefined(None, lanes, region.contents.origin))
+        if type(mask) is Undefined:
+            marks.append(mask)
+        if type(other) is Undefined:
+            marks.append(Undefined(None, other.lanes & ~plain(mask), other.origin))
+        if not marks:
+            return self._decoded(raw, result.element)
+        self.has_met_undefined = True
+        lanes = np.logical_or.reduce(np.broadcast_arrays(*[mark.lanes for mark in marks]))
+        return undefined.marked(self._decoded(np.where(lanes, raw_type.type(0), raw), result.element), lanes, marks)
+
+    def check_store(self, operation: Operation, active: Active, pointers: Any, value: Any, mask: Any = None) -> None:
+        """For a store or an atomic whose value is not computed."""
+        verb = "stores to" if operation.name == "tt.store" else "does an atomic on"
+        for region, _ in self._checked(verb, operation, pointers, mask, _all_active(active)):
+            self._forget(region)
+
+    def store(self, operation: Operation, active: Active, pointers: Any, value: Any, mask: Any = None) -> None:
+        programs = _all_active(active)
+        for region, access in self._checked("stores to", operation, pointers, mask, programs):
+            if self._can_write(region, access, value, mask):
+                raw = formats.encoded(plain(value), operation.operands[1].type.element)
+                raw = self._with_marks(region, raw, value, mask)
+                transfers.write(region, access, raw if programs is None else of_programs(raw, programs))
+
+    def atomic(self, operation: Operation, active: Active, count: int, pointers: Any, *operands: Any) -> Any:
+        """`count` is the number of programs in the batch. Each does its atomic, even if all do the same one."""
+        is_swap = operation.name == "tt.atomic_cas"
+        values, mask = (operands, None) if is_swap else (operands[:1], (*operands, None)[1])
+        result = operation.results[0].type
+        if active is not None:
+            flags = active.reshape((-1,) + (1,) * len(result.shape))
+            mask = flags if mask is None else undefined.select(flags, mask, everywhere(False, len(result.shape)))
+        old = np.zeros((count, *result.shape), formats.raw_type(result.element))
+        answer = None
+        for region, access in self._checked("does an atomic on", operation, pointers, mask, None):
+            if not self._can_write(region, access, *values, mask):
+                self.has_met_undefined, answer = True, undefined.unknown(result)
+                continue
+            raws = [formats.encoded(plain(value), result.element) for value in values]
+            spoilt = self._with_marks(region, np.zeros((1,) * old.ndim, old.dtype), *values, mask) != 0
+            if region.contents.origin and (lanes := _marked(region, access, transfers.read(region, access, old))) is not None:
+                self.has_met_undefined, answer = True, Undefined(None, lanes, region.contents.origin)
+                spoilt = spoilt if atomics.is_exchange(operation) else spoilt | lanes
+            atomics.apply(operation, region, access, raws, old)
+            if (spoilt := access.where_on(spoilt)).any():
+                mark = np.full((1,) * old.ndim, region.mark(access.size), old.dtype)
+                transfers.write(region, access._replace(mask=spoilt), mark)
+        value = self._decoded(old, result.element) if operation.is_used else None
+        return value if answer is None else Undefined(value, answer.lanes, answer.origin)
+
+    def _checked(self, verb: str, operation: Operation, pointers: Any, mask: Any, programs: Array | None) -> Parts:
+        """Only `programs` take part, if any are given. An undefined lane of the mask counts as on."""
+        on = mask.value | mask.lanes if type(mask) is Undefined else mask
+        size = formats.raw_type(operation.operands[0].type.pointee).itemsize
+        access = Access(verb, plain(pointers), on, size)
+        if programs is not None:
+            access = access.of_programs(programs)
+        if on is not None:
+            lanes_on = np.count_nonzero(access.mask)
+            if not lanes_on:
+                return []
+            if lanes_on == access.mask.size:  # type: ignore[union-attr]
+                access = Access(verb, access.pointers, None, size)
+        try:
+            if type(pointers) is Undefined:
+                lanes = access.where_on(pointers.lanes if programs is None else of_programs(pointers.lanes, programs))
+                if lanes.any():
+                    pointers.refuse(lanes, f"{verb} an address that depends on")
+            return self._checked_under(mask, access, programs) if type(mask) is Undefined else self.memory.check(access)
+        except Fault as fault:
+            if programs is not None:
+                fault.position = (int(programs[fault.position[0]]), *fault.position[1:])
+            raise
+
+    def _checked_under(self, mask: Undefined, access: Access, programs: Array | None) -> Parts:
+        try:
+            return self.memory.check(access)
+        except Fault:
+            unsure = mask.lanes if programs is None else of_programs(mask.lanes, programs)
+        # The lanes that are surely on may be at fault by themselves.
+        if (sure := access.where_on(~unsure)).any():
+            self.memory.check(access._replace(mask=sure))
+        mask.refuse(unsure, "relies on a mask that depends on")
+
+    def _decoded(self, raw: Array, element: str) -> Any:
+        value = formats.decoded(raw, element)
+        if type(value) is Integers and raw.itemsize == 8 and (self._makes_pointers or element[0] == "!"):
+            # Any 64-bit integer may turn out to be an address.
+            value.anchor = value.base
+        return value
+
+    def _can_write(self, region: Region, access: Access, *sources: Any) -> bool:
+        """If not, the region no longer has values."""
+        is_unknown = any(type(source) is Undefined and source.origin is None for source in sources)
+        if is_unknown or self._is_sample or not region.contents.has_values:
+            self._forget(region)
+            return False
+        self._written[id(region)] = region
+        if self._is_trial:
+            before = transfers.read(region, access, np.zeros((1,) * (access.pointers.rank + 1), f"int{8 * access.size}"))
+            self._undo.append(lambda: transfers.write(region, access, before))
+        return True
+
+    def _forget(self, region: Region) -> None:
+        contents = region.contents
+        if not contents.has_values:
+            return
+        if self._is_trial:
+            contents.has_values = False
+            self._undo.append(lambda: setattr(contents, "has_values", True))
+        elif region.is_on_a_card:
+            contents.forget_values()
+        else:
+            raise Unfollowable(f"stores to {region.name}, which has values, something that depends on a tensor without")
+
+    def _with_marks(self, region: Region, raw: Array, *sources: Any) -> Array:
+        """What is computed from unwritten memory counts as unwritten where it is stored."""
+        for source in sources:
+            if type(source) is Undefined and source.origin and region.is_on_a_card and (mark := region.mark(raw.itemsize)):
+                region.contents.note_marks(source.origin, raw.itemsize)
+                raw = np.where(source.lanes, raw.dtype.type(mark), raw)
+        return raw
+
+
+def _all_active(active: Active) -> Array | None:
+    return None if active is None else np.flatnonzero(active)
+
+
+def _marked(region: Region, access: Access, raw: Array) -> Array | None:
+    mark = region.mark(access.size)
+    if mark is None or not (lanes := raw == mark).any():
+        return None
+    return access.where_on(lanes)

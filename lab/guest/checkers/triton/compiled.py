@@ -1,0 +1,114 @@
+"""What `triton.compile` returns here: a kernel that Triton's own front end has compiled to TTIR, and no further."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import triton
+from triton.compiler.errors import CompilationError
+from triton.runtime.errors import OutOfResources
+
+from ...device.card import current_card
+from ...kernels.triton import package_of
+from ...mode import is_virtual
+from ...protocol import KernelCalled
+from ...reporting import cannot_follow, note, send_once
+from . import autotune, front_end, shared_memory
+from .launch import Launch
+from .mlir import Module
+from .plan import Plan
+
+MOST_THREADS = 1024
+
+
+class CompiledKernel:
+    """It has the parts of Triton's class of this name that a launch uses."""
+
+    function = packed_metadata = None
+
+    def __init__(self, src: Any, target: Any = None, options: Any = None, **unused: Any) -> None:
+        if not hasattr(src, "fn"):
+            cannot_follow("the Triton checker cannot follow a kernel that is given as a file of IR")
+        self.src, self.name = src, str(src.fn.__name__)
+        if getattr(src.fn, "is_gluon", bool)():
+            cannot_follow(f"the Triton checker cannot follow {self.name}: it is written in Gluon")
+        self._source = front_end.Source(src, target or triton.runtime.driver.active.get_current_target(), options or {})
+        self._plans: dict[bool, Plan] = {}
+        try:
+            self.module: Module = self._source.module()
+        except CompilationError:
+            # A card would get the same error.
+            raise
+        except Exception as error:
+            cannot_follow(f"the Triton checker cannot compile {self.name}: {type(error).__name__}: {error}")
+
+    def plan(self, *, only_addresses: bool) -> Plan:
+        if only_addresses not in self._plans:
+            self._plans[only_addresses] = Plan(self.module, only_addresses=only_addresses)
+        return self._plans[only_addresses]
+
+    def require_fit(self) -> None:
+        """Raise what Triton raises when it loads a kernel that is too large for the card."""
+        if self._shortage:
+            raise OutOfResources(*self._shortage)
+
+    @cached_property
+    def _shortage(self) -> tuple[int, int, str] | None:
+        if not is_virtual():
+            return None
+        card, options = current_card(), self._source.options
+        if options.num_warps * card.warp_size > MOST_THREADS:
+            return options.num_warps * card.warp_size, MOST_THREADS, "threads"
+        if shared_memory.upper_bound(self.module, options.num_stages) <= card.shared_bytes:
+            return None
+        try:
+            needed = shared_memory.needed_by(self._source)
+        except Exception as error:
+            note(f"The shared memory of {self.name} was not checked, as Triton's compiler failed: {error}"[:300])
+            return None
+        return (needed, card.shared_bytes, "shared memory") if needed > card.shared_bytes else None
+
+    @cached_property
+    def metadata(self) -> Any:
+        return _Metadata(self._source, **vars(self._source.options), name=self.name, target=self._source.target)
+
+    def run(self, x: int, y: int, z: int, *rest: Any) -> None:
+        """After the grid come the stream, three handles, two hooks, and the kernel's arguments."""
+        if not autotune.current_trial.get():
+            self.require_fit()
+        Launch(self, (x, y, z)).start(rest[6:])
+
+    def launch_metadata(self, *args: Any) -> None:
+        return None
+
+    def _init_handles(self) -> None:
+        self.require_fit()
+
+    def __getitem__(self, grid: tuple[int, ...]) -> Callable[..., None]:
+        """A kernel that was compiled ahead is launched without `JITFunction.run`, which counts all other launches."""
+
+        def launch(*args: Any, stream: object = None) -> None:
+            if 0 not in grid:
+                send_once(KernelCalled(package_of(self.src.fn), self.name))
+            self.run(grid[0], grid[1], grid[2], *[None] * 6, *args)
+
+        return launch
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name not in ("asm", "kernel", "n_regs", "n_spills", "n_max_threads", "hash"):
+            raise AttributeError(name)
+        cannot_follow(f"the Triton checker makes no machine code, so a kernel has no `{name}`")
+
+
+class _Metadata(SimpleNamespace):
+    """The options that the kernel was compiled with. Its shared memory is only worked out if somebody asks."""
+
+    def __init__(self, source: front_end.Source, /, **fields: Any) -> None:
+        super().__init__(_source=source, **fields)
+
+    @property
+    def shared(self) -> int:
+        return shared_memory.needed_by(self._source)

@@ -1,0 +1,212 @@
+"""Prepares a kernel for the walker: which of its operations run, with which function, and when a value can be dropped.
+
+A plan either computes everything, or only what decides addresses, branches and stored integers. The second kind checks
+the same accesses at a small part of the cost. It serves huge tensors, and the trials of an autotuner.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from . import arithmetic, blocks
+from .arithmetic import Compute
+from .faults import Unfollowable
+from .mlir import Block, Module, Operation, Value
+
+_BUILDERS = {**arithmetic.BUILDERS, **blocks.BUILDERS}
+_ATOMICS = ("tt.atomic_rmw", "tt.atomic_cas")
+_ACCESSES = ("tt.load", "tt.store", *_ATOMICS)
+_CHECKS = ("tt.assert", "llvm.intr.assume")
+_COMBINING = ("tt.reduce", "tt.scan", "tt.map_elementwise")
+_ENDS = (*(f"{name}.return" for name in _COMBINING), "tt.return", "scf.yield", "scf.condition", "cf.br", "cf.cond_br")
+_WALKED = (*_ACCESSES, *_CHECKS, *_COMBINING, "scf.for", "scf.while", "scf.if", "tt.call")
+_IDS = ("tt.get_program_id", "tt.get_num_programs")
+_WITHOUT_EFFECT = ("gpu.barrier", "ttg.barrier", "tt.print")
+
+
+class Step(NamedTuple):
+    """One operation. It has a `compute` if its results follow from its operands alone. The walker does the others."""
+
+    compute: Compute | None
+    fetch: Callable[[list[Any]], Any]
+    """Takes the operands from the list of all values."""
+    slot: int | None
+    """Where the result goes, if there is just one."""
+    dropped: list[int]
+    """The slots of the blocks of lanes that nothing reads after this step."""
+    operation: Operation
+    has_hint: bool
+
+
+class Plan:
+    """The steps of each block of a kernel."""
+
+    def __init__(self, module: Module, *, only_addresses: bool) -> None:
+        self.module = module
+        operations = module.operations
+        names = {operation.name for operation in operations}
+        self.makes_pointers = "tt.int_to_ptr" in names
+        self.casts_pointers = self.makes_pointers or any(map(_casts_pointer, operations))
+        self.must_run_in_turn = "tt.atomic_cas" in names or any(map(self._may_wait, operations))
+        """Programs that take locks or wait for one another cannot run in lockstep."""
+        self.largest_block = max((math.prod(value.type.shape) for op in operations for value in op.results), default=1)
+
+        self._computes: dict[Operation, Compute] = {}
+        self._refused: set[Operation] = set()
+        for operation in operations:
+            self._prepare(operation)
+        self._needed = self._needed_for_addresses() if only_addresses else None
+        self._blocks_using: defaultdict[Value, set[Block]] = defaultdict(set)
+        self.steps: dict[Block, list[Step]] = {}
+        for function in module.functions.values():
+            for block in function.regions[0]:
+                for used in (value for outer in block.operations for op in outer.nested() for value in op.operands):
+                    self._blocks_using[used].add(block)
+        for operation in operations:
+            for block in (block for region in operation.regions for block in region):
+                self.steps[block] = self._steps_of(block)
+
+    def needs(self, value: Value) -> bool:
+        return self._needed is None or value in self._needed
+
+    def _prepare(self, operation: Operation) -> None:
+        name = operation.name
+        try:
+            if name in _BUILDERS:
+                self._computes[operation] = _BUILDERS[name](operation)
+            elif name in ("tt.reduce", "tt.scan") and (usual := blocks.usual_reduction(operation)):
+                self._computes[operation] = usual
+            elif name not in (*_WALKED, *_ENDS, *_IDS, *_WITHOUT_EFFECT, "tt.func"):
+                raise Unfollowable(f"uses `{name}`, which the checker does not know")
+        except Unfollowable as obstacle:
+            # It only counts if a program gets there.
+            self._computes[operation] = _refusing(str(obstacle))
+            self._refused.add(operation)
+
+    def _within(self, operation: Operation) -> Iterator[Operation]:
+        """The operation, those nested in it, and those of the functions that they call."""
+        for inner in operation.nested():
+            yield inner
+            if inner.name == "tt.call":
+                yield from self._within(self.module.functions[inner.text("callee")])
+
+    def _may_wait(self, operation: Operation) -> bool:
+        return operation.name == "scf.while" and any(
+            inner.name in _ATOMICS or inner.attributes.get("isVolatile") == "true" for inner in self._within(operation)
+        )
+
+    def _has_effect(self, operation: Operation) -> bool:
+        return any(inner.name in _ACCESSES + _CHECKS or inner in self._refused for inner in self._within(operation))
+
+    def _needed_for_addresses(self) -> set[Value]:
+        sources: defaultdict[Value, list[Value]] = defaultdict(list)
+        waiting: list[Value] = []
+        for operation in self.module.operations:
+            for value, its_sources in _flows(operation, self.module):
+                sources[value] += its_sources
+            if operation.name == "cf.cond_br" or self._has_effect(operation):
+                waiting += _deciding(operation)
+        needed: set[Value] = set()
+        while waiting:
+            if (value := waiting.pop()) not in needed:
+                needed.add(value)
+                waiting += sources[value]
+        return needed
+
+    def _steps_of(self, block: Block) -> list[Step]:
+        kept = [
+            operation
+            for operation in block.operations[:-1]
+            if operation.name not in _WITHOUT_EFFECT
+            and (any(map(self.needs, operation.results)) or self._has_effect(operation))
+        ]
+        # Dropping a block of lanes early keeps the memory of a walk within the processor's cache.
+        last_user = {value: outer for outer in kept + block.operations[-1:] for op in outer.nested() for value in op.operands}
+        dropped = defaultdict(list)
+        for value in (value for operation in kept for value in operation.results):
+            if value.type.shape and value in last_user and len(self._blocks_using[value]) == 1:
+                dropped[last_user[value]].append(value.slot)
+        return [
+            Step(
+                self._computes.get(operation),
+                _fetching([value.slot for value in operation.operands]),
+                operation.results[0].slot if len(operation.results) == 1 else None,
+                dropped[operation],
+                operation,
+                "tt.divisibility" in operation.attributes and len(operation.results) == 1,
+            )
+            for operation in kept
+        ]
+
+
+def branches_of(ending: Operation) -> list[tuple[str, list[Value]]]:
+    """The label of each block that a branch may go to, and the arguments that it passes."""
+    if ending.name == "cf.br":
+        return [(ending.successors[0], ending.operands)]
+    middle = 1 + ending.numbers("operandSegmentSizes")[1]
+    return list(zip(ending.successors, (ending.operands[1:middle], ending.operands[middle:])))
+
+
+def _deciding(operation: Operation) -> list[Value]:
+    """The operands that decide where an operation goes in memory or in the code, or which integers it stores."""
+    name, operands = operation.name, operation.operands
+    if name in ("tt.store", "tt.atomic_rmw"):
+        return [operands[0], *operands[2:]] if operands[1].type.is_float else operands
+    if name == "scf.while":
+        return operation.regions[0][0].operations[-1].operands[:1]
+    counts = {"tt.load": 2, "scf.for": 3, "scf.if": 1, "cf.cond_br": 1, "tt.call": 0}
+    return operands[: counts.get(name)]
+
+
+def _flows(operation: Operation, module: Module) -> Iterator[tuple[Value, list[Value]]]:
+    """Each value that the operation defines, with those that it is computed from."""
+    name, operands, results = operation.name, operation.operands, operation.results
+    first_blocks = [region[0] for region in operation.regions if region[0].operations]
+    yielded = [block.operations[-1].operands for block in first_blocks]
+    if name == "scf.for":
+        for argument, result, start, step in zip(first_blocks[0].arguments[1:], results, operands[3:], yielded[0]):
+            yield from ((argument, [start, step]), (result, [argument, *operands[:3]]))
+    elif name == "scf.while":
+        before, after = first_blocks
+        yield from zip(before.arguments, map(list, zip(operands, yielded[1])))
+        for argument, result, passed in zip(after.arguments, results, yielded[0][1:]):
+            yield from ((argument, [passed]), (result, [passed, yielded[0][0]]))
+    elif name == "scf.if":
+        yield from ((result, [operands[0], *sources]) for result, *sources in zip(results, *yielded))
+    elif name == "tt.func":
+        labelled = {block.label: block for block in operation.regions[0]}
+        for ending in (block.operations[-1] for block in operation.regions[0] if block.operations[-1].successors):
+            for label, passed in branches_of(ending):
+                yield from ((argument, [value]) for argument, value in zip(labelled[label].arguments, passed))
+    elif name == "tt.call":
+        body = module.functions[operation.text("callee")].regions[0]
+        yield from ((argument, [value]) for argument, value in zip(body[0].arguments, operands))
+        returns = [block.operations[-1].operands for block in body if block.operations[-1].name == "tt.return"]
+        yield from ((result, sources) for result, *sources in zip(results, *returns))
+    else:
+        used = [value for inner in operation.nested() for value in inner.operands]
+        yield from ((result, used) for result in results)
+
+
+def _casts_pointer(operation: Operation) -> bool:
+    """Triton itself casts every pointer to booleans, but only to an element of the same size."""
+    if operation.name != "tt.bitcast" or not operation.results[0].type.is_pointer:
+        return False
+    return operation.results[0].type.pointee != "i8" or operation.operands[0].type.pointee != "i1"
+
+
+def _refusing(reason: str) -> Compute:
+    def refuse(*operands: Any) -> None:
+        raise Unfollowable(reason)
+
+    return refuse
+
+
+def _fetching(slots: list[int]) -> Callable[[list[Any]], Any]:
+    if len(slots) > 1:
+        return itemgetter(*slots)
+    return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))

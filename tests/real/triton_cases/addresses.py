@@ -1,0 +1,101 @@
+"""Masks, strides, views and block pointers."""
+
+import torch
+import triton
+import triton.language as tl
+from harness import TRITON, case, case_if, same
+
+
+HAS_BLOCK_POINTERS = TRITON < (3, 9)
+
+
+@triton.jit
+def copy(x, y, n, BLOCK: tl.constexpr, MASKED: tl.constexpr = True):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    if MASKED:
+        tl.store(y + offsets, tl.load(x + offsets, mask=offsets < n), mask=offsets < n)
+    else:
+        tl.store(y + offsets, tl.load(x + offsets))  # the missing mask
+
+
+@triton.jit
+def copy_rows(x, y, x_stride, y_stride, BLOCK: tl.constexpr):
+    row, columns = tl.program_id(0), tl.arange(0, BLOCK)
+    tl.store(y + row * y_stride + columns, tl.load(x + row * x_stride + columns))
+
+
+@triton.jit
+def copy_blocks(x, y, rows, CHECKED: tl.constexpr):
+    source = tl.make_block_ptr(x, (rows, 16), (16, 1), (0, 0), (8, 16), (1, 0))
+    target = tl.make_block_ptr(y, (rows, 16), (16, 1), (0, 0), (8, 16), (1, 0))
+    for _ in range(tl.cdiv(rows, 8)):
+        tl.store(target, tl.load(source, boundary_check=CHECKED), boundary_check=(0,))
+        source = tl.advance(source, (8, 0))
+        target = target.advance((8, 0))
+
+
+@triton.jit
+def read_at(x, y, offset):
+    tl.store(y, tl.load(x + offset))
+
+
+@case
+def masked():
+    x, y = torch.randn(100), torch.empty(100)
+    copy[lambda given: (triton.cdiv(given["n"], given["BLOCK"]),)](x, y, 100, BLOCK=32, num_warps=2)
+    same(y, x)
+
+
+@case
+def missing_mask():
+    copy[(4,)](torch.randn(100), torch.empty(128), 100, 32, False)
+
+
+@case
+def views():
+    x, y = torch.randn(6, 64)[1:5, 16:32], torch.zeros(4, 16)
+    copy_rows[(4,)](x, y, x.stride(0), y.stride(0), 16)
+    same(y, x)
+
+
+@case
+def wrong_stride():
+    copy_rows[(4,)](torch.randn(4, 16), torch.zeros(4, 16), 16, 32, 16)
+
+
+@case
+def past_a_view():
+    read_at[(1,)](torch.randn(10)[4:8], torch.zeros(1), 6)
+
+
+@case
+def before_the_start():
+    read_at[(1,)](torch.randn(10), torch.zeros(1), -1)
+
+
+@case
+def empty_tensor():
+    read_at[(1,)](torch.randn(0), torch.zeros(1), 0)
+
+
+@case
+def into_another_argument():
+    x, y = torch.randn(16), torch.zeros(16)
+    read_at[(1,)](x, y, (y.data_ptr() - x.data_ptr()) // 4)
+
+
+@case_if(HAS_BLOCK_POINTERS)
+def block_pointers():
+    x, y = torch.randn(20, 16), torch.zeros(20, 16)
+    copy_blocks[(1,)](x, y, 20, (0,))
+    same(y, x)
+
+
+@case_if(HAS_BLOCK_POINTERS)
+def no_boundary_check():
+    copy_blocks[(1,)](torch.randn(20, 16), torch.zeros(20, 16), 20, ())
+
+
+@case
+def grid_too_tall():
+    copy[(1, 65_536)](torch.randn(1), torch.zeros(1), 1, 1)

@@ -1,0 +1,156 @@
+"""What a kernel computes, and what the checker refuses to follow."""
+
+import torch
+import triton
+import triton.language as tl
+from harness import IS_VIRTUAL, TRITON, case, case_if, same
+from triton.language.extra import libdevice
+
+exp = tl.exp
+SOFTPLUS = tl.constexpr(
+    "{ .reg .pred p; setp.gt.f32 p, $1, 20.; @p mov.f32 $0, $1; @!p mul.f32 $0, $1, 0f3FB8AA3B;"
+    "@!p ex2.approx.ftz.f32 $0, $0; @!p add.f32 $0, $0, 1.0; @!p lg2.approx.f32 $0, $0;"
+    "@!p mul.f32 $0, $0, 0.6931471805599453; }"
+)
+
+
+@triton.jit
+def guarded(x, y, n):
+    index = tl.program_id(0)
+    if index < n and tl.load(x + index) > 0:
+        tl.store(y, 1)
+
+
+@case
+def and_does_not_guard_a_load():
+    guarded[(5,)](torch.ones(4), torch.zeros(1), 4)
+
+
+@triton.jit
+def linear_step(a1, b1, a2, b2):
+    return a1 * a2, b1 * a2 + b2
+
+
+@triton.jit
+def larger(a, b):
+    if a > b:
+        return a
+    return b
+
+
+@triton.jit
+def compute(x, y, WHAT: tl.constexpr):
+    offsets = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    block = tl.load(x + offsets)
+    if WHAT == "arithmetic":
+        result = tl.abs(-block * block + 0.5) - tl.maximum(block, 0.25)
+    elif WHAT == "dot":
+        result = tl.dot(block, block.T)
+    elif WHAT == "softmax":
+        weights = exp(block.to(tl.float32) - block.max(1)[:, None])
+        result = weights / tl.sum(weights, 1, keep_dims=True)
+    elif WHAT == "libdevice":
+        result = libdevice.tanh(block) + libdevice.rsqrt(libdevice.pow(block, 2.0) + 1) + tl.erf(block)
+    elif WHAT == "sort":
+        result = tl.flip(tl.sort(block), 1) + tl.argmax(block, 1)[:, None]
+    elif WHAT == "scan":
+        result = tl.associative_scan((block * 0 + 0.5, block), 0, linear_step)[1] + tl.cumsum(block, 1, reverse=True)
+    elif WHAT == "branching reduction":
+        result = block + tl.reduce(block, 0, larger)[None, :]
+    elif WHAT == "random":
+        result = tl.rand(7, offsets)
+    elif WHAT == "assembly":
+        result = tl.inline_asm_elementwise(SOFTPLUS, "=r,r", [block * 20], tl.float32, True, 1)
+    elif WHAT == "assembly with a load":
+        result = tl.inline_asm_elementwise("ld.global.f32 $0, [$1];", "=r,l", [x + offsets], tl.float32, True, 1)
+    else:
+        result = libdevice.j0(block)
+    tl.store(y + offsets, result)
+
+
+def computed(what, dtype=torch.float32, out=None):
+    x, y = torch.randn(16, 16).to(dtype), torch.zeros(16, 16, dtype=out or dtype)
+    compute[(1,)](x, y, what)
+    return x, y
+
+
+@case
+def narrow_floats():
+    for dtype in (torch.bfloat16, torch.float16):
+        x, y = computed("arithmetic", dtype)
+        assert torch.equal(y, (-x * x + 0.5).abs() - x.clamp(min=0.25))
+    for dtype in (torch.bfloat16, torch.float8_e5m2):
+        x, y = computed("dot", dtype, torch.float32)
+        same(y, x.float() @ x.float().T)
+
+
+@case_if(IS_VIRTUAL or TRITON >= (3, 2))
+def eight_bit_floats():
+    x, y = computed("softmax", torch.bfloat16, torch.float8_e4m3fn)
+    same(y.float(), x.float().softmax(1), rtol=0.07, atol=2e-3)
+
+
+@case
+def library_functions():
+    x, y = computed("libdevice")
+    same(y, x.tanh() + (x * x + 1).rsqrt() + x.erf())
+    x, y = computed("sort")
+    same(y, x.sort(descending=True).values + x.argmax(1, keepdim=True))
+    _, y = computed("random")
+    assert 0.4 < y.mean() < 0.6
+    assert len(y.unique()) == 256
+
+
+@case
+def own_reductions():
+    x, y = computed("scan")
+    rows = torch.arange(16)
+    same(y, (0.5 ** (rows[:, None] - rows)).tril() @ x + x.flip(1).cumsum(1).flip(1))
+    x, y = computed("branching reduction")
+    same(y, x + x.amax(0))
+
+
+@case
+def assembly():
+    x, y = computed("assembly")
+    same(y, torch.nn.functional.softplus(x * 20))
+
+
+@case
+def unknown_assembly():
+    computed("assembly with a load")
+
+
+@case
+def unknown_function():
+    computed("Bessel")
+
+
+@triton.jit
+def asserts(x):
+    tl.device_assert(tl.load(x) > 0, "x is positive")
+
+
+@case
+def assertion_is_off():
+    asserts[(1,)](torch.zeros(1))
+
+
+@case_if(TRITON >= (3, 2))
+def assertion_is_on():
+    asserts[(1,)](torch.zeros(1), debug=True)
+
+
+@case
+def compiled_kernel():
+    print(asserts[(1,)](torch.ones(1)).n_regs)
+
+
+@case
+def believes_in_a_gpu():
+    x = torch.zeros(1, device=torch.cuda.current_device())
+    with torch.cuda.device(x.device):
+        assert x.is_cuda
+    assert triton.runtime.driver.active.get_current_target().arch == (90 if IS_VIRTUAL else 80)
+    assert torch.cuda.get_device_properties(x.device).multi_processor_count == (132 if IS_VIRTUAL else 108)
+    assert torch.cuda.is_available() == IS_VIRTUAL

@@ -1,0 +1,120 @@
+"""Offsets that wrap, and tensors without values."""
+
+import torch
+import triton
+import triton.language as tl
+from addresses import HAS_BLOCK_POINTERS, copy_blocks, copy_rows
+from harness import case, case_if, same, without_values
+
+
+@triton.jit
+def touch_rows(x, rows, stride, WIDE: tl.constexpr):
+    for row in range(rows):
+        tl.store(x + (row.to(tl.int64) if WIDE else row) * stride, 1)
+
+
+@case
+def wrapped_program_id():
+    copy_rows[(40_000,)](without_values(40_000, 65_536), without_values(40_000, 16), 65_536, 16, 16)
+
+
+@case
+def wrapped_back_inside():
+    copy_rows[(70_000,)](without_values(70_000, 65_536), without_values(70_000, 16), 65_536, 16, 16)
+
+
+@case
+def wrapped_counter():
+    touch_rows[(1,)](without_values(40_000, 65_536), 40_000, 65_536, False)
+
+
+@case
+def wrapped_with_values():
+    # Only three pages of it are ever touched.
+    touch_rows[(1,)](torch.empty(2**31 + 1, dtype=torch.int8), 3, 2**30, False)
+
+
+@case
+def wide_counter():
+    touch_rows[(1,)](without_values(40_000, 65_536), 40_000, 65_536, True)
+
+
+@triton.jit
+def hashed(x, y, seed):
+    slots = (tl.arange(0, 16) + seed) * 1_103_515_245 & 15
+    tl.store(y + tl.arange(0, 16), tl.load(x + slots))
+
+
+@case
+def wrapping_on_purpose():
+    x, y = torch.randn(16), torch.zeros(16)
+    hashed[(1,)](x, y, 12_345)
+    same(y, x[(torch.arange(16) + 12_345) * 1_103_515_245 & 15])
+
+
+@triton.jit
+def walk(x, turns, RING: tl.constexpr):
+    pointers, slot = x + tl.arange(0, 16), 0
+    for _ in range(turns):
+        tl.store(x + slot if RING else pointers, 1)
+        pointers += 16
+        slot = (slot + 1) % 4
+
+
+@triton.jit
+def lookup(x, indices, y, AS: tl.constexpr):
+    offsets = tl.arange(0, 16)
+    index = tl.load(indices + offsets, mask=offsets < 10)
+    if AS == "address":
+        tl.store(y + offsets, tl.load(x + index))
+    elif AS == "mask":
+        tl.store(y + offsets, 0, mask=index > 0)
+    elif AS == "part of a mask":
+        tl.store(y + offsets, 0, mask=(offsets < 10) & (index > 0))
+    elif tl.sum(index) > 0:
+        tl.store(y + 1000, 0)
+
+
+@case
+def moving_pointer():
+    walk[(1,)](without_values(16_000), 1000, False)
+
+
+@case
+def moving_pointer_overruns():
+    walk[(1,)](without_values(15_999), 1000, False)
+
+
+@case_if(HAS_BLOCK_POINTERS)
+def moving_block_overruns():
+    copy_blocks[(1,)](without_values(8001, 16), without_values(8001, 16), 8001, ())
+
+
+@case
+def ring_buffer():
+    walk[(1,)](without_values(4), 1000, True)
+
+
+@case
+def unknown_address():
+    lookup[(1,)](without_values(10), without_values(10, dtype=torch.int32), without_values(16), "address")
+
+
+@case
+def unknown_mask():
+    lookup[(1,)](without_values(10), without_values(10, dtype=torch.int32), without_values(10), "mask")
+
+
+@case
+def unknown_mask_within_a_known_one():
+    lookup[(1,)](without_values(10), without_values(10, dtype=torch.int32), without_values(10), "part of a mask")
+
+
+@case
+def unknown_branch():
+    lookup[(1,)](without_values(10), without_values(10, dtype=torch.int32), without_values(10), "branch")
+
+
+@case
+def bad_index():
+    lookup[(1,)](torch.zeros(10), torch.arange(1, 11), torch.zeros(16), "address")
