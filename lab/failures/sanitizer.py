@@ -24,7 +24,7 @@ _FINDINGS: tuple[tuple[Kind, str], ...] = (
     ("misaligned-address", r"Misaligned "),
     ("illegal-instruction", r"Illegal instruction|Invalid PC"),
     ("race", r"(Error|Warning): (Race reported|(\(Warp Level Programming\) )?Potential \w+ hazard)|Barrier error"),
-    ("exception", r"Uninitialized __\w+__ memory read"),
+    ("uninitialised-read", r"Uninitialized __\w+__ memory read"),
 )
 _ACCESS = re.compile(r"Invalid __(\w+)__ (\w+) of size ([\d,]+)")
 _DISTANCE = re.compile(r"is (?:([\d,]+) bytes? )?(after|before|inside) the nearest allocation at \S+ of size ([\d,]+)")

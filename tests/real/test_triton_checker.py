@@ -8,13 +8,14 @@ import pytest
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("triton")]
 
-KERNELS = Path(__file__).with_name("triton_kernels.py")
-OPERATORS = Path(__file__).with_name("triton_operators.py")
+CASES = Path(__file__).with_name("triton_cases")
 
 CORRECT = [
-    *("masked", "views", "block_pointers", "wide_counter", "wrapping_on_purpose", "moving_pointer", "atomics", "lock"),
-    *("unknown_mask_within_a_known_one", "pointer_table", "chosen_pointers", "cast_pointer", "descriptors"),
-    *("autotuned", "narrow_floats", "library_functions", "own_reductions", "assertion_is_off", "believes_in_a_gpu"),
+    *("masked", "views", "block_pointers", "ragged_rows", "compiled_ahead", "hint_that_is_true_enough"),
+    *("wide_counter", "wrapping_on_purpose", "moving_pointer", "ring_buffer", "unknown_mask_within_a_known_one"),
+    *("atomics", "results_of_atomics", "lock", "pointer_table", "chosen_pointers", "cast_pointer", "descriptors"),
+    *("autotuned", "narrow_floats", "eight_bit_floats", "library_functions", "own_reductions", "assembly"),
+    *("assertion_is_off", "believes_in_a_gpu"),
 ]
 WRAPPED = "elements; a 32-bit offset wrapped, and should be"
 OVERRUNS = {
@@ -25,9 +26,12 @@ OVERRUNS = {
     "empty_tensor": "offset 0 of `x`, which has 0 elements",
     "into_another_argument": "of `x`, which has 16 elements",
     "no_boundary_check": "copy_blocks loads from offset 320 of `x`, which has 320 elements",
-    "wrapped_program_id": f"offset {39_999 * 2**16 - 2**32} of `x`, which has 2621440000 {WRAPPED} {39_999 * 2**16}",
-    "wrapped_back_inside": f"offset {69_999 * 2**16 - 2**32} of `x`, which has 4587520000 {WRAPPED} {69_999 * 2**16}",
-    "wrapped_counter": f"{WRAPPED} {39_998 * 2**16}",
+    "only_a_middle_program_overruns": "program (1234, 0, 0) of the grid (3000, 1, 1), lane [5]",
+    "compiled_ahead_overruns": "offset 11 of `x`",
+    "wrap_triton_overruns": "copy loads from offset 100 of `x`",
+    "wrapped_program_id": f"offset {-(2**31)} of `x`, which has 2621440000 {WRAPPED} {2**31}",
+    "wrapped_back_inside": f"offset 0 of `x`, which has 4587520000 {WRAPPED} {2**32}",
+    "wrapped_counter": f"{WRAPPED} {2**31}",
     "wrapped_with_values": f"offset {-(2**31)} of `x`, which has {2**31 + 1} {WRAPPED} {2**31}",
     "moving_pointer_overruns": "offset 15999 of `x`, which has 15999 elements",
     "moving_block_overruns": "offset 128016 of `x`, which has 128016 elements",
@@ -43,100 +47,131 @@ OVERRUNS = {
     "one_configuration_overruns": "offset 96 of `x`, which has 96 elements (with BLOCK=64)",
     "and_does_not_guard_a_load": "offset 4 of `x`",
 }
-OTHER_FAILURES = {
-    "misaligned": "CheckerFinding: [misaligned-address] as_words loads from byte 2 of `x` in pieces of 4 bytes",
-    "assertion_is_on": "CheckerFinding: [device-assert] asserts fails an assertion: x is positive",
-    "grid_too_tall": "RuntimeError: no GPU can launch a grid of (1, 65536, 1)",
-}
 UNFOLLOWED = {
-    "irregular_step": "stores to an address that depends on values",
-    "unknown_address": "loads from an address that depends on values",
+    "unknown_address": "loads from an address that depends on a tensor without values",
     "unknown_mask": "relies on a mask",
     "unknown_branch": "branches on a value",
     "waits_for_another_program": "waited for another program",
     "pointer_from_nowhere": "cannot be traced",
-    "assembly": "inline assembly",
+    "unknown_assembly": "`ld.global.f32 $0, [$1]`",
     "unknown_function": "__nv_j0f",
+    "unknown_operation": "`tt.dot_scaled`",
     "compiled_kernel": "no `n_regs`",
 }
-ON_META = {
-    *("wrapped_program_id", "wrapped_back_inside", "wrapped_counter", "wide_counter", "moving_pointer"),
-    *("moving_pointer_overruns", "moving_block_overruns", "irregular_step", "unknown_address", "unknown_mask"),
-    *("unknown_mask_within_a_known_one", "unknown_branch"),
+MISALIGNED, OVERRUN = "CheckerFinding: [misaligned-address]", "CheckerFinding: [illegal-address]"
+# For each case, how its outcome starts, and something that it says.
+EXPECTED = {
+    **dict.fromkeys(CORRECT, ("ok", "")),
+    **{case: (OVERRUN, words) for case, words in OVERRUNS.items()},
+    **{case: ("CheckerCannotFollow", words) for case, words in UNFOLLOWED.items()},
+    "misaligned": (MISALIGNED, "as_words loads from byte 2 of `x` in pieces of 4 bytes"),
+    "false_hint": (MISALIGNED, "`tl.multiple_of` promised a multiple of 16, but got 3"),
+    "assertion_is_on": ("CheckerFinding: [device-assert]", "asserts fails an assertion: x is positive"),
+    "grid_too_tall": ("RuntimeError", "no GPU can launch a grid of (1, 65536, 1)"),
+    "does_not_compile": ("CompilationError", "tl.arange(0, 3)"),
 }
 
+CORRECT_ON_A_CARD = [
+    *("fits_the_card", "configuration_that_does_not_fit_is_skipped", "second_card", "huge_training_step", "sampled"),
+    *("small_tensors_keep_their_values", "rows_from_loaded_indexes", "written_later", "own_nan_is_no_finding"),
+    *("unwritten_but_masked_in_a_kernel", "unwritten_but_masked_by_torch"),
+]
+UNWRITTEN = {
+    "unwritten_reaches_item": "the host reads a value that comes from memory that was never written: `buffer`, the bf",
+    "unwritten_is_printed": "`buffer`, the float32[16] allocated at unwritten_memory.py:12",
+    "unwritten_is_compared": "`buffer`",
+    "unwritten_passes_through_a_kernel": "`buffer`, the float16[16]",
+    "unwritten_accumulator": "`x`, the float32[4]",
+    "unwritten_address": "lookup loads from an address that depends on memory that was never written",
+    "unwritten_branch": "lookup branches on a value that depends on memory that was never written",
+    "unwritten_index": "an index of aten.index.Tensor comes from",
+}
+NO_VALUES = "needs the values of a tensor that has none"
+EXPECTED_ON_A_CARD = {
+    **dict.fromkeys(CORRECT_ON_A_CARD, ("ok", "")),
+    **{case: ("CheckerFinding: [uninitialised-read]", words) for case, words in UNWRITTEN.items()},
+    **dict.fromkeys(("too_much_shared_memory", "no_configuration_fits"), ("OutOfResources", "Hardware limit: 232448")),
+    "wrong_card": (OVERRUN, "`x`, which is on cuda:1, while the launch is on cuda:0"),
+    "wrapped_loaded_index": (OVERRUN, f"{WRAPPED} {39_999 * 2**16}"),
+    "bad_index_into_a_huge_tensor": ("CheckerFinding: [device-assert]", "index 40000 at [0]"),
+    "value_of_a_huge_tensor": ("CheckerCannotFollow", f"`item` {NO_VALUES}"),
+    "value_of_a_huge_product": ("CheckerCannotFollow", f"a copy to the host {NO_VALUES}"),
+    "value_that_a_kernel_took_from_one": ("CheckerCannotFollow", NO_VALUES),
+    "index_from_a_huge_tensor": ("CheckerCannotFollow", f"the index of aten.index.Tensor {NO_VALUES}"),
+}
 
-@pytest.fixture(scope="module", params=["3.5.1 cpu", "3.6.0 cpu", "3.6.0 virtual"])
+VIRTUAL = "--device virtual --card h100 --gpus 2"
+NEWEST = "--environment cu132-torch2.16"
+# Most are on one torch, which is the large download.
+SETUPS = [
+    VIRTUAL,
+    pytest.param("--device cpu --with triton==3.5.1", marks=pytest.mark.long),
+    pytest.param("--device cpu --with triton==3.1.0 --with setuptools", marks=pytest.mark.long),
+    pytest.param(f"{VIRTUAL} --with triton==3.9.0", marks=pytest.mark.long),
+    *(
+        pytest.param(f"{VIRTUAL} --with triton=={version} --with setuptools", marks=pytest.mark.exhaustive)
+        for version in ("3.2.0", "3.3.1", "3.4.0", "3.7.0", "3.8.0")
+    ),
+    pytest.param(f"{VIRTUAL} {NEWEST}", marks=pytest.mark.exhaustive),
+]
+
+
+@pytest.fixture(scope="module", params=SETUPS)
 def run(real_user, request):
-    version, device = request.param.split()
-    # Both on one torch, which is the large download.
-    answer = real_user.run(KERNELS, "--with", f"triton=={version}", "--device", device)
-    assert answer["packages"]["triton"] == version
-    return answer
+    return real_user.run(CASES / "all_cases.py", *request.param.split())
 
 
 @pytest.fixture(scope="module")
 def outcomes(run):
     assert run["passes"][0]["exit_code"] == 0, run.file("run/stderr.log")
-    return json.loads(re.sub(r" \(triton_kernels\.py:\d+\)", "", run.file("run/stdout.log")))
+    return json.loads(re.sub(r" \(\w+\.py:\d+\)", "", run.file("run/stdout.log")))
 
 
-def is_refused_as_meta(run, outcomes, case):
-    """A card cannot read a `meta` tensor, so on the virtual GPU the cases that use them are not followed."""
-    if not (run["virtual_gpu"] and case in ON_META):
-        return False
-    assert outcomes[case].startswith("CheckerCannotFollow")
-    assert outcomes[case].endswith("a tensor on the device meta")
-    return True
+def test_every_case_ends_as_it_should(run, outcomes):
+    expected = {**EXPECTED, **(EXPECTED_ON_A_CARD if run["virtual_gpu"] else {})}
+    assert set(outcomes) == set(expected)
+    ran = {case: outcome for case, outcome in outcomes.items() if outcome != "skipped"}
+    assert len(ran) == len(outcomes) or run["packages"]["triton"] != "3.6.0"
+    wrong = {
+        case: outcome
+        for case, outcome in ran.items()
+        if not outcome.startswith(expected[case][0]) or expected[case][1] not in outcome
+    }
+    assert wrong == {}
 
 
-def test_every_case_is_judged(outcomes):
-    assert set(outcomes) == {*CORRECT, *OVERRUNS, *OTHER_FAILURES, *UNFOLLOWED}
+def test_only_an_offset_that_wrapped_is_said_to(outcomes):
+    assert all((WRAPPED in outcome) == case.startswith("wrapped") for case, outcome in outcomes.items())
 
 
-@pytest.mark.parametrize("case", CORRECT)
-def test_a_correct_kernel_gives_the_right_values_and_no_report(run, outcomes, case):
-    assert is_refused_as_meta(run, outcomes, case) or outcomes[case] == "ok"
-
-
-@pytest.mark.parametrize("case", OVERRUNS)
-def test_an_overrun_is_caught_with_its_numbers(run, outcomes, case):
-    if is_refused_as_meta(run, outcomes, case):
-        return
-    assert outcomes[case].startswith("CheckerFinding: [illegal-address]")
-    assert OVERRUNS[case] in outcomes[case]
-    assert (WRAPPED in outcomes[case]) == case.startswith("wrapped")
-
-
-@pytest.mark.parametrize("case", OTHER_FAILURES)
-def test_other_failures_keep_their_kind(outcomes, case):
-    assert outcomes[case].startswith(OTHER_FAILURES[case])
-
-
-@pytest.mark.parametrize("case", UNFOLLOWED)
-def test_what_cannot_be_followed_is_refused(run, outcomes, case):
-    assert outcomes[case].startswith("CheckerCannotFollow")
-    assert is_refused_as_meta(run, outcomes, case) or UNFOLLOWED[case] in outcomes[case]
-
-
-def test_a_finding_names_the_line_and_counts_though_the_script_caught_it(run):
-    line = next(n for n, text in enumerate(KERNELS.read_text().splitlines(), 1) if "# the missing mask" in text)
+def test_a_finding_shows_the_fault_and_counts_though_the_script_caught_it(run):
+    lines = (CASES / "addresses.py").read_text().splitlines()
+    line = next(number for number, text in enumerate(lines, 1) if "# the missing mask" in text)
     assert (run["verdict"], run["evidence"]) == ("reproduced", "cpu-check")
-    assert run["failure"]["message"].startswith(f"copy (triton_kernels.py:{line}) loads from offset 100")
+    assert run["failure"]["message"].splitlines() == [
+        f"copy (addresses.py:{line}) loads from offset 100 of `x`, which has 100 elements",
+        f"  addresses.py:{line}: {lines[line - 1].strip()}",
+        "  program (3, 0, 0) of the grid (4, 1, 1), lane [4]",
+        "  arguments: x=float32[100], y=float32[128], n=100",
+        "  constants: BLOCK=32, MASKED=False",
+    ]
     assert [run["failure"]["frames"][-1][key] for key in ("function", "line")] == ["copy", line]
 
 
 def test_the_result_says_what_was_only_sampled(run):
     notes = "\n".join(run["notes"])
-    assert ("Shapes only: a sample" in notes) == (run["virtual_gpu"] is None)
+    assert "had their addresses checked, and computed no floats" in notes
+    assert ("Of the 2,560,000 programs of scattered, a sample of" in notes) == bool(run["virtual_gpu"])
     assert "add_to was checked with BLOCK=32" in notes
 
 
-def test_operators_of_fla_and_liger_are_clean_and_agree_with_torch(real_user):
-    answer = real_user.run(OPERATORS)
+@pytest.mark.long
+@pytest.mark.parametrize(("script", "count"), [("operators.py", 26)])
+def test_operators_of_fla_and_liger_are_clean_and_agree_with_torch(real_user, script, count):
+    answer = real_user.run(CASES / script)
     assert answer["verdict"] == "clean", answer["reason"]
     errors = json.loads(answer.file("run/stdout.log").splitlines()[-1])
-    assert len(errors) == 26
+    assert len(errors) == count
     # bf16 keeps eight bits, and these operators round several times.
     assert {name: error for name, error in errors.items() if not error < (1e-2 if "bf16" in name else 1e-4)} == {}
 
@@ -157,19 +192,26 @@ def own_script(user, code, *options, lab=""):
 
 def test_a_script_that_asks_for_the_interpreter_is_checked_too(real_user):
     answer = own_script(real_user, FILL + "fill[(1,)](torch.zeros(7).cuda(), 8)", "--env", "TRITON_INTERPRET=1")
-    assert answer["failure"]["message"].endswith("stores to offset 7 of `x`, which has 7 elements")
+    assert answer["failure"]["message"].startswith("fill (case.py:12) stores to offset 7 of `x`, which has 7 elements")
 
 
 def test_an_obstacle_is_never_clean_though_the_script_caught_it(real_user):
-    answer = own_script(real_user, FILL + "try: fill[(1,)](torch.zeros(8).cuda(), 2.5)\nexcept Exception: pass")
+    answer = own_script(real_user, FILL + "try: fill[(1,)](torch.zeros(8).cuda(), 2).n_regs\nexcept Exception: pass")
     assert answer["verdict"] == "untestable"
-    assert answer["reason"].startswith("the Triton checker cannot follow fill")
+    assert answer["reason"].startswith("the Triton checker makes no machine code")
 
 
+@pytest.mark.long
 def test_slow_interpreting_is_not_a_hang(real_user):
     answer = own_script(real_user, FILL + "fill[(1,)](torch.zeros(8).cuda(), 10**9)", "--timeout", "15")
     assert answer["verdict"] == "untestable"
     assert "still interpreting" in answer["reason"]
+
+
+def test_wrap_triton_is_checked_in_a_shapes_only_run(real_user):
+    launch = "torch.library.wrap_triton(fill)[(1,)](torch.zeros(7, device=os.environ['LAB_DEVICE']), 8)"
+    answer = own_script(real_user, FILL + launch, lab="shapes-only = true")
+    assert (answer["verdict"], answer["failure"]["kind"]) == ("reproduced", "illegal-address")
 
 
 def test_on_a_gpu_a_launch_is_only_counted(real_user):

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import ctypes
 import sys
 from functools import cache
 from types import CodeType, FrameType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 
 from ..exceptions import GUEST_FOLDER
 from ..reporting import note
-from . import graphs, huge, library, probes, unwritten
+from . import graphs, huge, probes, unwritten
 from .contents import INTEGERS, MARKABLE, MARKS, Contents, Origin, contents_of, is_huge
 from .host import LOWEST_ADDRESS, on_host, quick_alias, untraced
 from .overrides import CAN_KEEP_KERNELS, Override
 from .schemas import Call
 
 # A mark takes RAM, which a tensor that is never written would not.
-LARGEST_MARKED_BYTES = 256 << 20
-MOST_DEVICE_BYTES = 4 << 30
+MOST_MARKED_BYTES = 1 << 30
+_LARGE_BYTES = 1 << 20
 
-_device_bytes = ctypes.c_uint64.in_dll(library.load(), "lab_all_used_bytes")
+_large: WeakKeyDictionary[Contents, int] = WeakKeyDictionary()
 _COMPOSITE = torch._C.DispatchKey.CompositeExplicitAutograd
 
 
@@ -69,12 +69,13 @@ def _marked(tensor: torch.Tensor, caller: FrameType | None) -> torch.Tensor:
     # With deterministic algorithms, torch fills the tensor itself.
     if graphs.is_capturing() or torch._C._get_deterministic_algorithms():
         return tensor
-    if tensor.nbytes > LARGEST_MARKED_BYTES or _device_bytes.value > MOST_DEVICE_BYTES:
-        note(
-            f"Memory that was never written was not followed in tensors of over {LARGEST_MARKED_BYTES >> 20} MiB, "
-            f"nor while the card held over {MOST_DEVICE_BYTES >> 30} GiB."
-        )
-        return tensor
+    if tensor.nbytes >= _LARGE_BYTES:
+        if tensor.nbytes + sum(size for contents, size in _large.items() if contents.origin) > MOST_MARKED_BYTES:
+            note(
+                f"Memory that was never written was followed in only {MOST_MARKED_BYTES >> 30} GiB of tensors at a time."
+            )
+            return tensor
+        _large[contents_of(tensor)] = tensor.nbytes
     size, code = tensor.element_size(), caller.f_code
     quick_alias(tensor).view(INTEGERS[size]).fill_(MARKS[size])
     origin = Origin(tuple(tensor.shape), tensor.dtype, code.co_filename, caller.f_lineno, code.co_name)

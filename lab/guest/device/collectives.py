@@ -17,7 +17,7 @@ from torch import Tensor
 from torch._C._distributed_c10d import ProcessGroup, _create_work_from_future
 
 from ..reporting import cannot_follow
-from . import graphs, reductions, registration
+from . import graphs, huge, reductions, registration
 from .exchange import Exchange, Parcels
 from .host import host_alias, map_tensors, on_host, tensors_in, untraced
 
@@ -180,6 +180,7 @@ def _kernel_for(name: str) -> Callable[..., Any]:
         with on_host():
             if not all(tensor.is_cuda for tensor in tensors_in(args)):
                 raise ValueError("Tensors must be CUDA and dense")
+            huge.require_values(name.strip("_"), args)
             if "reduce_op" in named:
                 named["reduce_op"] = reductions.name_of(named["reduce_op"])
             group = ProcessGroup.unbox(named["process_group"])

@@ -22,7 +22,9 @@ HUGE_ELEMENTS = int(os.environ.get("LAB_HUGE_ELEMENTS") or 1 << 28)
 MARKS = {size: int.from_bytes((b"\xf5\xff" * 4)[:size], "little", signed=True) for size in (1, 2, 4, 8)}
 """The mark of an unwritten element, as an integer of its size in bytes."""
 # In the other types, such as int8, the mark is a number that real data holds too.
-MARKABLE = frozenset({torch.bool, torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int32, torch.int64})
+MARKABLE = frozenset(
+    {torch.bool, torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int32, torch.int64}
+)
 INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PIECE = 1 << 18
 
@@ -34,6 +36,7 @@ class Origin(NamedTuple):
     dtype: torch.dtype
     file: str
     line: int
+    function: str
 
     def describe(self) -> str:
         assigned = re.match(r"\s*([\w.]+)\s*=[^=]", linecache.getline(self.file, self.line))
@@ -45,7 +48,7 @@ class Origin(NamedTuple):
 class Contents:
     """Every storage has one. If it may hold marks, `origin` is the tensor that they came from."""
 
-    __slots__ = ("_marked_at", "_size", "has_values", "origin")
+    __slots__ = ("__weakref__", "_marked_at", "_size", "has_values", "origin")
 
     any_without_values = False
     any_marked = False

@@ -29,7 +29,7 @@ def explain(error: Exception, schema: Schema, call: Call, raise_host_error: Call
     if isinstance(error, (CheckerFinding, CheckerCannotFollow, Warning, torch.linalg.LinAlgError)):
         raise error
     try:
-        _report_bad_index(schema, call)
+        report_bad_index(schema, call)
         raise_host_error()
         if schema.base == "_assert_async" or _ASSERTED.search(str(error)):
             found("device-assert", f"{schema}: {first_line(error)}")
@@ -63,7 +63,7 @@ def first_line(error: Exception) -> str:
     return re.split(r"\n| This could be because|\s+\(Could this error", str(error).strip())[0][:200]
 
 
-def _report_bad_index(schema: Schema, call: Call) -> None:
+def report_bad_index(schema: Schema, call: Call) -> None:
     if bad := find_bad_index(schema.base, schema.named(call)):
         if comes_from_the_script(bad):
             note(f"The {bad.noun} that is out of range comes from the script's own data, so no upgrade will help.")

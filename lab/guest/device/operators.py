@@ -13,8 +13,9 @@ import torch
 from torch import _C
 
 from ..reporting import cannot_follow
-from . import failures, graphs, host_memory, library, probes, results, seeds
+from . import failures, graphs, host_memory, huge, library, probes, results, seeds, unwritten
 from .computing import compute
+from .contents import Contents
 from .host import CPU, LOWEST_ADDRESS, host_alias, map_tensors, quick_alias, tensors_in
 from .schemas import Call, Schema
 
@@ -48,6 +49,8 @@ class Operator:
         if graphs.is_capturing():
             return self._capture(call)
         plan = self._plan_for(call)
+        if huge.may_exist() and huge.is_involved(schema, call, plan.allocated_bytes):
+            return huge.skip(schema, call, self._real_kernel, plan.device)
         written = schema.written(call)
         host_memory.check(schema, written, plan.allocated_bytes)
         try:
@@ -131,6 +134,8 @@ class Operator:
 
     def _run(self, call: Call, plan: Plan, written: list[torch.Tensor], copied: list[torch.Tensor]) -> Any:
         schema = self._schema
+        trace = unwritten.trace(schema, call) if Contents.any_marked else None
+        calculate = trace.compute if trace else compute
         try:
             on_host = self._on_host(call, copied)
         except Exception as error:
@@ -138,9 +143,9 @@ class Operator:
         try:
             if plan.random_step:
                 with seeds.drawing_from(self._generator_of(call, plan.device), plan.random_step):
-                    result = compute(schema, on_host, plan.is_complete)
+                    result = calculate(schema, on_host, plan.is_complete)
             else:
-                result = compute(schema, on_host, plan.is_complete)
+                result = calculate(schema, on_host, plan.is_complete)
         except Exception as error:
             if failures.is_about_resizing(error) and copied is not written:
                 raise
@@ -151,7 +156,10 @@ class Operator:
                 originals[id(alias)] = tensor
                 if schema.may_resize and tensor.is_cuda:
                     results.write_back(tensor, alias)
-            return results.to_device(schema, result, plan.layouts, plan.device, originals)
+            result = results.to_device(schema, result, plan.layouts, plan.device, originals)
+            if trace:
+                trace.mark(written, result)
+            return result
         except Exception as error:
             failures.blame_the_virtual_gpu(error, schema)
 
@@ -163,6 +171,7 @@ class Operator:
     def _capture(self, call: Call) -> Any:
         """Return results without values, and record a launch that fills them in."""
         schema, device = self._schema, self._device_of(call)
+        huge.require_values(f"capturing {schema} in a graph", call)
         outcome = probes.probe(schema, self._real_kernel, call)
         is_accepted = outcome.is_complete
         result = outcome.result if is_accepted else self._dry_run(call, device)

@@ -13,6 +13,14 @@ _NUMBERS = (bool, int, float, complex)
 _WIDEST = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 # Batch norm updates these although its schema does not say so.
 _WRITTEN_UNANNOUNCED = ("running_mean", "running_var")
+# These write all of their first argument, and do not read it.
+_OVERWRITING = frozenset(
+    {
+        *("copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_", "normal_", "uniform_", "random_"),
+        *("bernoulli_", "exponential_", "cauchy_", "geometric_", "log_normal_"),
+    }
+)
+_INDICES = ("index", "indices", "offsets")
 
 
 class Call(NamedTuple):
@@ -39,6 +47,8 @@ class Schema:
             for argument in arguments
             if (argument.alias_info and argument.alias_info.is_write) or argument.name in _WRITTEN_UNANNOUNCED
         ]
+        self._unread_names = [argument.name for argument in arguments if argument.is_out]
+        self._unread_names += ["self"] if self.base in _OVERWRITING else []
         self.may_resize = any(name != "self" for name in self.written_names)
         self.is_random = torch.Tag.nondeterministic_seeded in self.operator.tags or "generator" in self.names
         self.takes_numbers_as_tensors = torch._C._should_allow_numbers_as_tensors(self.base)
@@ -63,6 +73,16 @@ class Schema:
             return tensors_in(call.args[0])
         named = self.named(call)
         return tensors_in([named.get(name) for name in self.written_names])
+
+    def read(self, call: Call) -> list[torch.Tensor]:
+        return tensors_in([value for name, value in self.named(call).items() if name not in self._unread_names])
+
+    def indices(self, call: Call) -> list[torch.Tensor]:
+        """The tensors whose values choose which elements are read or written."""
+        names = ("target",) if "nll_loss" in self.base else _INDICES
+        return tensors_in(
+            [value for name, value in self.named(call).items() if name in names and name not in self._unread_names]
+        )
 
     def with_numbers_as_tensors(self, call: Call) -> Call:
         """In `x % 2` the number is a tensor, but it reaches Python as a number, and few operators take it back so."""

@@ -27,6 +27,7 @@ def take_over(torch: Any) -> None:
     _drop_generated_kernels()
     registration.replace_kernels("aten")
     after_import("torchvision", lambda _: registration.replace_kernels("torchvision"))
+    registration.watch_allocations()
     cudnn.turn_off_underneath()
     forks.watch()
     graphs.install()

@@ -71,7 +71,9 @@ class Trace:
 
         def variant(number: float) -> tuple[Any, list[torch.Tensor]] | None:
             copy = call.map_tensors(lambda tensor: self._filled(tensor, number, in_place=False))
-            copy = copy.map_tensors(lambda tensor: tensor.clone() if any(tensor is each for each in written) else tensor)
+            copy = copy.map_tensors(
+                lambda tensor: tensor.clone() if any(tensor is each for each in written) else tensor
+            )
             # An operator that refuses such a number is affected everywhere.
             with suppress(Exception), torch.random.fork_rng(devices=[]):
                 result = compute(schema, copy, is_accepted)

@@ -99,3 +99,68 @@ def no_boundary_check():
 @case
 def grid_too_tall():
     copy[(1, 65_536)](torch.randn(1), torch.zeros(1), 1, 1)
+
+
+@triton.jit
+def sum_rows(x, starts, lengths, y, rows):
+    row = tl.program_id(0)
+    if row >= rows:
+        return
+    start, length, total = tl.load(starts + row), tl.load(lengths + row), 0.0
+    for done in range(0, length, 8):
+        offsets = done + tl.arange(0, 8)
+        total += tl.sum(tl.load(x + start + offsets, mask=offsets < length, other=0))
+    tl.store(y + row, total)
+
+
+@case
+def ragged_rows():
+    lengths, y = torch.tensor([3, 0, 40, 17]), torch.zeros(4)
+    x = torch.randn(60)
+    sum_rows[(5,)](x, lengths.cumsum(0) - lengths, lengths, y, 4)
+    same(y, torch.stack([part.sum() for part in x.split(lengths.tolist())]))
+
+
+@case
+def only_a_middle_program_overruns():
+    starts = torch.zeros(3000, dtype=torch.int64)
+    starts[1234] = 55
+    sum_rows[(3000,)](torch.randn(60), starts, torch.full((3000,), 8), torch.zeros(3000), 3000)
+
+
+@case
+def compiled_ahead():
+    x, y = torch.randn(10), torch.zeros(1)
+    kernel = read_at.warmup(x, y, 3, grid=(1,))
+    kernel[1, 1, 1](x, y, 7)
+    same(y[0], x[7])
+
+
+@case
+def compiled_ahead_overruns():
+    x, y = torch.randn(10), torch.zeros(1)
+    read_at.warmup(x, y, 3, grid=(1,))[1, 1, 1](x, y, 11)
+
+
+@case_if(hasattr(torch.library, "wrap_triton"))
+def wrap_triton_overruns():
+    torch.library.wrap_triton(copy)[(2,)](torch.ones(100), torch.zeros(100), 100, BLOCK=64, MASKED=False)
+
+
+@triton.jit
+def copy_aligned(x, y, start, BLOCK: tl.constexpr):
+    offsets = tl.multiple_of(start + tl.program_id(0) * BLOCK, 16) + tl.arange(0, BLOCK)
+    tl.store(y + tl.arange(0, BLOCK), tl.load(x + offsets))
+
+
+@case
+def hint_that_is_true_enough():
+    x, y = torch.randn(2000), torch.zeros(1024)
+    for start in (32, 4):
+        copy_aligned[(1,)](x, y, start, 1024)
+        same(y, x[start : start + 1024])
+
+
+@case
+def false_hint():
+    copy_aligned[(1,)](torch.randn(2000), torch.zeros(1024), 3, 1024)

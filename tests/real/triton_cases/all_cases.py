@@ -11,5 +11,7 @@ import harness
 
 for module in ("addresses", "large_offsets", "pointers", "autotuning", "language"):
     importlib.import_module(module)
+for module in ("card", "huge_tensors", "unwritten_memory") if harness.IS_VIRTUAL else ():
+    importlib.import_module(module)
 
 print(json.dumps(harness.outcomes))

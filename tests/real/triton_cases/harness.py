@@ -27,7 +27,7 @@ def case_if(is_possible):
 
 
 def without_values(*shape, dtype=torch.bfloat16):
-    """On the virtual GPU, a view of a huge tensor has no values either."""
+    """On the virtual GPU, what is computed from a huge tensor has no values either."""
     if not IS_VIRTUAL:
         return torch.empty(shape, dtype=dtype, device="meta")
-    return torch.empty(2**28)[:1].to(dtype).expand(shape).contiguous()
+    return torch.empty(2**28, dtype=torch.bfloat16)[:1].to(dtype).expand(shape).clone()

@@ -79,9 +79,10 @@ def narrow_floats():
     for dtype in (torch.bfloat16, torch.float16):
         x, y = computed("arithmetic", dtype)
         assert torch.equal(y, (-x * x + 0.5).abs() - x.clamp(min=0.25))
-    for dtype in (torch.bfloat16, torch.float8_e5m2):
         x, y = computed("dot", dtype, torch.float32)
         same(y, x.float() @ x.float().T)
+    x, y = computed("softmax", torch.bfloat16, torch.float8_e5m2)
+    same(y.float(), x.float().softmax(1), rtol=0.13, atol=2e-3)
 
 
 @case_if(IS_VIRTUAL or TRITON >= (3, 2))
@@ -154,3 +155,39 @@ def believes_in_a_gpu():
     assert triton.runtime.driver.active.get_current_target().arch == (90 if IS_VIRTUAL else 80)
     assert torch.cuda.get_device_properties(x.device).multi_processor_count == (132 if IS_VIRTUAL else 108)
     assert torch.cuda.is_available() == IS_VIRTUAL
+
+
+@triton.jit
+def three_lanes(x):
+    tl.store(x + tl.arange(0, 3), 0)
+
+
+@case
+def does_not_compile():
+    three_lanes[(1,)](torch.zeros(3))
+
+
+@triton.jit
+def take_tickets(choices, counts, tickets):
+    offsets = tl.program_id(0) * 8 + tl.arange(0, 8)
+    tl.store(tickets + offsets, tl.atomic_add(counts + tl.load(choices + offsets), 1))
+
+
+@case
+def results_of_atomics():
+    choices, counts, tickets = torch.randint(3, (64,)), torch.zeros(3, dtype=torch.int32), torch.zeros(64).int()
+    take_tickets[(8,)](choices, counts, tickets)
+    assert [sorted(tickets[choices == each].tolist()) for each in range(3)] == [list(range(n)) for n in counts]
+
+
+@triton.jit
+def scaled_product(a, b, y):
+    rows, columns = tl.arange(0, 128)[:, None], tl.arange(0, 128)[None, :]
+    left, right = tl.load(a + rows * 128 + columns), tl.load(b + rows * 128 + columns)
+    tl.store(y + rows * 128 + columns, tl.dot_scaled(left, None, "e5m2", right, None, "e5m2"))
+
+
+@case_if(TRITON >= (3, 3))
+def unknown_operation():
+    a = torch.zeros(128, 128, dtype=torch.uint8)
+    scaled_product[(1,)](a, a, torch.zeros(128, 128))

@@ -18,9 +18,14 @@ def wrapped_program_id():
     copy_rows[(40_000,)](without_values(40_000, 65_536), without_values(40_000, 16), 65_536, 16, 16)
 
 
+@triton.jit
+def touch_last_row(x, row, stride):
+    tl.store(x + row * stride, 1)
+
+
 @case
 def wrapped_back_inside():
-    copy_rows[(70_000,)](without_values(70_000, 65_536), without_values(70_000, 16), 65_536, 16, 16)
+    touch_last_row[(1,)](without_values(70_000, 65_536), 65_536, 65_536)
 
 
 @case

@@ -14,6 +14,7 @@ from torch import Tensor
 from ...device.card import current_card
 from ...device.graphs import run_or_record
 from ...device.host import host_alias, map_tensors, on_host
+from ...device.huge import require_values
 from .contract import require
 from .extension import softmax_d_shape
 
@@ -28,6 +29,7 @@ def run(name: str, arguments: dict[str, Any], compute: Compute) -> list[Tensor]:
             require(value.is_cuda, f"{parameter} must be on CUDA")
     results = _forward_results(arguments) if name.endswith("fwd") else _backward_results(arguments)
     with on_host():
+        require_values("the flash-attn checker", arguments)
         aliases, targets = map_tensors(host_alias, (arguments, results))
 
     def launch() -> None:

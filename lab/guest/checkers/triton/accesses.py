@@ -101,7 +101,10 @@ class Accesses:
                 continue
             raws = [formats.encoded(plain(value), result.element) for value in values]
             spoilt = self._with_marks(region, np.zeros((1,) * old.ndim, old.dtype), *values, mask) != 0
-            if region.contents.origin and (lanes := _marked(region, access, transfers.read(region, access, old))) is not None:
+            if (
+                region.contents.origin
+                and (lanes := _marked(region, access, transfers.read(region, access, old))) is not None
+            ):
                 self.has_met_undefined, answer = True, Undefined(None, lanes, region.contents.origin)
                 spoilt = spoilt if atomics.is_exchange(operation) else spoilt | lanes
             atomics.apply(operation, region, access, raws, old)
@@ -160,7 +163,9 @@ class Accesses:
             return False
         self._written[id(region)] = region
         if self._is_trial:
-            before = transfers.read(region, access, np.zeros((1,) * (access.pointers.rank + 1), f"int{8 * access.size}"))
+            before = transfers.read(
+                region, access, np.zeros((1,) * (access.pointers.rank + 1), f"int{8 * access.size}")
+            )
             self._undo.append(lambda: transfers.write(region, access, before))
         return True
 
@@ -179,7 +184,12 @@ class Accesses:
     def _with_marks(self, region: Region, raw: Array, *sources: Any) -> Array:
         """What is computed from unwritten memory counts as unwritten where it is stored."""
         for source in sources:
-            if type(source) is Undefined and source.origin and region.is_on_a_card and (mark := region.mark(raw.itemsize)):
+            if (
+                type(source) is Undefined
+                and source.origin
+                and region.is_on_a_card
+                and (mark := region.mark(raw.itemsize))
+            ):
                 region.contents.note_marks(source.origin, raw.itemsize)
                 raw = np.where(source.lanes, raw.dtype.type(mark), raw)
         return raw

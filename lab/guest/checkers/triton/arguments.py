@@ -49,9 +49,13 @@ def describe(source: Any, arguments: Arguments) -> Iterator[str]:
     """The lines that show a launch's shapes and constants."""
     # A descriptor's sizes have the name of its tensor, which comes first.
     shown = dict(reversed(arguments.shown))
-    texts = {name: summary(*value) if isinstance(value, tuple) else str(value) for name, value in reversed(shown.items())}
+    texts = {
+        name: summary(*value) if isinstance(value, tuple) else str(value) for name, value in reversed(shown.items())
+    }
     yield "arguments: " + ", ".join(f"{name}={text}" for name, text in texts.items())
-    constants = [f"{name}={str(getattr(value, 'value', value))[:_LONGEST_CONSTANT]}" for name, value in constants_of(source)]
+    constants = [
+        f"{name}={str(getattr(value, 'value', value))[:_LONGEST_CONSTANT]}" for name, value in constants_of(source)
+    ]
     if constants:
         yield "constants: " + ", ".join(constants)
 

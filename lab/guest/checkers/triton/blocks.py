@@ -107,7 +107,9 @@ def _dot(operation: Operation) -> Compute:
 
     def product(a: Array, b: Array) -> Array:
         # BLAS takes no array with a stride of 0.
-        return (a if a.shape[1:] == left else spread(a, left).copy()) @ (b if b.shape[1:] == right else spread(b, right).copy())
+        return (a if a.shape[1:] == left else spread(a, left).copy()) @ (
+            b if b.shape[1:] == right else spread(b, right).copy()
+        )
 
     def of_floats(a: Array, b: Array, start: Array) -> Array:
         total = product(a, b)
@@ -150,7 +152,9 @@ def usual_reduction(operation: Operation) -> Compute | None:
     if element == "i1":
         return lambda flags: combine(spread(flags, shape))
     if element[0] == "i":
-        return lambda value: integers.truncated(Integers.of(combine(spread(value.array(), shape))), formats.bits_of(element))
+        return lambda value: integers.truncated(
+            Integers.of(combine(spread(value.array(), shape))), formats.bits_of(element)
+        )
     return lambda array: formats.rounded(combine(spread(array, shape)), element)
 
 

@@ -39,7 +39,9 @@ class CompiledKernel:
         self._plans: dict[bool, Plan] = {}
         try:
             self.module: Module = self._source.module()
-        except CompilationError:
+        except CompilationError as error:
+            if is_virtual() and "not supported in this architecture" in f"{error} {error.__cause__}":
+                note(f"{self.name} does not compile for the {current_card().name}; `--card` chooses another card.")
             # A card would get the same error.
             raise
         except Exception as error:

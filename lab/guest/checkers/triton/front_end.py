@@ -10,6 +10,7 @@ from typing import Any
 from triton._C.libtriton import ir
 from triton.compiler.compiler import make_backend
 
+from ...mode import is_virtual
 from . import stored
 from .mlir import Module
 
@@ -26,6 +27,9 @@ class Source:
         if "sanitize_overflow" in options and not options.get("debug"):
             # Without `debug`, the front end would build a check for each sum, only to drop it again.
             options = {**options, "sanitize_overflow": False}
+        if not is_virtual() and "supported_fp8_dtypes" in options:
+            # There is no card to choose, so a kernel may use the floats of a later one.
+            options = {**options, "supported_fp8_dtypes": (*options["supported_fp8_dtypes"], "fp8e4nv")}
         self.options = self.backend.parse_options(dict(options))
 
     @cached_property
@@ -54,7 +58,11 @@ class Source:
     def _generic_text(self) -> str:
         module = self.make_ir()
         call_by_name(
-            self.backend.make_ttir, mod=module, metadata={}, opt=self.options, capability=_CAPABILITY_WITHOUT_DESCRIPTORS
+            self.backend.make_ttir,
+            mod=module,
+            metadata={},
+            opt=self.options,
+            capability=_CAPABILITY_WITHOUT_DESCRIPTORS,
         )
         # No option asks for the generic form, but a module that does not verify is printed in it.
         module.set_attr("generic", ir.builder(module.context).get_int32_attr(1))

@@ -96,7 +96,9 @@ class Integers:
     def changed(self, change: Callable[[Array], Array], ramps: tuple[Ramp, ...], rank: int) -> Integers:
         """With `change` applied to each of its arrays. It may move or drop lanes, but not make new numbers."""
         base, anchor = self.base, self.anchor
-        result = Integers(base if type(base) is int else change(base), ramps, rank, self.low, self.high, anchor, self.hint)
+        result = Integers(
+            base if type(base) is int else change(base), ramps, rank, self.low, self.high, anchor, self.hint
+        )
         if type(anchor) is np.ndarray:
             result.anchor = change(anchor)
         if self.exact is not None:
@@ -116,7 +118,13 @@ def lanes_of(ramp: Ramp, rank: int) -> Array:
 def add(a: Integers, b: Integers, bits: int) -> Integers:
     low, high, limit = a.low + b.low, a.high + b.high, 1 << bits - 1
     # Of a base and an offset, the base is the larger.
-    anchor = a.anchor if b.anchor is None else b.anchor if a.anchor is None else np.maximum(a.anchor_array(), b.anchor_array())
+    anchor = (
+        a.anchor
+        if b.anchor is None
+        else b.anchor
+        if a.anchor is None
+        else np.maximum(a.anchor_array(), b.anchor_array())
+    )
     if low < -limit or high >= limit or a.exact is not None or b.exact is not None:
         return _lane_by_lane(np.add, a, b, bits, anchor)
     ramps = _added_ramps(a.ramps, b.ramps) if a.ramps and b.ramps else a.ramps or b.ramps
@@ -126,7 +134,9 @@ def add(a: Integers, b: Integers, bits: int) -> Integers:
 def subtract(a: Integers, b: Integers, bits: int) -> Integers:
     low, high, limit = a.low - b.high, a.high - b.low, 1 << bits - 1
     # The distance between two addresses has no base.
-    anchor = a.anchor if a.anchor is None or b.anchor is None else a.anchor_array() * (b.anchor_array() < LOWEST_ADDRESS)
+    anchor = (
+        a.anchor if a.anchor is None or b.anchor is None else a.anchor_array() * (b.anchor_array() < LOWEST_ADDRESS)
+    )
     if low < -limit or high >= limit or a.exact is not None or b.exact is not None:
         return _lane_by_lane(np.subtract, a, b, bits, anchor)
     ramps = _added_ramps(a.ramps, _scaled(b.ramps, -1)) if b.ramps else a.ramps
@@ -209,10 +219,19 @@ def zero_extended(value: Integers, bits: int) -> Integers:
         return value
     result = Integers.of(unsigned(value, bits).view(np.int64))
     # A negative twin only shows that the number was never meant to have a sign.
-    return result if value.exact is None else _with_exact(result, np.where(value.exact < 0, result.array(), value.exact))
+    return (
+        result if value.exact is None else _with_exact(result, np.where(value.exact < 0, result.array(), value.exact))
+    )
 
 
-COMPARISONS = {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
+COMPARISONS = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
 
 
 def compare(how: str, a: Integers, b: Integers) -> Array:
@@ -260,7 +279,9 @@ def _with_marks(result: Integers, move: Callable[..., Array], sources: tuple[Int
     return result
 
 
-def _lane_by_lane(function: Callable[[Array, Array], Array], a: Integers, b: Integers, bits: int, anchor: Any) -> Integers:
+def _lane_by_lane(
+    function: Callable[[Array, Array], Array], a: Integers, b: Integers, bits: int, anchor: Any
+) -> Integers:
     """For a result that may wrap, or that comes from one that did."""
     wide = function(a.array(), b.array())
     result = wrapped(wide, bits)

@@ -81,7 +81,9 @@ class Launch:
                 raise Unfollowable("takes an argument of a kind that the checker does not know")
             values = [_argument(*pair, memory) for pair in zip(parameters, self._arguments.values)]
             walker = Walker(plan, accesses, self._grid, values)
-            size = 1 if plan.must_run_in_turn else programs.batch_size(plan.largest_block, only_addresses=only_addresses)
+            size = (
+                1 if plan.must_run_in_turn else programs.batch_size(plan.largest_block, only_addresses=only_addresses)
+            )
             if self._trial:
                 self._try_corners(walker, accesses, size)
             elif only_addresses:

@@ -103,7 +103,9 @@ class Module:
         self.operations = list(module.nested())[1:]
         self.functions = {function.text("sym_name"): function for function in module.regions[0][0].operations}
         self.kernel = next(
-            function for function in self.functions.values() if "private" not in function.attributes.get("sym_visibility", "")
+            function
+            for function in self.functions.values()
+            if "private" not in function.attributes.get("sym_visibility", "")
         )
 
     def lines_of(self, operation: Operation) -> list[Line]:
@@ -201,5 +203,9 @@ def _items(text: str) -> list[str]:
 
 def _unescaped(text: str) -> str:
     """MLIR writes each byte that is not printable ASCII as a backslash and two hex digits."""
-    plain = re.sub(rb"\\([0-9A-F]{2}|\\)", lambda code: bytes.fromhex(code[1].decode()) if code[1] != b"\\" else b"\\", text.encode())
+    plain = re.sub(
+        rb"\\([0-9A-F]{2}|\\)",
+        lambda code: bytes.fromhex(code[1].decode()) if code[1] != b"\\" else b"\\",
+        text.encode(),
+    )
     return plain.decode(errors="replace")

@@ -125,7 +125,9 @@ class Plan:
             and (any(map(self.needs, operation.results)) or self._has_effect(operation))
         ]
         # Dropping a block of lanes early keeps the memory of a walk within the processor's cache.
-        last_user = {value: outer for outer in kept + block.operations[-1:] for op in outer.nested() for value in op.operands}
+        last_user = {
+            value: outer for outer in kept + block.operations[-1:] for op in outer.nested() for value in op.operands
+        }
         dropped = defaultdict(list)
         for value in (value for operation in kept for value in operation.results):
             if value.type.shape and value in last_user and len(self._blocks_using[value]) == 1:

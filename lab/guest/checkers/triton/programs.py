@@ -14,7 +14,7 @@ Grid = tuple[int, ...]
 
 # A batch with values should stay in the processor's cache. One of addresses alone seldom has an array for each lane.
 _LANES_WITH_VALUES = 1 << 18
-_LANES_OF_ADDRESSES = 1 << 23
+_LANES_OF_ADDRESSES = 1 << 22
 _MOST_PROGRAMS = 1 << 15
 # Up to here, all programs of a trial cost about as little as a few.
 _SMALL_GRID = 64

@@ -170,9 +170,13 @@ class Walker:
 
     def _combine(self, operation: Operation, active: Active, *operands: Any) -> Any:
         def compute(*values: Any) -> Any:
-            return _as_results(operation, combiners.apply(operation, partial(self._region, operation.regions[0], None), values))
+            return _as_results(
+                operation, combiners.apply(operation, partial(self._region, operation.regions[0], None), values)
+            )
 
-        return undefined.computed(operation, compute, operands) if Undefined in map(type, operands) else compute(*operands)
+        return (
+            undefined.computed(operation, compute, operands) if Undefined in map(type, operands) else compute(*operands)
+        )
 
     def _load(self, operation: Operation, active: Active, *operands: Any) -> Any:
         load = self._accesses.load if self._plan.needs(operation.results[0]) else self._accesses.check_load

@@ -83,6 +83,9 @@ def _offer_driver(module: Any) -> None:
         return find_driver() if find_driver and _package(frame) == "torch" else _Driver()
 
     module._create_driver = create_driver
+    # Before Triton 3.5, a proxy has taken hold of the function already.
+    if (proxy := vars(module.driver).get("default")) is not None:
+        proxy._init_fn = create_driver
 
 
 class _Driver:

@@ -1,0 +1,80 @@
+"""Tensors of gigabytes on the virtual GPU, which have a shape and no values."""
+
+import torch
+import triton
+import triton.language as tl
+from addresses import copy
+from harness import case
+
+
+def huge():
+    return torch.randn(40_000, 65_536, dtype=torch.bfloat16)
+
+
+@triton.jit
+def take_rows(x, rows, y, WIDE: tl.constexpr):
+    row, columns = tl.load(rows + tl.program_id(0)), tl.arange(0, 16)
+    tl.store(y + tl.program_id(0) * 16 + columns, tl.load(x + (row.to(tl.int64) if WIDE else row) * 65_536 + columns))
+
+
+@case
+def huge_training_step():
+    x, layer = torch.randn(9, 32_768, 8192, dtype=torch.bfloat16), torch.nn.Linear(8192, 8192, dtype=torch.bfloat16)
+    y = torch.nn.functional.layer_norm(layer(x).relu(), (8192,))
+    y.sum().backward()
+    assert (y.shape, layer.weight.grad.shape) == ((9, 32_768, 8192), (8192, 8192))
+
+
+@case
+def small_tensors_keep_their_values():
+    total = huge().sum()
+    assert total.fill_(2).item() + torch.arange(4).sum().item() == 8
+
+
+@case
+def rows_from_loaded_indexes():
+    take_rows[(3,)](huge(), torch.tensor([5, 39_999, 7]).int(), torch.zeros(48), True)
+
+
+@case
+def wrapped_loaded_index():
+    take_rows[(3,)](huge(), torch.tensor([5, 39_999, 7]).int(), torch.zeros(48), False)
+
+
+@case
+def value_of_a_huge_tensor():
+    assert huge()[0, 0].item() < 100
+
+
+@case
+def value_of_a_huge_product():
+    (torch.ones(20_000, 1) @ torch.ones(1, 20_000))[:2, :2].cpu()
+
+
+@case
+def value_that_a_kernel_took_from_one():
+    y = torch.zeros(16)
+    copy[(1,)](huge(), y, 16, 16)
+    assert not y.any()
+
+
+@case
+def index_from_a_huge_tensor():
+    torch.zeros(5)[huge().argmax(1)]
+
+
+@case
+def bad_index_into_a_huge_tensor():
+    huge()[torch.tensor([40_000])]
+
+
+@triton.jit
+def scattered(x, n):
+    offsets = tl.program_id(0).to(tl.int64) * 1024 + tl.arange(0, 1024)
+    tl.store(x + offsets * 7919 % n, 0)
+
+
+@case
+def sampled():
+    x = huge()
+    scattered[(x.numel() // 1024,)](x, x.numel())
