@@ -1,3 +1,5 @@
+"""`python -m lab` is the `lab` command."""
+
 from lab.cli.main import main
 
 if __name__ == "__main__":

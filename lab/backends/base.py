@@ -72,6 +72,8 @@ class Runtime(Protocol):
 
 
 class Backend(Protocol):
+    """A place where scripts can run. It plans an environment, and then prepares it."""
+
     @property
     def name(self) -> str: ...
 
@@ -87,8 +89,10 @@ def guest_command(
     supervisor = [python, "-I", "-S", str(guest / "boot" / "_lab_supervise.py"), str(launch.timeout)]
     sanitizer = [str(runtime.find_sanitizer()), *sanitizer_flags(launch.sanitizer, output)] if launch.sanitizer else []
     entry, argument = ("_lab_command.py", launch.command) if launch.command else ("_lab_run.py", str(script))
-    patcher = [python, str(guest / "boot" / "_lab_patch.py"), str(output / EDITS), str(output / _PATCHED)]
-    return [*supervisor, *patcher * launch.is_patched, *sanitizer, python, str(guest / "boot" / entry), argument]
+    patcher = []
+    if launch.is_patched:
+        patcher = [python, str(guest / "boot" / "_lab_patch.py"), str(output / EDITS), str(output / _PATCHED)]
+    return [*supervisor, *patcher, *sanitizer, python, str(guest / "boot" / entry), argument]
 
 
 def sanitizer_flags(tool: str, output: PurePath) -> list[str]:

@@ -28,7 +28,7 @@ def builder(choice: str) -> Backend:
 
 
 def build_environment(environment: Environment, backend: Backend, progress: Progress) -> str | None:
-    """The image's tag, if the backend has images."""
+    """Build an environment ahead of time. Returns the image's tag, if the backend has images."""
     wanted = Wanted(environment, SpecifierSet(), (), (), (), frozenset(), environment.date)
     try:
         plan = backend.plan(wanted, progress)

@@ -19,6 +19,8 @@ from lab.support.progress import Progress
 
 
 class CurrentBackend:
+    """Runs scripts in the user's own Python, with changed packages in an overlay."""
+
     name = "current"
 
     def __init__(self, python: str | None, resolver: Resolver) -> None:

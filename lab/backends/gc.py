@@ -28,6 +28,8 @@ _ENTRY = re.compile(r"[0-9a-f]{20}(\..+)?")
 
 @dataclass
 class Holding:
+    """One kind of thing that the lab keeps on disk, with its size and how much was freed."""
+
     name: str
     count: int = 0
     bytes: int = 0

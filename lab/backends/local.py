@@ -45,6 +45,8 @@ def shared_bytecode(python: Interpreter, progress: Progress) -> Iterator[dict[st
 
 @dataclass(frozen=True)
 class LocalRuntime:
+    """A Python of this machine that is ready to run scripts."""
+
     python: str
     variables: Mapping[str, str] = field(default_factory=dict)
     overlay: Path | None = None
@@ -56,7 +58,8 @@ class LocalRuntime:
         inherited = inherited_variables()
         # So that `python`, `torchrun` and `ninja` are this environment's.
         inherited["PATH"] = f"{os.path.dirname(self.python)}:{inherited.get('PATH', os.defpath)}"
-        inherited["PATH"] = f"{self.overlay}/bin:" * bool(self.overlay) + inherited["PATH"]
+        if self.overlay:
+            inherited["PATH"] = f"{self.overlay}/bin:{inherited['PATH']}"
         # No stale kernel can answer for the one under test.
         inherited["TRITON_CACHE_DIR"] = str(launch.output.with_name("triton-cache"))
         if "LAB_VIRTUAL_GPU" in launch.variables:

@@ -15,6 +15,8 @@ from lab.support.progress import Progress
 
 
 class VenvBackend:
+    """Runs scripts in a cached uv environment."""
+
     name = "venv"
 
     def __init__(self, resolver: Resolver) -> None:

@@ -32,7 +32,7 @@ def search_and_show(search: Callable[[Progress], Stored], as_json: bool) -> int:
     if as_json:
         print(json.dumps(found.as_json()))
     else:
-        show_result(found, [SHARE] * (found.exit_code == 0))
+        show_result(found, [SHARE] if found.exit_code == 0 else [])
     return found.exit_code
 
 
@@ -55,4 +55,4 @@ def _picture(result: Stored) -> Iterator[Row]:
 
 def _label(probe: Probe) -> str:
     counts = "" if probe.failures is None or not probe.runs else f" ({probe.failures}/{probe.runs})"
-    return short(probe.version) + counts + " (yanked)" * probe.yanked
+    return short(probe.version) + counts + (" (yanked)" if probe.yanked else "")

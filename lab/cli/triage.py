@@ -101,7 +101,8 @@ def _versions(read: Triage) -> Iterator[Row]:
 
     names = sorted(setup.failing, key=relevance)
     stated = [f"{name} {' or '.join(setup.failing[name][:MOST_ROWS])}" for name in names[:MOST_PACKAGES]]
-    stated += [f"and {len(names) - MOST_PACKAGES} more"] * (len(names) > MOST_PACKAGES)
+    if len(names) > MOST_PACKAGES:
+        stated.append(f"and {len(names) - MOST_PACKAGES} more")
     if stated:
         yield "versions", ", ".join(stated)
     if platform := [
@@ -130,10 +131,11 @@ def _fit(found: Fingerprint) -> str:
         else f"{versions[0]} to {versions[-1]}, {len(versions)} releases"
     )
     text = f"{found.package} {listed}" if versions else f"{found.package}: no release"
-    remarks = [f"{found.frames} frame{'s' * (found.frames > 1)}"]
+    remarks = [f"{found.frames} frames" if found.frames > 1 else f"{found.frames} frame"]
     remarks += ["as stated"] if set(versions) & set(found.stated) else []
     remarks += ["a source checkout, or edited?"] if not versions and not found.unchecked else []
-    remarks += [*found.unchecked[:1], *[f"{len(found.unchecked) - 1} more unchecked"] * (len(found.unchecked) > 1)]
+    remarks += found.unchecked[:1]
+    remarks += [f"{len(found.unchecked) - 1} more unchecked"] if len(found.unchecked) > 1 else []
     return f"{text} ({'; '.join(remarks)})"
 
 

@@ -27,6 +27,8 @@ BUILD_TOOLS = ("ninja", "packaging", "psutil", "wheel")
 
 @dataclass(frozen=True)
 class CompiledPackage:
+    """A package with CUDA kernels that the lab can install with or without them."""
+
     requires: tuple[str, ...]
     """Stated here because its setup.py will not say without torch and a compiler. Empty if its metadata does."""
     variable_prefix: str
@@ -51,7 +53,7 @@ _METADATA = {
 
 @dataclass(frozen=True)
 class Installation:
-    """What uv is given."""
+    """The pins and settings that uv is given to install."""
 
     pins: Pins
     settings: str
@@ -60,7 +62,7 @@ class Installation:
 
     @property
     def description(self) -> str:
-        return f"Installing {len(self.pins)} package{'s' * (len(self.pins) > 1)}"
+        return "Installing 1 package" if len(self.pins) == 1 else f"Installing {len(self.pins)} packages"
 
 
 def resolving_settings(table: UvTable, torch: str) -> str:
@@ -127,7 +129,7 @@ def build_variables(name: str, wanted: Wanted) -> dict[str, str]:
 
 def _architectures(wanted: Wanted) -> tuple[str, ...]:
     # Loading an extension needs no GPU, and any one family will do for that.
-    return wanted.architectures or ("sm80",) * wanted.real_kernels
+    return wanted.architectures or (("sm80",) if wanted.real_kernels else ())
 
 
 def makers_wheel(name: str, version: str, pins: Pins, python: str, processor: str | None = None) -> str | None:

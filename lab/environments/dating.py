@@ -26,6 +26,8 @@ def today() -> datetime.date:
 
 @dataclass(frozen=True)
 class DatedSolver:
+    """Resolves packages as of a day, and moves the day forward if it must."""
+
     index: PackageIndex
     python: Interpreter
     progress: Progress

@@ -14,6 +14,8 @@ from lab.support.errors import MachineFault
 
 @dataclass(frozen=True)
 class Index:
+    """One package index."""
+
     url: str | None
     """None is PyPI."""
     name: str | None = None
@@ -28,6 +30,8 @@ class Index:
 
 @dataclass(frozen=True)
 class IndexSettings:
+    """The package indexes that the user has set up for uv or pip."""
+
     indexes: tuple[Index, ...]
     """In uv's order: the first that has a package supplies all its versions."""
     from_pip: str | None
@@ -59,7 +63,7 @@ def _named(entry: str) -> Index:
 
 
 def _config_folders() -> list[Path]:
-    """Most binding first."""
+    """The folders that may hold a uv.toml. Settings in an earlier one win."""
     user = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
     system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
     return [Path(folder) for folder in (user, *system, "/etc")]

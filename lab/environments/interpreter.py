@@ -24,6 +24,8 @@ _DESCRIBE = "import json, sys; print(json.dumps([sys.executable, '%d.%d.%d' % sy
 
 @dataclass(frozen=True)
 class Interpreter:
+    """A Python on this machine."""
+
     path: str
     version: str
 

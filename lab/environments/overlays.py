@@ -30,7 +30,7 @@ PACKAGES = "site-packages"
 
 @dataclass(frozen=True)
 class Beneath:
-    """The user's environment. It is only ever read."""
+    """The user's environment, over which an overlay is laid. The lab only reads it."""
 
     python: Interpreter
 

@@ -9,6 +9,8 @@ from packaging.utils import canonicalize_name
 
 @dataclass(frozen=True)
 class Pin:
+    """One package at an exact version or address, as a line of requirements."""
+
     version: str | None
     """None for a package that comes from an address."""
     text: str

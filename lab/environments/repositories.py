@@ -29,13 +29,15 @@ def git(folder: Path | str, *arguments: str | Path) -> subprocess.CompletedProce
 
 
 def git_says(folder: Path | str, *arguments: str | Path) -> str | None:
-    """None if git fails, or is not there."""
+    """What a git command prints. None if it fails, or git is not there."""
     answer = git(folder, *arguments) if shutil.which("git") else None
     return answer.stdout.strip() if answer and answer.returncode == 0 else None
 
 
 @dataclass(frozen=True)
 class Repository:
+    """A git repository whose commits can be checked out and built."""
+
     source: str
     """An address, or an absolute path."""
     subdirectory: str = ""
@@ -92,7 +94,8 @@ class Repository:
 
     def _add_submodules(self, folder: Path, target: Path) -> None:
         is_on_disk = self.is_local or self.source.startswith("file:")
-        update = [*("-c", "protocol.file.allow=always") * is_on_disk, "submodule", "update", "--init", "--recursive"]
+        permission = ["-c", "protocol.file.allow=always"] if is_on_disk else []
+        update = [*permission, "submodule", "update", "--init", "--recursive"]
         # The user's own clones of them save a download, if they have the commit.
         modules = Path(git_says(folder, "rev-parse", "--absolute-git-dir") or folder, "modules")
         listed = git_says(target, "config", "--file=.gitmodules", "--name-only", "--get-regexp", r"\.url$") or ""

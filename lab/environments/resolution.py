@@ -29,12 +29,16 @@ OPEN_ANSWER_SECONDS = 3600
 
 @dataclass(frozen=True)
 class Resolution:
+    """The exact packages of a run, and the day that they were resolved for."""
+
     pins: Pins
     day: datetime.date | None
     notes: tuple[str, ...]
 
 
 class Resolver:
+    """Turns what a run wants into exact packages, and remembers the answers."""
+
     def __init__(self) -> None:
         self._indexes: dict[str, PackageIndex] = {}
         # Never stored, since an index in trouble looks just like one that lacks a package.

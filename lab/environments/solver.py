@@ -16,6 +16,8 @@ from lab.support.progress import Progress
 
 @dataclass(frozen=True)
 class Problem:
+    """The requirements and limits that uv's resolver is given."""
+
     requirements: tuple[str, ...]
     day: datetime.date | None = None
     """Files uploaded after this day do not exist."""

@@ -36,6 +36,8 @@ _OWN = (
 
 @dataclass(frozen=True)
 class UvTable:
+    """A header's `[tool.uv]` settings, together with the indexes of `--index`."""
+
     indexes: tuple[Index, ...] = ()
     """Searched before the user's own."""
     sources: Mapping[str, str] = field(default_factory=dict)

@@ -24,6 +24,8 @@ LATEST = "latest"
 
 @dataclass(frozen=True)
 class Wanted:
+    """The packages that a run asks for, before they are resolved."""
+
     environment: Environment | None
     requires_python: SpecifierSet
     dependencies: tuple[Requirement, ...]
@@ -50,7 +52,7 @@ class Wanted:
 
     @property
     def python(self) -> str | None:
-        """The series to prefer."""
+        """The Python version to prefer, such as 3.12."""
         return (self.locked and self.locked.python) or (self.environment.python if self.environment else None)
 
     @property

@@ -18,6 +18,8 @@ from lab.support.progress import Progress
 
 @dataclass(frozen=True)
 class Builder:
+    """Builds a project's folder into a cached wheel."""
+
     wanted: Wanted
     python: Interpreter
     package: str | None
@@ -25,7 +27,7 @@ class Builder:
 
     @property
     def identity(self) -> object:
-        """All that shapes a wheel, but for its source."""
+        """Everything that shapes a wheel, apart from its source."""
         against_torch = self._needs_torch and (self._torch, self._variables, local_toolkit())
         return self.python.version.rpartition(".")[0], self.wanted.uv.passed_on, against_torch
 

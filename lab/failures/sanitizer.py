@@ -137,7 +137,7 @@ def _locate(text: str) -> tuple[str, str | None]:
 
 
 def _bytes(count: str) -> str:
-    return f"{count} byte{'s' * (count != '1')}"
+    return "1 byte" if count == "1" else f"{count} bytes"
 
 
 def _number(text: str) -> int:

@@ -11,6 +11,8 @@ from lab.support.paths import ENVIRONMENTS
 
 @dataclass(frozen=True)
 class Environment:
+    """One of the environments that come with the lab, as its environment.toml describes it."""
+
     folder: Path
     description: str
     python: str

@@ -81,6 +81,8 @@ class _Table(BaseModel):
 
 
 class Expectation(_Table):
+    """The failure that a repro expects: its `[tool.lab.expect]` table."""
+
     kind: Kind | None = None
     site: ImportName | None = None
     message: Annotated[str, AfterValidator(_pattern)] | None = None
@@ -91,6 +93,8 @@ class Expectation(_Table):
 
 
 class LabTable(_Table):
+    """A header's `[tool.lab]` table."""
+
     title: str | None = None
     environment: str | None = None
     report: str | None = None
@@ -107,12 +111,16 @@ class LabTable(_Table):
 
 
 class Tools(_Table):
+    """A header's `[tool]` table."""
+
     model_config = ConfigDict(extra="allow")
 
     lab: LabTable = LabTable()
 
 
 class Header(_Table):
+    """A script's PEP 723 header."""
+
     requires_python: Annotated[str, AfterValidator(_specifiers)] = ""
     dependencies: tuple[Annotated[str, AfterValidator(_requirement)], ...] = ()
     tool: Tools = Tools()

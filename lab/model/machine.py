@@ -13,6 +13,8 @@ from lab.support.errors import CannotTest, MachineFault
 
 
 class Gpu(BaseModel):
+    """One real card."""
+
     model_config = ConfigDict(frozen=True)
 
     index: int
@@ -23,7 +25,7 @@ class Gpu(BaseModel):
 
 
 class Machine(BaseModel):
-    """Nothing here names the machine or its user."""
+    """The hardware that a run had. Nothing here names the machine or its user."""
 
     model_config = ConfigDict(frozen=True)
 

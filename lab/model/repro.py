@@ -17,6 +17,8 @@ LARGEST_SCRIPT = 10_000_000
 
 @dataclass(frozen=True)
 class Repro:
+    """A script or a command to run, with its header."""
+
     path: Path
     content: bytes
     header: Header

@@ -18,6 +18,8 @@ REQUIRES_FILE = "requires.txt"
 
 
 class Record(BaseModel):
+    """Data that is stored as JSON, and never changed."""
+
     model_config = ConfigDict(frozen=True)
 
 
@@ -47,6 +49,8 @@ class Request(Record):
 
 
 class Pass(Record):
+    """One execution of the script. A run on a GPU has a second one, under the sanitizer."""
+
     name: str
     """Also the folder that holds its logs."""
     exit_code: int | None
@@ -59,6 +63,8 @@ class Pass(Record):
 
 
 class Stack(Record):
+    """Where one Python process stood when a run timed out."""
+
     process: str
     rank: int | None
     frames: tuple[Frame, ...] = Field(min_length=1)
@@ -101,6 +107,8 @@ class Stored(Record):
 
 
 class Result(Stored):
+    """The result of one run."""
+
     command: Literal["run"] = "run"
     verdict: Verdict
     reason: str

@@ -9,6 +9,8 @@ from lab.results.record import Record, Stored
 
 
 class Probe(Record):
+    """One run within a search."""
+
     version: str
     verdict: Verdict
     """As the search counts it: `other-failure` also where the run itself says `reproduced` of another failure."""
@@ -32,6 +34,8 @@ class Probe(Record):
 
 
 class CommitFacts(Record):
+    """The commit that a search has named."""
+
     id: str
     subject: str
     date: str
@@ -39,6 +43,8 @@ class CommitFacts(Record):
 
 
 class Change(Record):
+    """A place in a range where the verdict changes."""
+
     direction: Literal["fixed", "broke"]
     before: str
     after: str
@@ -55,6 +61,8 @@ class Change(Record):
 
 
 class Search(Stored):
+    """What the results of all searches have in common."""
+
     answer: str = ""
 
     @property
@@ -72,6 +80,8 @@ class Search(Stored):
 
 
 class Bisection(Search):
+    """The result of `lab bisect`."""
+
     command: Literal["bisect"] = "bisect"
     package: str
     versions: tuple[str, ...] = Field(min_length=2)
@@ -101,6 +111,8 @@ class Bisection(Search):
 
 
 class Culprit(Record):
+    """A package that differs between the good lock and the bad one."""
+
     package: str
     good: str | None
     """None where that lock does not have it."""
@@ -113,6 +125,8 @@ class Culprit(Record):
 
 
 class Blame(Search):
+    """The result of `lab blame`."""
+
     command: Literal["blame"] = "blame"
     changed: int
     culprits: tuple[Culprit, ...]
@@ -135,6 +149,8 @@ class Blame(Search):
 
 
 class Cell(Probe):
+    """One combination of a matrix."""
+
     packages: dict[str, str]
     variables: dict[str, str]
 
@@ -144,6 +160,8 @@ class Cell(Probe):
 
 
 class Matrix(Search):
+    """The result of `lab matrix`."""
+
     command: Literal["matrix"] = "matrix"
     cells: tuple[Cell, ...] = Field(min_length=1)
     pin: str | None = None

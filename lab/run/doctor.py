@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Literal
 
 from lab.backends.choice import choose_backend
-from lab.backends.docker.engine import NO_NVIDIA_RUNTIME, Engine
+from lab.backends.docker.engine import Engine
+from lab.backends.docker.faults import DockerUnusable, NoNvidiaRuntime
 from lab.backends.docker.images import Recipe
 from lab.environments.resolution import Resolver
 from lab.model.cards import CARDS, DEFAULT_CARD, OLDEST_TORCH
@@ -33,6 +34,8 @@ Status = Literal["ok", "absent", "broken"]
 
 @dataclass(frozen=True)
 class Check:
+    """One thing that `lab doctor` looked at, with what to do about it."""
+
     name: str
     status: Status
     finding: str
@@ -41,6 +44,8 @@ class Check:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """What `lab doctor` found, and the backend and evidence that runs will therefore have."""
+
     backend: str
     evidence: Evidence
     checks: list[Check]
@@ -54,8 +59,7 @@ def diagnose(progress: Progress) -> Diagnosis:
         docker = [Check("docker", "ok", engine.version), _runtime(passes_gpus, machine)]
     except MachineFault as fault:
         engine, passes_gpus = None, False
-        finding, _, remedy = str(fault).partition(". ")
-        docker = [Check("docker", "absent", finding, remedy), Check("nvidia runtime", "absent", "needs Docker")]
+        docker = [_absent("docker", fault), Check("nvidia runtime", "absent", "needs Docker")]
     in_docker = engine if machine.gpus and passes_gpus else None
     sanitizer = find_cuda_program("compute-sanitizer")
     checks = [*docker, *_gpus(machine), _virtual_gpu(machine), _sanitizer(sanitizer, bool(in_docker), machine)]
@@ -73,8 +77,14 @@ def diagnose(progress: Progress) -> Diagnosis:
 def _runtime(passes_gpus: bool, machine: Machine) -> Check:
     if passes_gpus:
         return Check("nvidia runtime", "ok", "Docker can pass a GPU through")
-    finding, _, remedy = NO_NVIDIA_RUNTIME.partition(". ")
-    return Check("nvidia runtime", "absent", finding, remedy if machine.gpus else None)
+    check = _absent("nvidia runtime", NoNvidiaRuntime())
+    return check if machine.gpus else replace(check, remedy=None)
+
+
+def _absent(name: str, fault: MachineFault) -> Check:
+    if isinstance(fault, DockerUnusable):
+        return Check(name, "absent", fault.finding, f"{fault.remedy}, or use --backend venv.")
+    return Check(name, "absent", str(fault))
 
 
 def _gpus(machine: Machine) -> list[Check]:

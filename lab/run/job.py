@@ -20,6 +20,8 @@ _RESERVED = ("LAB_DEVICE", "LAB_OUTPUT", "LAB_VIRTUAL_GPU")
 
 @dataclass(frozen=True)
 class Job:
+    """One run to make: a repro, the options, and the machine."""
+
     repro: Repro
     options: RunOptions
     machine: Machine

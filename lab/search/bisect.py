@@ -38,7 +38,7 @@ class Question:
 def bisect(
     question: Question, repro: Repro | None, options: RunOptions, search: SearchOptions, progress: Progress
 ) -> Iterator[tuple[Repro, Bisection]]:
-    """A search for each repro."""
+    """Search with the repro, or with each repro of the lab that suspects the package."""
     if question.flaky and question.scan:
         raise UsageError("--flaky looks for one change, so it does not go with --all.")
     if question.flaky:
@@ -59,7 +59,7 @@ def bisect(
 
 
 def concluded(search: Bisection) -> Bisection:
-    """With all that follows from its probes and changes."""
+    """The search with its outcome, pin and answer, which follow from its probes and changes."""
     probes = {probe.version: probe for probe in search.probes}
     verdicts = [probes[version].side if version in probes else None for version in search.versions]
     yanked = {place for place, version in enumerate(search.versions) if version in probes and probes[version].yanked}
@@ -187,6 +187,6 @@ def _runs_of(driver: BisectDriver) -> list[Probed]:
 
 
 def _confidence(drivers: list[BisectDriver]) -> float | None:
-    """The search of every range must be right."""
+    """How likely it is that the flaky searches of all ranges are right. None if there were none."""
     doubts = [1 - driver.odds.belief().confidence for driver in drivers if isinstance(driver, FlakyDriver)]
     return int(max(0, 1 - sum(doubts)) * 1000) / 1000 if doubts else None

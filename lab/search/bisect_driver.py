@@ -38,7 +38,7 @@ class BisectDriver:
                 return
 
     def sides_of(self, boundary: Boundary) -> tuple[Probed, Probed]:
-        """The good one, and the bad one."""
+        """A boundary's good probe, and then its bad one."""
         old, new = self.probes[boundary.before], self.probes[boundary.after]
         return (new, old) if boundary.is_fix else (old, new)
 

@@ -23,7 +23,7 @@ class History:
 
     @property
     def home(self) -> str | None:
-        """Its page, if it is on a site whose links are known."""
+        """The repository's web page, if it is on a site whose links are known."""
         found = re.search(r"\b(git(?:hub|lab)\.com)[:/]([\w.-]+/[\w.-]+?)(\.git)?/?$", self._repository.origin)
         return f"https://{found[1]}/{found[2]}" if found else None
 
@@ -43,7 +43,7 @@ class History:
         raise UsageError(f"Neither of {first} and {second} is an ancestor of the other.{advice}")
 
     def branches_merged(self, before: str, merge: str) -> Iterator[SearchRange]:
-        """Each with the commit that it started from."""
+        """The branches that a merge brought in, each with the commit that it started from."""
         for parent in (self._git("rev-parse", f"{merge}^@") or "").split():
             chain = self._list("--first-parent", f"{before}..{parent}")
             if chain and (start := self._git("rev-parse", "--verify", f"{chain[0]}^")):
@@ -61,7 +61,10 @@ class History:
         return SearchRange(self._package, commits, options_at, members(group_of(self._package)))
 
     def _commit_named(self, name: str) -> str:
-        for spelling in (name, f"v{name}", f"origin/{name}", *["HEAD"] * (name == "latest")):
+        spellings = [name, f"v{name}", f"origin/{name}"]
+        if name == "latest":
+            spellings.append("HEAD")
+        for spelling in spellings:
             if commit := self._git("rev-parse", "--verify", "--end-of-options", f"{spelling}^{{commit}}"):
                 return commit
         refs = (self._git("for-each-ref", "--format=%(refname:short)", "refs/tags", "refs/heads") or "").split()

@@ -11,7 +11,7 @@ from lab.support.progress import Progress
 
 
 class FlakyDriver(BisectDriver):
-    """It follows the first failure that it sees, since each run has changed the odds by the time another shows."""
+    """Drives a search with --flaky. It keeps to the first failure that it sees, since the odds already rest on that."""
 
     def __init__(self, span: SearchRange, prober: Prober, tracked: TrackedFailure, progress: Progress) -> None:
         super().__init__(span, prober, tracked, progress)

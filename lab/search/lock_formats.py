@@ -131,5 +131,5 @@ def _exported(uv_lock: str, place: str) -> str:
             arguments = ("export", "--frozen", "--offline", "--no-hashes", "--directory", folder, *options)
             return run_uv(*arguments, progress=Progress())
         except (LabError, CannotTest) as error:
-            why = str(error).removeprefix("uv could not finish: ").replace(f"{folder}/", "")
+            why = str(error).replace(f"{folder}/", "")
             raise UsageError(f"{place} is not a uv.lock that can be read: {why}") from None

@@ -82,7 +82,7 @@ def _text_of(path: Path) -> str:
 
 
 def _requirement_in(line: str, where: str) -> Requirement | None:
-    """None for what is editable or a local path."""
+    """The requirement on a line, or None if that is editable or a local path."""
     if len(line) > LONGEST_LINE:
         raise UsageError(f"{where} is longer than {LONGEST_LINE:,} characters, so it names no package.")
     if re.match(r"-e\b|--editable|[./~]|file:|[A-Za-z]:\\", line):

@@ -27,6 +27,8 @@ MOST_CELLS = 256
 
 @dataclass(frozen=True)
 class Axis:
+    """A package or a variable, with the values that a matrix tries for it."""
+
     name: str
     values: list[str]
     is_variable: bool

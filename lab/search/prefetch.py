@@ -12,7 +12,7 @@ from lab.support.progress import Progress
 
 
 class Prefetcher:
-    """One thread, since resolves that run side by side stall one another."""
+    """Prepares environments in the background. It has one thread, since resolves side by side stall one another."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend

@@ -34,6 +34,8 @@ AnySearch = TypeVar("AnySearch", bound=Search)
 
 @dataclass(frozen=True)
 class Trial:
+    """A probe that a search asks for."""
+
     name: str
     options: RunOptions
     again: bool = False
@@ -42,6 +44,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Probed:
+    """A probe that has run, or whose verdict was stored."""
+
     trial: Trial
     result: Result
     folder: str
@@ -50,6 +54,8 @@ class Probed:
 
 
 class Prober(ExitStack):
+    """Runs a search's probes, here or on workers."""
+
     def __init__(
         self, repro: Repro, options: RunOptions, search: SearchOptions, resolver: Resolver, folder: Path
     ) -> None:
@@ -81,7 +87,7 @@ class Prober(ExitStack):
         self._forking = None
 
     def run(self, trials: Sequence[Trial], progress: Progress, *, possible: Sequence[Trial] = ()) -> Iterator[Probed]:
-        """In order. `possible` is what may be asked for next."""
+        """Run the trials, and yield them in order. `possible` is what may be asked for next."""
         tasks = [Task(self.repro, trial.options, self._reuse(trial), self._folder_for(trial)) for trial in trials]
         elsewhere = self._workers.run(tasks, progress) if self._workers else None
         for number, (trial, task) in enumerate(zip(trials, tasks, strict=True)):
@@ -91,17 +97,17 @@ class Prober(ExitStack):
                 run = next(elsewhere) if elsewhere else self._run_here(trial, task, progress, upcoming, possible)
             except MachineFault as fault:
                 resumes = not (self._search.no_cache or self.options.backend == "current" or self.repro.command)
-                advice = "\nRun the same command again, and it will go on where it stopped." * resumes
+                advice = "\nRun the same command again, and it will go on where it stopped." if resumes else ""
                 raise MachineFault(f"{trial.name}: {fault}{advice}") from None
             if run.contradicted:
                 self.note_two_verdicts(trial.name, run.contradicted, run.result)
             yield Probed(trial, run.result, str(task.folder.relative_to(self.folder)), run.reused)
 
     def note_two_verdicts(self, name: str, first: Result, second: Result) -> None:
-        how = " when forked" * first.forked
+        how, remark = (" when forked", "Only plain runs count here. ") if first.forked else ("", "")
         self.notes.append(
             f"{name} gave two verdicts: {first.verdict}{how}, then {second.verdict}. "
-            f"{'Only plain runs count here. ' * first.forked}If the failure shows only sometimes, search with --flaky."
+            f"{remark}If the failure shows only sometimes, search with --flaky."
         )
 
     def common_facts(self, probes: Sequence[Probed]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from lab.support.progress import Progress
 
 
 def repeat(original: AnySearch, trials: Sequence[Trial], prober: Prober, progress: Progress) -> AnySearch:
-    """There is a trial for each of the original's runs."""
+    """Run the trials, one for each of the original's runs, and return the search as they show it."""
     tracked = TrackedFailure(Expectation() if isinstance(original, Blame) else prober.job.expected, original.failure)
     progress.searching(f"{prober.repro.name}: replaying {len(trials)} runs", ())
     probes = []

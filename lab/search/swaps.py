@@ -27,7 +27,7 @@ def confirm(
     good: Probed, bad: Probed, suspects: Collection[str], prober: Prober, tracked: TrackedFailure, progress: Progress,
     runs: int,
 ) -> Confirmation:  # fmt: skip
-    """A swap is clean if it is so that many times."""
+    """Swap the suspect alone between two probes. A swap counts as clean only after `runs` clean runs."""
     if not moved_packages(good, bad, suspects):
         return Confirmation(True, [])
     done = []

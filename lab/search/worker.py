@@ -25,6 +25,8 @@ from lab.support.progress import Progress
 
 @dataclass(frozen=True)
 class Task:
+    """All that a worker needs to run one probe."""
+
     repro: Repro
     options: RunOptions
     reuse: Reuse

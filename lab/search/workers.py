@@ -24,12 +24,14 @@ _one_at_a_time = threading.Lock()
 
 
 class Workers:
+    """Runs probes side by side, in processes of this machine or on a cluster."""
+
     @property
     def count(self) -> int:
         raise NotImplementedError
 
     def run(self, tasks: Sequence[Task], progress: Progress) -> Iterator[Run]:
-        """In order, with each one's files written to its folder."""
+        """Run the tasks, write each one's files to its folder, and yield them in order."""
         futures = [self._submit(task) for task in tasks]
         for task, future in zip(tasks, futures, strict=True):
             for tries_left in reversed(range(TRIES)):

@@ -14,6 +14,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from lab.backends.choice import docker_passes_gpus
+from lab.backends.docker.faults import DockerUnusable
 from lab.environments.pins import read_pins, write_pins
 from lab.environments.resolution import Resolver
 from lab.model.cards import CARDS
@@ -31,7 +32,7 @@ from lab.search.prober import Prober, Trial
 from lab.search.rerun import repeat
 from lab.sharing.added_files import lay_out, link_missing
 from lab.sharing.redaction import is_reachable
-from lab.support.errors import LabError, MachineFault, UsageError
+from lab.support.errors import LabError, UsageError
 from lab.support.progress import Progress
 from lab.support.secrets import HIDDEN
 
@@ -93,8 +94,8 @@ def _confined(options: RunOptions, original: Stored) -> RunOptions:
         raise LabError(f"{why} {'--with' if options.with_packages else 'This backend'} would run it outside. {remedy}")
     try:
         Engine()
-    except MachineFault as fault:
-        raise LabError(f"{why} {str(fault).partition('; or use')[0]}. {remedy}") from None
+    except DockerUnusable as fault:
+        raise LabError(f"{why} {fault.finding}. {fault.remedy}. {remedy}") from None
     lacks_gpu = options.device == "auto" and visible_gpus() and not docker_passes_gpus()
     return replace(options, backend="docker", device=_without_a_card(original) if lacks_gpu else options.device)
 

@@ -15,6 +15,8 @@ class MachineFault(LabError):
 
 
 class UsageError(LabError):
+    """The user's command or input makes no sense."""
+
     exit_code = 129
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 class Progress:
-    """Hears nothing; the command line overrides it."""
+    """Is told what the lab is doing. This one ignores it all, and the command line has its own that shows it."""
 
     def stage(self, text: str) -> None:
         """A new step has begun."""

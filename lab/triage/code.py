@@ -29,6 +29,8 @@ _DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDe
 
 @dataclass(frozen=True)
 class Code:
+    """A script that was found in a report."""
+
     text: str
     modules: tuple[str, ...]
     """What it imports."""

@@ -44,6 +44,8 @@ _TOKEN = re.compile(r"\b(?:hf_|sk-|ghp_)[A-Za-z0-9]{20,}")
 
 @dataclass(frozen=True)
 class Draft:
+    """The text of a new repro, with notes on what is left to do."""
+
     text: str
     notes: tuple[str, ...] = ()
 
@@ -144,11 +146,15 @@ def _requirements(read: Triage) -> tuple[list[str], list[str]]:
             continue
         if version is None or Version(version).is_devrelease or (name == "torch" and Version(version).is_prerelease):
             unpinned.append(name + (f" (the report has the unreleased {version})" if version else ""))
-            requirements += [name] * (name not in offered)
+            if name not in offered:
+                requirements.append(name)
         else:
-            requirements.append(f"{name}=={version}" + ".*" * bool(re.fullmatch(r"\d+\.\d+", version)))
-    notes += [f"no version to pin for {', '.join(unpinned)}; `lab triage --fingerprint` may find one"] * bool(unpinned)
-    notes += [f"the code imports {', '.join(unknown)}; add what provides them to `dependencies`"] * bool(unknown)
+            is_series = re.fullmatch(r"\d+\.\d+", version)
+            requirements.append(f"{name}=={version}.*" if is_series else f"{name}=={version}")
+    if unpinned:
+        notes.append(f"no version to pin for {', '.join(unpinned)}; `lab triage --fingerprint` may find one")
+    if unknown:
+        notes.append(f"the code imports {', '.join(unknown)}; add what provides them to `dependencies`")
     return requirements, notes
 
 

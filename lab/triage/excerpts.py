@@ -37,12 +37,14 @@ MOST_CONTROL_CHARACTERS = 0.02
 
 @dataclass(frozen=True)
 class Excerpt:
+    """A part of a report that is worth reading closely."""
+
     first_line: int
     text: str
 
 
 def read_excerpts(file: str) -> list[Excerpt]:
-    """`-` is standard input."""
+    """The parts of a file that are worth reading closely. `-` is standard input."""
     name, path = "Standard input" if file == "-" else file, Path(file).expanduser()
     if file != "-" and (path.is_dir() or not path.exists()):
         if re.match(r"https?://", file):

@@ -45,6 +45,8 @@ class Standing(IntEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """A failure that a report shows, and the line where it does."""
+
     failure: Failure
     line: Line
     standing: Standing
@@ -54,6 +56,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Findings:
+    """A report's failures, sorted into the one that matters, its echoes and the rest."""
+
     first: Finding | None
     processes: tuple[str, ...]
     """Those that show the first failure, where a launcher labels them."""

@@ -33,6 +33,8 @@ SHORTEST_TELLING_START = 12
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """The releases of one package that agree with a report's stack."""
+
     package: str
     frames: int
     candidates: tuple[str, ...]

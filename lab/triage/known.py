@@ -27,6 +27,8 @@ _GITHUB = re.compile(r"github\.com/([\w.-]+/[\w.-]+)/(?:issues|pull)/(\d+)")
 
 @dataclass(frozen=True)
 class Known:
+    """A repro of the lab that resembles a report, and why."""
+
     repro: Repro
     sure: bool
     """False for a mere likeness, which gets no answer."""
@@ -72,7 +74,8 @@ def _likeness(repro: Repro, failure: Failure, setup: Setup, text: str, words: st
     cited = _cites(text, repro.lab.report or "")
     if not (cited or same_message or (shared and (named or calls)) or (named and calls)):
         return None
-    because = ["it cites the repro's report"] * cited + ["the same message"] * same_message
+    because = ["it cites the repro's report"] if cited else []
+    because += ["the same message"] if same_message else []
     because += [f"{module} on the stack" for module in shared] + [f"it names {name}" for name in (*named, *calls)]
     # Names alone are weak, and so is one package: most crashes in flash-attn are not ours.
     title = _LONG_WORD.findall((repro.lab.title or "").lower())

@@ -51,6 +51,8 @@ _WHOLE_FRAME = re.compile(rf"\s*{_FRAME}+,? in\b")
 
 @dataclass(frozen=True, slots=True)
 class Line:
+    """One line of a report, without its prefix."""
+
     number: int
     """In the file. The pieces of one line share it."""
     text: str
@@ -109,7 +111,7 @@ def _rejoined(pieces: list[_Piece]) -> Iterator[_Piece]:
         if "File" in text and _BROKEN_FRAME.match(text):
             joined = text
             for count, (_, _, more, _) in enumerate(pieces[index : index + 4], 1):
-                joined += " " * joined.endswith(("File", ",", "line")) + more.lstrip()
+                joined += (" " if joined.endswith(("File", ",", "line")) else "") + more.lstrip()
                 joined = re.sub(r'", ?line ?(\d+), ?in', r'", line \1, in', joined)
                 if _WHOLE_FRAME.match(joined):
                     text, index = joined, index + count

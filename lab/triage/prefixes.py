@@ -41,6 +41,8 @@ DEEPEST = 12
 
 @dataclass(frozen=True)
 class Prefix:
+    """What a launcher, a logger or a quotation has put in front of a line."""
+
     process: str = ""
     level: str = ""
     """The log level's first letter."""
@@ -67,7 +69,7 @@ def split_prefix(text: str) -> tuple[Prefix, str]:
 
 
 class LearntPrefixes:
-    """Whatever stands before several frames of a traceback is a prefix, though no table knows it."""
+    """Finds prefixes that no table knows: whatever stands before several frames of a traceback is one."""
 
     def __init__(self, texts: Iterable[str]) -> None:
         matches = (_BEFORE_FRAME.match(text) for text in texts if 'File "' in text or "Traceback" in text)
@@ -84,5 +86,6 @@ class LearntPrefixes:
             return known, text
         name = _CLOCK.sub("", found[1])
         inner, text = split_prefix(text[found.end() :])
-        process = " ".join(filter(None, (known.process, name.strip(" :|-") * (name in self._names), inner.process)))
+        learnt = name.strip(" :|-") if name in self._names else ""
+        process = " ".join(filter(None, (known.process, learnt, inner.process)))
         return Prefix(process, inner.level or known.level, known.quotes + inner.quotes, logged=True), text

@@ -39,7 +39,7 @@ DOTTED = re.compile(r"\d\.\d")
 
 
 class ProseReader:
-    """Remembers the package last named, because the next sentence may give only a number."""
+    """Reads versions from sentences. It remembers the last package, as the next sentence may give only a number."""
 
     def __init__(self) -> None:
         self._subject: Statement | None = None

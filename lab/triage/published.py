@@ -37,6 +37,8 @@ class Unreadable(Exception):
 
 @dataclass(frozen=True)
 class Archive:
+    """The wheel or source archive from which a release's files are read."""
+
     package: str
     version: str
     filename: str
@@ -45,13 +47,15 @@ class Archive:
 
 
 class PublishedFiles:
+    """Reads single files of published releases from the index, and caches them."""
+
     def __init__(self) -> None:
         self._settings = index_settings().indexes
         self._index = PackageIndex()
         self._one_page_at_a_time = threading.Lock()
 
     def archives(self, package: str) -> list[Archive]:
-        """One for each release, oldest first."""
+        """An archive for each release of a package, oldest first."""
         key = content_key(package, [index.url for index in self._settings])
         if (known := recall("published-releases", key)) is None:
             known = [asdict(_archive_of(package, release)) for release in self._index.releases(package)]

@@ -31,6 +31,8 @@ _ADDRESS = re.compile(r"\W*(?:\w+\W+)?(https://github\.com/[\w.-]+/[\w.-]+/(?:is
 
 @dataclass(frozen=True)
 class Triage:
+    """All that the lab has read from a report."""
+
     findings: Findings
     setup: Setup
     code: Code | None
@@ -50,7 +52,7 @@ class Triage:
 
     @property
     def stack_modules(self) -> list[str]:
-        """Innermost first."""
+        """The packages on the failure's stack, innermost first."""
         frames = self.failure.frames if self.failure else ()
         return list(dict.fromkeys(frame.package for frame in reversed(frames) if frame.package))
 
@@ -115,7 +117,7 @@ class Triage:
         if unstated := [
             name for name in names if name not in self.setup.failing and not name.endswith(("pytest", "pluggy"))
         ]:
-            yield f"the version{'s' * (len(unstated) > 1)} of {', '.join(unstated)}"
+            yield f"the {'versions' if len(unstated) > 1 else 'version'} of {', '.join(unstated)}"
         facts = {"Python's version": self.setup.python, "CUDA's version": self.setup.cuda, "the GPU": self.setup.gpu}
         yield from (what for what, value in facts.items() if value is None)
         if self.code is None or self.code.flaw:

@@ -29,6 +29,8 @@ _BLOCKING_ADVISED = re.compile(
 
 @dataclass(frozen=True)
 class Setup:
+    """The reporter's Python, CUDA, GPU and package versions."""
+
     python: str | None
     cuda: str | None
     gpu: str | None

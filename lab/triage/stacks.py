@@ -142,7 +142,8 @@ class _Process:
         inner = text.strip().strip("│").strip().lstrip("|+` ").rstrip("` ")
         if not text.lstrip().startswith("│"):
             return inner
-        inner, self._wrapped = self._wrapped + " " * inner.startswith("in ") * bool(self._wrapped) + inner, ""
+        space = " " if self._wrapped and inner.startswith("in ") else ""
+        inner, self._wrapped = self._wrapped + space + inner, ""
         inner = re.sub(r"(\.py:\d+) ?in(?=[\w<])", r"\1 in ", inner)
         if re.fullmatch(r"(?:/|\w:\\)\S{1,400}(?: in?)?", inner):
             self._wrapped = inner

@@ -15,7 +15,7 @@ VERSION = (
 
 
 class Source(IntEnum):
-    """The more a program had to do with a statement, the more it counts."""
+    """Where a statement comes from. What a program printed counts for more than what a person wrote."""
 
     PATH = 0
     PROSE = 1
@@ -27,6 +27,8 @@ class Source(IntEnum):
 
 @dataclass(frozen=True)
 class Statement:
+    """One mention of a version in a report."""
+
     name: str
     version: str
     source: Source

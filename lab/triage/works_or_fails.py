@@ -56,6 +56,8 @@ def stance_of(text: str) -> Stance | None:
 
 
 class Clause:
+    """A part of a sentence, which may say that a version works or fails."""
+
     def __init__(self, text: str, first_version: int) -> None:
         self._cues = _cues(text)
         self._pauses = [0, *(pause.start() for pause in _PAUSE.finditer(text)), len(text)]

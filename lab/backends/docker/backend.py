@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from lab.backends.base import Launch, Plan, Runtime, guest_command, guest_variables
-from lab.backends.docker.engine import NO_NVIDIA_RUNTIME, Container, Engine
+from lab.backends.docker.engine import Container, Engine
+from lab.backends.docker.faults import NoNvidiaRuntime
 from lab.backends.docker.images import Image, Recipe, base_image, image_with
 from lab.environments.compiled import installation_of
 from lab.environments.dockerfile import PYTHON
@@ -34,6 +35,8 @@ _OUTPUT = PurePosixPath("/opt/lab-output")
 
 
 class DockerBackend:
+    """Runs scripts in confined containers, from an image that it builds for each set of packages."""
+
     name = "docker"
 
     def __init__(self, engine: Engine, resolver: Resolver) -> None:
@@ -42,7 +45,7 @@ class DockerBackend:
 
     def plan(self, wanted: Wanted, progress: Progress) -> Plan:
         if wanted.architectures and not self._engine.can_pass_gpus():
-            raise MachineFault(NO_NVIDIA_RUNTIME)
+            raise NoNvidiaRuntime
         image = self.base_image(wanted, progress)
         if image.python not in wanted.requires_python:
             raise CannotTest(f"the script needs Python {wanted.requires_python}, and the image has {image.python}")
@@ -80,6 +83,8 @@ class DockerBackend:
 
 @dataclass(frozen=True)
 class DockerRuntime:
+    """An image that is ready to run scripts."""
+
     engine: Engine
     image: str
     sanitizer: str | None

@@ -19,6 +19,7 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.types import DeviceRequest, LogConfig, Mount
 from docker.utils.socket import frames_iter
 
+from lab.backends.docker.faults import DaemonGone, DockerUnusable, NoNvidiaRuntime
 from lab.environments.dockerfile import LABEL
 from lab.support.errors import MachineFault
 from lab.support.progress import Progress
@@ -30,16 +31,11 @@ VOLUMES = (f"{REPOSITORY}-uv", f"{REPOSITORY}-uv-replays")
 CONNECT_SECONDS = 10
 
 _NO_GPU_DRIVER = re.compile(r"could not select device driver|no known GPU vendor|unresolvable CDI devices")
-NO_NVIDIA_RUNTIME = (
-    "Docker cannot pass a GPU through: it has no NVIDIA runtime. Install the NVIDIA Container Toolkit, run "
-    "`sudo nvidia-ctk runtime configure --runtime=docker` and restart Docker; or use --backend venv."
-)
-_DAEMON_GONE = "The Docker daemon stopped answering. Start it again (`sudo systemctl start docker`) and rerun."
 
 
 @dataclass(frozen=True)
 class Container:
-    """By default it has no network, a read-only filesystem, and no rights."""
+    """What to run in a container. By default it has no network, a read-only filesystem, and no rights."""
 
     image: str
     command: Sequence[str]
@@ -55,6 +51,8 @@ class Container:
 
 @dataclass(frozen=True)
 class Ending:
+    """How a container ended."""
+
     code: int
     output: str
     out_of_memory: bool = False
@@ -67,31 +65,29 @@ def _faults_explained() -> Iterator[None]:
     except APIError as error:
         explanation = str(error.explanation or error)
         if _NO_GPU_DRIVER.search(explanation):
-            raise MachineFault(NO_NVIDIA_RUNTIME) from None
+            raise NoNvidiaRuntime from None
         if "bind source path does not exist" in explanation:
             raise MachineFault(
                 "The Docker daemon cannot see this machine's files. Use a daemon on this machine, or --backend venv."
             ) from None
         raise MachineFault(f"Docker refused: {explanation}") from None
     except (DockerException, requests.RequestException, urllib3.exceptions.HTTPError, ConnectionError):
-        raise MachineFault(_DAEMON_GONE) from None
+        raise DaemonGone from None
 
 
 class Engine:
+    """A connection to the Docker daemon."""
+
     def __init__(self) -> None:
         try:
             self._api: Any = docker.from_env(timeout=CONNECT_SECONDS).api
             self._info = self._api.info()
         except (DockerException, requests.RequestException) as error:
             if "Permission denied" in str(error):
-                raise MachineFault(
-                    "You may not use Docker's socket. Run `sudo usermod -aG docker $USER` and log in again; "
-                    "or use --backend venv."
-                ) from None
-            raise MachineFault(
-                "No Docker daemon answers. Install Docker or start it (`sudo systemctl start docker`), or check "
-                "DOCKER_HOST; or use --backend venv."
-            ) from None
+                remedy = "Run `sudo usermod -aG docker $USER` and log in again"
+                raise DockerUnusable("You may not use Docker's socket", remedy) from None
+            remedy = "Install Docker or start it (`sudo systemctl start docker`), or check DOCKER_HOST"
+            raise DockerUnusable("No Docker daemon answers", remedy) from None
         # Committing or removing gigabytes can take minutes.
         self._api.timeout = 3600
 
@@ -115,10 +111,10 @@ class Engine:
             self._api.import_image_from_data(_tar({}).read(), repository=image.partition(":")[0])
         try:
             self.run(Container(image, ["/nothing"], gpus=["0"]))
+        except DaemonGone:
+            raise
         except MachineFault as fault:
-            if str(fault) == _DAEMON_GONE:
-                raise
-            return str(fault) != NO_NVIDIA_RUNTIME
+            return not isinstance(fault, NoNvidiaRuntime)
         return True
 
     @_faults_explained()
@@ -146,7 +142,7 @@ class Engine:
             if "error" in message:
                 raise MachineFault(_failed_build(tag, lines, message["error"]))
         if self.image_id(tag) is None:
-            raise MachineFault(_DAEMON_GONE)
+            raise DaemonGone
 
     @_faults_explained()
     def run(self, container: Container) -> Ending:
@@ -243,7 +239,7 @@ class Engine:
 
     @_faults_explained()
     def discard(self, holding: str) -> bool:
-        """False if it is in use."""
+        """Remove an image. Returns False if it is in use."""
         try:
             (self._api.remove_image if ":" in holding else self._api.remove_volume)(holding)
         except APIError as error:
@@ -254,7 +250,7 @@ class Engine:
 
     @_faults_explained()
     def discard_leftovers(self) -> None:
-        """What a failed build or a dead daemon left."""
+        """Remove what a failed build or a dead daemon has left."""
         for container in self._api.containers(all=True, filters={"name": f"^{REPOSITORY}-", "status": "exited"}):
             self._remove(container["Id"])
         self._api.prune_images({"label": LABEL, "dangling": True})
@@ -273,7 +269,7 @@ def _ending(events: Any, last_action: str, output: bytes) -> Ending:
             code = int(event["Actor"]["Attributes"]["exitCode"])
             code = code if event["Action"] == last_action else code or 137
             return Ending(code, output.decode(errors="replace"), out_of_memory)
-    raise MachineFault(_DAEMON_GONE)
+    raise DaemonGone
 
 
 def _hang_up(stream: Any) -> None:

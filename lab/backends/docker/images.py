@@ -24,6 +24,8 @@ _DESCRIBE = f"{PYTHON} --version && echo sanitizer=$(command -v compute-sanitize
 
 @dataclass(frozen=True)
 class Image:
+    """A built image, and the tools that it has."""
+
     tag: str
     id: str
     python: str
@@ -33,6 +35,8 @@ class Image:
 
 @dataclass(frozen=True)
 class Recipe:
+    """The files from which an image is built."""
+
     name: str
     files: dict[str, bytes]
 

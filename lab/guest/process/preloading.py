@@ -20,6 +20,8 @@ from ..reporting import send
 
 
 class Preloader:
+    """Imports modules in a parent process, and notes which packages they used."""
+
     def __init__(self) -> None:
         self._stages: dict[str, dict[str, ModuleType]] = {}
         self._spy = _Spy()

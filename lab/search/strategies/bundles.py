@@ -13,6 +13,8 @@ Bundle = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Side:
+    """One of the two locks, with what each of its packages requires."""
+
     pins: Pins
     requires: Mapping[str, list[Requirement]]
 
@@ -24,6 +26,8 @@ class Side:
 
 
 class Changes:
+    """The differences between two locks, and which of them must be made together."""
+
     def __init__(self, good: Side, bad: Side) -> None:
         self._good, self._bad = good.pins, bad.pins
         self.names = sorted(name for name in {*good.pins, *bad.pins} if good.pins.get(name) != bad.pins.get(name))

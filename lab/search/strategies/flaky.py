@@ -23,12 +23,16 @@ NO_CHANGE = 0.03
 
 @dataclass(frozen=True)
 class Belief:
+    """The likeliest boundary, and how likely it is."""
+
     boundary: Boundary | None
     """None if nothing changes."""
     confidence: float
 
 
 class Odds:
+    """Weighs every boundary and failure rate against the runs so far."""
+
     def __init__(self, count: int) -> None:
         self.runs, self.failures = [0] * count, [0] * count
         self._silent: set[int] = set()
@@ -42,7 +46,7 @@ class Odds:
         }
 
     def record(self, place: int, failed: bool | None) -> None:
-        """None is a run without a verdict."""
+        """Count one run. None stands for a run without a verdict."""
         if failed is None:
             self._silent.add(place)
             return
@@ -58,7 +62,7 @@ class Odds:
             weights[:] = [weight / total for weight in weights]
 
     def belief(self) -> Belief:
-        """Stories that no testable place tells apart count as one."""
+        """The likeliest answer. Boundaries that no testable version tells apart count as one."""
         places, masses = self._testable(), dict[Boundary | None, float]()
         gaps = {cut: pair for pair in pairwise(places) for cut in range(pair[0] + 1, pair[1] + 1)}
         for (start, stop), weights in self._weights.items():
