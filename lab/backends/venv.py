@@ -36,4 +36,4 @@ class VenvBackend:
             venv_with(installation, python, progress) as folder,
             shared_bytecode(python, progress) as variables,
         ):
-            yield LocalRuntime(str(folder / "bin" / "python"), variables)
+            yield LocalRuntime(str(folder / "bin" / "python"), {**variables, "LAB_ENVIRONMENTS": str(folder.parent)})

@@ -59,6 +59,8 @@ class Installation:
     settings: str
     addresses: tuple[str, ...]
     """The indexes that the settings name."""
+    must_be_installed_together: bool = False
+    """A package's build looks at the others, so uv must get them all in one call."""
 
     @property
     def description(self) -> str:
@@ -118,7 +120,8 @@ def installation_of(
         else:
             tools[name].append(pins["torch"].text.split(" \\")[0])
     own = {"no-build-isolation-package": unisolated, "extra-build-dependencies": tools, "extra-build-variables": builds}
-    return Installation(pins, wanted.uv.settings(_METADATA, own), tuple(wanted.uv.addresses))
+    settings = wanted.uv.settings(_METADATA, own)
+    return Installation(pins, settings, tuple(wanted.uv.addresses), bool(unisolated) or "match-runtime" in settings)
 
 
 def build_variables(name: str, wanted: Wanted) -> dict[str, str]:

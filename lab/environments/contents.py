@@ -33,9 +33,11 @@ def fingerprint(venv: Path, modules: Collection[str], distributions: Collection[
 
 @lru_cache(64)
 def _installed_in(venv: Path) -> list[_Installed]:
-    return [_read(info) for info in venv.glob("lib/*/site-packages/*.dist-info")]
+    return [_read(info.resolve()) for info in venv.glob("lib/*/site-packages/*.dist-info")]
 
 
+# Many environments link to one copy of torch, whose record is long.
+@lru_cache(1024)
 def _read(info: Path) -> _Installed:
     distribution = PathDistribution(info)
     record = distribution.read_text("RECORD") or ""

@@ -5,19 +5,23 @@ import os
 import platform
 import subprocess
 import sys
+import time
 from dataclasses import asdict, dataclass
 
 from packaging.specifiers import SpecifierSet
 
 from lab.environments.uv import run_uv
 from lab.environments.wanted import Wanted
-from lab.support.cache import content_key, recall, remember
+from lab.support.cache import content_key, only_builder, recall, remember
 from lab.support.errors import CannotTest, MachineFault, UsageError
 from lab.support.progress import Progress
 
 OLDEST_PYTHON = SpecifierSet(">=3.9", prereleases=True)
 # A search that finds nothing takes seconds, which a cached run cannot afford each time.
 RETRY_SECONDS = 24 * 3600
+# A search asks several times for each probe. Within this time, it is not worth even the quick look.
+SAME_SEARCH_SECONDS = 60
+_absent_until: dict[str, float] = {}
 
 _DESCRIBE = "import json, sys; print(json.dumps([sys.executable, '%d.%d.%d' % sys.version_info[:3]]))"
 
@@ -63,6 +67,16 @@ def interpreter_for(wanted: Wanted, progress: Progress) -> Interpreter:
 
 def _find(request: str, progress: Progress) -> Interpreter | None:
     key = content_key(request)
+    with only_builder("interpreters", key, Progress()):
+        if time.monotonic() < _absent_until.get(request, 0):
+            return None
+        found = _look_for(request, key, progress)
+        if found is None:
+            _absent_until[request] = time.monotonic() + SAME_SEARCH_SECONDS
+        return found
+
+
+def _look_for(request: str, key: str, progress: Progress) -> Interpreter | None:
     known = recall("interpreters", key)
     if known and os.path.exists(known["path"]):
         return Interpreter(**known)

@@ -10,9 +10,16 @@ from typing import Any
 
 ModuleAction = Callable[[ModuleType], None]
 
+_before_import: dict[str, list[ModuleAction]] = {}
 _after_import: dict[str, list[ModuleAction]] = {}
 _stand_ins: dict[str, ModuleAction] = {}
 _owners: dict[str, str] = {}
+
+
+def before_import(name: str, action: ModuleAction) -> None:
+    """Call `action` on the module when it has been found, just before its own code runs."""
+    _before_import.setdefault(name, []).append(action)
+    _install()
 
 
 def after_import(name: str, action: ModuleAction) -> None:
@@ -45,7 +52,7 @@ class _Finder:
     def find_spec(name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> Any:
         if name in _stand_ins and _is_stood_in_for(name):
             return ModuleSpec(name, _StandInLoader())  # type: ignore[arg-type]
-        if name not in _after_import:
+        if name not in _before_import and name not in _after_import:
             return None
         spec = _real_spec(name, path, target)
         if spec is not None and spec.loader is not None:
@@ -85,6 +92,8 @@ class _NotifyingLoader:
     def exec_module(self, module: Any) -> None:
         name = module.__spec__.name
         module.__loader__ = module.__spec__.loader = self._loader
+        for action in _before_import.get(name, ()):
+            action(module)
         self._loader.exec_module(module)
-        for action in _after_import[name]:
+        for action in _after_import.get(name, ()):
             action(module)

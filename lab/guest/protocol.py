@@ -347,7 +347,7 @@ def state_of(path: str, *, is_listing: bool) -> str:
 
 @dataclass(frozen=True)
 class SlowImport(Event):
-    """A plain run has imported a module that a fork server could import ahead."""
+    """A plain run has begun to import a module that a fork server could import ahead."""
 
     root: str
 

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from lab.backends.base import Backend, Plan
+from lab.environments.interpreter import interpreter_for
 from lab.environments.uv import kill_uv_of
+from lab.environments.wanted import Wanted
 from lab.run.job import Job
 from lab.support.progress import Progress
 
@@ -14,8 +16,8 @@ from lab.support.progress import Progress
 class Prefetcher:
     """Prepares environments in the background. It has one thread, since resolves side by side stall one another."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, wanted: Wanted) -> None:
+        self._backend, self._wanted = backend, wanted
         self._queue: deque[tuple[Job, Plan | None]] = deque()
         self._done: list[Job] = []
         self._wakening = threading.Event()
@@ -35,6 +37,9 @@ class Prefetcher:
             self._thread.join(0.02)
 
     def _work(self) -> None:
+        # This overlaps with the search's listing of releases.
+        with suppress(Exception):
+            interpreter_for(self._wanted, Progress())
         while self._wakening.wait() and not self._is_closed:
             self._wakening.clear()
             # Whatever goes wrong here, the probe itself will meet and report.

@@ -72,7 +72,7 @@ class Prober(ExitStack):
             return
         self._backend = choose_backend(options, self.job.wanted, resolver)
         if isinstance(self._backend, VenvBackend):
-            self._prefetcher = self.enter_context(closing(Prefetcher(self._backend)))
+            self._prefetcher = self.enter_context(closing(Prefetcher(self._backend, self.job.wanted)))
             if self.job.device != "cuda" and not (search.no_fork or options.patch or repro.command):
                 self._forking = self.enter_context(closing(ForkingBackend(self._backend)))
 

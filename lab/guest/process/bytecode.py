@@ -6,13 +6,16 @@ An entry is found by the hash of its source, so another version's code can never
 from __future__ import annotations
 
 import _imp
+import fcntl
 import marshal
 import os
 import sys
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.machinery import SourceFileLoader
 from importlib.util import cache_from_source, source_hash
+from io import BufferedReader
 from types import CodeType
 
 # The files that scripts had to compile, which their next versions will have to as well.
@@ -33,23 +36,50 @@ def share_bytecode(folder: str) -> None:
     SourceFileLoader.get_code = get_code  # type: ignore[assignment, method-assign]
 
 
-def shared_code(path: str, folder: str, *, journal: bool = True) -> CodeType:
+def shared_code(path: str, folder: str, *, is_ahead: bool = False) -> CodeType:
+    """`is_ahead` means that no script has asked for this file yet."""
     with open(path, "rb") as file:
         source = file.read()
-    entry = os.path.join(folder, f"{source_hash(source).hex()}-{len(source)}-{sys.flags.optimize}")
+        entry = os.path.join(folder, f"{source_hash(source).hex()}-{len(source)}-{sys.flags.optimize}")
+        if code := _stored(entry, path):
+            return code
+        if is_ahead:
+            return _compile_and_store(source, path, entry)
+        with suppress(OSError), open(os.path.join(folder, JOURNAL), "a") as journal:
+            journal.write(path.rpartition("/site-packages/")[2] + "\n")
+        # Processes that import torch at the same moment would each compile all of it.
+        with _locked(file):
+            return _stored(entry, path) or _compile_and_store(source, path, entry)
+
+
+def _stored(entry: str, path: str) -> CodeType | None:
     with suppress(OSError, EOFError, ValueError), open(entry, "rb") as file:
         code: CodeType = marshal.loads(file.read())
         _imp._fix_co_filename(code, path)  # type: ignore[attr-defined]
         return code
+    return None
+
+
+def _compile_and_store(source: bytes, path: str, entry: str) -> CodeType:
     code = compile(source, path, "exec", dont_inherit=True)
     with suppress(OSError):
         with open(f"{entry}.{os.getpid()}", "xb") as partial:
             partial.write(marshal.dumps(code))
         os.replace(partial.name, entry)
-        if journal:
-            with open(os.path.join(folder, JOURNAL), "a") as compiled:
-                compiled.write(path.rpartition("/site-packages/")[2] + "\n")
     return code
+
+
+@contextmanager
+def _locked(file: BufferedReader) -> Iterator[None]:
+    """The lock only saves time, so a filesystem that has none will do."""
+    with suppress(OSError):
+        fcntl.flock(file, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        # Closing would not release it if another thread has forked meanwhile.
+        with suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def _warnings_are_errors() -> bool:

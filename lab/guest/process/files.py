@@ -57,7 +57,8 @@ class _Watcher:
     def __init__(self, script: str) -> None:
         self._local = tuple(os.path.join(folder, "") for folder in (os.getcwd(), os.path.dirname(script)))
         # Packages are known by their pins. The rest is the lab's own, or the caches and settings of libraries.
-        folders = (sys.prefix, sys.base_prefix, os.path.dirname(OUTPUT), os.environ.get("LAB_BYTECODE", OUTPUT))
+        caches = [os.environ.get(name, OUTPUT) for name in ("LAB_BYTECODE", "LAB_ENVIRONMENTS")]
+        folders = (sys.prefix, sys.base_prefix, os.path.dirname(OUTPUT), *caches)
         self._not_the_users = (*(os.path.join(folder, "") for folder in folders), GUEST_FOLDER)
         self._system = (*_SYSTEM, os.path.expanduser("~/."))
         self._seen = {(script, use) for use in ("lookup", "read")}

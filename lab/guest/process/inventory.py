@@ -7,7 +7,7 @@ import os
 import re
 import sys
 
-from ..imports import after_import
+from ..imports import before_import
 from ..mode import is_virtual
 from ..protocol import SlowImport
 from ..reporting import send
@@ -56,7 +56,7 @@ def _metadata(info: str) -> dict[str, str]:
 
 def report_slow_imports() -> None:
     for name in SLOW_IMPORTS:
-        after_import(name, lambda module: send(SlowImport(module.__name__)))
+        before_import(name, lambda module: send(SlowImport(module.__name__)))
 
 
 def modules_beside(script: str) -> list[str]:

@@ -7,6 +7,7 @@ import re
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 from .bytecode import JOURNAL, shared_code
 from .inventory import SLOW_IMPORTS
@@ -23,9 +24,10 @@ def compile_ahead(folder: str) -> None:
     packages, paths = sysconfig.get_path("purelib"), []
     with suppress(FileNotFoundError), open(os.path.join(folder, JOURNAL)) as journal:
         paths = [os.path.join(packages, path) for path in journal.read().splitlines()[: -RECENT - 1 : -1]]
-    for path in dict.fromkeys(paths) if len(paths) > RECENT // 10 else _imported_by(SLOW_IMPORTS[-1], packages):
+    likely = chain.from_iterable(_imported_by(root, packages) for root in SLOW_IMPORTS)
+    for path in dict.fromkeys(paths) if len(paths) > RECENT // 10 else likely:
         with suppress(OSError, SyntaxError, ValueError):
-            shared_code(path, folder, journal=False)
+            shared_code(path, folder, is_ahead=True)
 
 
 def _imported_by(root: str, packages: str) -> Iterator[str]:
@@ -35,8 +37,7 @@ def _imported_by(root: str, packages: str) -> Iterator[str]:
         name = waiting.pop()
         stem = os.path.join(packages, *name.split("."))
         path = next(filter(os.path.isfile, (f"{stem}.py", f"{stem}/__init__.py")), None)
-        # The script itself starts with the root's package.
-        if path is None or name in seen or name == root.partition(".")[0]:
+        if path is None or name in seen:
             continue
         seen.add(name)
         yield path
