@@ -1,6 +1,6 @@
 """`lab bisect` against the loop that a competent person would write: a fresh uv environment for each probe.
 
-Both run the same script under the same checker, with uv's cache warm and the lab's own empty. The loop is given
+Both run the same script on the same virtual GPU, with uv's cache warm and the lab's own empty. The loop is given
 the list of releases and their days for nothing, and confirms nothing.
 """
 
@@ -21,6 +21,7 @@ from lab.environments.index import PackageIndex
 from lab.environments.pins import read_pins
 from lab.environments.uv import uv_variables
 from lab.environments.wanted import wanted_by
+from lab.model.cards import DEFAULT_CARD, variables_for
 from lab.model.options import RunOptions
 from lab.model.repro import Repro, find_repro
 from lab.search.releases import releases_between
@@ -66,7 +67,8 @@ def probe_by_hand(pin: str, day: datetime.date, repro: Repro) -> bool:
             [*install, *repro.environment.packages, *others, pin],
         ):
             subprocess.run([find_uv_bin(), "--quiet", *arguments], cwd=folder, env=uv_variables(), check=True)
-        variables = {"PATH": os.defpath, "PYTHONPATH": str(GUEST / "boot"), "LAB_OUTPUT": folder, "LAB_DEVICE": "cpu"}
+        variables = {"PATH": os.defpath, "PYTHONPATH": str(GUEST / "boot"), "LAB_OUTPUT": folder}
+        variables |= {"LAB_DEVICE": "cuda", **variables_for(DEFAULT_CARD, 1)}
         return not subprocess.run(
             [f"{folder}/venv/bin/python", repro.path], env=variables, capture_output=True
         ).returncode

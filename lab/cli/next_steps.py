@@ -60,7 +60,7 @@ class Advisor:
             options = replace(options, with_packages=(*options.with_packages, f"{package}=={silent.version}"))
             steps.append(f"{self._run(options)}  # why no verdict?")
         if not search.scanned:
-            steps.append(f"{self._bisect(package, first, last, '--all')}  # probe every release in between")
+            steps.append(f"{self._bisect(package, first, last, scan=True)}  # probe every release in between")
         if search.outcome == "unknown":
             return steps
         if search.failure is None:
@@ -97,7 +97,7 @@ class Advisor:
         change = search.changes[-1]
         if change.repository and change.link:
             first, _, last = change.link.rpartition("/compare/")[2].partition("...")
-            yield f"{self._bisect(search.package, first, last, '--git', change.repository)}  # which commit?"
+            yield f"{self._bisect(search.package, first, last, git=change.repository)}  # which commit?"
 
     def _other_packages(self, result: Result) -> Iterator[str]:
         options, failure = self._options, result.failure
@@ -135,9 +135,12 @@ class Advisor:
     def _run(self, options: RunOptions) -> str:
         return _command_line(["run"] if self._repro.command else ["run", self._name], options)
 
-    def _bisect(self, package: str, first: str, last: str, *flags: str) -> str:
-        script = [] if self._repro.command else ["--repro", self._name]
-        return _command_line(["bisect", package, first, last, *script, *flags], self._without(package))
+    def _bisect(self, package: str, first: str, last: str, *, git: str | None = None, scan: bool = False) -> str:
+        words = ["bisect", package, first, last]
+        words += ["--git", git] if git else []
+        words += [] if self._repro.command else ["--repro", self._name]
+        words += ["--all"] if scan else []
+        return _command_line(words, self._without(package))
 
 
 def _command_line(words: list[str], options: RunOptions) -> str:

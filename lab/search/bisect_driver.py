@@ -7,7 +7,7 @@ from lab.model.vocabulary import DECISIVE, Verdict
 from lab.search.prober import Probed, Prober, Trial
 from lab.search.search_range import SearchRange
 from lab.search.strategies.boundaries import Boundary, Verdicts, boundaries, grounds, next_probes
-from lab.search.swaps import swaps
+from lab.search.swaps import moved_packages, swaps
 from lab.search.tracked_failure import TrackedFailure
 from lab.support.progress import Progress
 
@@ -78,7 +78,11 @@ class BisectDriver:
             first, verdict = self.probes[place], self.verdicts[place]
             self._rerun.add(place)
             sides = [self.sides_of(found) for found in boundaries(self.verdicts)[:1] if self.span.suspects]
-            possible = [swaps(*pair, self.span.suspects, self._prober)[0] for pair in sides]
+            possible = [
+                swaps(*pair, self.span.suspects, self._prober)[0]
+                for pair in sides
+                if moved_packages(*pair, self.span.suspects)
+            ]
             (again,) = self._prober.run([replace(first.trial, again=True)], self._progress, possible=possible)
             self.add(place, again)
             second, reason = self._tracked.judge(again.result)
