@@ -181,3 +181,21 @@ def test_a_kernels_fault_cannot_be_ruled_out_where_no_kernel_ran(run_here):
     result = run_here("pass", expect="illegal-address")
     assert (result["verdict"], "no kernel was run or checked" in result["reason"]) == ("untestable", True)
     assert run_here("pass", expect="assertion")["verdict"] == "clean"
+
+
+@pytest.mark.parametrize(
+    ("code", "verdict"),
+    [
+        ("if cuda.get_device_capability()[0] < 9:\n    print('needs Hopper'); sys.exit(0)\nwork()", "untestable"),
+        ("def main():\n    a, b = cuda.get_device_capability()\n    if (a, b) != (9, 0): return\nmain()", "untestable"),
+        ("if 'H100' not in cuda.get_device_name(0): exit()", "untestable"),
+        ("assert cuda.get_device_capability() >= (9, 0)", "untestable"),
+        ("if cuda.get_device_capability()[0] < 8: sys.exit()\nwork()", "clean"),
+        ("if cuda.get_device_capability()[0] < 9:\n    work(); sys.exit()", "clean"),
+        ("done = True\nwork()\nif cuda.get_device_capability() and done: sys.exit()", "clean"),
+    ],
+)
+def test_a_script_that_leaves_because_of_the_card_has_no_verdict(run_here, code, verdict):
+    a100 = "types.SimpleNamespace(get_device_capability=lambda: (8, 0), get_device_name=lambda index: 'A100')"
+    result = run_here(f"import sys, types\ncuda = {a100}\ndef work(): pass\n{code}", device="virtual")
+    assert result["verdict"] == verdict, result["reason"]

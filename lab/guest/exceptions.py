@@ -139,10 +139,30 @@ def _is_typo(error: BaseException, frame: FrameType) -> bool:
     if isinstance(error, SyntaxError):
         return is_users_file(error.filename or "") and (error.filename or "").endswith(".py")
     if isinstance(error, AttributeError):
-        return _is_not_a_packages(_owner_named_in(error, frame))
+        return _is_misspelt(error) or _is_not_a_packages(_owner_named_in(error, frame))
     if isinstance(error, TypeError) and (call := _WRONG_CALL.match(str(error))):
         return _is_not_a_packages(frame.f_globals.get(call[1]))
     return False
+
+
+def _is_misspelt(error: AttributeError) -> bool:
+    """Whether the name is one that the object has, but for two letters swapped, or one too many or too few inside it.
+
+    Other near misses may be names that a package has dropped, such as numpy's `round_` and `NaN`.
+    """
+    name = getattr(error, "name", None) or ""
+    try:
+        known = set(dir(getattr(error, "obj", None)))
+    except Exception:
+        return False
+    swapped = {name[:at] + name[at + 1] + name[at] + name[at + 2 :] for at in range(len(name) - 1)} - {name}
+    is_near = known & (swapped | _without_an_inner_letter(name))
+    return bool(is_near) or any(name in _without_an_inner_letter(other) for other in known)
+
+
+def _without_an_inner_letter(name: str) -> set[str]:
+    inner = [at for at in range(1, len(name) - 1) if name[at - 1 : at + 2].isalpha() and name[at].islower()]
+    return {name[:at] + name[at + 1 :] for at in inner if len(name) > 5}
 
 
 def _owner_named_in(error: AttributeError, frame: FrameType) -> object:

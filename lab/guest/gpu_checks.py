@@ -5,9 +5,12 @@ from __future__ import annotations
 import ast
 import linecache
 import re
+from contextlib import suppress
 from functools import cache
+from typing import Any
 
-_QUESTION = re.compile(r"cuda\.(is_available|device_count|is_bf16_supported)|accelerator\.(is_available|device_count)")
+_HOW_MANY = re.compile(r"cuda\.(is_available|device_count|is_bf16_supported)|accelerator\.(is_available|device_count)")
+_ANY_QUESTION = re.compile(rf"{_HOW_MANY.pattern}|cuda\.(get_device_(capability|name|properties)|current_device)")
 # Calls that a script makes on a GPU only, and that are no part of its work.
 _SETTING_UP = re.compile(
     r"print|log.*|warnings\.warn|.*(cuda|backends|torch\.device|DataParallel|\.to$|\.half$|seed).*"
@@ -17,7 +20,7 @@ _LEAVING = re.compile(r"(sys\.|os\._)?(exit|quit)")
 
 def is_at_gpu_check(file: str, line: int | None) -> bool:
     """Whether the line is an assertion about the GPU, or a `raise` or exit directly under an `if` about it."""
-    source = _read(file)
+    source = _read(file, _ANY_QUESTION)
     for node in ast.walk(source.tree) if source and line else ():
         statements: list[ast.stmt] = []
         if isinstance(node, ast.Assert) and source and source.is_gpu_test(node.test):
@@ -31,7 +34,7 @@ def is_at_gpu_check(file: str, line: int | None) -> bool:
 
 def line_that_skips_work(file: str, cards: int = 0) -> int | None:
     """The first line at which the script would do less work with this many cards than with more."""
-    source = _read(file)
+    source = _read(file, _HOW_MANY)
     if source is None:
         return None
     lines = []
@@ -51,30 +54,65 @@ def line_that_skips_work(file: str, cards: int = 0) -> int | None:
     return min(lines, default=None)
 
 
+def line_that_left_for_this_card(file: str, variables: dict[str, Any]) -> int | None:
+    """The first `if` about the card whose answer, on this card, makes the script return or exit.
+
+    `variables` are the script's own, once it has ended. Only questions about the GPU are evaluated again.
+    """
+    source = _read(file, _ANY_QUESTION)
+    if source is None:
+        return None
+    variables = dict(variables)
+    for assignment in source.assignments:
+        with suppress(Exception):
+            exec(ast.unparse(assignment), variables)
+    for node in ast.walk(source.tree):
+        if isinstance(node, ast.If) and source.is_only_about_the_gpu(node.test):
+            with suppress(Exception):
+                taken = node.body if eval(ast.unparse(node.test), variables) else node.orelse
+                if any(_leaves(each) and not isinstance(each, ast.Raise) for each in taken) and not _does_work(
+                    taken[:-1]
+                ):
+                    return node.lineno
+    return None
+
+
 class _Source:
     """A parsed file, with the variables that hold an answer about the GPU."""
 
-    def __init__(self, text: str) -> None:
-        self.tree = ast.parse(text)
+    def __init__(self, text: str, question: re.Pattern[str]) -> None:
+        self.tree, self._question = ast.parse(text), question
+        self.assignments: list[ast.Assign] = []
+        """Those that put an answer into plain variables."""
         self._answers: set[str] = set()
         for node in ast.walk(self.tree):
             if isinstance(node, ast.Assign) and self.is_gpu_test(node.value):
-                self._answers.update(ast.unparse(target) for target in node.targets)
+                targets = [each for target in node.targets for each in getattr(target, "elts", [target])]
+                self._answers.update(map(ast.unparse, targets))
+                if all(isinstance(target, ast.Name) for target in targets):
+                    self.assignments.append(node)
 
     def is_gpu_test(self, test: ast.expr) -> bool:
-        """Whether the expression's value follows from the GPU's presence, with no other call in it."""
+        """Whether the expression's value follows from the GPU, with no other call in it."""
         calls = [_name_of(node) for node in ast.walk(test) if isinstance(node, ast.Call)]
-        if not all(_QUESTION.search(call) or call == "torch.device" for call in calls):
+        if not all(self._question.search(call) or call == "torch.device" for call in calls):
             return False
         names = {ast.unparse(node) for node in ast.walk(test) if isinstance(node, (ast.Name, ast.Attribute))}
-        return any(map(_QUESTION.search, calls)) or not names.isdisjoint(self._answers)
+        return any(map(self._question.search, calls)) or not names.isdisjoint(self._answers)
+
+    def is_only_about_the_gpu(self, test: ast.expr) -> bool:
+        """Whether, besides, none of the script's other variables has a say in it."""
+        calls = [node for node in ast.walk(test) if isinstance(node, ast.Call)]
+        in_calls = {part for call in calls for part in ast.walk(call)}
+        others = {node.id for node in ast.walk(test) if isinstance(node, ast.Name) and node not in in_calls}
+        return self.is_gpu_test(test) and others <= self._answers
 
 
 @cache
-def _read(file: str) -> _Source | None:
+def _read(file: str, question: re.Pattern[str]) -> _Source | None:
     text = "".join(linecache.getlines(file))
     try:
-        return _Source(text) if _QUESTION.search(text) else None
+        return _Source(text, question) if question.search(text) else None
     except (SyntaxError, ValueError, RecursionError):
         return None
 

@@ -1,7 +1,8 @@
-"""Without a GPU, reports that the script wanted one. It may catch the error or skip its work, and then exit 0."""
+"""Reports that the script wanted a GPU that it did not get. It may catch the error or skip its work, and exit 0."""
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 import traceback
@@ -11,7 +12,7 @@ from typing import Any
 
 from ..device.card import card_count
 from ..exceptions import GUEST_FOLDER, is_importing_package, is_users_frame, package_of
-from ..gpu_checks import line_that_skips_work
+from ..gpu_checks import line_that_left_for_this_card, line_that_skips_work
 from ..imports import after_import
 from ..mode import is_virtual
 from ..protocol import GpuMissed, WorkNotDone
@@ -25,6 +26,8 @@ def watch() -> None:
 
 
 def report_skipped_work(script: str) -> None:
+    if os.environ["LAB_DEVICE"] == "cuda":
+        atexit.register(_report_leaving_for_this_card, script)
     if is_virtual():
         cards = card_count()
         if line := line_that_skips_work(script, cards):
@@ -34,6 +37,13 @@ def report_skipped_work(script: str) -> None:
             )
     elif os.environ["LAB_DEVICE"] != "cuda" and (line := line_that_skips_work(script)):
         send_once(GpuMissed(f"{os.path.basename(script)}:{line}", by_user=False))
+
+
+def _report_leaving_for_this_card(script: str) -> None:
+    if line := line_that_left_for_this_card(script, vars(sys.modules["__main__"])):
+        advice = "; --card and --gpus change the virtual one" if is_virtual() else ""
+        place = f"{os.path.basename(script)}:{line}"
+        send_once(WorkNotDone(f"the script wants another GPU, and leaves at {place} without its work{advice}"))
 
 
 def _watch_cuda(cuda: ModuleType) -> None:
