@@ -103,7 +103,7 @@ def test_the_users_own_torch_decides_and_a_launcher_gets_its_cards(user, tmp_pat
 )
 def test_a_bad_choice_is_refused(user, options, lab, words):
     answer = show(user, *options, lab=lab)
-    assert (answer.code, words in answer["error"]) == (128, True)
+    assert (answer.code, words in answer["error"]) == (129, True)
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,13 @@ def nightlies(index):
     served = LocalIndex()
     index.add("torch", "2.10.0")
     for version, code in zip(NIGHTS, (FINE, FINE, BUG), strict=True):
-        served.add("torch", version, code, day=None, requires=[f"triton==3.{version[-7]}.dev0"])
+        served.add(
+            "torch",
+            version,
+            f"{code}\nclass version: cuda = None",
+            day=None,
+            requires=[f"triton==3.{version[-7]}.dev0"],
+        )
         served.add("triton", f"3.{version[-7]}.dev0", day=None)
     served.add("torch", "2.11.0.dev20260102+cpu", BUG, day=None)
     yield served

@@ -35,7 +35,7 @@ def scan(user, index):
             own = textwrap.dedent(last) if number == 3 else every
             index.add("toy", f"{number}.0", own, requires=requires if number == 3 else (), day=f"2024-0{number}-01")
         script = user.script(code, dependencies=["torch==1.0", *dependencies], lab="timeout = 20")
-        answer = user.lab("bisect", "toy", "1.0", "3.0", "--all", "--repro", script, "--json")
+        answer = user.lab("bisect", "toy", "1.0", "3.0", "--all", "--repro", script, "--device", "cpu", "--json")
         return answer, [probe["verdict"] for probe in answer["probes"]]
 
     return run

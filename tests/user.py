@@ -11,12 +11,19 @@ from pathlib import Path
 
 import pytest
 
+from tests.warm_start import can_start_warm, run_warm
+
+LONGEST_COMMAND_SECONDS = 1200
+
 
 @dataclass
 class Answer:
     code: int
     stdout: str
     stderr: str
+
+    def __post_init__(self):
+        assert "Traceback" not in self.stderr, self.stderr
 
     @property
     def json(self):
@@ -60,12 +67,14 @@ class User:
         )
 
     def finish(self, process):
-        stdout, stderr = process.communicate(timeout=1200)
-        assert "Traceback" not in stderr, stderr
+        stdout, stderr = process.communicate(timeout=LONGEST_COMMAND_SECONDS)
         return Answer(process.returncode, stdout, stderr)
 
     def lab(self, *arguments, **variables):
-        return self.finish(self.start(*arguments, **variables))
+        given = {**self.variables, **variables}
+        if not can_start_warm(given):
+            return self.finish(self.start(*arguments, **variables))
+        return Answer(*run_warm(list(map(str, arguments)), self.folder, given, LONGEST_COMMAND_SECONDS))
 
     def run(self, *arguments, **variables):
         return self.lab("run", *arguments, "--json", **variables)
