@@ -25,6 +25,8 @@ ENDING_FILE = "ending.{pid}"
 """One byte, the exit code, if the process exited. More if SIGTERM ended it. Empty if it was killed or it crashed."""
 CHECKER_FILE = "checker.{pid}"
 """While a checker is at work in this process, its title. Otherwise the file is empty or absent."""
+ACTIVITY_FILE = "activity.{pid}"
+"""One native double: the time at which the virtual GPU last finished an operator. During an operator it is infinite."""
 
 CHECKER_EXCEPTIONS = ("CheckerFinding", "CheckerCannotFollow")
 """A checker raises these after it has sent its event, so they tell the lab nothing new."""

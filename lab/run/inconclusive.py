@@ -63,6 +63,15 @@ def caused_by_a_checker(
         yield f"the script needs values that a shapes-only run does not have: {failure.headline}"
 
 
+def only_slow(failure: Failure, seen: Observation) -> Iterator[str]:
+    """A card is hundreds of times faster, so a script that still computes at the timeout may have no fault."""
+    if failure.kind == "hang" and seen.was_still_computing:
+        yield (
+            "the virtual GPU was still computing at the timeout, and it is far slower than a card; "
+            "raise --timeout, or make the job smaller"
+        )
+
+
 def no_test_ran(seen: Observation) -> Iterator[str]:
     starts, ends = seen.output.all(protocol.SuiteStarted), seen.output.all(protocol.SuiteEnded)
     if len(ends) < len(starts):

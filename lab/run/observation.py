@@ -1,6 +1,7 @@
 """What one pass of a script left behind, read into facts. No verdict is decided here."""
 
 import signal
+from array import array
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -61,6 +62,14 @@ class Observation:
         """The checker that was at work when the run was stopped."""
         signs = self.output.folder.glob(protocol.CHECKER_FILE.format(pid="*"))
         return next(filter(None, (self.output.text(sign.name) for sign in signs)), None)
+
+    @property
+    def was_still_computing(self) -> bool:
+        """Whether the virtual GPU ran an operator in the last quarter of the run."""
+        end = self.output.sent(protocol.Ended)[0]
+        signs = self.output.folder.glob(protocol.ACTIVITY_FILE.format(pid="*"))
+        times = [time for sign in signs for time in array("d", self.output.content(sign.name))]
+        return any(time > end.time - end.event.seconds / 4 for time in times)
 
     @property
     def never_imported(self) -> list[str]:

@@ -87,6 +87,7 @@ class _Case:
         return [
             *(each.reason for each in seen.output.all(CannotFollow)),
             *inconclusive.caused_by_a_checker(failure, seen.busy_checker, uncomputed, has_kernels=bool(seen.kernels)),
+            *inconclusive.only_slow(failure, seen),
         ]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from . import activity
 from .host import map_tensors, tensors_in
 from .kernels import IN_FLOAT32, KERNELS
 from .schemas import Call, Schema
@@ -23,6 +24,14 @@ _MIXES_DTYPES = re.compile(r"mixed dtype|expected scalar type|same dtype")
 
 def compute(schema: Schema, call: Call, is_accepted: bool) -> Any:
     """With `is_accepted`, a probe has run to its end. The results' dtypes are then known, so they may be wider."""
+    activity.begin()
+    try:
+        return _compute(schema, call, is_accepted)
+    finally:
+        activity.end()
+
+
+def _compute(schema: Schema, call: Call, is_accepted: bool) -> Any:
     kernel = KERNELS.get(schema.name) or schema.operator._op
     if schema.base in IN_FLOAT32 or (schema.name in _PRODUCTS and _is_slow(call)):
         return _in_float32(kernel, schema, call, is_accepted)

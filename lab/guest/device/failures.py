@@ -24,10 +24,16 @@ _ASSERTED = re.compile(
 )
 
 
+class RefusedByACard(Exception):
+    """One of the kernels in `kernels/` knows that a card raises a RuntimeError with this message."""
+
+
 def explain(error: Exception, schema: Schema, call: Call, raise_host_error: Callable[[], None]) -> NoReturn:
     """`call` has CPU tensors, and `raise_host_error` raises whatever torch's real CUDA code raises for it."""
     if isinstance(error, (CheckerFinding, CheckerCannotFollow, Warning, torch.linalg.LinAlgError)):
         raise error
+    if isinstance(error, RefusedByACard):
+        raise RuntimeError(str(error)) from None
     try:
         _report_bad_index(schema, call)
         raise_host_error()

@@ -11,9 +11,8 @@ import torch
 from ..reporting import cannot_follow
 from .schemas import Call
 
-_CUDA_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
 # From torch 2.9 on, a kernel can be kept and called after another has taken its place.
-_CAN_KEEP_KERNELS = hasattr(torch.library, "get_kernel")
+CAN_KEEP_KERNELS = hasattr(torch.library, "get_kernel")
 
 _user: threading.Thread | None = None
 
@@ -21,27 +20,28 @@ _user: threading.Thread | None = None
 class Override:
     """It bypasses torch.library, so that scripts can still register kernels of their own."""
 
-    def __init__(self, name: str, kernel: Callable[..., Any]) -> None:
-        self._name, self._kernel = name, kernel
-        self._real_kernel = torch.library.get_kernel(name, "CUDA") if _CAN_KEEP_KERNELS else None
+    def __init__(self, name: str, kernel: Callable[..., Any], key: str = "CUDA") -> None:
+        self._name, self._kernel, self._key = name, kernel, key
+        self._real_kernel = torch.library.get_kernel(name, key) if CAN_KEEP_KERNELS else None
         self._register()
 
     def call_real_kernel(self, call: Call) -> Any:
+        keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, self._key))
         if self._real_kernel is not None:
-            return self._real_kernel.call_boxed(_CUDA_KEY, *call.args, **call.kwargs)
+            return self._real_kernel.call_boxed(keys, *call.args, **call.kwargs)
         # In older releases it comes back only while ours is removed.
         _refuse_a_second_thread()
         base, _, overload = self._name.partition(".")
         operator = torch._C._dispatch_find_schema_or_throw(base, overload)
         self._library.reset()
         try:
-            return operator.redispatch_boxed(_CUDA_KEY, *call.args, **call.kwargs)
+            return operator.redispatch_boxed(keys, *call.args, **call.kwargs)
         finally:
             self._register()
 
     def _register(self) -> None:
         self._library = torch._C._dispatch_library("IMPL", self._name.partition("::")[0], "", __file__, 0)
-        self._library.impl(self._name, "CUDA", self._kernel, False)
+        self._library.impl(self._name, self._key, self._kernel, False)
 
 
 def _refuse_a_second_thread() -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from . import sparse
 from .host import on_host, untraced
 from .operators import Operator
 from .overrides import Override
@@ -47,6 +48,11 @@ def replace_kernels(namespace: str) -> None:
         for name in {*registered, *_ALSO_REPLACED}:
             if name.startswith(f"{namespace}::") and _launches_kernels(name):
                 _registrations.append(_replace(name))
+
+
+def replace_sparse_kernels() -> None:
+    with _overriding_quietly():
+        _registrations.extend(sparse.overrides())
 
 
 def register(name: str, kernel: Callable[..., Any]) -> None:

@@ -37,9 +37,11 @@ def to_device(schema: Schema, result: Any, layouts: Any, device: torch.device, w
     if isinstance(result, torch.Tensor):
         if id(result) in written:
             return written[id(result)]
-        if not _is_dense(result):
-            cannot_follow(f"the virtual GPU has no sparse, nested or quantized tensors, and {schema} makes one")
-        return _copy_to_device(result, layouts, device)
+        if _is_dense(result):
+            return _copy_to_device(result, layouts, device)
+        if result.is_quantized:
+            cannot_follow(f"the virtual GPU has no quantized tensors, and {schema} makes one")
+        return result.to(device)
     if isinstance(result, (list, tuple)):
         if not isinstance(layouts, list) or len(layouts) != len(result):
             layouts = [None] * len(result)

@@ -26,6 +26,7 @@ def take_over(torch: Any) -> None:
 
     _drop_generated_kernels()
     registration.replace_kernels("aten")
+    registration.replace_sparse_kernels()
     after_import("torchvision", lambda _: registration.replace_kernels("torchvision"))
     cudnn.turn_off_underneath()
     forks.watch()

@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from . import attention, general, normalization, recurrent
+from . import attention, general, normalization, packed_attention, recurrent
 
 KERNELS: dict[str, Callable[..., Any]] = {
     **attention.KERNELS,
     **general.KERNELS,
     **normalization.KERNELS,
+    **packed_attention.KERNELS,
     **recurrent.KERNELS,
 }
 # These always get float32 in the place of narrower floats, because CUDA keeps their statistics or sums in float32.
-IN_FLOAT32 = normalization.IN_FLOAT32 | recurrent.IN_FLOAT32
+IN_FLOAT32 = general.IN_FLOAT32 | normalization.IN_FLOAT32 | recurrent.IN_FLOAT32

@@ -20,7 +20,9 @@ _CPU_KERNEL_SHARES_KEYS = torch.__version__ >= "2.9"
 _FLASH_RETURNS_ONLY_A_SEED = torch.__version__ < "2.7"
 
 
-class _Attention(NamedTuple):
+class Attention(NamedTuple):
+    """The inputs of one call."""
+
     query: Tensor
     key: Tensor
     value: Tensor
@@ -115,7 +117,7 @@ def _flash(
 ) -> tuple[Any, ...]:
     if return_debug_mask:
         raise NotImplementedError("it has no debug mask")
-    output, log_sums, seed = _Attention(query, key, value, None, dropout, is_causal, scale, aligns_last=True).forward()
+    output, log_sums, seed = Attention(query, key, value, None, dropout, is_causal, scale, aligns_last=True).forward()
     random_state = torch.tensor([seed, 0], device=CPU).view(torch.uint64)
     unused = random_state[1]
     if _FLASH_RETURNS_ONLY_A_SEED:
@@ -141,7 +143,7 @@ def _flash_backward(
     *,
     scale: float | None = None,
 ) -> tuple[Any, ...]:
-    attention = _Attention(query, key, value, None, dropout, is_causal, scale, aligns_last=True)
+    attention = Attention(query, key, value, None, dropout, is_causal, scale, aligns_last=True)
     return attention.backward(grad, output, log_sums, int(seed.flatten()[0]))[:3]
 
 
@@ -156,7 +158,7 @@ def _efficient(
     *,
     scale: float | None = None,
 ) -> tuple[Any, ...]:
-    output, log_sums, seed = _Attention(query, key, value, bias, dropout, is_causal, scale).forward()
+    output, log_sums, seed = Attention(query, key, value, bias, dropout, is_causal, scale).forward()
     padded = torch.nn.functional.pad(log_sums, (0, -query.size(2) % 32))
     return output, padded if wants_log_sums else padded[..., :0], _number(seed), _number(0)
 
@@ -177,7 +179,7 @@ def _efficient_backward(
     *,
     scale: float | None = None,
 ) -> tuple[Any, ...]:
-    attention = _Attention(query, key, value, bias, dropout, is_causal, scale)
+    attention = Attention(query, key, value, bias, dropout, is_causal, scale)
     wants_bias = bias is not None and wanted[3]
     return attention.backward(grad, output, log_sums[..., : query.size(2)], int(seed), wants_bias)
 
@@ -194,7 +196,7 @@ def _cudnn(
     *,
     scale: float | None = None,
 ) -> tuple[Any, ...]:
-    output, log_sums, seed = _Attention(query, key, value, bias, dropout, is_causal, scale).forward()
+    output, log_sums, seed = Attention(query, key, value, bias, dropout, is_causal, scale).forward()
     # cuDNN lays the output out like the query.
     if output.shape == query.shape:
         output = torch.empty_like(query).copy_(output)
@@ -221,7 +223,7 @@ def _cudnn_backward(
     *,
     scale: float | None = None,
 ) -> tuple[Any, ...]:
-    attention = _Attention(query, key, value, bias, dropout, is_causal, scale)
+    attention = Attention(query, key, value, bias, dropout, is_causal, scale)
     grads = attention.backward(grad, output, log_sums.reshape(query.shape[:3]), int(seed))
     return tuple(torch.empty_like(tensor).copy_(grad) for tensor, grad in zip((query, key, value), grads))
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import library
+from ..failures import RefusedByACard
 
 aten = torch.ops.aten
 
@@ -29,6 +30,36 @@ def _product_with_dtype(product: Any, *args: Any, out: Tensor | None = None, **f
     wide = torch.promote_types(dtype, torch.float32)
     result = product(*(matrix.to(wide) for matrix in matrices), **factors).to(dtype)
     return result if out is None else out.resize_(result.shape).copy_(result)
+
+
+def _scaled_product(
+    left: Tensor,
+    right: Tensor,
+    left_scale: Tensor,
+    right_scale: Tensor,
+    bias: Tensor | None = None,
+    result_scale: Tensor | None = None,
+    dtype: torch.dtype | None = None,
+    is_fast: bool = False,
+) -> Tensor:
+    """The CPU's own kernel takes only one scale for each matrix, and a card also takes one for each row."""
+    if (left_scale.shape, right_scale.shape) != ((len(left), 1), (1, right.size(1))) or result_scale is not None:
+        return aten._scaled_mm(left, right, left_scale, right_scale, bias, result_scale, dtype, is_fast)
+    result = (left.float() @ right.float()) * left_scale * right_scale
+    return (result if bias is None else result + bias).to(dtype or left.dtype)
+
+
+def _fourier(operator: Any, x: Tensor, dims: list[int], *args: Any) -> Tensor:
+    """A probe ends before cuFFT's own check of the sizes."""
+    sizes = [x.size(dim) for dim in dims]
+    if operator is aten._fft_c2r:
+        sizes[-1] = args[-1]
+    if x.dtype in (torch.float16, torch.complex32) and any(size & (size - 1) for size in sizes):
+        raise RefusedByACard(
+            "cuFFT only supports dimensions whose sizes are powers of two when computing in half precision, "
+            f"but got a signal size of {sizes}"
+        )
+    return operator(x, dims, *args)
 
 
 def _fused_dropout(x: Tensor, keep_probability: float, generator: None = None) -> tuple[Tensor, Tensor]:
@@ -72,6 +103,8 @@ KERNELS: dict[str, Callable[..., Any]] = {
         for name in ("mm", "bmm", "addmm", "baddbmm")
         for overload in ("dtype", "dtype_out")
     },
+    "_scaled_mm": _scaled_product,
+    **{name: partial(_fourier, getattr(aten, name)) for name in ("_fft_c2c", "_fft_c2r", "_fft_r2c")},
     "_fused_dropout": _fused_dropout,
     "_masked_scale": _masked_scale,
     "log_sigmoid_forward": _log_sigmoid,
@@ -79,3 +112,5 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "histc": _histogram,
     "zero_": _zero,
 }
+# The CPU's fused SGD leaves parameters in bf16 unchanged.
+IN_FLOAT32 = {"_fused_sgd_"}

@@ -1,0 +1,77 @@
+"""Sparse and nested tensors.
+
+torch builds them from plain tensors, so most of their operators already work. The few that launch kernels of their own
+are computed on a copy on the CPU. Wherever that could differ from a card, torch's real CUDA code runs instead, and ends
+in the card's error or in a gap.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from . import graphs, probes
+from .computing import compute
+from .host import map_tensors, on_host, tensors_in, untraced
+from .overrides import CAN_KEEP_KERNELS, Override
+from .schemas import Call, Schema
+
+_LAUNCHING = {
+    "SparseCUDA": (
+        *("_coalesce", "add.out", "mul.out", "addmm", "addmm.out", "addmm_", "bmm", "_sparse_sparse_matmul"),
+        *("index_select", "sparse_mask", "_sparse_mask_projection", "_sparse_sum_backward"),
+        *("_sparse_softmax", "_sparse_softmax_backward_data"),
+    ),
+    "SparseCsrCUDA": ("add.out", "addmm.out", "addmv.out", "sparse_sampled_addmm"),
+    "NestedTensorCUDA": ("to_padded_tensor", "_transformer_encoder_layer_fwd", "_native_multi_head_attention"),
+}
+# The CPU has no sparse kernels for narrow floats, and a card has no sparse products of integers.
+_LIKE_A_CARD = (torch.float32, torch.float64)
+
+
+def overrides() -> Iterator[Override]:
+    for key, names in _LAUNCHING.items() if CAN_KEEP_KERNELS else ():
+        registered = set(torch._C._dispatch_get_registrations_for_dispatch_key(key))
+        yield from (_replace(f"aten::{name}", key) for name in names if f"aten::{name}" in registered)
+
+
+def _replace(name: str, key: str) -> Override:
+    @untraced
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        schema, call = Schema(name), Call(args, kwargs)
+        call = schema.with_numbers_as_tensors(call)
+        with on_host():
+            if not _suits_the_cpu(call):
+                return override.call_real_kernel(call)
+            copy = call.map_tensors(torch.Tensor.cpu)
+            try:
+                result = compute(schema, copy, is_accepted=False)
+            except RuntimeError:
+                pass
+            else:
+                return _to_device(result, schema, call, copy)
+            return override.call_real_kernel(call)
+
+    override = Override(name, kernel, key)
+    return override
+
+
+def _suits_the_cpu(call: Call) -> bool:
+    tensors = [tensor for tensor in tensors_in(call) if tensor.is_cuda or tensor.dim()]
+    has_one_device = len({tensor.device for tensor in tensors}) == 1
+    has_like_dtypes = all(each.layout is torch.strided or each.dtype in _LIKE_A_CARD for each in tensors)
+    return has_one_device and has_like_dtypes and not probes.state.is_probing and not graphs.is_capturing()
+
+
+def _to_device(result: Any, schema: Schema, call: Call, copy: Call) -> Any:
+    for tensor, values in zip(schema.written(call), schema.written(copy)):
+        if tensor.layout is torch.strided:
+            tensor.resize_(values.shape)
+        elif not tensor.is_sparse:
+            tensor.resize_as_sparse_(values.to(tensor.device))
+        # Each of these operators writes at most one tensor, which is also its result.
+        return tensor.copy_(values)
+    device = next(tensor.device for tensor in tensors_in(call) if tensor.is_cuda)
+    return map_tensors(lambda tensor: tensor.to(device), result)
