@@ -20,7 +20,7 @@ WAITS = "import time; time.sleep(300)"
 
 def start_waiting(user, daemon):
     lab = user.start("run", user.script(WAITS), *DOCKER, "--json")
-    wait_until(lambda: "supervisor.py" in daemon.docker("ps", "--no-trunc"))
+    wait_until(lambda: "_lab_supervise.py" in daemon.docker("ps", "--no-trunc"))
     return lab
 
 

@@ -7,26 +7,37 @@ from lab.support.paths import REPROS
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("repros")]
 
 HOST_CODE = "host code only; no kernel checked"
+REPORTS = {
+    "verl-qwen35-sft": ("flash_attn", "cu_seqlens_q ends at 768, but q has 256 tokens"),
+    "swift-qwen35-fla": ("fla", "chunk_local_cumsum_scalar_kernel (cumsum.py:58) loads from offset 128"),
+    "fla-gdn-overflow": ("fla", "(chunk_delta_h.py:115) stores to offset -2"),
+    "fa4-hdim192-softcap": ("flash_attn", "Must use 2CTA for hdim 192"),
+    "flashinfer-workspace": ("flashinfer", "has 268435456 bytes, but it has 8388608"),
+}
+CAVEATS = {
+    "fla-gdn-overflow": "Shapes only",
+    "fa4-hdim192-softcap": HOST_CODE,
+    "flashinfer-workspace": "a lead, not the crash",
+}
+# These need a second release of torch.
+WITH_FLA = ("swift-qwen35-fla", "fla-gdn-overflow")
 
 
 @pytest.mark.parametrize(
-    ("repro", "site", "words", "note"),
-    [
-        ("verl-qwen35-sft", "flash_attn", "cu_seqlens_q ends at 768, but q has 256 tokens", ""),
-        ("swift-qwen35-fla", "fla", "chunk_local_cumsum_scalar_kernel (cumsum.py:58) loads from offset 128", ""),
-        ("fla-gdn-overflow", "fla", "(chunk_delta_h.py:115) stores to offset -2", "Shapes only"),
-        ("fa4-hdim192-softcap", "flash_attn", "Must use 2CTA for hdim 192", HOST_CODE),
-        ("flashinfer-workspace", "flashinfer", "has 268435456 bytes, but it has 8388608", "a lead, not the crash"),
-    ],
+    "repro",
+    [pytest.param(name, marks=pytest.mark.exhaustive if name in WITH_FLA else pytest.mark.long) for name in REPORTS],
 )
-def test_a_report_is_reproduced(real_user, repro, site, words, note):
+def test_a_report_is_reproduced(real_user, repro):
+    site, words = REPORTS[repro]
     answer = real_user.run(repro)
     assert (answer["verdict"], answer["evidence"]) == ("reproduced", "cpu-check"), answer["reason"]
     assert answer["failure"]["site"] == site
     assert words in answer["failure"]["message"]
-    assert note in "\n".join(answer["notes"])
+    if repro in CAVEATS:
+        assert CAVEATS[repro] in "\n".join(answer["notes"])
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("repro", "fix"), [("swift-qwen35-fla", "ms-swift==4.5.0"), ("fla-gdn-overflow", "fla==0.4.1")]
 )
@@ -51,6 +62,7 @@ def variant(user, repro, *edits):
     return user.run(user.write(f"other-{repro}.py", text))
 
 
+@pytest.mark.long
 def test_flash_attn_4_is_not_blamed_for_outputs_that_nothing_computed(real_user):
     ending = "output.backward(torch.randn_like(output))"
     checked = f"{ending}\nassert output.isfinite().any()"
@@ -60,6 +72,7 @@ def test_flash_attn_4_is_not_blamed_for_outputs_that_nothing_computed(real_user)
     assert answer["kernels"] == {"flash_attn": ["cute_bwd", "cute_fwd"]}
 
 
+@pytest.mark.long
 def test_a_workspace_as_large_as_declared_is_clean(real_user):
     answer = variant(real_user, "flashinfer-workspace", ("256 << 20", "8 << 20"), ("* 129", "* 2"))
     assert answer["verdict"] == "clean", answer["reason"]

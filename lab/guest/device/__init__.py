@@ -69,7 +69,7 @@ def _load_when_opened(ctypes: Any) -> None:
         if isinstance(name, str) and (soname := _DRIVER_LIBRARIES.get(name.removesuffix(".1"))):
             from . import library
 
-            library.load()
+            library.recount_cards()
             name = soname
         return open_library(name, *args)
 

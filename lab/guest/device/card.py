@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 DRIVER_VERSION = "595.58.03"
 CUDA_VERSION = (13, 2)
+MOST_CARDS = 64
+# In the children of `torch.multiprocessing.spawn`, this variable says how many they are.
+SPAWNED = "LAB_VIRTUAL_GPU_SPAWNED"
 
 
 class Card(NamedTuple):
@@ -48,6 +51,16 @@ def current_card() -> Card:
 
 
 def card_count() -> int:
-    """How many cards the machine has, whatever CUDA_VISIBLE_DEVICES hides."""
-    launched = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return int(os.environ["LAB_VIRTUAL_GPU_COUNT"]) or (int(launched) if launched.isdigit() else 1)
+    """How many cards the machine has, whatever CUDA_VISIBLE_DEVICES hides.
+
+    Unless the user has chosen a number, there are enough for the processes launched and the cards named.
+    """
+    if chosen := int(os.environ["LAB_VIRTUAL_GPU_COUNT"]):
+        return chosen
+    launched = [count for name in ("LOCAL_WORLD_SIZE", SPAWNED) for count in _numbers_in(name)]
+    named = [index + 1 for index in _numbers_in("CUDA_VISIBLE_DEVICES")]
+    return min(max([1, *launched, *named]), MOST_CARDS)
+
+
+def _numbers_in(variable: str) -> list[int]:
+    return [int(part) for part in os.environ.get(variable, "").split(",") if part.strip().isdecimal()]

@@ -6,12 +6,11 @@ parent that has imported packages, and many of them ask whether there is a GPU.
 
 from __future__ import annotations
 
-import ctypes
 import os
 
 import torch
 
-from . import library
+from . import library, visible_cards
 
 _process_that_asked: int | None = None
 
@@ -35,6 +34,4 @@ def forget_parent() -> None:
 def _count_devices() -> int:
     global _process_that_asked
     _process_that_asked = _process_that_asked or os.getpid()
-    count = ctypes.c_int()
-    library.load().cuDeviceGetCount(ctypes.byref(count))
-    return count.value
+    return visible_cards.count()

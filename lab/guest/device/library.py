@@ -13,7 +13,6 @@ from ..reporting import CheckerCannotFollow, cannot_follow
 from .card import CUDA_VERSION, DRIVER_VERSION, card_count, current_card
 
 BUILT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "built", os.uname().machine)
-MOST_CARDS = 64
 # cudaErrorNotSupported, which every gap returns.
 NOT_SUPPORTED = 801
 
@@ -64,6 +63,12 @@ def load() -> ctypes.CDLL:
     return cuda
 
 
+def recount_cards() -> None:
+    """A script may name its cards in CUDA_VISIBLE_DEVICES after it has imported torch. No card ever disappears."""
+    profile = _Profile.in_dll(load(), "lab_profile")
+    profile.count = max(profile.count, card_count())
+
+
 def set_callback(cuda: ctypes.CDLL, variable: str, callback: Any) -> None:
     _callbacks.append(callback)
     pointer = ctypes.c_void_p.in_dll(cuda, variable)
@@ -82,7 +87,7 @@ def _describe_card(profile: _Profile) -> None:
     card = current_card()
     profile.name, profile.driver = card.name.encode(), DRIVER_VERSION.encode()
     profile.memory_bytes = card.memory_mib << 20
-    profile.count = min(card_count(), MOST_CARDS)
+    profile.count = card_count()
     profile.cuda_version = 1000 * CUDA_VERSION[0] + 10 * CUDA_VERSION[1]
     profile.major, profile.minor = card.capability
     profile.processors = card.processors

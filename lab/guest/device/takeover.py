@@ -22,7 +22,7 @@ def take_over(torch: Any) -> None:
         torch._C._cuda_init = lambda: cannot_follow(reason)
         return
 
-    from . import cudnn, forks, graphs, registration
+    from . import cudnn, forks, graphs, registration, visible_cards
 
     _drop_generated_kernels()
     registration.replace_kernels("aten")
@@ -30,6 +30,7 @@ def take_over(torch: Any) -> None:
     after_import("torchvision", lambda _: registration.replace_kernels("torchvision"))
     cudnn.turn_off_underneath()
     forks.watch()
+    visible_cards.install()
     graphs.install()
     if torch.distributed.is_available() and torch.distributed.is_nccl_available():
         from . import nccl

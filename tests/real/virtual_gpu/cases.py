@@ -177,6 +177,45 @@ def training_in_a_graph():
     assert_close(graphed[0].state_dict(), eager[0].state_dict())
 
 
+def sparse_tensors():
+    matrix, x = randn(4, 4).relu(), randn(4, 3, requires_grad=True)
+    for sparse in (matrix.to_sparse(), matrix.to_sparse_csr()):
+        assert_close(sparse.to_dense(), matrix)
+        assert_close(sparse @ x, matrix @ x)
+        assert_close(*(torch.autograd.grad((each @ x).square().sum(), x) for each in (sparse, matrix)))
+    tables = [nn.Embedding.from_pretrained(matrix.clone(), freeze=False, sparse=sparse) for sparse in (True, False)]
+    for table, optimizer in zip(tables, (torch.optim.SparseAdam, torch.optim.Adam), strict=True):
+        table(ints([1, 2, 2])).sum().backward()
+        optimizer(table.parameters(), lr=0.1).step()
+    assert_close(tables[0].weight, tables[1].weight)
+
+
+def padded_encoder():
+    """For inference, the encoder turns a padded batch into a nested tensor."""
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), 2).cuda().eval()
+    x, padding = randn(2, 4, 16), ints([[0, 0, 1, 1], [0, 0, 0, 0]]).bool()
+    with torch.no_grad():
+        fast = encoder(x, src_key_padding_mask=padding)
+    assert not fast[padding].any()
+    assert_close(fast[~padding], encoder(x, src_key_padding_mask=padding)[~padding])
+
+
+def packed_attention():
+    def alone(part):
+        return F.scaled_dot_product_attention(*[part.transpose(0, 1)] * 3, is_causal=True).transpose(0, 1)
+
+    x, starts = randn(10, 2, 16, dtype=torch.half, requires_grad=True), ints([0, 4, 10]).int()
+    packed = torch.ops.aten._flash_attention_forward(x, x, x, starts, starts, 6, 6, 0.0, True, False)[0]
+    results = [packed, torch.cat([alone(part) for part in x.split([4, 6])])]
+    assert_close(*[(each, torch.autograd.grad(each.square().sum(), x)) for each in results], atol=0.02, rtol=0.02)
+
+
+if torch.__version__ >= "2.9":
+    case(sparse_tensors)
+    case(padded_encoder)
+    case(packed_attention)
+
+
 @case
 def profiler():
     with torch.profiler.profile() as profile:
@@ -189,6 +228,23 @@ def zeros_fill_the_card():
     cache = torch.zeros(70 << 30, dtype=torch.uint8, device="cuda")
     cache[-1] = cache[5 << 30] = 1
     assert not cache.zero_()[[5 << 30, -1]].any()
+
+
+@case
+def fused_optimizers():
+    for optimizer in (torch.optim.SGD, torch.optim.AdamW):
+        weights = nn.Parameter(torch.zeros(64, device="cuda", dtype=torch.bfloat16))
+        weights.grad = torch.ones_like(weights)
+        optimizer([weights], lr=0.5, fused=True).step()
+        assert weights.tolist() == [-0.5] * 64
+
+
+@case
+def scales_for_each_row():
+    left, right = (randn(16, 32).to(torch.float8_e4m3fn) for _ in range(2))
+    rows, columns = randn(16, 1), randn(1, 16)
+    product = torch._scaled_mm(left, right.T, rows, columns, out_dtype=torch.bfloat16)
+    assert_close(product, ((left.float() * rows) @ (right.float().T * columns)).bfloat16())
 
 
 @case
@@ -216,6 +272,11 @@ def negative_repeats():
 @case
 def product_too_large():
     randn(200_000, 1) @ randn(1, 200_000)
+
+
+@case
+def half_precision_fft():
+    torch.fft.fft(randn(7).half())
 
 
 @case
@@ -283,8 +344,8 @@ def division_by_zero():
 
 
 @case
-def sparse():
-    randn(2, 2).to_sparse_csr()
+def quantized():
+    torch.quantize_per_tensor(randn(2), 0.1, 0, torch.qint8)
 
 
 @case

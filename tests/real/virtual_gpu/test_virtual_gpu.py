@@ -16,14 +16,16 @@ FURTHER_RELEASES = [pytest.param(version, marks=pytest.mark.exhaustive) for vers
 CORRECT = [
     *("importing_starts_nothing", "fork_before_cuda", "visible_devices", "fork_after_asking", "one_truth"),
     *("recurrent_layers", "attention_backends", "results_have_the_cards_dtypes", "tensors_are_freed_at_once"),
-    *("training_in_a_graph", "profiler", "zeros_fill_the_card"),
+    *("training_in_a_graph", "profiler", "zeros_fill_the_card", "fused_optimizers", "scales_for_each_row"),
 ]
+SINCE_TORCH_2_9 = ["sparse_tensors", "padded_encoder", "packed_attention"]
 ERRORS_OF_A_CARD = {
     "two_cards_mixed": "RuntimeError: Expected all tensors to be on the same device",
     "dtypes_mixed": "RuntimeError: expected mat1 and mat2 to have the same dtype",
     "overlap_after_a_good_call": "RuntimeError: unsupported operation: some elements of the input tensor",
     "negative_repeats": "RuntimeError: repeats can not be negative",
     "product_too_large": "OutOfMemoryError: CUDA out of memory. Tried to allocate 149.01 GiB",
+    "half_precision_fft": "RuntimeError: cuFFT only supports dimensions whose sizes are powers of two",
     "freed_storage": "CheckerFinding: [illegal-address] aten.add.Tensor got a tensor of shape [5] whose memory",
 }
 ASSERTS = {
@@ -39,7 +41,7 @@ ASSERTS = {
 }
 GAPS = {
     "division_by_zero": "cannot compute aten.floor_divide",
-    "sparse": "aten._to_sparse_csr makes one",
+    "quantized": "aten.quantize_per_tensor makes one",
     "sharing_between_processes": "cannot follow a call of cudaIpcGetMemHandle",
     "cublas": "cannot follow a call of cublasCreate_v2",
     "launch_that_nobody_checks": "cannot run the compiled kernel",
@@ -92,12 +94,17 @@ def test_asserts_in_child_processes_are_found(run):
 
 
 def test_every_case_is_judged(outcomes):
-    assert set(outcomes) == {*CORRECT, *ERRORS_OF_A_CARD, *ASSERTS, *GAPS}
+    assert set(outcomes) - {*SINCE_TORCH_2_9} == {*CORRECT, *ERRORS_OF_A_CARD, *ASSERTS, *GAPS}
 
 
 @pytest.mark.parametrize("case", CORRECT)
 def test_correct_code_gives_the_right_values(outcomes, case):
     assert outcomes[case] == "ok"
+
+
+@pytest.mark.parametrize("case", SINCE_TORCH_2_9)
+def test_irregular_tensors_give_the_right_values(cases, outcomes, case):
+    assert outcomes.get(case) == (None if cases["packages"]["torch"] == "2.6.0" else "ok")
 
 
 @pytest.mark.parametrize("case", ERRORS_OF_A_CARD)
@@ -148,6 +155,45 @@ def test_only_the_scripts_own_data_is_beyond_an_upgrade(real_user, run):
     ]
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("ending", "verdict", "words"),
+    [("while True: x @ x", "untestable", "still computing"), ("time.sleep(300)", "reproduced", "still running")],
+)
+def test_only_a_script_that_has_stopped_computing_hangs(real_user, run, ending, verdict, words):
+    script = real_user.script(f"import time, torch\nx = torch.ones(512, 512).cuda()\n{ending}")
+    answer = run("python", script, options=["--timeout=20"])
+    assert (answer["verdict"], words in answer["reason"]) == (verdict, True), answer["reason"]
+
+
+@pytest.mark.long
+def test_a_script_gets_the_cards_that_it_names_or_spawns_processes_for(real_user, run):
+    script = real_user.script(
+        """
+        import os, sys, torch
+
+        def work(rank):
+            assert torch.ones(1, device=rank).device.index == rank
+
+        def name_cards(names):
+            if not os.fork():
+                os.environ["CUDA_VISIBLE_DEVICES"] = names
+                print(torch.cuda.is_available() and torch.ones(1).cuda().item(), torch.cuda.device_count())
+                sys.exit()
+            os.wait()
+
+        torch.multiprocessing.start_processes(work, nprocs=2, start_method="fork")
+        for names in ("3", "2,5", "GPU-feed"):
+            name_cards(names)
+        """
+    )
+    answer = run("python", script)
+    assert answer.file("run/stdout.log").splitlines() == ["1.0 1", "1.0 2", "False 0"]
+    assert answer["verdict"] == "untestable"
+    assert "CUDA_VISIBLE_DEVICES=GPU-feed names no virtual card" in answer["reason"]
+
+
+@pytest.mark.long
 def test_nccl_works_on_two_cards_and_its_gaps_are_no_crash(run):
     launcher = ["torchrun", "--nproc-per-node", "2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     answer = run(*launcher, "--local-addr=127.0.0.1", HERE / "collective_cases.py")

@@ -77,7 +77,14 @@ def _forward(*args: Any, **options: Any) -> tuple[Tensor, ...]:
 
 
 def _backward(
-    grad: Tensor, query: Tensor, key: Tensor, value: Tensor, output: Tensor, log_sums: Tensor, *args: Any, **options: Any
+    grad: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    output: Tensor,
+    log_sums: Tensor,
+    *args: Any,
+    **options: Any,
 ) -> tuple[Tensor, ...]:
     *arguments, _random_state, _unused = args
     grads = [

@@ -1,0 +1,46 @@
+"""Gives a script the cards that it names or starts processes for, and reports a script that has hidden them all."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..imports import after_import
+from ..protocol import WorkNotDone
+from ..reporting import send_once
+from ..wrapping import before, wrap
+from . import library
+from .card import SPAWNED
+
+# These values ask for the CPU on purpose.
+_NO_CARD = ("", "-1")
+
+
+def install() -> None:
+    before(torch._C, "_cuda_init", library.recount_cards)
+    after_import("torch.multiprocessing.spawn", _watch_spawning)
+
+
+def count() -> int:
+    library.recount_cards()
+    visible = ctypes.c_int()
+    library.load().cuDeviceGetCount(ctypes.byref(visible))
+    named = os.environ.get("CUDA_VISIBLE_DEVICES", "").strip()
+    if not visible.value and named not in _NO_CARD:
+        send_once(WorkNotDone(f"CUDA_VISIBLE_DEVICES={named} names no virtual card, so the script saw no GPU"))
+    return visible.value
+
+
+def _watch_spawning(spawn: Any) -> None:
+    def start(original: Callable[..., Any], fn: Any, args: Any = (), nprocs: int = 1, *more: Any, **named: Any) -> Any:
+        os.environ[SPAWNED] = str(nprocs)
+        try:
+            return original(fn, args, nprocs, *more, **named)
+        finally:
+            os.environ.pop(SPAWNED, None)
+
+    wrap(spawn, "start_processes", start)
