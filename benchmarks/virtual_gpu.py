@@ -49,7 +49,7 @@ def agreement(kind: str, torch: str, part: str) -> bool:
     compared = sum(counts.values()) - counts.get("no reference", 0)
     share = counts.get("agrees", 0) / max(compared, 1)
     print(*misses, f"{kind}: {counts}, so {share:.1%} of {compared} agree", sep="\n")
-    return bool(part != WHOLE or share >= LEAST_AGREEMENT[kind])
+    return bool(part != WHOLE or (share >= LEAST_AGREEMENT[kind] and "differs" not in counts))
 
 
 def training_step(torch: str) -> bool:

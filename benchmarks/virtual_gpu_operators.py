@@ -8,6 +8,7 @@ import itertools
 import json
 import re
 import sys
+import unittest
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -18,6 +19,8 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
 SAMPLES = 6
+# For a case in which torch itself does not do what its database says. It counts as a miss.
+SAME_ON_A_CARD = "the same on a card"
 
 
 def copy_to_cpu(tensor: torch.Tensor) -> torch.Tensor:
@@ -87,6 +90,14 @@ def is_gap(error: Exception) -> bool:
     return "the virtual GPU" in str(error)
 
 
+def fails_on_a_card_too(operator: Any, kind: str, error: Exception) -> bool:
+    """torch has no CUDA kernel for the call, or its own test of the operator's errors is expected to fail."""
+    if re.search(r"with arguments from the '\w*CUDA' backend", str(error)):
+        return True
+    marks = operator.get_decorators("TestCommon", "test_errors", "cuda", None, {})
+    return kind == "errors" and unittest.expectedFailure in marks
+
+
 def provoke(operator: Any, case: Any) -> str:
     sample = case.sample_input
     try:
@@ -95,6 +106,9 @@ def provoke(operator: Any, case: Any) -> str:
         if re.search(case.error_regex, str(error)) and not is_gap(error):
             return "agrees"
         raise
+    if not sample.kwargs and all(isinstance(value, int) for value in (sample.input, *sample.args)):
+        # A call with plain numbers never reaches a device.
+        return SAME_ON_A_CARD
     raise AssertionError(f"no error, where CUDA raises {case.error_regex!r}")
 
 
@@ -119,6 +133,8 @@ def main(kind: str, part: str, *names: str) -> None:
                 counts[case()] += 1
             except Exception as error:
                 outcome = "untestable" if is_gap(error) else "differs"
+                if outcome == "differs" and fails_on_a_card_too(operator, kind, error):
+                    outcome = SAME_ON_A_CARD
                 counts[outcome] += 1
                 print(f"{operator.full_name} {outcome}: {type(error).__name__}: {str(error)[:200]!r}", flush=True)
     print(json.dumps(counts))

@@ -53,7 +53,8 @@ _SIGNS = {
     NO_MODEL: r"\b(LocalEntryNotFound|RepositoryNotFound|RevisionNotFound|GatedRepo|HFValidation|DatasetNotFound)Error"
     r"|OfflineModeIsEnabled|is not a local folder and is not a valid model identifier|couldn't connect to '"
     r"|Can't load (the )?\w+( \w+)? (of|for) '|Incorrect path_or_model_id|does not appear to have a file named"
-    r"|Couldn't reach '|Couldn't find any data file|Error no file named|Dataset not found",
+    r"|Couldn't reach '|Couldn't find any data file|Error no file named|Dataset not found"
+    r"|could not verify publisher trust",
     NO_NETWORK: r"Name or service not known|Temporary failure in name resolution|Network is unreachable"
     r"|Max retries exceeded with url|\bURLError: |CERTIFICATE_VERIFY_FAILED"
     r"|api_key not configured|No API key configured"
