@@ -11,7 +11,8 @@ import pytest
 from tests.test_bisect import BUG, bisect, changes, publish
 from tests.user import wait_until
 
-pytestmark = [pytest.mark.docker, pytest.mark.xdist_group("docker")]
+# The daemon and its first image alone take over a minute.
+pytestmark = [pytest.mark.docker, pytest.mark.long, pytest.mark.xdist_group("docker")]
 
 DOCKER = ("--backend", "docker")
 PICKY = "def work(): assert __version__ == '1.0'"

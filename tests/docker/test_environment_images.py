@@ -6,7 +6,7 @@ import pytest
 
 from lab.model.catalog import all_environments
 
-pytestmark = [pytest.mark.docker, pytest.mark.xdist_group("docker")]
+pytestmark = [pytest.mark.docker, pytest.mark.long, pytest.mark.xdist_group("docker")]
 
 JOBS = Path(__file__).parents[1] / "real" / "jobs"
 
@@ -32,9 +32,9 @@ def test_a_cuda_job_is_bisected_on_the_virtual_gpu(machine_user, job, before, af
     assert (change["direction"], change["before"], change["after"]) == ("fixed", before, after)
 
 
-# The others share the layers that the test above has built.
+# The first test has built this environment's layers.
 ENVIRONMENTS = [
-    pytest.param(each, id=each.name, marks=[] if "torch==2.10.0" in each.packages else pytest.mark.exhaustive)
+    pytest.param(each, id=each.name, marks=[] if each.name == "cu128-torch2.10" else pytest.mark.exhaustive)
     for each in all_environments()
 ]
 

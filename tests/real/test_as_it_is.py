@@ -24,6 +24,7 @@ FAILURES = {
 }
 
 
+@pytest.mark.long
 def test_triton_kernels_are_checked_in_graphs_and_under_torch_compile_with_no_c_compiler(real_user):
     answer = real_user.run(Path(__file__).with_name("compiled_and_captured.py"), "--card=h100", "--env=PATH=/none")
     outcomes = json.loads(re.sub(r" \(\w+\.py:\d+\)", "", answer.file("run/stdout.log")))
@@ -33,6 +34,7 @@ def test_triton_kernels_are_checked_in_graphs_and_under_torch_compile_with_no_c_
         assert words in outcomes[case]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("job", "before", "after", "message"),
     [
@@ -48,6 +50,7 @@ def test_a_real_bug_is_bisected_to_its_fix(real_user, job, before, after, messag
     assert search["virtual_gpu"] == "a100"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("kind", "code", "verdict"),
     [
@@ -62,6 +65,7 @@ def test_torchs_own_kernels_can_only_show_an_assert(real_user, kind, code, verdi
     assert answer["verdict"] == verdict, answer["reason"]
 
 
+@pytest.mark.long
 def test_running_out_of_the_cards_memory_is_reproduced_at_the_first_try(real_user):
     script = real_user.script("import torch; torch.empty(30 << 30, dtype=torch.int8, device='cuda')", lab=ENVIRONMENT)
     answer = real_user.run(script, "--card", "rtx4090")
@@ -69,12 +73,14 @@ def test_running_out_of_the_cards_memory_is_reproduced_at_the_first_try(real_use
     assert (len(answer["passes"]), answer["reusable"]) == (1, True)
 
 
+@pytest.mark.long
 def test_the_probes_of_a_search_are_forked(real_user):
     code = "import six, torch; assert torch.cuda.is_available() and torch.ones(2).cuda().sum() == 2"
-    script = real_user.script(code, dependencies=["six"], lab=ENVIRONMENT)
-    matrix = real_user.lab("matrix", "six==1.14.0,1.15.0,1.16.0", "--repro", script, "--json")
-    runs = [json.loads(matrix.file(f"{cell['folder']}/result.json")) for cell in matrix["cells"]]
-    assert {(run["verdict"], run["virtual_gpu"]) for run in runs} == {("clean", "a100")}
+    script = real_user.script(f"{code}\nassert hasattr(six, 'ensure_str')", dependencies=["six"], lab=ENVIRONMENT)
+    search = real_user.lab("bisect", "six", "1.10.0", "1.16.0", "--repro", script, "--json")
+    assert [(change["before"], change["after"]) for change in search["changes"]] == [("1.11.0", "1.12.0")]
+    runs = [json.loads(search.file(f"{probe['folder']}/result.json")) for probe in search["probes"]]
+    assert {run["virtual_gpu"] for run in runs} == {"a100"}
     assert any(run["passes"][0]["forked"] for run in runs)
 
 

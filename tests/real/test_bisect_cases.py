@@ -8,7 +8,7 @@ import pytest
 pytestmark = pytest.mark.real
 
 CASES = [
-    pytest.param(file, id=file.stem, marks=[] if "batch-encode" in file.stem else pytest.mark.exhaustive)
+    pytest.param(file, id=file.stem, marks=pytest.mark.long if "batch-encode" in file.stem else pytest.mark.exhaustive)
     for file in sorted(Path(__file__).with_name("bisect_cases").glob("*.json"))
 ]
 
@@ -24,6 +24,7 @@ def test_it_gives_the_recorded_answer(real_user, recorded):
     assert {probe["version"]: probe["verdict"] for probe in answer["probes"]}.items() <= case["verified"].items()
 
 
+@pytest.mark.exhaustive
 def test_qwen35s_boundary_is_found_through_forks_and_holds_when_run_plainly(real_user):
     answer = real_user.lab("bisect", "transformers", "5.1.0", "5.5.0", "--repro", "qwen35-fa2", "--json")
     (change,) = answer["changes"]

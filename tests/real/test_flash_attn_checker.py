@@ -81,6 +81,7 @@ def own_script(user, code, lab=""):
     return user.run(user.script(start + code, dependencies=["flash-attn==2.8.3"], lab=lab))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("code", "lab", "words"),
     [
@@ -95,6 +96,7 @@ def test_what_the_checker_cannot_follow_is_never_clean(real_user, code, lab, wor
     assert words in answer["reason"]
 
 
+@pytest.mark.long
 def test_the_checker_is_in_child_processes_too(real_user):
     code = (
         "def work(rank):\n    cu = torch.tensor([0, 9]).int().cuda()\n"

@@ -36,6 +36,7 @@ def uv(*arguments):
     return subprocess.check_output([find_uv_bin(), "--quiet", *arguments], text=True)
 
 
+@pytest.mark.long
 def test_a_pytest_case_is_bisected_and_blamed_and_the_venv_is_unchanged(real_user, tmp_path):
     uv("venv", "--python", sys.executable, tmp_path / "venv")
     python, freezes = tmp_path / "venv/bin/python", []
@@ -78,18 +79,21 @@ def torchrun(real_user):
     return run
 
 
+@pytest.mark.long
 def test_a_bad_call_on_one_rank_is_reported_on_that_rank(torchrun):
     answer = torchrun(JOB)
     assert (answer["failure"]["kind"], answer["failure"]["rank"]) == ("illegal-address", 1)
     assert answer["reason"] == "on rank 1, cu_seqlens_q ends at 24, but q has 8 tokens"
 
 
+@pytest.mark.exhaustive
 def test_a_deadlock_is_a_hang_with_both_stacks(torchrun):
     answer = torchrun(DEADLOCK, "--timeout", "35")
     lines = {stack["rank"]: stack["frames"][0]["line"] for stack in answer["stacks"] if stack["rank"] is not None}
     assert (answer["failure"]["kind"], lines) == ("hang", {0: 6, 1: 7})
 
 
+@pytest.mark.exhaustive
 def test_bisecting_torch_brings_its_own_triton(real_user):
     # This module is new in 2.10.
     script = real_user.script(

@@ -22,6 +22,7 @@ def test_the_report_is_reproduced(real_user):
     ]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("version", "verdict", "words"),
     [("5.4.0", "clean", "reached flash_attn"), ("5.1.0", "untestable", "cannot import name 'Qwen3_5TextConfig'")],
@@ -32,6 +33,7 @@ def test_other_releases_of_transformers(real_user, version, verdict, words):
     assert words in answer["reason"]
 
 
+@pytest.mark.long
 def test_an_installed_wheel_works_outside_the_checkout(real_user, tmp_path):
     uv = find_uv_bin()
     subprocess.run([uv, "build", "--quiet", "--out-dir", tmp_path, CHECKOUT], check=True)
@@ -45,6 +47,7 @@ def test_an_installed_wheel_works_outside_the_checkout(real_user, tmp_path):
     assert "virtual A100" in done.stdout
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("patch", "verdict"), [("never-packed", "reproduced"), ("text-positions", "clean")])
 def test_only_upstreams_fix_keeps_packed_sequences_apart(real_user, patch, verdict):
     assert real_user.run("qwen35-packing", "--patch", CHECKOUT / f"results/patches/{patch}.diff")["verdict"] == verdict

@@ -80,7 +80,7 @@ def test_the_ladder_is_clean(run):
     assert answer.file("run/stdout.log").split() == ["ok"] * 3
 
 
-@pytest.mark.exhaustive
+@pytest.mark.long
 def test_the_trainer_is_clean(run):
     options = ["--with", "transformers==5.3.0", "--with", "accelerate"]
     assert_clean(run("python", HERE / "ladder" / "trainer.py", options=options))
