@@ -15,6 +15,8 @@ from lab.support.progress import Progress
 
 
 class VenvBackend:
+    """Runs scripts in a cached uv environment."""
+
     name = "venv"
 
     def __init__(self, resolver: Resolver) -> None:
@@ -34,4 +36,4 @@ class VenvBackend:
             venv_with(installation, python, progress) as folder,
             shared_bytecode(python, progress) as variables,
         ):
-            yield LocalRuntime(str(folder / "bin" / "python"), variables)
+            yield LocalRuntime(str(folder / "bin" / "python"), {**variables, "LAB_ENVIRONMENTS": str(folder.parent)})

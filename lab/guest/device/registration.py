@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from . import allocations
+from . import allocations, sparse
 from .host import on_host, untraced
 from .operators import Operator
 from .overrides import Override
@@ -53,6 +53,11 @@ def replace_kernels(namespace: str) -> None:
 def watch_allocations() -> None:
     with _overriding_quietly():
         _registrations.extend(allocations.overrides())
+
+
+def replace_sparse_kernels() -> None:
+    with _overriding_quietly():
+        _registrations.extend(sparse.overrides())
 
 
 def register(name: str, kernel: Callable[..., Any]) -> None:
