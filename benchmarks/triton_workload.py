@@ -1,73 +1,131 @@
 # /// script
 # # Triton's own interpreter fails on loops with numpy 2.4.
-# dependencies = ["liger-kernel==0.7.0", "packaging", "numpy<2.4"]
+# dependencies = ["fla-core==0.4.1", "liger-kernel==0.7.0", "packaging", "numpy<2.4"]
 #
 # [tool.lab]
 # environment = "cu128-torch2.10"
 # date = 2026-03-21
 # ///
-"""Kernels that Triton's plain interpreter can run too. Prints the interpreter's path and each kernel's CPU time."""
+"""Operators that Triton's interpreter can run too. Prints the CPU time of a whole call of each, with its backward."""
 
 import json
+import os
 import statistics
 import sys
 import time
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import torch
-import triton
-import triton.language as tl
-from liger_kernel.ops import LigerCrossEntropyFunction, LigerSiLUMulFunction, LigerSoftmaxFunction
+import torch.nn.functional as F
+from triton.runtime.autotuner import Autotuner
 
-RUNS = 5
-
-
-@triton.jit
-def add(x, y, out, n, BLOCK: tl.constexpr):
-    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    mask = offsets < n
-    tl.store(out + offsets, tl.load(x + offsets, mask=mask) + tl.load(y + offsets, mask=mask), mask=mask)
+IS_INTERPRETED = "TRITON_INTERPRET" in os.environ
+DEVICE = "cpu" if IS_INTERPRETED else "cuda"
+winners = json.loads(os.environ.get("CONFIGURATIONS", "{}"))
+current = None
+tuned_run = Autotuner.run
 
 
-@triton.jit
-def matmul(a, b, c, n, BLOCK: tl.constexpr):
-    row, column = tl.program_id(0) * BLOCK, tl.program_id(1) * BLOCK
-    left = tl.make_block_ptr(a, (n, n), (n, 1), (row, 0), (BLOCK, BLOCK), (1, 0))
-    right = tl.make_block_ptr(b, (n, n), (n, 1), (0, column), (BLOCK, BLOCK), (1, 0))
-    total = tl.zeros((BLOCK, BLOCK), tl.float32)
-    for _ in range(0, n, BLOCK):
-        total += tl.dot(tl.load(left, boundary_check=(0, 1)), tl.load(right, boundary_check=(0, 1)))
-        left, right = tl.advance(left, (0, BLOCK)), tl.advance(right, (BLOCK, 0))
-    tl.store(tl.make_block_ptr(c, (n, n), (n, 1), (row, column), (BLOCK, BLOCK), (1, 0)), total, boundary_check=(0, 1))
+def run_and_note_winner(tuner, *args, **kwargs):
+    result = tuned_run(tuner, *args, **kwargs)
+    winners[f"{current}: {tuner.base_fn.__name__}"] = tuner.configs.index(tuner.best_config)
+    return result
 
 
-@triton.jit
-def histogram(indices, counts, BLOCK: tl.constexpr):
-    tl.atomic_add(counts + tl.load(indices + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)), 1.0)
+def run_winner(tuner, *args, **kwargs):
+    """The interpreter cannot autotune, so it gets the configuration that the checker ran."""
+    return tuner.fn.run(*args, **kwargs, **tuner.configs[winners[f"{current}: {tuner.base_fn.__name__}"]].all_kwargs())
 
 
-def forward_and_backward(function, *inputs):
-    output = function.apply(square.clone().requires_grad_().clone(), *inputs)
-    (output[0] if isinstance(output, tuple) else output).sum().backward()
+Autotuner.run = run_winner if IS_INTERPRETED else run_and_note_winner
+
+import fla.utils  # noqa: E402
+
+if IS_INTERPRETED:
+    # The packages choose their tiles and grids by the card, so they are told of the virtual GPU's A100.
+    fla.utils.custom_device_ctx = lambda index: nullcontext()
+    fla.utils.get_all_max_shared_mem = lambda: [166_912]
+    fla.utils.get_multiprocessor_count = lambda index=0: 108
+    fla.utils.check_shared_mem.cache_clear()
+    torch.cuda.get_device_properties = lambda device: SimpleNamespace(multi_processor_count=108)
+
+from fla import ops  # noqa: E402
+from fla.modules import convolution, fused_norm_gate  # noqa: E402
+from liger_kernel import ops as liger  # noqa: E402
 
 
-torch.set_num_threads(1)
-square, indices = torch.randn(500, 500), torch.randint(500, (500, 512))
-out = torch.empty_like(square)
-WORK = {
-    "masked add": lambda: add[(245,)](square, square, out, square.numel(), 1024),
-    "matmul with block pointers": lambda: matmul[(8, 8)](square, square, out, 500, 64),
-    "atomic histogram": lambda: histogram[(500,)](indices, out, 512),
-    "Liger softmax": lambda: forward_and_backward(LigerSoftmaxFunction),
-    "Liger SwiGLU": lambda: forward_and_backward(LigerSiLUMulFunction, square.clone()),
-    "Liger cross entropy": lambda: forward_and_backward(LigerCrossEntropyFunction, indices[:, 0].clone(), None),
+def random(*shape):
+    # The interpreter has no bfloat16.
+    return torch.randn(shape, dtype=torch.float16, device=DEVICE)
+
+
+def linear_attention(tokens):
+    q, k, v = (F.normalize(random(1, tokens, 4, 128), dim=-1) for _ in range(3))
+    return q, k, v, -random(1, tokens, 4).float().sigmoid(), random(1, tokens, 4).sigmoid()
+
+
+def recurrent(q, k, v, g, beta):
+    return ops.fused_recurrent_gated_delta_rule(q, k, v, g=g, beta=beta)[0].detach()
+
+
+def rope(q, k):
+    angles = random(1, 2048, 128)
+    return liger.LigerRopeFunction.apply(q.transpose(1, 2), k.transpose(1, 2), angles.cos(), angles.sin())
+
+
+def cross_entropy(logits):
+    return liger.LigerCrossEntropyFunction.apply(logits, torch.arange(len(logits), device=DEVICE), None)
+
+
+# Each has its function, and what makes its arguments.
+OPERATORS = {
+    "fla chunked gated delta rule": (ops.chunk_gated_delta_rule, lambda: linear_attention(1024)),
+    "fla recurrent gated delta rule": (recurrent, lambda: linear_attention(256)),
+    "fla chunked simple GLA": (ops.chunk_simple_gla, lambda: linear_attention(2048)[:4]),
+    "fla attention": (ops.parallel_attn, lambda: linear_attention(1024)[:3]),
+    "fla causal convolution": (
+        lambda x, weight: convolution.causal_conv1d(x, weight, activation="silu"),
+        lambda: (random(1, 2048, 1024), random(1024, 4)),
+    ),
+    "fla gated RMS norm": (
+        lambda x, gate, weight: fused_norm_gate.rms_norm_gated(x, gate, weight, None),
+        lambda: (random(2048, 16, 128), random(2048, 16, 128), random(128)),
+    ),
+    "Liger RMS norm": (
+        lambda x, weight: liger.LigerRMSNormFunction.apply(x, weight, 1e-6),
+        lambda: (random(2048, 4096), random(4096)),
+    ),
+    "Liger layer norm": (
+        lambda x, weight, bias: liger.LigerLayerNormFunction.apply(x, weight, bias, 1e-6),
+        lambda: (random(2048, 4096), random(4096), random(4096)),
+    ),
+    "Liger SwiGLU": (liger.LigerSiLUMulFunction.apply, lambda: (random(1024, 11_008), random(1024, 11_008))),
+    "Liger RoPE": (rope, lambda: (random(1, 2048, 32, 128), random(1, 2048, 8, 128))),
+    "Liger cross entropy": (cross_entropy, lambda: (random(512, 32_000),)),
 }
 
 
-def seconds(work):
+def seconds(function, inputs):
+    # Some operators write over their inputs and their gradients.
+    arguments = [tensor.clone().requires_grad_() for tensor in inputs]
     started = time.process_time()
-    work()
+    result = function(*arguments)
+    outputs = result if isinstance(result, tuple) else (result,)
+    if outputs := [output for output in outputs if output is not None and output.requires_grad]:
+        torch.autograd.grad(outputs, arguments, [torch.ones_like(output) for output in outputs])
     return time.process_time() - started
 
 
-times = {name: statistics.median(seconds(work) for _ in range(RUNS)) for name, work in WORK.items()}
-print(json.dumps({"python": sys.executable, "seconds": times}))
+words, times = json.loads(os.environ.get("OPERATORS", "[]")), {}
+for current, (function, make_inputs) in OPERATORS.items():
+    if words and not any(word in current for word in words):
+        continue
+    inputs = make_inputs()
+    if IS_INTERPRETED:
+        # It compiles nothing, so its first call is as fast as any.
+        times[current] = seconds(function, inputs)
+    else:
+        seconds(function, inputs)
+        times[current] = statistics.median(seconds(function, inputs) for _ in range(3))
+print(json.dumps({"python": sys.executable, "seconds": times, "winners": winners}))

@@ -8,7 +8,6 @@
 # report = "https://github.com/modelscope/ms-swift/issues/9664"
 # date = 2026-06-30
 # suspects = ["fla"]
-# shapes-only = true
 # must-reach = ["fla"]
 #
 # [tool.lab.expect]
@@ -21,21 +20,18 @@ It keeps one state for every 64 tokens. At this size the states have more than 2
 sequence's offset no longer fits in 32 bits. On a GPU its tensors take tens of gigabytes.
 """
 
-import os
-
 import torch
 from fla.ops.gated_delta_rule import chunk_gated_delta_rule
 
-device = os.environ.get("LAB_DEVICE", "cuda")
 torch.manual_seed(0)
 
 batch, tokens, heads, head_size = 9, 32_768, 32, 128
 q, k, v = (
-    torch.randn(batch, tokens, heads, head_size, dtype=torch.bfloat16, device=device).div_(head_size**0.5)
+    torch.randn(batch, tokens, heads, head_size, dtype=torch.bfloat16, device="cuda").div_(head_size**0.5)
     for _ in range(3)
 )
-log_decay = -torch.rand(batch, tokens, heads, device=device)
-beta = torch.rand(batch, tokens, heads, dtype=torch.bfloat16, device=device)
+log_decay = -torch.rand(batch, tokens, heads, device="cuda")
+beta = torch.rand(batch, tokens, heads, dtype=torch.bfloat16, device="cuda")
 for tensor in (q, k, v, log_decay, beta):
     tensor.requires_grad_()
 
