@@ -72,7 +72,7 @@ def test_rows_outside_every_sequence_are_poisoned_and_noted(run, outcomes):
 def test_a_finding_counts_though_the_script_caught_it(run):
     assert (run["verdict"], run["evidence"]) == ("reproduced", "cpu-check")
     assert run["failure"]["message"] == "cu_seqlens_q ends at 9, but q has 8 tokens"
-    assert run["kernels"] == {"flash_attn": ["bwd", "fwd", "varlen_bwd", "varlen_fwd"]}
+    assert run["kernels"] == {"flash_attn": ["bwd", "fwd", "fwd_kvcache", "varlen_bwd", "varlen_fwd"]}
 
 
 def own_script(user, code, lab=""):

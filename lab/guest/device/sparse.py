@@ -27,8 +27,9 @@ _LAUNCHING = {
     "SparseCsrCUDA": ("add.out", "addmm.out", "addmv.out", "sparse_sampled_addmm"),
     "NestedTensorCUDA": ("to_padded_tensor", "_transformer_encoder_layer_fwd", "_native_multi_head_attention"),
 }
-# The CPU has no sparse kernels for narrow floats, and a card has no sparse products of integers.
-_LIKE_A_CARD = (torch.float32, torch.float64)
+# The CPU and a card support different dtypes in most of them, so only the plain floats are trusted there.
+_PLAIN_FLOATS = (torch.float32, torch.float64)
+_FOR_ANY_DTYPE = ("_coalesce", "add", "index_select", "sparse_mask", "to_padded_tensor")
 
 
 def overrides() -> Iterator[Override]:
@@ -43,7 +44,7 @@ def _replace(name: str, key: str) -> Override:
         schema, call = Schema(name), Call(args, kwargs)
         call = schema.with_numbers_as_tensors(call)
         with on_host():
-            if not _suits_the_cpu(call):
+            if not _suits_the_cpu(schema, call):
                 return override.call_real_kernel(call)
             copy = call.map_tensors(torch.Tensor.cpu)
             try:
@@ -58,10 +59,12 @@ def _replace(name: str, key: str) -> Override:
     return override
 
 
-def _suits_the_cpu(call: Call) -> bool:
+def _suits_the_cpu(schema: Schema, call: Call) -> bool:
     tensors = [tensor for tensor in tensors_in(call) if tensor.is_cuda or tensor.dim()]
     has_one_device = len({tensor.device for tensor in tensors}) == 1
-    has_like_dtypes = all(each.layout is torch.strided or each.dtype in _LIKE_A_CARD for each in tensors)
+    has_like_dtypes = schema.base in _FOR_ANY_DTYPE or all(
+        tensor.dtype in _PLAIN_FLOATS for tensor in tensors if tensor.layout is not torch.strided
+    )
     return has_one_device and has_like_dtypes and not probes.state.is_probing and not graphs.is_capturing()
 
 
