@@ -16,6 +16,7 @@ def test_the_guest_needs_only_python_3_9_and_what_it_checks(file):
         "_lab_guest",
         *sys.stdlib_module_names,
         *(["numpy", "torch", "triton"] if {"checkers", "device", "kernels"} & set(file.parts) else []),
+        *(["pytest"] if file.name == "pytest_plugin.py" else []),
     }
     names = imported_names(file.read_text(), feature_version=(3, 9))
     assert {name.partition(".")[0] for name in names} <= allowed

@@ -51,6 +51,7 @@ def run(
 
     Exits 0 for clean, 1 for reproduced, and 125 for untestable or other-failure.
     """
+    from lab.cli.job_summary import add_to_job_summary
     from lab.cli.terminal import shown_progress
     from lab.model.repro import required_repro
     from lab.run.runner import run_repro
@@ -58,6 +59,7 @@ def run(
     found = required_repro(repro, options.command)
     with shown_progress() as progress:
         result = run_repro(found, options, progress)
+    add_to_job_summary(result)
     if as_json:
         print(json.dumps(result.as_json()))
     else:

@@ -161,12 +161,12 @@ def _read_the_log(result: Result) -> str:
     if failure and failure.rank is not None:
         names[:0] = [f"run/{log}" for log, name in result.passes[0].processes.items() if name == f"rank {failure.rank}"]
     if failure and failure.kind in ("hang", "segfault"):
-        names.insert(0, "run/stacks.log")
+        names = ["run/stacks.log", *names, *(f"run/{log}" for log in result.passes[0].processes)]
     logs = [folder / name for name in names]
     if result.evidence == "sanitizer" or (result.verdict == "untestable" and len(result.passes) > 1):
         logs[:0] = sorted(folder.glob("sanitizer*/sanitizer.*.log"))
     logs = [log for log in logs if log.is_file() and log.stat().st_size]
-    if failure and failure.exception:
-        words = failure.headline.partition(": ")[2][:40] or failure.exception
+    if failure and (failure.exception or failure.kind == "segfault"):
+        words = failure.headline.partition(": ")[2][:40] or failure.exception or "Fatal Python error"
         logs.sort(key=lambda log: words not in log.read_text(errors="replace"))
     return f"less {shlex.quote(short_path(str(next(iter(logs), folder / 'result.json'))))}"

@@ -3,8 +3,10 @@
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 from lab.results.summary import plain
@@ -19,6 +21,8 @@ Row = tuple[str, "str | Text"]
 # The lines of a tool's output that show that a long step is moving.
 MILESTONE = re.compile(r"\s*(Downloading|Building|Built|Installed|Step|Pulled|Waiting) ")
 
+SECONDS_BETWEEN_LOGGED_COUNTS = 15
+
 VERDICT_STYLES = {"reproduced": "red", "clean": "green", "untestable": "yellow", "other-failure": "magenta"}
 
 
@@ -28,9 +32,12 @@ def short_path(path: str) -> str:
 
 
 class _Shown(Progress):
-    def __init__(self, show_stage: Callable[[str], None], show_detail: Callable[[str], None]) -> None:
+    def __init__(
+        self, show_stage: Callable[[str], None], show_detail: Callable[[str], None], seconds_between_counts: float = 0
+    ) -> None:
         self._show_stage, self._show_detail = show_stage, show_detail
         self._secrets = Secrets()
+        self._seconds_between_counts, self._next_count = seconds_between_counts, 0.0
 
     def stage(self, text: str) -> None:
         self._show_stage(plain(self._secrets.hide(text)))
@@ -39,12 +46,18 @@ class _Shown(Progress):
         if MILESTONE.match(line):
             self._show_detail(plain(self._secrets.hide(line.strip())))
 
+    def counted(self, text: str) -> None:
+        if time.monotonic() >= self._next_count:
+            self._next_count = time.monotonic() + self._seconds_between_counts
+            self._show_detail(text)
+
 
 @contextmanager
 def shown_progress() -> Iterator[Progress]:
     """One live line on a terminal; a line per step in a log."""
     if not sys.stderr.isatty():
-        yield _Shown(lambda text: print(text, file=sys.stderr), lambda line: print(f"  {line}", file=sys.stderr))
+        write = partial(print, file=sys.stderr)
+        yield _Shown(write, lambda line: write(f"  {line}"), SECONDS_BETWEEN_LOGGED_COUNTS)
         return
     from rich.console import Console
     from rich.progress import Progress as Display

@@ -9,8 +9,8 @@ from packaging.version import Version
 
 from lab.cli.terminal import short_path, show_report, shown_progress
 from lab.failures.failure import FRAMEWORKS, Frame
-from lab.failures.kinds import STICKY
 from lab.model.packages import group_of, module_of
+from lab.model.vocabulary import STICKY
 from lab.support.paths import ANSWERS
 from lab.support.secrets import Secrets
 from lab.triage.excerpts import read_excerpts

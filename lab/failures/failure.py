@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from lab.model.header import Expectation
-from lab.model.vocabulary import Kind
+from lab.model.vocabulary import REPORTED_BY_CUDA, Kind
 
 # These are on almost every stack, so they tell little about where a failure lies.
 TEST_RUNNERS = frozenset({"pytest", "_pytest", "pluggy", "xdist", "execnet"})
@@ -65,6 +65,8 @@ class Failure(BaseModel):
     """The kernel that a checker or compute-sanitizer caught."""
     kernel_line: str | None = None
     """In the kernel's source, as `file:line`."""
+    kernel_source: str | None = None
+    """The text of that line."""
     argument: str | None = None
     """The kernel's argument that is at fault."""
     found_by: Literal["checker", "sanitizer"] | None = None
@@ -75,6 +77,11 @@ class Failure(BaseModel):
     frames: tuple[Frame, ...] = ()
     """Outermost first."""
     circumstances: Circumstances = Field(default=Circumstances(), exclude=True)
+
+    @property
+    def is_finding(self) -> bool:
+        """Whether a checker, the sanitizer or CUDA itself has reported it."""
+        return self.found_by is not None or self.kind in REPORTED_BY_CUDA
 
     @property
     def headline(self) -> str:
@@ -98,6 +105,14 @@ class Finding(Failure):
 
     count: int = 1
     tests: tuple[str, ...] = ()
+    parameters: tuple[str, ...] = ()
+    """For each parametrised test, a sentence on what separates the cases that show it from the others."""
+    accepted: bool = False
+    """The file of accepted findings has it, so it does not count."""
+
+    @property
+    def some_tests(self) -> str:
+        return "".join(self.tests[:1]) + (f" and {len(self.tests) - 1:,} more" if len(self.tests) > 1 else "")
 
     @classmethod
     def of(cls, failure: Failure, tests: Sequence[str | None] = (None,)) -> Self:

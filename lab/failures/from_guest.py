@@ -11,8 +11,13 @@ from lab.model.vocabulary import Kind
 
 
 def failure_of_finding(found: Found) -> Failure:
-    failure = failure_at(cast(Kind, found.kind), found.message, _frames(found.frames))
-    place = {"kernel": found.kernel, "kernel_line": found.line, "argument": found.argument}
+    failure = failure_at(cast(Kind, found.kind), found.message, frames_from(found.frames))
+    place = {
+        "kernel": found.kernel,
+        "kernel_line": found.line,
+        "kernel_source": found.source,
+        "argument": found.argument,
+    }
     return failure.model_copy(update={**place, "found_by": "checker", "during_import": False})
 
 
@@ -42,7 +47,7 @@ def _chain(infos: list[ExceptionInfo]) -> Chain:
 
 
 def _failure(info: ExceptionInfo) -> Failure:
-    failure = exception_failure(info.type, info.message, _frames(info.frames), during_import=info.during_import)
+    failure = exception_failure(info.type, info.message, frames_from(info.frames), during_import=info.during_import)
     circumstances = Circumstances(filename=info.filename, is_typo=info.is_typo, at_gpu_check=info.at_gpu_check)
     return failure.model_copy(update={"circumstances": circumstances})
 
@@ -58,5 +63,5 @@ def _below(outer: Failure, inner_frames: tuple[Frame, ...], failure: Failure) ->
     return failure.model_copy(update={"frames": frames, "site": site_of(frames)})
 
 
-def _frames(frames: list[StackFrame]) -> tuple[Frame, ...]:
+def frames_from(frames: list[StackFrame]) -> tuple[Frame, ...]:
     return tuple(Frame(**asdict(frame)) for frame in frames)

@@ -29,14 +29,6 @@ _COMPARISON = re.compile(
 )
 _COMPARERS = frozenset({"assert_close", "assert_allclose"})
 
-# After one of these the CUDA context is spoilt, and whatever fails next is only its echo.
-STICKY: frozenset[Kind] = frozenset(
-    {"illegal-address", "misaligned-address", "illegal-instruction", "device-assert", "launch-failure"}
-)
-KERNEL_FAULTS: frozenset[Kind] = STICKY | {"race"}
-REPORTED_BY_CUDA: frozenset[Kind] = KERNEL_FAULTS | {"no-kernel-image"}
-GENERIC: frozenset[Kind] = frozenset({"exception", "assertion"})
-
 
 def kind_in(text: str) -> Kind | None:
     """The kind that the text's own words give away, if any."""

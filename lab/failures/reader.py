@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 from lab.failures.echoes import is_echo
 from lab.failures.failure import Failure, Frame, site_of
-from lab.failures.kinds import GENERIC, STICKY, kind_in, kind_of
+from lab.failures.kinds import kind_in, kind_of
 from lab.failures.sanitizer import read_sanitizer_log
 from lab.failures.tracebacks import Link, read_exceptions, read_stack_dump
-from lab.model.vocabulary import Kind
+from lab.model.vocabulary import GENERIC, STICKY, Kind
 
 # Enough for any message that a person reads. The logs keep the rest.
 LONGEST_MESSAGE = 20_000

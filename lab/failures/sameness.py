@@ -6,9 +6,10 @@ and so are the lines of packages, since all of those change from one release or 
 
 import re
 from collections.abc import Hashable
+from pathlib import PurePath
 
-from lab.failures.failure import TEST_RUNNERS, Failure, is_own_code
-from lab.failures.kinds import GENERIC
+from lab.failures.failure import FRAMEWORKS, TEST_RUNNERS, Failure, is_own_code
+from lab.model.vocabulary import GENERIC
 
 _PATH = re.compile(r"(?:[\w.~-]*[/\\])+[\w.~-]*|\b[\w-]+\.(?:py|cc|cpp|cu|cuh|h|so)\b")
 _NUMBER = re.compile(r"\b(?:0x[0-9a-f]+|v?\d[\w.+]*|[0-9a-f]*\d[0-9a-f-]{7,}|nan|inf)\b")
@@ -33,8 +34,23 @@ def is_same(one: Failure, other: Failure) -> bool:
 
 def identity(failure: Failure) -> Hashable:
     """Equal for two failures of one run that are listed as one."""
+    if failure.kernel_line:
+        # Tests launch one kernel from many places.
+        return failure.kind, failure.kernel, failure.kernel_line, failure.argument
     line = failure.frames[-1].line if failure.frames else None
-    return failure.kind, _place(failure), line, failure.kernel_line, failure.argument, tuple(_words(failure))
+    return failure.kind, _place(failure), line, failure.argument, tuple(_words(failure))
+
+
+def lasting_name(finding: Failure) -> str:
+    """One line that names a finding in a file of accepted ones. It has no line number, size or path of a machine."""
+    callers = [frame for frame in finding.frames if is_own_code(frame) or frame.package not in (None, *FRAMEWORKS)]
+    if finding.kernel and finding.kernel_line:
+        place = f"{PurePath(finding.kernel_line.rpartition(':')[0]).name}:{finding.kernel}"
+    else:
+        place = f"{PurePath(callers[-1].file).name}:{callers[-1].function}" if callers else finding.kernel or "?"
+    argument = f", argument {finding.argument}" if finding.argument else ""
+    words = finding.kernel_source.split() if finding.kernel_source else _words(finding)
+    return " ".join([*f"{finding.kind} in {place}{argument}:".split(), *words])
 
 
 def _place(failure: Failure) -> tuple[object, ...]:

@@ -27,6 +27,9 @@ CHECKER_FILE = "checker.{pid}"
 """While a checker is at work in this process, its title. Otherwise the file is empty or absent."""
 ACTIVITY_FILE = "activity.{pid}"
 """One native double: the time at which the virtual GPU last finished an operator. During an operator it is infinite."""
+SELECTION_FILE = "selection.json"
+"""From the supervisor to a relaunched test suite: the tests that are `done`, and the one to run `alone`, if any."""
+MOST_RELAUNCHES = 200
 
 CHECKER_EXCEPTIONS = ("CheckerFinding", "CheckerCannotFollow")
 """A checker raises these after it has sent its event, so they tell the lab nothing new."""
@@ -178,6 +181,7 @@ class Found(Event):
     kernel: str | None
     line: str | None
     """In the kernel's source, as `file:line`."""
+    source: str | None
     argument: str | None
 
 
@@ -197,7 +201,7 @@ class Collected(Event):
 
 @dataclass(frozen=True)
 class Capped(Event):
-    """From here on, this process sends a failure only if it is of a new type or at a new place."""
+    """From here on, this process sends a failure in full only if it is of a new type or at a new place."""
 
     limit: int
 
@@ -250,7 +254,7 @@ class Note(Event):
 
 @dataclass(frozen=True)
 class CannotFollow(Event):
-    """The guest has lost track, so an ordinary failure after this may be its own doing."""
+    """The guest has lost track of the run or of the current test, so an ordinary failure there may be its own doing."""
 
     reason: str
 
@@ -278,6 +282,9 @@ class Uncalled(Event):
     name: str
 
 
+# Test suites. An event about one test has that test's id in its line.
+
+
 @dataclass(frozen=True)
 class SuiteStarted(Event):
     """pytest or unittest has begun."""
@@ -291,8 +298,60 @@ class SuiteEnded(Event):
 
     runner: str
     tested: bool
-    passed: list[str]
-    skipped: int
+    """False if it found no test, or skipped them all."""
+
+
+@dataclass(frozen=True)
+class TestsCollected(Event):
+    """These tests are to run."""
+
+    tests: list[str]
+    stops_at_failure: bool
+    may_relaunch: bool
+
+
+@dataclass(frozen=True)
+class TestBegan(Event):
+    """A test's set-up is about to run."""
+
+
+@dataclass(frozen=True)
+class TestReachedKernel(Event):
+    """Sent at a test's first call of a kernel."""
+
+
+Outcome = Literal["passed", "failed", "skipped"]
+
+
+@dataclass(frozen=True)
+class TestEnded(Event):
+    """A test is over, with the outcome that its runner gives it."""
+
+    outcome: Outcome
+    seconds: float
+    parameters: dict[str, str]
+    detail: str
+    """The runner's text for a failure, or the reason for skipping."""
+
+
+@dataclass(frozen=True)
+class TestOverdue(Event):
+    """A test has passed its time limit, and its process ends."""
+
+    limit: float
+    frames: list[StackFrame]
+
+
+@dataclass(frozen=True)
+class ContextPoisoned(Event):
+    """After this test, CUDA answers every call of its process with an error."""
+
+
+@dataclass(frozen=True)
+class Relaunched(Event):
+    """The command starts again: for one test `alone`, or else for the tests that have not begun."""
+
+    alone: str | None
 
 
 # The packages under test, and the files that a verdict depends on

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import linecache
 import os
 import sys
 import time
@@ -35,8 +36,10 @@ OUTPUT = os.environ["LAB_OUTPUT"]
 MOST_DISTINCT_FAILURES = 2_000
 MOST_REPEATS = 200_000
 
-current_test: str | None = None
-"""The id of the test that pytest or unittest is in."""
+current_test: str | None = os.environ.get("LAB_TEST")
+"""The id of the test that pytest or unittest is in, in this process or in the one that started it."""
+why_not_followed: str | None = None
+"""The first reason why a checker lost track of the current test."""
 sent_types: set[type[Event]] = set()
 
 
@@ -64,6 +67,24 @@ def send_once(event: Event) -> None:
     send(event)
 
 
+def send_once_per_test(event: Event) -> None:
+    _send_once_in(current_test, event)
+
+
+@cache
+def _send_once_in(test: str | None, event: Event) -> None:
+    send(event)
+
+
+def enter_test(test: str | None) -> None:
+    global current_test, why_not_followed
+    current_test, why_not_followed = test, None
+    if test is None:
+        os.environ.pop("LAB_TEST", None)
+    else:
+        os.environ["LAB_TEST"] = test.replace("\0", "")
+
+
 def rank() -> int | None:
     """This process's rank, from its launcher or else from torch."""
     named = os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or ""
@@ -75,8 +96,14 @@ def note(text: str) -> None:
     send_once(Note(text))
 
 
+def lost_track(reason: str) -> None:
+    global why_not_followed
+    why_not_followed = why_not_followed or reason
+    send_once_per_test(CannotFollow(reason))
+
+
 def cannot_follow(reason: str) -> NoReturn:
-    send_once(CannotFollow(reason))
+    lost_track(reason)
     raise CheckerCannotFollow(reason)
 
 
@@ -94,7 +121,10 @@ def found(
     `inner_frames` are lines of the kernel itself, which continue Python's stack.
     """
     frames = [*frames_of(reversed(list(traceback.walk_stack(sys._getframe())))), *inner_frames]
-    _failures.send(Found(0, kind, message, frames, kernel or current_kernel(), line, argument), (kind, *frames[-1:]))
+    file, _, number = (line or "").rpartition(":")
+    source = linecache.getline(file, int(number)).strip() if line else None
+    finding = Found(0, kind, message, frames, kernel or current_kernel(), line, source, argument)
+    _failures.send(finding, (kind, finding.kernel, argument, *frames[-1:]))
     raise CheckerFinding(f"[{kind}] {message}")
 
 
@@ -145,25 +175,26 @@ class _Failures:
     def forget(self) -> None:
         self._counter = itertools.count(1)
         self._numbers: dict[int, int] = {}
-        self._places: set[Hashable] = set()
+        self._first_at: dict[Hashable, int] = {}
         self._repeats = 0
 
     def send(self, event: Raised | Found, place: Hashable) -> int | None:
         key = hash(repr(event))
-        if key in self._numbers:
-            if self._repeats >= MOST_REPEATS:
-                send_once(Capped(MOST_REPEATS))
-                return None
-            self._repeats += 1
-            send(Repeated(self._numbers[key]))
-        elif len(self._numbers) >= MOST_DISTINCT_FAILURES and place in self._places:
+        number = self._numbers.get(key)
+        if number is None and len(self._numbers) >= MOST_DISTINCT_FAILURES and place in self._first_at:
             send_once(Capped(MOST_DISTINCT_FAILURES))
-            return None
+            number = self._first_at[place]
+        if number is None:
+            number = self._numbers[key] = next(self._counter)
+            self._first_at.setdefault(place, number)
+            send(replace(event, number=number))
+        elif self._repeats < MOST_REPEATS:
+            self._repeats += 1
+            send(Repeated(number))
         else:
-            self._places.add(place)
-            self._numbers[key] = next(self._counter)
-            send(replace(event, number=self._numbers[key]))
-        return self._numbers[key]
+            send_once(Capped(MOST_REPEATS))
+            return None
+        return number
 
 
 _failures = _Failures()

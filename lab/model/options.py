@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self, get_args
 
+from lab.model.accepted import Accepted, read_accepted
 from lab.model.cards import CARDS, DEFAULT_CARD, MOST_CARDS
 from lab.model.packages import members_named_in
 from lab.model.patches import Patch, read_patch
@@ -147,10 +148,13 @@ class Commit:
     """What it must build."""
 
 
-def _seconds(given: float) -> float:
-    if not 0 < given < math.inf:
-        raise UsageError(f"--timeout takes a number of seconds above 0, not {given:g}.")
-    return given
+def _seconds(flag: str, help: str) -> Any:
+    def read(given: float) -> float:
+        if not 0 < given < math.inf:
+            raise UsageError(f"{flag} takes a number of seconds above 0, not {given:g}.")
+        return given
+
+    return _option(Option(flag, help, "SECONDS", type=float | None, read=read))
 
 
 def _mount(path: str) -> str:
@@ -218,8 +222,17 @@ class RunOptions(Options):
     expect: Kind | None = _choice(
         "--expect", Kind, "The kind of failure that is the bug.", default=None, metavar="KIND"
     )
-    timeout: float | None = _option(
-        Option("--timeout", "How long until a run counts as a hang.", "SECONDS", type=float | None, read=_seconds)
+    timeout: float | None = _seconds("--timeout", "How long until a run counts as a hang.")
+    test_timeout: float | None = _seconds("--test-timeout", "In a test suite, how long each test may take.")
+    findings_only: bool = _switch("--findings-only", "In a test suite, only findings decide the verdict.")
+    accept: Accepted | None = _option(
+        Option(
+            "--accept",
+            "A file of known findings, which then do not count.",
+            "FILE",
+            read=lambda path: read_accepted(os.fspath(path)),
+            write=lambda accepted: [accepted.path],
+        )
     )
     indexes: tuple[str, ...] = _repeated("--index", "URL", "A package index to search before your own.")
     mounts: tuple[str, ...] = _repeated("--mount", "PATH", "In Docker, let it read this file or folder.", _mount)

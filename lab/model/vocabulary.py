@@ -27,6 +27,14 @@ Kind = Literal[
     "exception",
 ]
 
+# After one of these the CUDA context is spoilt, and whatever fails next is only its echo.
+STICKY: frozenset[Kind] = frozenset(
+    {"illegal-address", "misaligned-address", "illegal-instruction", "device-assert", "launch-failure"}
+)
+KERNEL_FAULTS: frozenset[Kind] = STICKY | {"race"}
+REPORTED_BY_CUDA: frozenset[Kind] = KERNEL_FAULTS | {"no-kernel-image"}
+GENERIC: frozenset[Kind] = frozenset({"exception", "assertion"})
+
 # The other two say nothing about the bug.
 DECISIVE: tuple[Verdict, ...] = ("clean", "reproduced")
 

@@ -11,6 +11,7 @@ from lab.guest.protocol import FileUsed
 from lab.model.header import Expectation
 from lab.model.machine import Machine
 from lab.model.vocabulary import EXIT_CODES, Evidence, Verdict
+from lab.results.suites import SuiteCounts
 
 FORMAT = 1
 PATCH_FILE = "patch.diff"
@@ -46,6 +47,10 @@ class Request(Record):
     """Its name. Its text is in the folder's patch.diff."""
     gpus: int | None = None
     """From --gpus."""
+    findings_only: bool = False
+    test_timeout: float | None = None
+    accepted: tuple[str, ...] = ()
+    """The lines of the file of accepted findings."""
 
 
 class Pass(Record):
@@ -123,6 +128,8 @@ class Result(Stored):
     """Every distinct fault that a checker, the sanitizer or CUDA itself reported."""
     other_failures: tuple[Finding, ...] = ()
     """Every other distinct failure, such as a failed assertion."""
+    tests: SuiteCounts | None = None
+    """For pytest or unittest."""
     installed: bool = True
     """False if the packages did not resolve, build or install."""
     stacks: tuple[Stack, ...] = ()
@@ -130,7 +137,7 @@ class Result(Stored):
     repositories: dict[str, str] = {}
     """Of the packages that were changed, where their metadata names one."""
     passed_tests: tuple[str, ...] | None = None
-    """Kept only of a clean run that skipped others, since the test that fails elsewhere may be among those."""
+    """Kept only of a clean run in which others did not pass, since the test that fails elsewhere may be among those."""
     reusable: bool = False
     """Whether the packages and the script alone decided, and not the machine's state or the user's other files."""
     files_used: tuple[FileUsed, ...] = Field(default=(), exclude=True)
@@ -138,8 +145,10 @@ class Result(Stored):
 
     @property
     def failures(self) -> list[Failure]:
-        """The one that decided comes first."""
-        return [*filter(None, [self.failure]), *self.findings, *self.other_failures]
+        """Those that count. The one that decided comes first."""
+        findings = [each for each in self.findings if not each.accepted]
+        others = [each for each in self.other_failures if not (self.request.findings_only and each.test)]
+        return [*filter(None, [self.failure]), *findings, *others]
 
     @property
     def forked(self) -> bool:

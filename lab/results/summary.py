@@ -49,9 +49,10 @@ def summarise(result: Stored) -> Summary:
 @summarise.register
 def _of_run(result: Result) -> Summary:
     rows = _request_rows(result)
+    rows += [("tests", str(result.tests))] if result.tests else []
     if result.failure:
         rows.append(("kind", _kind(result, result.failure)))
-        rows += [("test", result.failure.test)] if result.failure.test else []
+        rows += _its_tests(result, result.failure)
         rows += [("cause", result.failure.cause.partition("\n")[0][:300])] if result.failure.cause else []
         rows += _stood(result) or [("where", place_of(frame)) for frame in telling_frames(result.failure)]
     rows += _other_failures(result)
@@ -100,14 +101,23 @@ def _of_search(search: Search, word: str, findings: list[tuple[str, str]]) -> Su
     return Summary(word, search.answer, [*rows, *findings, *(("note", note) for note in search.notes)])
 
 
-def _other_failures(result: Result) -> list[tuple[str, str]]:
-    lines = []
+def _its_tests(result: Result, failure: Failure) -> list[tuple[str, str]]:
     for each in (*result.findings, *result.other_failures):
-        if result.failure is None or identity(each) != identity(result.failure):
-            where = f" in {each.tests[0]}" if each.tests else ""
-            where += f" and {len(each.tests) - 1} more" if len(each.tests) > 1 else ""
-            lines.append(f"{each.kind}{where}: {each.headline}")
-    return _first_few("also", lines)
+        if each.tests and identity(each) == identity(failure):
+            return [("test", line) for line in (each.some_tests, *each.parameters)]
+    return [("test", failure.test)] if failure.test else []
+
+
+def _other_failures(result: Result) -> list[tuple[str, str]]:
+    listed = (*result.findings, *result.other_failures)
+    others = [each for each in listed if result.failure is None or identity(each) != identity(result.failure)]
+    rows = []
+    for each in others[:MOST_ROWS]:
+        label, where = "accepted" if each.accepted else "also", f" in {each.some_tests}" if each.tests else ""
+        rows += [(label, f"{each.kind}{where}: {each.headline}"), *((label, f"  {line}") for line in each.parameters)]
+    if len(others) > MOST_ROWS:
+        rows.append(("also", f"and {len(others) - MOST_ROWS:,} more, in result.json"))
+    return rows
 
 
 def _first_few(label: str, lines: list[str]) -> list[tuple[str, str]]:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from lab.backends.output import Output, Sent
 from lab.failures.echoes import is_echo, passes_on_a_childs_failure
 from lab.failures.failure import Circumstances, Failure, Finding
-from lab.failures.from_guest import failure_of_exception, failure_of_finding
-from lab.failures.kinds import GENERIC, STICKY, kind_in
+from lab.failures.from_guest import failure_of_exception, failure_of_finding, frames_from
+from lab.failures.kinds import kind_in
 from lab.failures.reader import failure_at, read_crash, read_failure, read_printed_failure
 from lab.failures.sameness import identity
 from lab.failures.tracebacks import read_stack_dump
@@ -27,8 +27,11 @@ from lab.guest.protocol import (
     Raised,
     Repeated,
 )
+from lab.model.vocabulary import GENERIC, STICKY
 from lab.results.record import Stack
+from lab.run.job import Job
 from lab.run.processes import Process
+from lab.run.suite import Suite
 
 # No script earns these by a fault of its own: they come from the kernel's memory killer, or from a person.
 OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
@@ -52,17 +55,20 @@ class _Sighting:
 class Failures:
     """What went wrong in one pass."""
 
-    def __init__(self, output: Output, processes: dict[int, Process], code: int | None, timeout: float) -> None:
-        self._output, self._processes, self._code = output, processes, code
+    def __init__(self, job: Job, output: Output, suite: Suite, processes: dict[int, Process], code: int | None) -> None:
+        self._output, self._suite, self._processes, self._code = output, suite, processes, code
         self._crashes, *dumps = _AT_TIMEOUT.split(output.tail(STACKS_FILE))
         self.stacks = self._stacks(dumps)
         """Where each process stood at the timeout."""
         self.of_helpers: list[Failure] = []
         """Ordinary exceptions of children, whose parents may have expected them."""
         sightings = sorted([*self._reported(), *self._crashed()], key=lambda sighting: sighting.time)
+        if job.device == "cuda":
+            # Without a card, a test that passes its limit may only be slow.
+            sightings += self._overdue()
         if code is None:
             frames = self.stacks[0].frames if self.stacks else ()
-            sightings.append(_Sighting(failure_at("hang", f"still running after {timeout:g} s", frames)))
+            sightings.append(_Sighting(failure_at("hang", f"still running after {job.timeout:g} s", frames)))
         self.all = self._without_echoes(_distinct(sightings) or _distinct(list(map(_Sighting, self._exits()))))
         """Each distinct failure that counts, earliest first."""
 
@@ -86,12 +92,26 @@ class Failures:
         reports: list[Sent[Found | Raised]] = [*output.sent(Found), *output.sent(Raised)]
         for sent in reports:
             event, key = sent.event, (sent.pid, sent.event.number)
-            tests = (sent.test, *(repeat.test for repeat in repeats[key]))
+            times: list[Sent[Found | Raised | Repeated]] = [sent, *repeats[key]]
+            is_handled = collected[key] >= len(times)
+            tests = tuple(each.test for each in times if self._is_telling(each, is_finding=isinstance(event, Found)))
+            if not tests:
+                continue
             failure = failure_of_finding(event) if isinstance(event, Found) else failure_of_exception(event)
-            failure = failure.model_copy(update={"rank": sent.rank, "test": sent.test})
-            is_handled = collected[key] >= len(tests)
+            failure = failure.model_copy(update={"rank": sent.rank, "test": tests[0]})
             if isinstance(event, Found) or self._counts(event, failure, sent.pid, is_handled=is_handled):
                 yield _Sighting(failure, sent.time, tests, isinstance(event, Raised) and event.fate == "printed")
+
+    def _is_telling(self, sent: Sent[Found | Raised | Repeated], *, is_finding: bool) -> bool:
+        """An exception in a test that a checker could not follow may be the checker's doing."""
+        return not self._suite.is_in_a_rerun(sent.time) and (is_finding or self._suite.is_followed(sent.test))
+
+    def _overdue(self) -> Iterator[_Sighting]:
+        for test, case in self._suite.cases.items():
+            if case.overdue:
+                message = f"still running after {case.overdue.limit:g} s"
+                failure = failure_at("hang", message, frames_from(case.overdue.frames))
+                yield _Sighting(failure.model_copy(update={"test": test}), tests=(test,))
 
     def _counts(self, raised: Raised, failure: Failure, pid: int, *, is_handled: bool) -> bool:
         process = self._processes.get(pid)
@@ -118,15 +138,16 @@ class Failures:
 
     def _crashed(self) -> Iterator[_Sighting]:
         """A command's processes leave their dying stacks in their own logs, and a script's in the shared one."""
-        logs: dict[str, int | None] = {STACKS_FILE: None}
+        pids = {STACKS_FILE: 0}
         for log in self._output.folder.glob(PROCESS_LOG.format(pid="[0-9]*")):
-            logs[log.name] = self._output.ranks.get(int(log.name.split(".")[1]))
-        for name, rank in logs.items():
+            pids[log.name] = int(log.name.split(".")[1])
+        for name, pid in pids.items():
             text = self._crashes if name == STACKS_FILE else self._output.tail(name)
             start = text.find(_FATAL) if name == STACKS_FILE else text.rfind(_FATAL)
             if start >= 0 and (failure := self._crash(text[start:])):
-                time = (self._output.folder / name).stat().st_mtime
-                yield _Sighting(failure.model_copy(update={"rank": rank}), time)
+                time, test = (self._output.folder / name).stat().st_mtime, self._suite.cut_short.get(pid)
+                failure = failure.model_copy(update={"rank": self._output.ranks.get(pid), "test": test})
+                yield _Sighting(failure, time, (test,))
 
     def _crash(self, dump: str) -> Failure | None:
         # An abort is a native library's answer to an error that it has just printed.
@@ -144,7 +165,7 @@ class Failures:
             if process.exit_code and self._has_failed_the_job(process):
                 log = self._output.tail(PROCESS_LOG.format(pid=process.pid))
                 yield _exit_failure(process.name, process.exit_code, log)
-        # pytest has crashes printed to its standard error.
+        # Until it has collected its tests, pytest has crashes printed to its standard error.
         is_one_lost = any(process.is_lost for process in self._processes.values())
         if is_one_lost and _FATAL in errors and (crash := self._crash(errors[errors.find(_FATAL) :])):
             yield crash

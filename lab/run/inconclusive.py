@@ -11,8 +11,9 @@ from packaging.version import InvalidVersion, Version
 from lab.backends.base import Plan
 from lab.environments.pins import name_of
 from lab.failures.failure import Failure
-from lab.failures.kinds import KERNEL_FAULTS
 from lab.guest import protocol
+from lab.model.vocabulary import KERNEL_FAULTS
+from lab.run.case_results import tests_were
 from lab.run.job import Job
 from lab.run.observation import Observation
 
@@ -70,15 +71,35 @@ def only_slow(failure: Failure, seen: Observation) -> Iterator[str]:
             "the virtual GPU was still computing at the timeout, and it is far slower than a card; "
             "raise --timeout, or make the job smaller"
         )
+    if failure.kind == "hang" and not failure.test and seen.was_still_testing:
+        yield f"the suite was still under way at the timeout ({seen.tests}); raise --timeout"
 
 
 def no_test_ran(seen: Observation) -> Iterator[str]:
-    starts, ends = seen.output.all(protocol.SuiteStarted), seen.output.all(protocol.SuiteEnded)
+    starts, ends = (
+        seen.suite.of_the_last_launch(protocol.SuiteStarted),
+        seen.suite.of_the_last_launch(protocol.SuiteEnded),
+    )
     if len(ends) < len(starts):
         yield f"{starts[-1].runner} stopped before it had run its tests"
     for suite in ends:
         if not suite.tested:
             yield f"{suite.runner} collected no test, or skipped them all"
+
+
+def suite_not_checked(job: Job, seen: Observation) -> Iterator[str]:
+    """A suite may leave some tests unchecked and still be clean, but it must have come to each, and checked one."""
+    tests, unchecked = seen.tests, [case for case in seen.cases if case.outcome == "untestable"]
+    if tests and unchecked and not tests.checked:
+        yield f"no test was checked: {unchecked[0].reason}"
+    if never_begun := seen.suite.never_begun:
+        yield f"the suite stopped early, and {tests_were(len(never_begun))} never begun"
+    if tests and job.options.findings_only:
+        has_operators = job.device == "cuda" or bool(seen.output.all(protocol.OperatorRan))
+        checked = [case for case in seen.cases if case.outcome in ("passed", "failed")]
+        if not any(case.reached_kernel or (case.outcome == "passed" and has_operators) for case in checked):
+            why = f"; {unchecked[0].reason}" if unchecked else ""
+            yield f"only findings count, and no test that was checked has run a kernel ({tests}){why}"
 
 
 def killed(seen: Observation) -> Iterator[str]:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 from lab.environments.torch_builds import TorchBuild
 from lab.environments.wanted import Wanted, wanted_by
+from lab.failures.failure import Finding
+from lab.failures.sameness import lasting_name
 from lab.model.cards import DEFAULT_CARD, MOST_CARDS, variables_for
 from lab.model.header import Expectation
 from lab.model.machine import Machine, choose_device, require_hardware
@@ -92,12 +94,35 @@ class Job:
         return tuple(package for package in self.repro.lab.must_reach if package not in dropped)
 
     @property
+    def accepted(self) -> tuple[str, ...]:
+        return self.options.accept.lines if self.options.accept else ()
+
+    @property
+    def is_gate(self) -> bool:
+        """Whether some failed tests will not count."""
+        return self.options.findings_only or bool(self.accepted)
+
+    def marked(self, failure: Finding) -> Finding:
+        is_accepted = failure.is_finding and lasting_name(failure) in self.accepted
+        return failure.model_copy(update={"accepted": is_accepted})
+
+    def counts(self, failure: Finding) -> bool:
+        """Whether a failure that has been `marked` may decide the verdict."""
+        if failure.is_finding:
+            return not failure.accepted
+        return not (self.options.findings_only and failure.test)
+
+    @property
     def variables(self) -> dict[str, str]:
         """What the lab sets for the script, apart from the values that are passed through."""
         chosen = {"PYTHONUNBUFFERED": "1", **self.repro.lab.env, **self.options.env.given}
         chosen["LAB_DEVICE"] = "cuda" if self.virtual_gpu else self.device
         if self.wanted.real_kernels:
             chosen["LAB_REAL_KERNELS"] = "1"
+        if self.is_gate:
+            chosen["LAB_GATE"] = "1"
+        if self.options.test_timeout:
+            chosen["LAB_TEST_TIMEOUT"] = str(self.options.test_timeout)
         if self.virtual_gpu:
             chosen |= variables_for(self.virtual_gpu, self.gpus or cards_for_launchers(self.repro.command or ""))
         elif self.device != "cuda":

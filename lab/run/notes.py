@@ -7,7 +7,9 @@ from packaging.requirements import Requirement
 
 from lab.backends.base import Plan
 from lab.environments.pins import name_of
+from lab.failures.sameness import lasting_name
 from lab.guest.protocol import Capped, GraphCaptured, HostCodeOnly, Note
+from lab.run.case_results import notes_on, tests_were
 from lab.run.job import Job
 from lab.run.observation import Observation
 from lab.run.virtual_gpu import why_unsupported
@@ -19,7 +21,8 @@ MOST_NOTES = 50
 def remarks(passes: list[Observation]) -> list[str]:
     """What the guest has noted, and what the lab saw and did not count."""
     seen, output = passes[0], passes[0].output
-    notes = [f"{each.title}: host code only; no kernel checked." for each in output.all(HostCodeOnly)]
+    notes = list(notes_on(seen.cases, seen.suite))
+    notes += [f"{each.title}: host code only; no kernel checked." for each in output.all(HostCodeOnly)]
     notes += [each.text for each in output.all(Note)]
     if not seen.failures:
         notes += [f"A child process failed, and the script went on: {each.headline}" for each in seen.of_helpers]
@@ -27,7 +30,7 @@ def remarks(passes: list[Observation]) -> list[str]:
     if len(notes) > MOST_NOTES:
         notes[MOST_NOTES:] = [f"{len(notes) - MOST_NOTES:,} more notes are left out."]
     if capped := output.first(Capped):
-        notes.append(f"After {capped.limit:,} failures in one process, only those at a new place were counted.")
+        notes.append(f"After {capped.limit:,} failures in one process, only those at a new place were told apart.")
     if seen.mere_text:
         notes.append(f"The run never used CUDA, so this line of its log is taken as text: {seen.mere_text.headline}")
     if passes[-1].record.sanitizer and output.all(GraphCaptured):
@@ -50,9 +53,14 @@ def differences(job: Job, plan: Plan, seen: Observation) -> list[str]:
         notes.append(
             "The script asks for a GPU and had none, so it may have skipped its work; `must-reach` would tell."
         )
-    if not seen.failures and seen.passed_tests and seen.skipped_tests:
-        were = "1 test was" if seen.skipped_tests == 1 else f"{seen.skipped_tests} tests were"
-        notes.append(f"{were} skipped or expected to fail, and the verdict does not cover that.")
+    if not seen.failures and seen.tests and seen.tests.checked and seen.tests.skipped:
+        notes.append(
+            f"{tests_were(seen.tests.skipped)} skipped or expected to fail, and the verdict does not cover that."
+        )
+    if not seen.tests and (job.options.findings_only or job.options.test_timeout):
+        notes.append("--findings-only and --test-timeout are for pytest and unittest, and neither of them ran.")
+    if gone := set(job.accepted) - set(map(lasting_name, (*seen.not_counted, *seen.sanitizer_log.findings))):
+        notes.append(f"Of the accepted findings, this run did not show {len(gone):,}, such as: {min(gone)}")
     if seen.local_modules:
         notes.append(f"The result does not hold {', '.join(seen.local_modules)}, imported from beside the script.")
     return notes

@@ -2,18 +2,24 @@
 
 import signal
 from array import array
+from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lab.backends.output import Output
 from lab.failures.failure import Finding
-from lab.failures.kinds import STICKY
+from lab.failures.sameness import identity
 from lab.failures.sanitizer import SanitizerLog, read_sanitizer_log
 from lab.guest import protocol
+from lab.model.vocabulary import STICKY
 from lab.results.record import Pass, Stack
+from lab.results.suites import CaseResult, SuiteCounts
+from lab.run.case_results import counts_of, results_of
 from lab.run.failures import OUTSIDE_SIGNALS, Failures, printed_cuda_error
 from lab.run.job import Job
 from lab.run.processes import Process, processes_in
+from lab.run.suite import Suite
 from lab.support.errors import MachineFault
 
 
@@ -30,6 +36,11 @@ class Observation:
     processes: list[Process]
     failures: list[Finding]
     """Each distinct failure that counts, earliest first."""
+    not_counted: list[Finding]
+    """Accepted findings, and with --findings-only the other failures of tests."""
+    suite: Suite
+    cases: list[CaseResult]
+    sanitizer_log: SanitizerLog
     of_helpers: list[Finding]
     """Exceptions of child processes, which their parents may have expected."""
     mere_text: Finding | None
@@ -66,10 +77,17 @@ class Observation:
     @property
     def was_still_computing(self) -> bool:
         """Whether the virtual GPU ran an operator in the last quarter of the run."""
-        end = self.output.sent(protocol.Ended)[0]
         signs = self.output.folder.glob(protocol.ACTIVITY_FILE.format(pid="*"))
-        times = [time for sign in signs for time in array("d", self.output.content(sign.name))]
-        return any(time > end.time - end.event.seconds / 4 for time in times)
+        return any(self._is_late(time) for sign in signs for time in array("d", self.output.content(sign.name)))
+
+    @property
+    def was_still_testing(self) -> bool:
+        """Whether a test ended in the last quarter of the run."""
+        return any(self._is_late(sent.time) for sent in self.output.sent(protocol.TestEnded))
+
+    def _is_late(self, time: float) -> bool:
+        end = self.output.sent(protocol.Ended)[0]
+        return time > end.time - end.event.seconds / 4
 
     @property
     def never_imported(self) -> list[str]:
@@ -85,17 +103,13 @@ class Observation:
         return bool(self.local_modules) or any(used.is_local_read for used in self.output.all(protocol.FileUsed))
 
     @property
-    def passed_tests(self) -> list[str]:
-        return sorted({test for suite in self.output.all(protocol.SuiteEnded) for test in suite.passed})
+    def tests(self) -> SuiteCounts | None:
+        return counts_of(self.cases) if self.suite.exists else None
 
     @property
-    def skipped_tests(self) -> int:
-        return sum(suite.skipped for suite in self.output.all(protocol.SuiteEnded))
-
-    @cached_property
-    def sanitizer_log(self) -> SanitizerLog:
-        logs = sorted(self.output.folder.glob("sanitizer.*.log"))
-        return read_sanitizer_log("\n".join(self.output.text(log.name) for log in logs))
+    def lost_track(self) -> list[str]:
+        """Why the guest could not follow the run. What it could not follow within a test concerns that test alone."""
+        return [sent.event.reason for sent in self.output.sent(protocol.CannotFollow) if sent.test is None]
 
 
 def observe(job: Job, output: Output, variables: dict[str, str], sanitizer: str | None) -> Observation:
@@ -111,13 +125,17 @@ def observe(job: Job, output: Output, variables: dict[str, str], sanitizer: str 
     if is_command and code and code - 128 in signal.valid_signals():
         # A shell reports its program's signal this way.
         code = 128 - code
-    processes = processes_in(output, is_command=is_command)
-    found = Failures(output, processes, code, job.timeout)
+    suite = Suite(output)
+    processes = processes_in(output, suite, is_command=is_command, is_gate=job.is_gate)
+    found = Failures(job, output, suite, processes, code)
     logs = {protocol.PROCESS_LOG.format(pid=pid): process.name for pid, process in processes.items() if is_command}
     # A command's processes do not say whether they loaded CUDA, and it may have programs other than Python.
     has_loaded_cuda = any(used.cuda for used in output.all(protocol.Used))
     used_cuda = job.device == "cuda" and (is_command or has_loaded_cuda or bool(output.all(protocol.KernelCalled)))
-    seen = Observation(
+    failures = found.all if start else []
+    printed = None if any(each.kind in STICKY for each in failures) else printed_cuda_error(output, job.repro.content)
+    failures = list(map(job.marked, [*failures, printed] if printed and used_cuda else failures))
+    return Observation(
         record=Pass(
             name=output.folder.name,
             exit_code=code,
@@ -132,14 +150,29 @@ def observe(job: Job, output: Output, variables: dict[str, str], sanitizer: str 
         reached_end=start is not None and (is_command or bool(output.all(protocol.ReachedEnd))),
         used_cuda=used_cuda,
         processes=list(processes.values()),
-        failures=found.all if start else [],
+        failures=list(filter(job.counts, failures)),
+        not_counted=[failure for failure in failures if not job.counts(failure)],
+        suite=suite,
+        cases=results_of(suite, job, failures),
+        sanitizer_log=_sanitizer_log(job, output, suite),
         of_helpers=list(map(Finding.of, found.of_helpers)),
-        mere_text=None,
+        mere_text=None if used_cuda else printed,
         stacks=found.stacks,
     )
-    if any(failure.kind in STICKY for failure in seen.failures):
-        return seen
-    printed = printed_cuda_error(output, job.repro.content)
-    return (
-        replace(seen, failures=[*seen.failures, printed]) if printed and used_cuda else replace(seen, mere_text=printed)
-    )
+
+
+def _sanitizer_log(job: Job, output: Output, suite: Suite) -> SanitizerLog:
+    """The sanitizer ends a context at its first finding, so a launch's findings are those of its poisoned tests."""
+    texts = []
+    tests: dict[Hashable, list[str]] = defaultdict(list)
+    for file in sorted(output.folder.glob("sanitizer.*.log")):
+        if not suite.is_in_a_rerun(written := file.stat().st_mtime):
+            texts.append(output.text(file.name))
+            for finding in read_sanitizer_log(texts[-1]).findings if suite.exists else ():
+                tests[identity(finding)] += suite.poisoned_in_launch_at(written)
+    log = read_sanitizer_log("\n".join(texts))
+    findings = []
+    for finding in log.findings:
+        own = tuple(tests[identity(finding)])
+        findings.append(job.marked(finding.model_copy(update={"tests": own, "test": own[0] if own else None})))
+    return replace(log, findings=tuple(findings))

@@ -11,6 +11,7 @@ from lab.backends.output import Output
 from lab.environments.pins import name_of
 from lab.guest.protocol import PROCESS_LOG, STDERR_FILE, BadPatch, GraphCaptured, GuardedImport
 from lab.run.job import Job
+from lab.run.live_count import live_count
 from lab.run.observation import Observation, observe
 from lab.run.verdict import Decision, decide, is_short_of_gpu_memory, wants_the_sanitizer
 from lab.support.errors import CannotTest, UsageError
@@ -73,7 +74,8 @@ class Passes:
             network=job.options.network,
             working_folder=job.options.working_folder,
         )
-        self._runtime.execute(launch)
+        with live_count(folder, self._progress):
+            self._runtime.execute(launch)
         output = Output(folder)
         _refuse_bad_patch(job, output)
         seen = observe(job, output, {**dict.fromkeys(passed_through, HIDDEN), **variables}, sanitizer)

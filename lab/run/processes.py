@@ -6,6 +6,7 @@ from typing import Literal
 
 from lab.backends.output import Output
 from lab.guest.protocol import ENDING_FILE, Ended, ProcessStarted, SignalSent, Started, WorkerStarted
+from lab.run.suite import Suite
 
 Role = Literal["main", "leader", "worker", "users-script", "helper"]
 """main: the script itself. leader: a command's shell or a launcher started it. worker: a `multiprocessing` child of
@@ -37,7 +38,7 @@ class Process:
         return self.role not in ("main", "helper") and bool(self.exit_code) and not self.was_told_to_stop
 
 
-def processes_in(output: Output, *, is_command: bool) -> dict[int, Process]:
+def processes_in(output: Output, suite: Suite, *, is_command: bool, is_gate: bool) -> dict[int, Process]:
     """In the order in which they started."""
     announced = output.sent(ProcessStarted)
     main = next((each.pid for each in output.sent(Started) if not is_command), None)
@@ -46,6 +47,8 @@ def processes_in(output: Output, *, is_command: bool) -> dict[int, Process]:
     parents = {each.pid: each.event.parent for each in output.sent(WorkerStarted)}
     stopped = _told_to_stop(output)
     endings = {pid: output.content(ENDING_FILE.format(pid=pid)) for pid in (*starts, *parents)}
+    # The tests of a runner that was relaunched tell how it has ended. Only a gate excuses a kill from outside.
+    stopped |= {pid for pid in suite.runners_replaced() if is_gate or len(endings.get(pid, b"")) == 1}
     has_a_leader_finished = any(start.leads and endings[pid] == b"\0" for pid, start in starts.items())
     processes: dict[int, Process] = {}
     for pid, ending in endings.items():

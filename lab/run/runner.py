@@ -12,7 +12,6 @@ from lab.backends.choice import choose_backend
 from lab.environments.pins import name_of, write_pins
 from lab.environments.resolution import Resolver
 from lab.failures.failure import Finding
-from lab.failures.kinds import REPORTED_BY_CUDA
 from lab.failures.sameness import is_same
 from lab.guest.protocol import FileUsed
 from lab.model.machine import this_machine
@@ -20,9 +19,12 @@ from lab.model.options import RunOptions
 from lab.model.repro import Repro
 from lab.results.folder import draft_folder, publish, write_result
 from lab.results.record import PATCH_FILE, REQUIRES_FILE, Request, Result
+from lab.results.reports import reports_of
+from lab.results.texts import with_texts_changed
 from lab.run.job import Job
 from lab.run.notes import beyond_the_folder, differences, remarks
 from lab.run.observation import Observation
+from lab.run.parameters import with_parameters
 from lab.run.passes import Passes
 from lab.run.verdict import Decision, not_started
 from lab.support.errors import CannotInstall, CannotTest
@@ -96,11 +98,13 @@ def _result(job: Job, backend: Backend, plan: Plan | None, decision: Decision, i
 
 def _with_what_was_seen(result: Result, job: Job, plan: Plan, passes: list[Observation]) -> Result:
     seen, changed = passes[0], set(map(name_of, plan.wanted.changes))
-    failures = [*(passes[-1].sanitizer_log.findings if len(passes) > 1 else ()), *seen.failures]
+    failures = [*(passes[-1].sanitizer_log.findings if len(passes) > 1 else ()), *seen.failures, *seen.not_counted]
     if isinstance(result.failure, Finding) and not any(is_same(result.failure, each) for each in failures):
         failures.insert(0, result.failure)
-    findings = [failure for failure in failures if failure.found_by or failure.kind in REPORTED_BY_CUDA]
-    others = [failure for failure in failures if not (failure.found_by or failure.kind in REPORTED_BY_CUDA)]
+    failures = with_parameters(failures, seen.cases)
+    findings = [failure for failure in failures if failure.is_finding]
+    others = [failure for failure in failures if not failure.is_finding]
+    passed = sorted(case.id for case in seen.cases if case.outcome == "passed")
     notes = [*remarks(passes), *result.notes, *differences(job, plan, seen)]
     for name, listed in (("findings", findings), ("other failures", others)):
         if len(listed) > MOST_LISTED:
@@ -116,7 +120,8 @@ def _with_what_was_seen(result: Result, job: Job, plan: Plan, passes: list[Obser
         "stacks": tuple(seen.stacks),
         "beyond_its_folder": tuple(beyond_the_folder(job, seen)),
         "repositories": {name: url for name, url in repositories.items() if name in changed},
-        "passed_tests": tuple(seen.passed_tests) if seen.skipped_tests and result.verdict == "clean" else None,
+        "passed_tests": tuple(passed) if len(passed) < len(seen.cases) and result.verdict == "clean" else None,
+        "tests": seen.tests,
         "reusable": result.reusable and not seen.read_local_files,
         # A container has none of the user's files but those that are mounted.
         "files_used": () if plan.image else tuple(seen.output.all(FileUsed)),
@@ -145,6 +150,9 @@ def heading_of(job: Job) -> dict[str, Any]:
         indexes=job.options.indexes,
         gpus=job.options.gpus,
         patch=job.options.patch.name if job.options.patch else None,
+        findings_only=job.options.findings_only,
+        test_timeout=job.options.test_timeout,
+        accepted=job.accepted,
     )
     now = datetime.datetime.now(datetime.UTC).replace(microsecond=0)
     return {
@@ -173,6 +181,12 @@ def _files(
     if job.options.locked and passes:
         requires = passes[0].start.requires if passes[0].start else []
         files[REQUIRES_FILE] = "".join(f"{line}\n" for line in requires).encode()
+    if result.tests:
+        # Secrets are hidden first, since each format escapes them in its own way.
+        hide, working_folder = job.secrets.hide, Path(job.options.working_folder or ".").resolve()
+        cases = [with_texts_changed(case, hide) for case in passes[0].cases]
+        reports = reports_of(with_texts_changed(result, hide), cases, working_folder)
+        files |= {name: text.encode() for name, text in reports.items()}
     if transcript.lines:
         files["install.log"] = "\n".join([*transcript.lines, ""]).encode()
     named = {log for each in result.passes for log in each.processes}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from lab.failures.echoes import is_bare_exit
 from lab.failures.failure import Failure, is_own_code
-from lab.failures.kinds import GENERIC
+from lab.model.vocabulary import GENERIC
 
 
 @dataclass(frozen=True)

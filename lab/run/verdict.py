@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 from lab.backends.base import Plan
 from lab.failures.echoes import is_bare_exit, is_echo
 from lab.failures.failure import Finding, site_of
-from lab.failures.kinds import STICKY
 from lab.failures.sanitizer import NO_CUDA_CALL
-from lab.guest.protocol import CannotFollow, HostCodeOnly, OutputsNotComputed
-from lab.model.vocabulary import Evidence, Verdict
+from lab.guest.protocol import HostCodeOnly, OutputsNotComputed
+from lab.model.vocabulary import STICKY, Evidence, Verdict
 from lab.run import inconclusive
 from lab.run.job import Job
 from lab.run.observation import Observation
@@ -85,7 +84,7 @@ class _Case:
         seen = self.seen
         uncomputed = [each.package for each in seen.output.all(OutputsNotComputed)]
         return [
-            *(each.reason for each in seen.output.all(CannotFollow)),
+            *seen.lost_track,
             *inconclusive.caused_by_a_checker(failure, seen.busy_checker, uncomputed, has_kernels=bool(seen.kernels)),
             *inconclusive.only_slow(failure, seen),
         ]
@@ -123,7 +122,7 @@ def _expected_failure(case: _Case) -> Decision | None:
 def _checker_lost_track(case: _Case) -> Decision | None:
     if case.failure:
         return _untestable(case.doubts(case.failure), lasting=case.failure.kind != "hang")
-    return _untestable(each.reason for each in case.seen.output.all(CannotFollow))
+    return _untestable(case.seen.lost_track)
 
 
 def _trouble_with_the_setup(case: _Case) -> Decision | None:
@@ -152,6 +151,10 @@ def _any_failure(case: _Case) -> Decision | None:
     return _about(case.failure, "reproduced", lasting=lasting)
 
 
+def _suite_not_checked(case: _Case) -> Decision | None:
+    return _untestable(inconclusive.suite_not_checked(case.job, case.seen), lasting=False)
+
+
 def _work_not_done(case: _Case) -> Decision | None:
     return _untestable(inconclusive.work_not_done(case.job, case.seen))
 
@@ -170,6 +173,7 @@ _TABLE: tuple[Callable[[_Case], Decision | None], ...] = (
     _trouble_with_the_setup,
     _import_failed,
     _any_failure,
+    _suite_not_checked,
     _work_not_done,
     _kernels_not_reached,
 )
@@ -179,17 +183,22 @@ def _of_one_pass(case: _Case) -> Decision:
     for row in _TABLE:
         if decision := row(case):
             return decision
-    reason = "the script ran to its end"
-    if case.seen.kernels:
-        reason += f" and reached {', '.join(case.seen.kernels)}"
-    if host_only := dict.fromkeys(each.title for each in case.seen.output.all(HostCodeOnly)):
+    seen = case.seen
+    reason = f"the {'suite' if seen.tests else 'script'} ran to its end"
+    if case.job.is_gate and seen.tests:
+        reason += " with no new finding" if any(each.accepted for each in seen.not_counted) else " with no finding"
+    if seen.kernels:
+        reason += f" and reached {', '.join(seen.kernels)}"
+    if seen.tests:
+        reason += f" ({seen.tests})"
+    if host_only := dict.fromkeys(each.title for each in seen.output.all(HostCodeOnly)):
         reason += f"; of {' and '.join(host_only)}, host code only was checked, and no kernel"
-    return Decision("clean", reason)
+    return Decision("clean", reason, lasting=not (seen.tests and seen.tests.untestable))
 
 
 def _leading(failures: list[Finding]) -> Finding:
-    """The first kernel's fault, or else the first failure."""
-    return next((failure for failure in failures if failure.kind in STICKY), failures[0])
+    """The first kernel's fault, or else the first other finding, or else the first failure."""
+    return min(failures, key=lambda failure: (failure.kind not in STICKY, not failure.is_finding))
 
 
 def _is_steady(failure: Finding, job: Job) -> bool:
@@ -238,8 +247,7 @@ def _of_both_passes(first: Decision, second: Decision) -> Decision:
 
 def _of_sanitized_pass(job: Job, plan: Plan, seen: Observation) -> Decision:
     log = seen.sanitizer_log
-    if log.findings:
-        findings = [_with_python_stack(finding, seen) for finding in log.findings]
+    if findings := [_with_python_stack(finding, seen) for finding in log.findings if not finding.accepted]:
         case = _Case(job, plan, seen, findings)
         decision = _expected_failure(case) or _any_failure(case)
         assert decision is not None

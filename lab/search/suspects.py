@@ -3,9 +3,9 @@
 from importlib.util import decode_source
 
 from lab.failures.failure import FRAMEWORKS, TEST_RUNNERS, Failure, is_own_code, lacks_the_call
-from lab.failures.kinds import GENERIC
 from lab.model.packages import group_of, members_named_in, module_of
 from lab.model.repro import Repro
+from lab.model.vocabulary import GENERIC
 from lab.results.record import Result
 
 

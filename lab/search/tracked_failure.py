@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 
 from lab.failures.failure import Failure, lacks_the_call
-from lab.failures.kinds import GENERIC, KERNEL_FAULTS
 from lab.failures.sameness import is_same
 from lab.model.header import Expectation
-from lab.model.vocabulary import Verdict
+from lab.model.vocabulary import GENERIC, KERNEL_FAULTS, Verdict
 from lab.results.record import Result
 from lab.results.searches import Probe
 from lab.search.prober import Probed

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from lab.model.vocabulary import Verdict
 from lab.results.archive import ADDED_FOLDER, Files, Manifest
 from lab.results.folder import parse_result
+from lab.results.markdown import fenced, markdown_text
 from lab.results.record import PATCH_FILE, Result, Stored
 from lab.results.searches import Bisection, Probe, Search
 from lab.results.summary import MARKS, plain, short, summarise
@@ -123,21 +124,9 @@ def _label_of(probe: Probe) -> str:
     return f"{probe.version} (yanked)" if probe.yanked else probe.version
 
 
-def markdown_text(text: object) -> str:
-    """One line in which nothing is markup, a mention or a reference."""
-    line = re.sub(r"[\\`*_\[\]|~$!]", lambda sign: f"\\{sign[0]}", " ".join(plain(str(text)).split()))
-    line = line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return re.sub(r"([@#])", r"\1&#8203;", line)
-
-
 def _summary_text(text: str) -> str:
     """For the title of a folded section, where GitHub reads HTML and not Markdown."""
     return re.sub(r"([@#])", r"\1&#8203;", html.escape(" ".join(text.split()), quote=False))
-
-
-def fenced(text: str, language: str = "text") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
 def _excerpt(text: str, room: int, keep: str = "end") -> str:

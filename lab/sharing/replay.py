@@ -17,6 +17,7 @@ from lab.backends.choice import docker_passes_gpus
 from lab.backends.docker.faults import DockerUnusable
 from lab.environments.pins import read_pins, write_pins
 from lab.environments.resolution import Resolver
+from lab.model.accepted import Accepted
 from lab.model.cards import CARDS
 from lab.model.machine import Machine, visible_gpus
 from lab.model.options import VARIABLE_NAME, Locked, RunOptions, SearchOptions
@@ -110,7 +111,11 @@ def _as_recorded(original: Stored, archive: Archive, options: RunOptions) -> Run
     request = original.request
     patch = patch_of(PATCH_FILE, archive.files[PATCH_FILE]) if PATCH_FILE in archive.files else None
     recorded = RunOptions.checked(
-        timeout=request.timeout, sanitizer=request.sanitizer, without=request.without, gpus=request.gpus
+        timeout=request.timeout,
+        sanitizer=request.sanitizer,
+        without=request.without,
+        gpus=request.gpus,
+        test_timeout=request.test_timeout,
     )
     # A later release of the lab may know cards that this one does not.
     card = options.card or (original.virtual_gpu if original.virtual_gpu in CARDS else None)
@@ -126,6 +131,9 @@ def _as_recorded(original: Stored, archive: Archive, options: RunOptions) -> Run
         env=options.env.updated(_variables(original, options)),
         expect=options.expect or request.expect.kind,
         timeout=options.timeout or recorded.timeout,
+        test_timeout=options.test_timeout or recorded.test_timeout,
+        findings_only=options.findings_only or request.findings_only,
+        accept=options.accept or (Accepted(request.accepted) if request.accepted else None),
         sanitizer=recorded.sanitizer if options.sanitizer == "auto" else options.sanitizer,
         patch=options.patch or patch,
         indexes=(*options.indexes, *filter(is_reachable, request.indexes)),

@@ -12,6 +12,9 @@ class Progress:
     def detail(self, line: str) -> None:
         """A line of output from the tool that does the step."""
 
+    def counted(self, text: str) -> None:
+        """How far a test suite has come. This is said again and again while it runs."""
+
     def searching(self, title: str, versions: Sequence[str]) -> None:
         """A search has begun, along these versions if it has a line."""
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from packaging.version import Version
 
 from lab.failures.failure import FRAMEWORKS, Failure
-from lab.failures.kinds import GENERIC, STICKY
 from lab.model.packages import group_of
+from lab.model.vocabulary import GENERIC, STICKY
 from lab.support.errors import UsageError
 from lab.support.secrets import Secrets
 from lab.triage.package_names import is_known_module

@@ -7,11 +7,10 @@ from enum import IntEnum
 
 from lab.failures.echoes import ECHO
 from lab.failures.failure import Failure, site_of
-from lab.failures.kinds import GENERIC, STICKY
 from lab.failures.reader import failure_at, read_failure
 from lab.failures.sanitizer import read_sanitizer_log
 from lab.failures.tracebacks import read_stack_dump
-from lab.model.vocabulary import Kind
+from lab.model.vocabulary import GENERIC, STICKY, Kind
 from lab.triage.lines import Line
 from lab.triage.package_names import checkout_owner
 from lab.triage.stacks import Passage, restore_passages

@@ -9,9 +9,9 @@ from packaging.version import Version
 
 from lab.environments.pins import exact_version, name_of
 from lab.failures.failure import FRAMEWORKS, Failure
-from lab.failures.kinds import GENERIC
 from lab.model.packages import members, module_of
 from lab.model.repro import Repro
+from lab.model.vocabulary import GENERIC
 from lab.support import paths
 from lab.triage.setup import Setup
 

@@ -10,10 +10,10 @@ from packaging.version import Version
 
 from lab.environments.pins import exact_version, name_of
 from lab.failures.failure import FRAMEWORKS, Failure
-from lab.failures.kinds import STICKY
 from lab.model.catalog import Environment, all_environments
 from lab.model.packages import group_of, members
 from lab.model.repro import shipped_repros
+from lab.model.vocabulary import STICKY
 from lab.support.progress import Progress
 from lab.triage.code import Code, find_code
 from lab.triage.excerpts import Excerpt

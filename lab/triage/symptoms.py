@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from lab.failures.kinds import STICKY, kind_in
-from lab.model.vocabulary import Kind
+from lab.failures.kinds import kind_in
+from lab.model.vocabulary import STICKY, Kind
 from lab.triage.lines import Line
 from lab.triage.stacks import EXCEPTION
 

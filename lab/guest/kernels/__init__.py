@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..protocol import KernelCalled
-from ..reporting import send_once
+from ..protocol import KernelCalled, TestReachedKernel
+from ..reporting import send_once, send_once_per_test
 from . import flash_attn, flash_attn_4, flashinfer, triton
 from .call import Handler, KernelCall
 
@@ -23,6 +23,7 @@ def intercept(handle: Handler = KernelCall.run) -> None:
     def count_and_handle(call: KernelCall) -> Any:
         if call.is_launch:
             send_once(KernelCalled(call.package, call.name))
+            send_once_per_test(TestReachedKernel())
         return handle(call)
 
     for hook in ADAPTERS.values():

@@ -74,10 +74,11 @@ def _fork(timeout: float) -> bool:
     os.close(child_stdout)
     os.close(child_stderr)
     if pid:
-        supervisor.supervise(timeout, pid, stdout, stderr, started)
+        supervisor.supervise(timeout, (pid, stdout, stderr), started)
+        return False
     os.close(stdout)
     os.close(stderr)
-    return pid == 0
+    return True
 
 
 def _start_afresh() -> None:

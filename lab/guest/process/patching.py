@@ -24,6 +24,9 @@ class DoesNotApply(Exception):
 
 
 def apply_patch(edits_file: str, overlay: str) -> bool:
+    if os.path.exists(overlay):
+        # A test suite has been relaunched.
+        return True
     try:
         skipped = _Copy(Path(overlay)).apply(json.loads(Path(edits_file).read_text()))
     except DoesNotApply as error:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
 from .. import reporting
 from ..imports import after_import
-from ..protocol import SuiteEnded, SuiteStarted, Uncalled
+from ..protocol import SuiteStarted, Uncalled
 from ..reporting import send
-from ..wrapping import before, wrap
+from ..wrapping import before
 
 _MAY_HOLD_TESTS = re.compile(rb"def (test|main\b)")
 # With these a script can call its functions without naming them.
@@ -25,39 +24,18 @@ def watch() -> None:
 
 
 def _watch_pytest(config: Any) -> None:
+    def report_start(*args: object, **kwargs: object) -> None:
+        if reporting.current_test is None:
+            send(SuiteStarted("pytest"))
+
     config.default_plugins += (f"{__package__}.pytest_plugin",)
-    before(config, "_prepareconfig", lambda *args, **kwargs: send(SuiteStarted("pytest")))
+    before(config, "_prepareconfig", report_start)
 
 
 def _watch_unittest(module: ModuleType) -> None:
-    passed: list[str] = []
+    from . import unittest_hooks
 
-    def run_and_report(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        send(SuiteStarted("unittest"))
-        passed.clear()
-        result = run(*args, **kwargs)
-        tested = bool(passed) or not result.wasSuccessful()
-        send(SuiteEnded("unittest", tested, passed, skipped=len(result.skipped) + len(result.expectedFailures)))
-        return result
-
-    def start(result: object, test: Any) -> None:
-        reporting.current_test = test.id()
-
-    def stop(result: object, test: Any) -> None:
-        reporting.current_test = None
-
-    def add_outcome(result: object, test: Any, err: Any = None) -> None:
-        if err:
-            reporting.send_exception(err[1], "fatal")
-        else:
-            passed.append(test.id())
-
-    wrap(module.TextTestRunner, "run", run_and_report)
-    before(module.TextTestResult, "startTest", start)
-    before(module.TextTestResult, "stopTest", stop)
-    before(module.TextTestResult, "addSubTest", lambda result, test, subtest, err: add_outcome(result, test, err))
-    for name in ("addSuccess", "addError", "addFailure"):
-        before(module.TextTestResult, name, add_outcome)
+    unittest_hooks.watch(module)
 
 
 def report_uncalled_tests(script: str) -> None:

@@ -16,9 +16,12 @@ import subprocess
 import sys
 import time
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 
 from ..protocol import STACK_HEADING, STACKS_FILE, STDERR_FILE, STDOUT_FILE, Ended
 from ..reporting import OUTPUT, send
+from .relaunching import Relaunches
 
 # Kept of each end of each stream. Both streams together then compress to well within an issue's attachment.
 KEPT_BYTES = 8 * 1024 * 1024
@@ -147,7 +150,7 @@ def copy_output(logs: dict[int, BoundedLog], timeout: float) -> bool:
         elif chunk:
             logs[stream].write(chunk)
         else:
-            logs.pop(stream).close()
+            del logs[stream]
     return bool(ready)
 
 
@@ -156,37 +159,61 @@ def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def supervise(timeout: float, pid: int, stdout: int, stderr: int, started: float) -> None:
+Child = tuple[int, int, int]
+"""A process's id, and the descriptors from which its output and its errors are read."""
+
+
+def supervise(timeout: float, child: Child, started: float, start_again: Callable[[], Child] | None = None) -> None:
+    logs = [BoundedLog(os.path.join(OUTPUT, name)) for name in (STDOUT_FILE, STDERR_FILE)]
+    end, relaunches = _follow(child, logs, started, timeout), Relaunches()
+    while end.code is not None and start_again and relaunches.prepare_next():
+        again = _follow(start_again(), logs, started, timeout)
+        # A test that is run again alone is expected to fail.
+        code = end.code if relaunches.alone and again.code is not None else again.code
+        end = Ended(code, again.seconds, again.background, end.left_running + again.left_running)
+    for log in logs:
+        log.close()
+    send(end)
+
+
+def _follow(child: Child, logs: list[BoundedLog], started: float, timeout: float) -> Ended:
+    """Wait for one launch to end, and kill whatever it leaves."""
+    pid, streams = child[0], dict(zip(child[1:], logs))
     code = None
     background: list[str] = []
     try:
-        logs = {
-            stdout: BoundedLog(os.path.join(OUTPUT, STDOUT_FILE)),
-            stderr: BoundedLog(os.path.join(OUTPUT, STDERR_FILE)),
-        }
         while code is None and time.monotonic() - started < timeout:
-            copy_output(logs, POLL_SECONDS)
+            copy_output(streams, POLL_SECONDS)
             code = reap().get(pid)
         seconds = time.monotonic() - started
         if code is None:
             dump_stacks()
         while code == 0 and (background := background_jobs()) and time.monotonic() < started + seconds + GRACE_SECONDS:
-            copy_output(logs, POLL_SECONDS)
+            copy_output(streams, POLL_SECONDS)
         left_running = descendants()
     finally:
         kill_descendants()
-    while logs and copy_output(logs, 0):
+    while streams and copy_output(streams, 0):
         pass
-    for log in logs.values():
-        log.close()
-    send(Ended(code, round(seconds, 3), background, left_running))
+    for descriptor in child[1:]:
+        os.close(descriptor)
+    return Ended(code, round(seconds, 3), background, left_running)
+
+
+def _start(command: tuple[str, ...], started: list[subprocess.Popen[bytes]]) -> Child:
+    (stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
+    child = subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=stdout_end, stderr=stderr_end, start_new_session=True
+    )
+    # A Popen that is dropped would collect the exit code itself.
+    started.append(child)
+    os.close(stdout_end)
+    os.close(stderr_end)
+    return child.pid, stdout, stderr
 
 
 def main(timeout: str, *command: str) -> None:
     adopt_orphans()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
-    started, pipe = time.monotonic(), subprocess.PIPE
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, start_new_session=True)
-    assert child.stdout is not None
-    assert child.stderr is not None
-    supervise(float(timeout), child.pid, child.stdout.fileno(), child.stderr.fileno(), started)
+    started, start = time.monotonic(), partial(_start, command, [])
+    supervise(float(timeout), start(), started, start)

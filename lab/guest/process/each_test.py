@@ -1,0 +1,128 @@
+"""What happens around each test, under pytest and unittest alike: its events, its time limit, and a look at the GPU."""
+
+from __future__ import annotations
+
+import faulthandler
+import json
+import os
+import sys
+import threading
+import time
+import traceback
+from functools import cache
+from typing import Any
+
+from .. import reporting
+from ..exceptions import frames_of
+from ..protocol import (
+    PROCESS_LOG,
+    SELECTION_FILE,
+    ContextPoisoned,
+    Outcome,
+    TestBegan,
+    TestEnded,
+    TestOverdue,
+    TestsCollected,
+)
+from ..reporting import OUTPUT, CheckerCannotFollow, send, send_exception
+from .gpus import wait_for_the_gpu
+
+# Of the text that a runner prints for one failed test.
+LONGEST_DETAIL = 4_000
+
+is_poisoned = False
+"""A sticky CUDA error has spoilt this process, so its other tests are left to the next launch."""
+
+
+def is_gate() -> bool:
+    """Whether some failed tests will not count. The runner must then go on after a failure, and exit with 0."""
+    return "LAB_GATE" in os.environ
+
+
+def is_relaunch() -> bool:
+    return _selection() is not None
+
+
+def is_wanted(test: str) -> bool:
+    selection = _selection()
+    if selection is None:
+        return True
+    return test == selection["alone"] if selection["alone"] else test not in selection["done"]
+
+
+@cache
+def _selection() -> dict[str, Any] | None:
+    path = os.path.join(OUTPUT, SELECTION_FILE)
+    if not os.path.exists(path):
+        return None
+    with open(path) as file:
+        selection = json.load(file)
+    return {**selection, "done": set(selection["done"])}
+
+
+def announce(tests: list[str], *, stops_at_failure: bool) -> None:
+    is_command = "LAB_COMMAND" in os.environ
+    send(TestsCollected(tests, stops_at_failure, may_relaunch=is_command))
+    if is_command:
+        # pytest sends crashes to the shared error stream, where nothing would tell whose they are.
+        log = os.path.join(OUTPUT, PROCESS_LOG.format(pid=os.getpid()))
+        faulthandler.enable(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666))
+
+
+class RunningTest:
+    """One test, from its set-up to the end of its teardown."""
+
+    def __init__(self, test: str, parameters: dict[str, str]) -> None:
+        self._parameters, self._started = parameters, time.monotonic()
+        self._outcome: Outcome = "passed"
+        self._detail = ""
+        self._timer = None
+        reporting.enter_test(test)
+        send(TestBegan())
+        if limit := os.environ.get("LAB_TEST_TIMEOUT"):
+            self._timer = threading.Timer(float(limit), _give_up, (float(limit), threading.get_ident()))
+            self._timer.daemon = True
+            self._timer.start()
+
+    def raised(self, error: BaseException) -> None:
+        # A fixture's exception is raised again in each test that needs the fixture.
+        if isinstance(error, CheckerCannotFollow):
+            reporting.lost_track(str(error))
+        send_exception(error, "fatal")
+
+    def record(self, outcome: Outcome, detail: str) -> None:
+        if self._outcome != "failed":
+            self._outcome, self._detail = outcome, detail[-LONGEST_DETAIL:]
+
+    def end(self) -> None:
+        self._look_at_the_gpu()
+        if self._timer:
+            self._timer.cancel()
+        seconds = round(time.monotonic() - self._started, 3)
+        send(TestEnded(self._outcome, seconds, self._parameters, self._detail.encode(errors="replace").decode()))
+        reporting.enter_test(None)
+
+    def _look_at_the_gpu(self) -> None:
+        global is_poisoned
+        try:
+            wait_for_the_gpu()
+        except Exception as error:
+            if str(error).partition("\n")[0] not in self._detail:
+                send_exception(error, "fatal")
+            self.record("failed", str(error))
+            send(ContextPoisoned())
+            is_poisoned = "LAB_COMMAND" in os.environ
+
+
+def report_skipped(test: str, reason: str) -> None:
+    """For a file or a class that is skipped as a whole, so that its tests never begin."""
+    reporting.enter_test(test)
+    send(TestEnded("skipped", 0, {}, reason))
+    reporting.enter_test(None)
+
+
+def _give_up(limit: float, thread: int) -> None:
+    """An exception could not interrupt native code, and would leave the GPU half updated. So the process ends."""
+    stack = reversed(list(traceback.walk_stack(sys._current_frames()[thread])))
+    send(TestOverdue(limit, frames_of(stack)))
+    os._exit(1)

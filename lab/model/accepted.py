@@ -1,0 +1,39 @@
+"""A file of accepted findings. Each line names one finding, as a run's own `findings.txt` does."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from lab.model.vocabulary import Kind
+from lab.support.errors import UsageError
+
+LARGEST_FILE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """The findings that do not fail a run."""
+
+    lines: tuple[str, ...] = ()
+    path: str = ""
+    """As the user typed it."""
+
+
+def read_accepted(file: str) -> Accepted:
+    path = Path(file).expanduser()
+    if not path.is_file():
+        raise UsageError(f"--accept takes a file of findings, and there is no {file}.")
+    if path.stat().st_size > LARGEST_FILE:
+        raise UsageError(f"{file} is larger than {LARGEST_FILE // 10**6} MB, the limit for accepted findings.")
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    lines = []
+    for number, words in enumerate(map(str.split, text.splitlines()), 1):
+        if not words or words[0].startswith("#"):
+            continue
+        if words[0] not in get_args(Kind) or len(words) == 1:
+            raise UsageError(f"Line {number} of {file} names no finding. Copy lines from a result's findings.txt.")
+        lines.append(" ".join(words))
+    return Accepted(tuple(lines), file)

@@ -1,0 +1,48 @@
+"""What a test suite's run says about each test."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Outcome = Literal["passed", "failed", "skipped", "untestable"]
+
+
+class SuiteCounts(BaseModel):
+    """How many tests had each outcome."""
+
+    model_config = ConfigDict(frozen=True)
+
+    passed: int
+    failed: int
+    skipped: int
+    untestable: int
+
+    @property
+    def checked(self) -> int:
+        return self.passed + self.failed
+
+    def __str__(self) -> str:
+        counts = {"passed": self.passed, "failed": self.failed, "skipped": self.skipped, "not checked": self.untestable}
+        return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count) or "none"
+
+
+class CaseResult(BaseModel):
+    """One test. A suite can have tens of thousands, so these are kept in `tests.json` and not in `result.json`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    outcome: Outcome
+    reason: str = ""
+    """Its failure, or why it was skipped or not checked."""
+    kind: str | None = None
+    """Of its failure."""
+    counts: bool = False
+    """Whether its failure counts towards the verdict."""
+    reached_kernel: bool = False
+    alone: Literal["passed", "failed"] | None = None
+    """After a sticky CUDA error, its outcome in a process of its own."""
+    seconds: float = 0
+    parameters: dict[str, str] = {}
+    detail: str = ""
+    """What the test runner printed for it."""
