@@ -15,7 +15,8 @@ CORRECT = [
     *("wide_counter", "wrapping_on_purpose", "moving_pointer", "ring_buffer", "unknown_mask_within_a_known_one"),
     *("atomics", "results_of_atomics", "lock", "pointer_table", "chosen_pointers", "cast_pointer", "descriptors"),
     *("autotuned", "narrow_floats", "eight_bit_floats", "library_functions", "own_reductions", "assembly"),
-    *("assertion_is_off", "believes_in_a_gpu"),
+    *("assertion_is_off", "believes_in_a_gpu", "very_long_loop"),
+    *("integers_wrap_as_in_numpy", "accesses_fail_just_where_numpy_says"),
 ]
 WRAPPED = "elements; a 32-bit offset wrapped, and should be"
 OVERRUNS = {
@@ -34,6 +35,8 @@ OVERRUNS = {
     "wrapped_counter": f"{WRAPPED} {2**31}",
     "wrapped_with_values": f"offset {-(2**31)} of `x`, which has {2**31 + 1} {WRAPPED} {2**31}",
     "moving_pointer_overruns": "offset 15999 of `x`, which has 15999 elements",
+    "last_turn_of_a_very_long_loop_overruns": "offset 3199999999 of `x`, which has 3199999999 elements",
+    "wrapped_in_a_very_long_loop": f"{WRAPPED} {3_200_000_000 - 32}",
     "moving_block_overruns": "offset 128016 of `x`, which has 128016 elements",
     "bad_index": "offset 10 of `x`",
     "atomic_add_overruns": "does an atomic on offset 3 of `counts`",
@@ -97,6 +100,7 @@ EXPECTED_ON_A_CARD = {
     "value_of_a_huge_tensor": ("CheckerCannotFollow", f"`item` {NO_VALUES}"),
     "value_of_a_huge_product": ("CheckerCannotFollow", f"a copy to the host {NO_VALUES}"),
     "value_that_a_kernel_took_from_one": ("CheckerCannotFollow", NO_VALUES),
+    "value_that_a_sample_may_have_missed": ("CheckerCannotFollow", NO_VALUES),
     "index_from_a_huge_tensor": ("CheckerCannotFollow", f"the index of aten.index.Tensor {NO_VALUES}"),
 }
 
@@ -162,6 +166,7 @@ def test_the_result_says_what_was_only_sampled(run):
     notes = "\n".join(run["notes"])
     assert "had their addresses checked, and computed no floats" in notes
     assert ("Of the 2,560,000 programs of scattered, a sample of" in notes) == bool(run["virtual_gpu"])
+    assert "Of the long loops of recur, a sample was checked" in notes
     assert "add_to was checked with BLOCK=32" in notes
 
 

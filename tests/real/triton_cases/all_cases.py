@@ -9,7 +9,7 @@ import json
 
 import harness
 
-for module in ("addresses", "large_offsets", "pointers", "autotuning", "language"):
+for module in ("addresses", "large_offsets", "pointers", "autotuning", "language", "drawn"):
     importlib.import_module(module)
 for module in ("card", "huge_tensors", "unwritten_memory") if harness.IS_VIRTUAL else ():
     importlib.import_module(module)

@@ -78,3 +78,18 @@ def scattered(x, n):
 def sampled():
     x = huge()
     scattered[(x.numel() // 1024,)](x, x.numel())
+
+
+@triton.jit
+def flag_one(x, flags, n):
+    offsets = tl.program_id(0).to(tl.int64) * 1024 + tl.arange(0, 1024)
+    tl.store(x + offsets * 7919 % n, 0)
+    if tl.program_id(0) == 1_234_567:
+        tl.store(flags, 1)
+
+
+@case
+def value_that_a_sample_may_have_missed():
+    x, flags = huge(), torch.zeros(1, dtype=torch.int32)
+    flag_one[(x.numel() // 1024,)](x, flags, x.numel())
+    assert flags.item() == 1

@@ -90,6 +90,29 @@ def moving_pointer_overruns():
     walk[(1,)](without_values(15_999), 1000, False)
 
 
+@triton.jit
+def recur(x, lengths, WIDE: tl.constexpr):
+    offsets = tl.arange(0, 16).to(tl.int64 if WIDE else tl.int32)
+    for _ in range(lengths * (tl.program_id(0) + 1)):
+        tl.store(x + offsets, 1)
+        offsets += 16
+
+
+@case
+def very_long_loop():
+    recur[(2,)](without_values(3_200_000_000), 100_000_000, True)
+
+
+@case
+def last_turn_of_a_very_long_loop_overruns():
+    recur[(2,)](without_values(3_199_999_999), 100_000_000, True)
+
+
+@case
+def wrapped_in_a_very_long_loop():
+    recur[(2,)](without_values(3_200_000_000), 100_000_000, False)
+
+
 @case_if(HAS_BLOCK_POINTERS)
 def moving_block_overruns():
     copy_blocks[(1,)](without_values(8001, 16), without_values(8001, 16), 8001, ())

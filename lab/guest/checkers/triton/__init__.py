@@ -2,8 +2,9 @@
 
     compiled, front_end, stored    what `triton.compile` returns here, and how it is made and kept
     shared_memory, autotune        whether a kernel fits the card, and which configuration runs
-    launch, arguments, programs    one launch, from its arguments to its report
-    mlir, plan, walker             the IR, the steps that it becomes, and their control flow
+    launch, arguments              one launch, from its arguments to its report
+    programs, sampling             its batches of programs, and what is left out of a huge one
+    mlir, flows, plan, walker      the IR, the steps that it becomes, and their control flow
     integers, formats, undefined   the values of a walk
     arithmetic, blocks, combiners, libdevice, ptx    the operations that compute
     accesses, memory, transfers, atomics             the operations on memory, and their checks

@@ -22,17 +22,18 @@ Parts = list[tuple[Region, Access]]
 class Accesses:
     """The accesses of one launch. Those of a trial can be undone, and those of a sample change nothing."""
 
-    def __init__(self, memory: Memory, *, is_trial: bool, makes_pointers: bool) -> None:
+    def __init__(self, memory: Memory, outputs: list[Region], *, is_trial: bool, makes_pointers: bool) -> None:
+        """`outputs` are the arguments that the kernel may write."""
         self.memory = memory
         self._is_sample = False
-        self._written: dict[int, Region] = {}
+        self._written = {id(region): region for region in outputs}
         self.has_met_undefined = False
         self._makes_pointers = makes_pointers
         self._is_trial = is_trial
         self._undo: list[Callable[[], object]] = []
 
     def begin_sample(self) -> None:
-        """A sample of the programs would leave tensors half written, so those that it writes lose their values."""
+        """A sample would leave tensors half written, so all that the kernel may write lose their values."""
         self._is_sample = True
         for region in self._written.values():
             self._forget(region)

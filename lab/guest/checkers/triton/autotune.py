@@ -134,5 +134,5 @@ def _tell(kernel: str, config: Any) -> None:
         return
     _told.add(text)
     print(f"lab: {text}", file=sys.stderr)
-    note("Of an autotuned kernel's other configurations, only the first and last programs were checked.")
+    note("Of an autotuned kernel's other configurations, only the first and last programs and turns were checked.")
     note(f"{text}." if len(_told) <= MOST_NOTES else "stderr.log names the configuration of each autotuned kernel.")

@@ -18,7 +18,7 @@ from ...exceptions import frame_at
 from ...kernels.triton import NAME
 from ...mode import is_virtual
 from ...reporting import CheckerCannotFollow, CheckerFinding, cannot_follow, found, note, working_on
-from . import autotune, formats, programs
+from . import autotune, formats, programs, sampling
 from .accesses import Accesses
 from .arguments import Arguments, NotOnTheGpu, bind, describe
 from .faults import Fault, NeedsUnknownValue, Stop, Unfollowable, Waits
@@ -26,15 +26,13 @@ from .integers import LOWEST_ADDRESS, Integers
 from .memory import Memory, Region
 from .mlir import Line, Value
 from .programs import Grid
+from .sampling import MOST_WORK, Budget
 from .walker import Walker
 
 if TYPE_CHECKING:
     from .compiled import CompiledKernel
 
 LARGEST_GRID = (2**31 - 1, 65_535, 65_535)
-# The work that one launch on huge tensors may take before it is sampled, counted in lanes. It is a few seconds' worth.
-MOST_WORK = 2_000_000_000
-WORK_OF_A_STEP = 4_000
 
 
 class Launch:
@@ -74,22 +72,24 @@ class Launch:
                 region.forget_origin_if_written()
             only_addresses = bool(self._trial) or not all(region.contents.has_values for region in regions)
             plan = self._kernel.plan(only_addresses=only_addresses)
-            memory = Memory(casts_pointers=plan.casts_pointers)
-            accesses = Accesses(memory, is_trial=bool(self._trial), makes_pointers=plan.makes_pointers)
             parameters = plan.module.kernel.regions[0][0].arguments
             if len(parameters) != len(self._arguments.values):
                 raise Unfollowable("takes an argument of a kind that the checker does not know")
-            values = [_argument(*pair, memory) for pair in zip(parameters, self._arguments.values)]
-            walker = Walker(plan, accesses, self._grid, values)
-            size = (
-                1 if plan.must_run_in_turn else programs.batch_size(plan.largest_block, only_addresses=only_addresses)
-            )
+            bound, memory = list(zip(parameters, self._arguments.values)), Memory(casts_pointers=plan.casts_pointers)
+            written = plan.written_pointers if only_addresses else set()
+            outputs = [value for parameter, value in bound if parameter in written and isinstance(value, Region)]
+            accesses = Accesses(memory, outputs, is_trial=bool(self._trial), makes_pointers=plan.makes_pointers)
+            budget = Budget(MOST_WORK / 100 if self._trial else 2 * MOST_WORK if only_addresses else math.inf)
+            walker = Walker(plan, accesses, self._grid, [_argument(*pair, memory) for pair in bound], budget)
+            size = programs.batch_size(plan, only_addresses=only_addresses)
             if self._trial:
                 self._try_corners(walker, accesses, size)
             elif only_addresses:
-                self._walk_within_limit(walker, accesses, size)
+                self._walk_within_limit(walker, accesses, size, budget)
             else:
                 self._walk(walker, range(math.prod(self._grid)), size)
+            if budget.has_skipped_turns and not self._trial:
+                note(f"Of the long loops of {self._kernel.name}, a sample was checked: their first and last turns.")
             for view in memory.left_views:
                 note(f"{self._kernel.name} reaches outside the view {view} but stays in its storage, which is legal.")
 
@@ -100,7 +100,7 @@ class Launch:
     def _try_corners(self, walker: Walker, accesses: Accesses, size: int) -> None:
         """A trial leaves out floats and most programs, so it ends early where it would need what those produce."""
         try:
-            self._walk(walker, programs.corners(self._grid), size)
+            self._walk(walker, sampling.corners(self._grid), size)
         except (Waits, NeedsUnknownValue):
             note(f"Some configurations of {self._kernel.name} could be checked only in part.")
         except Fault as fault:
@@ -111,18 +111,17 @@ class Launch:
         finally:
             accesses.undo()
 
-    def _walk_within_limit(self, walker: Walker, accesses: Accesses, size: int) -> None:
+    def _walk_within_limit(self, walker: Walker, accesses: Accesses, size: int, budget: Budget) -> None:
         """The first batch shows what the others will cost."""
         note(_without_values_note())
-        total, lanes_before = math.prod(self._grid), Integers.lanes_computed
+        total = math.prod(self._grid)
         self._walk(walker, range(min(size, total)), size)
-        work = Integers.lanes_computed - lanes_before + walker.steps_taken * WORK_OF_A_STEP
-        affordable = max(1, MOST_WORK // max(work, 1)) * size
+        affordable = max(1, MOST_WORK // max(budget.work(), 1)) * size
         if total <= size + affordable:
             self._walk(walker, range(size, total), size)
             return
         accesses.begin_sample()
-        chosen = programs.sample(self._grid, affordable)
+        chosen = sampling.sample(self._grid, affordable)
         chosen = chosen[chosen >= size]
         note(
             f"Of the {total:,} programs of {self._kernel.name}, a sample of {size + len(chosen):,} was checked: "

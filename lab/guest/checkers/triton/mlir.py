@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 _OPERATION = re.compile(r'(?:(%.*?) = )?"([\w.]+)"\((.*?)\)(?:\[(.*?)\])?(?: <\{(.*)\}>)?(.*)')
 _BLOCK = re.compile(r"(\^\w+)(?:\((.*)\))?:")
-_PUNCTUATION = re.compile(r'"(?:[^"\\]|\\.)*"|->|[][<>(){},]')
+_PUNCTUATION = re.compile(r"->|[][<>(){},]")
+_STRING = re.compile(r'"[^"]*"')
+_IN_STRINGS = {ord(mark): f"\\{ord(mark):02X}" for mark in "[]<>(){},#= "}
 _TRITONS_OWN = re.compile(r"/triton/language/")
 
 
@@ -119,6 +121,8 @@ class Module:
     def _read(self, text: str) -> Block:
         block = Block()
         enclosing: list[tuple[Operation, str, Block]] = []
+        # With their punctuation escaped, strings cannot be mistaken for the syntax around them.
+        text = _STRING.sub(lambda string: string[0].translate(_IN_STRINGS), text)
         for line in filter(None, map(str.strip, text.split("\n"))):
             if line[0] == "#":
                 alias, _, meaning = line.partition(" = ")
@@ -191,7 +195,7 @@ def _attributes(text: str) -> dict[str, str]:
 
 
 def _items(text: str) -> list[str]:
-    """Split a list at the commas that are outside all brackets and strings."""
+    """Split a list at the commas that are outside all brackets."""
     items, depth, start = [], 0, 0
     for mark in _PUNCTUATION.finditer(text):
         depth += (mark[0] in ("<", "(", "[", "{")) - (mark[0] in (">", ")", "]", "}"))

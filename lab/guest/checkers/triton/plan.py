@@ -9,12 +9,14 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from . import arithmetic, blocks
 from .arithmetic import Compute
 from .faults import Unfollowable
+from .flows import Flows
 from .mlir import Block, Module, Operation, Value
 
 _BUILDERS = {**arithmetic.BUILDERS, **blocks.BUILDERS}
@@ -60,6 +62,7 @@ class Plan:
         for operation in operations:
             self._prepare(operation)
         self._needed = self._needed_for_addresses() if only_addresses else None
+        self._can_skip: dict[Operation, bool] = {}
         self._blocks_using: defaultdict[Value, set[Block]] = defaultdict(set)
         self.steps: dict[Block, list[Step]] = {}
         for function in module.functions.values():
@@ -72,6 +75,24 @@ class Plan:
 
     def needs(self, value: Value) -> bool:
         return self._needed is None or value in self._needed
+
+    def can_skip_turns(self, loop: Operation) -> bool:
+        """Whether all that a later turn of a `for` needs can be worked out without the turns before it."""
+        if loop not in self._can_skip:
+            carried = enumerate(loop.regions[0][0].arguments[1:])
+            needed = [index for index, variable in carried if self.needs(variable)]
+            self._can_skip[loop] = all(self._flows.moves_steadily(loop, index) for index in needed)
+        return self._can_skip[loop]
+
+    @cached_property
+    def written_pointers(self) -> set[Value]:
+        """The pointers that some store or atomic may come from."""
+        writes = [each for each in self.module.operations if each.name in ("tt.store", *_ATOMICS)]
+        return self._flows.sources_of([write.operands[0] for write in writes], lambda value: value.type.is_pointer)
+
+    @cached_property
+    def _flows(self) -> Flows:
+        return Flows(self.module)
 
     def _prepare(self, operation: Operation) -> None:
         name = operation.name
@@ -103,19 +124,8 @@ class Plan:
         return any(inner.name in _ACCESSES + _CHECKS or inner in self._refused for inner in self._within(operation))
 
     def _needed_for_addresses(self) -> set[Value]:
-        sources: defaultdict[Value, list[Value]] = defaultdict(list)
-        waiting: list[Value] = []
-        for operation in self.module.operations:
-            for value, its_sources in _flows(operation, self.module):
-                sources[value] += its_sources
-            if operation.name == "cf.cond_br" or self._has_effect(operation):
-                waiting += _deciding(operation)
-        needed: set[Value] = set()
-        while waiting:
-            if (value := waiting.pop()) not in needed:
-                needed.add(value)
-                waiting += sources[value]
-        return needed
+        deciding = (each for each in self.module.operations if each.name == "cf.cond_br" or self._has_effect(each))
+        return self._flows.sources_of(value for operation in deciding for value in _deciding(operation))
 
     def _steps_of(self, block: Block) -> list[Step]:
         kept = [
@@ -145,14 +155,6 @@ class Plan:
         ]
 
 
-def branches_of(ending: Operation) -> list[tuple[str, list[Value]]]:
-    """The label of each block that a branch may go to, and the arguments that it passes."""
-    if ending.name == "cf.br":
-        return [(ending.successors[0], ending.operands)]
-    middle = 1 + ending.numbers("operandSegmentSizes")[1]
-    return list(zip(ending.successors, (ending.operands[1:middle], ending.operands[middle:])))
-
-
 def _deciding(operation: Operation) -> list[Value]:
     """The operands that decide where an operation goes in memory or in the code, or which integers it stores."""
     name, operands = operation.name, operation.operands
@@ -162,36 +164,6 @@ def _deciding(operation: Operation) -> list[Value]:
         return operation.regions[0][0].operations[-1].operands[:1]
     counts = {"tt.load": 2, "scf.for": 3, "scf.if": 1, "cf.cond_br": 1, "tt.call": 0}
     return operands[: counts.get(name)]
-
-
-def _flows(operation: Operation, module: Module) -> Iterator[tuple[Value, list[Value]]]:
-    """Each value that the operation defines, with those that it is computed from."""
-    name, operands, results = operation.name, operation.operands, operation.results
-    first_blocks = [region[0] for region in operation.regions if region[0].operations]
-    yielded = [block.operations[-1].operands for block in first_blocks]
-    if name == "scf.for":
-        for argument, result, start, step in zip(first_blocks[0].arguments[1:], results, operands[3:], yielded[0]):
-            yield from ((argument, [start, step]), (result, [argument, *operands[:3]]))
-    elif name == "scf.while":
-        before, after = first_blocks
-        yield from zip(before.arguments, map(list, zip(operands, yielded[1])))
-        for argument, result, passed in zip(after.arguments, results, yielded[0][1:]):
-            yield from ((argument, [passed]), (result, [passed, yielded[0][0]]))
-    elif name == "scf.if":
-        yield from ((result, [operands[0], *sources]) for result, *sources in zip(results, *yielded))
-    elif name == "tt.func":
-        labelled = {block.label: block for block in operation.regions[0]}
-        for ending in (block.operations[-1] for block in operation.regions[0] if block.operations[-1].successors):
-            for label, passed in branches_of(ending):
-                yield from ((argument, [value]) for argument, value in zip(labelled[label].arguments, passed))
-    elif name == "tt.call":
-        body = module.functions[operation.text("callee")].regions[0]
-        yield from ((argument, [value]) for argument, value in zip(body[0].arguments, operands))
-        returns = [block.operations[-1].operands for block in body if block.operations[-1].name == "tt.return"]
-        yield from ((result, sources) for result, *sources in zip(results, *returns))
-    else:
-        used = [value for inner in operation.nested() for value in inner.operands]
-        yield from ((result, used) for result in results)
 
 
 def _casts_pointer(operation: Operation) -> bool:

@@ -1,14 +1,13 @@
-"""Chooses the programs of a launch that run, and puts them in batches. They are numbered with the first axis fastest."""
+"""Puts the programs of a launch in batches. They are numbered with the first axis fastest."""
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from .integers import Array
+from .plan import Plan
 
 Grid = tuple[int, ...]
 
@@ -16,13 +15,13 @@ Grid = tuple[int, ...]
 _LANES_WITH_VALUES = 1 << 18
 _LANES_OF_ADDRESSES = 1 << 22
 _MOST_PROGRAMS = 1 << 15
-# Up to here, all programs of a trial cost about as little as a few.
-_SMALL_GRID = 64
 
 
-def batch_size(largest_block: int, *, only_addresses: bool) -> int:
+def batch_size(plan: Plan, *, only_addresses: bool) -> int:
+    if plan.must_run_in_turn:
+        return 1
     lanes = _LANES_OF_ADDRESSES if only_addresses else _LANES_WITH_VALUES
-    return max(1, min(lanes // largest_block, _MOST_PROGRAMS))
+    return max(1, min(lanes // plan.largest_block, _MOST_PROGRAMS))
 
 
 def ids_of(numbers: Array, grid: Grid) -> tuple[Array, ...]:
@@ -33,16 +32,3 @@ def in_batches(numbers: Array | range, size: int) -> Iterator[Array]:
     for start in range(0, len(numbers), size):
         part = numbers[start : start + size]
         yield np.arange(part.start, part.stop) if isinstance(part, range) else part
-
-
-def corners(grid: Grid) -> Array:
-    """The first and the last program on each axis, or all of a small grid."""
-    if math.prod(grid) <= _SMALL_GRID:
-        return np.arange(math.prod(grid))
-    ends = itertools.product(*[(0, length - 1) for length in grid])
-    return np.unique([x + grid[0] * (y + grid[1] * z) for x, y, z in ends])
-
-
-def sample(grid: Grid, count: int) -> Array:
-    """About `count` programs: the corners, and others drawn from the whole grid, the same ones in every run."""
-    return np.union1d(corners(grid), np.random.default_rng(0).integers(math.prod(grid), size=count))

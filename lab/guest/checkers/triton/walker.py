@@ -6,6 +6,7 @@ their accesses are left out and their results are thrown away.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,9 +16,11 @@ import numpy as np
 from . import combiners, formats, integers, undefined
 from .accesses import Accesses, Active
 from .faults import Fault, Stop, Unfollowable, Waits
+from .flows import branches_of
 from .integers import Array, FalseHint, Integers
 from .mlir import Block, Operation
-from .plan import Plan, branches_of
+from .plan import Plan
+from .sampling import Budget, after_turns, turns_to_skip
 from .undefined import Undefined, first_of, plain
 
 # Looking for progress is slow, so a `while` gets this many turns between looks.
@@ -28,11 +31,12 @@ _NOBODY = np.zeros(1, bool)
 class Walker:
     """The state of one launch. A method for an operation takes it, the active programs, and its operands."""
 
-    def __init__(self, plan: Plan, accesses: Accesses, grid: tuple[int, ...], arguments: list[Any]) -> None:
-        self._plan, self._accesses, self._grid, self._arguments = plan, accesses, grid, arguments
+    def __init__(
+        self, plan: Plan, accesses: Accesses, grid: tuple[int, ...], arguments: list[Any], budget: Budget
+    ) -> None:
+        self._plan, self._accesses, self._arguments, self._budget = plan, accesses, arguments, budget
         self._values: list[Any] = [None] * plan.module.value_count
         self._ids: Sequence[Array] = ()
-        self.steps_taken = 0
         self._methods: dict[str, Callable[..., Any]] = {
             "tt.get_program_id": lambda operation, active: Integers.of(self._ids[operation.number("axis")]),
             "tt.get_num_programs": lambda operation, active: Integers.uniform(grid[operation.number("axis")]),
@@ -63,7 +67,7 @@ class Walker:
         values, accesses, steps = self._values, self._accesses, self._plan.steps[block]
         for argument, value in zip(block.arguments, arguments):
             values[argument.slot] = value
-        self.steps_taken += len(steps)
+        self._budget.steps_taken += len(steps)
         try:
             for compute, fetch, slot, dropped, operation, has_hint in steps:
                 operands = fetch(values)
@@ -133,7 +137,7 @@ class Walker:
         counter, end, step = (_defined(operation, active, bound, use) for bound in operands[:3])
         body, carried, results = operation.regions[0][0], list(operands[3:]), None
         bits = formats.bits_of(body.arguments[0].type.element)
-        while True:
+        for turn in itertools.count(1):
             is_running = integers.compare("lt", counter, end)
             active, finished = self._ways(operation, active, is_running)
             if finished is not _NOBODY:
@@ -142,8 +146,28 @@ class Walker:
                 return _as_results(operation, results)
             if step.low <= 0 and _among(active, step.array() <= 0).any():
                 raise Unfollowable("loops with a step that is not positive, which the compiler does not expect")
-            carried = self._block(body, active, (counter, *carried))
+            before, carried = carried, self._block(body, active, (counter, *carried))
             counter = integers.add(counter, step, bits)
+            if turn & turn - 1 == 0 and self._budget.is_spent() and self._plan.can_skip_turns(operation):
+                counter, carried = self._skip_turns(operation, (counter, end, step), before, carried)
+
+    def _skip_turns(
+        self, loop: Operation, bounds: tuple[Integers, Integers, Integers], before: list[Any], carried: list[Any]
+    ) -> tuple[Integers, list[Any]]:
+        """Go on to the last turns. `before` is what the loop carried one turn ago."""
+        counter, _, step = bounds
+        variables, turns = loop.regions[0][0].arguments, turns_to_skip(*bounds)
+        moving = [index for index, variable in enumerate(variables[1:]) if self._plan.needs(variable)]
+        if turns.high == 0 or any(type(carried[index]) is not Integers for index in moving):
+            return counter, carried
+        self._budget.has_skipped_turns = True
+        self._accesses.begin_sample()
+        carried = list(carried)
+        for index in moving:
+            bits = formats.bits_of(variables[index + 1].type.element)
+            amount = integers.subtract(carried[index], before[index], bits)
+            carried[index] = after_turns(carried[index], amount, turns, bits)
+        return after_turns(counter, step, turns, formats.bits_of(variables[0].type.element)), carried
 
     def _while(self, operation: Operation, active: Active, *carried: Any) -> Any:
         before, after = (region[0] for region in operation.regions)
