@@ -77,6 +77,8 @@ def probe_by_hand(pin: str, day: datetime.date, repro: Repro) -> bool:
 def with_the_lab(case: tuple[str, str, str, str], folder: str) -> tuple[str, str]:
     command = [sys.executable, "-m", "lab", "bisect", *case[:3], "--repro", case[3], "--json"]
     variables = {**os.environ, "LAB_CACHE_DIR": f"{folder}/cache", "CUDA_VISIBLE_DEVICES": ""}
+    # An installed lab has its own bytecode.
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)
     printed = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=True).stdout
     (change,) = json.loads(printed)["changes"]
     return change["before"], change["after"]

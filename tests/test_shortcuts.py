@@ -137,3 +137,11 @@ def test_shared_bytecode_never_answers_for_other_source_or_another_file(user, in
     failures = [user.run(script, "--with", f"toy=={number}.0")["failure"] for number in (1, 2)]
     assert [failure["message"] for failure in failures] == ["ValueError: 1", "ValueError: 2"]
     assert failures[0]["frames"][-1]["file"] != failures[1]["frames"][-1]["file"]
+
+
+def test_a_forked_probe_is_reused_though_it_has_looked_at_its_parents_folder(user, scan):
+    code = "import gc, os, sys, torch; os.path.realpath(torch.__file__); assert gc.isenabled()"
+    first, verdicts = scan(code)
+    again = user.lab("bisect", "toy", "1.0", "3.0", "--all", "--repro", "case.py", "--device", "cpu", "--json")
+    assert (verdicts, first["probes"][1]["forked"]) == (["clean"] * 3, True)
+    assert [probe["reused"] for probe in again["probes"]] == [True] * 3

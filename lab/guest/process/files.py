@@ -59,6 +59,7 @@ class _Watcher:
         # Packages are known by their pins. The rest is the lab's own, or the caches and settings of libraries.
         caches = [os.environ.get(name, OUTPUT) for name in ("LAB_BYTECODE", "LAB_ENVIRONMENTS")]
         folders = (sys.prefix, sys.base_prefix, os.path.dirname(OUTPUT), *caches)
+        folders += tuple(map(os.path.realpath, folders))
         self._not_the_users = (*(os.path.join(folder, "") for folder in folders), GUEST_FOLDER)
         self._system = (*_SYSTEM, os.path.expanduser("~/."))
         self._seen = {(script, use) for use in ("lookup", "read")}
@@ -98,6 +99,9 @@ class _Watcher:
         if given.startswith(self._not_the_users) or "__pycache__" in given:
             return
         path = os.path.abspath(given)
+        # Resolving a link looks at each folder on the way to it, and some of those last only as long as this search.
+        if use == "lookup" and any(folder.startswith(f"{path}/") for folder in self._not_the_users):
+            return
         is_local = path.startswith(self._local) or f"{path}/" in self._local
         if (path, use) in self._seen or path in self._written or (path.startswith(self._system) and not is_local):
             return
