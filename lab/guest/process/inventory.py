@@ -7,13 +7,7 @@ import os
 import re
 import sys
 
-from ..imports import before_import
 from ..mode import is_virtual
-from ..protocol import SlowImport
-from ..reporting import send
-
-# Each takes a second or more, in this order, and stays the same while other packages are searched.
-SLOW_IMPORTS = ("torch", "torch._dynamo")
 
 _REPOSITORY = re.compile(r"(?:Project-URL: ([^,]*),|Home-page:) *(https?://git(?:hub|lab)\.com/[\w.-]+/[\w.-]+)")
 
@@ -52,11 +46,6 @@ def _metadata(info: str) -> dict[str, str]:
                     is_source = re.search("source|repo|code", link[1] or "", re.IGNORECASE)
                     fields["Repository"] = link[2] if is_source else fields.get("Repository", link[2])
     return fields
-
-
-def report_slow_imports() -> None:
-    for name in SLOW_IMPORTS:
-        before_import(name, lambda module: send(SlowImport(module.__name__)))
 
 
 def modules_beside(script: str) -> list[str]:

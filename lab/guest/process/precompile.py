@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import chain
 
 from .bytecode import JOURNAL, shared_code
-from .inventory import SLOW_IMPORTS
+from .slow_imports import SLOW_IMPORTS
 
 # About as many modules as torch and transformers load together.
 RECENT = 3000

@@ -13,7 +13,7 @@ from types import CodeType, ModuleType
 
 from ..protocol import CannotFollow, ReachedEnd, Started, Used
 from ..reporting import send, send_exception
-from . import files, inventory
+from . import files, inventory, slow_imports
 from .attach import attach
 from .gpus import wait_for_the_gpu
 from .missing_gpu import report_skipped_work
@@ -27,7 +27,7 @@ def report_start() -> None:
     name_guarded_modules(os.environ.get("LAB_CHANGED", "").split())
 
 
-def run_script(script: str, last_preparation: Callable[[], None] = inventory.report_slow_imports) -> None:
+def run_script(script: str, last_preparation: Callable[[], None] = slow_imports.watch) -> None:
     report_start()
     pid = os.getpid()
     code = _compile(script)
