@@ -49,7 +49,8 @@ def module_of(*lines, file="kernel.py"):
 
 @given(texts, texts)
 def test_any_text_in_a_property_or_an_attribute_is_read_back(first, second):
-    line = f'%0 = "a.b"(%arg0) <{{one = {quoted(first)}, n = 3 : i32}}> {{two = {quoted(second)}}} : (i32) -> i1 loc(#loc1)'
+    attributes = f"<{{one = {quoted(first)}, n = 3 : i32}}> {{two = {quoted(second)}}}"
+    line = f'%0 = "a.b"(%arg0) {attributes} : (i32) -> i1 loc(#loc1)'
     operation = module_of(line).operations[1]
     assert (operation.text("one"), operation.number("n"), operation.text("two")) == (first, 3, second)
     assert operation.results[0].type == ((), "i1")

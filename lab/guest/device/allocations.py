@@ -71,9 +71,7 @@ def _marked(tensor: torch.Tensor, caller: FrameType | None) -> torch.Tensor:
         return tensor
     if tensor.nbytes >= _LARGE_BYTES:
         if tensor.nbytes + sum(size for contents, size in _large.items() if contents.origin) > MOST_MARKED_BYTES:
-            note(
-                f"Memory that was never written was followed in only {MOST_MARKED_BYTES >> 30} GiB of tensors at a time."
-            )
+            note(f"Unwritten memory was followed in only {MOST_MARKED_BYTES >> 30} GiB of tensors at a time.")
             return tensor
         _large[contents_of(tensor)] = tensor.nbytes
     size, code = tensor.element_size(), caller.f_code

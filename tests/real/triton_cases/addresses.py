@@ -5,7 +5,6 @@ import triton
 import triton.language as tl
 from harness import TRITON, case, case_if, same
 
-
 HAS_BLOCK_POINTERS = TRITON < (3, 9)
 
 

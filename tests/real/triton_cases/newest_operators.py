@@ -169,7 +169,8 @@ compare(
     *[part.transpose(1, 2).contiguous() for part in (q, k, v)],
 )  # fmt: skip
 compare(
-    "liger mixture of experts", lambda x, gate_up, down, shares: LigerFusedMoEFunction.apply(x, gate_up, down, chosen.int(), shares),
+    "liger mixture of experts",
+    lambda x, gate_up, down, shares: LigerFusedMoEFunction.apply(x, gate_up, down, chosen.int(), shares),
     experts, torch.randn(37, 48), torch.randn(5, 80, 48) / 7, torch.randn(5, 48, 40) / 7, torch.rand(37, 2),
 )  # fmt: skip
 

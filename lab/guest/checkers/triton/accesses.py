@@ -147,7 +147,7 @@ class Accesses:
         # The lanes that are surely on may be at fault by themselves.
         if (sure := access.where_on(~unsure)).any():
             self.memory.check(access._replace(mask=sure))
-        mask.refuse(unsure, "relies on a mask that depends on")
+        return mask.refuse(unsure, "relies on a mask that depends on")
 
     def _decoded(self, raw: Array, element: str) -> Any:
         value = formats.decoded(raw, element)

@@ -74,8 +74,8 @@ def _flows(operation: Operation, module: Module) -> Iterator[tuple[Value, list[V
     elif name == "tt.func":
         labelled = {block.label: block for block in operation.regions[0]}
         for ending in (block.operations[-1] for block in operation.regions[0] if block.operations[-1].successors):
-            for label, passed in branches_of(ending):
-                yield from ((argument, [value]) for argument, value in zip(labelled[label].arguments, passed))
+            for label, values in branches_of(ending):
+                yield from ((argument, [value]) for argument, value in zip(labelled[label].arguments, values))
     elif name == "tt.call":
         body = module.functions[operation.text("callee")].regions[0]
         yield from ((argument, [value]) for argument, value in zip(body[0].arguments, operands))

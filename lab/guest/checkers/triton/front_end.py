@@ -1,4 +1,4 @@
-"""Runs Triton's real front end, which needs no GPU. Its functions change their parameters, so they are filled by name."""
+"""Runs Triton's real front end, which needs no GPU. Its parameters vary by release, so they are filled by name."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ Every array in a walk has the program as its first axis. An axis has length 1 fo
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -247,7 +247,7 @@ def compare(how: str, a: Integers, b: Integers) -> Array:
     return everywhere(True, a.rank) if result.all() else result
 
 
-@lru_cache(maxsize=None)
+@cache
 def everywhere(truth: bool, rank: int) -> Array:
     return np.full((1,) * (rank + 1), truth)
 

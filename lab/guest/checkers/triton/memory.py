@@ -133,7 +133,7 @@ class Memory:
     def check(self, access: Access) -> list[tuple[Region, Access]]:
         """Split an access by the regions that it touches, once it is known to stay inside them."""
         anchor = access.pointers.anchor
-        if type(anchor) is not np.ndarray:
+        if not isinstance(anchor, np.ndarray):
             return [(self._check_one(access, anchor or 0), access)]
         in_use = access.where_on(np.ones(anchor.shape, bool))
         anchors = np.unique(np.broadcast_to(anchor, in_use.shape)[in_use]).tolist()

@@ -119,7 +119,8 @@ def _dotted_names(source: str) -> list[tuple[str, ...]]:
     # The decorators are not part of what is compiled.
     waiting: list[ast.AST] = [definition.args, *definition.body]  # type: ignore[attr-defined]
     while waiting:
-        node, attributes = waiting.pop(), []
+        node = waiting.pop()
+        attributes: list[str] = []
         while isinstance(node, ast.Attribute):
             attributes.insert(0, node.attr)
             node = node.value

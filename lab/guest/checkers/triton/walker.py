@@ -6,7 +6,6 @@ their accesses are left out and their results are thrown away.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -137,7 +136,9 @@ class Walker:
         counter, end, step = (_defined(operation, active, bound, use) for bound in operands[:3])
         body, carried, results = operation.regions[0][0], list(operands[3:]), None
         bits = formats.bits_of(body.arguments[0].type.element)
-        for turn in itertools.count(1):
+        turn = 0
+        while True:
+            turn += 1
             is_running = integers.compare("lt", counter, end)
             active, finished = self._ways(operation, active, is_running)
             if finished is not _NOBODY:
