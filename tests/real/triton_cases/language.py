@@ -154,7 +154,7 @@ def believes_in_a_gpu():
         assert x.is_cuda
     assert triton.runtime.driver.active.get_current_target().arch == (90 if IS_VIRTUAL else 80)
     assert torch.cuda.get_device_properties(x.device).multi_processor_count == (132 if IS_VIRTUAL else 108)
-    assert torch.cuda.is_available() == IS_VIRTUAL
+    assert torch.cuda.is_available()
 
 
 @triton.jit
