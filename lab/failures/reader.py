@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from lab.failures.echoes import is_echo
-from lab.failures.failure import Failure, Frame, site_of
+from lab.failures.failure import TEST_RUNNERS, Failure, Frame, site_of
 from lab.failures.kinds import kind_in, kind_of
 from lab.failures.sanitizer import read_sanitizer_log
 from lab.failures.tracebacks import Link, read_exceptions, read_stack_dump
@@ -97,4 +97,6 @@ def exception_failure(exception: str, message: str, frames: tuple[Frame, ...], *
 
 def _in_import(frames: tuple[Frame, ...]) -> bool:
     """Whether an installed package's top-level code was running, below the script's own."""
-    return any(frame.function == "<module>" and frame.package for frame in frames[1:])
+    # With `python -m`, runpy's frames stand above the program's own. xdist's workers run a module's code too.
+    program = [frame for frame in frames if frame.function not in ("_run_module_as_main", "_run_code")]
+    return any(frame.function == "<module>" and frame.package not in (None, *TEST_RUNNERS) for frame in program[1:])
