@@ -105,7 +105,7 @@ EXPECTED_ON_A_CARD = {
 }
 
 VIRTUAL = "--device virtual --card h100 --gpus 2"
-NEWEST = "--environment cu132-torch2.16"
+NEWEST = "--with torch==2.16.0"
 # Most are on one torch, which is the large download.
 SETUPS = [
     VIRTUAL,

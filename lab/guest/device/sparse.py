@@ -18,18 +18,19 @@ from .host import map_tensors, on_host, tensors_in, untraced
 from .overrides import CAN_KEEP_KERNELS, Override
 from .schemas import Call, Schema
 
+_CONVERSIONS = ("_to_sparse_csr", "_to_sparse_csc", "_to_sparse_bsr", "_to_sparse_bsc")
 _LAUNCHING = {
     "SparseCUDA": (
         *("_coalesce", "add.out", "mul.out", "addmm", "addmm.out", "addmm_", "bmm", "_sparse_sparse_matmul"),
         *("index_select", "sparse_mask", "_sparse_mask_projection", "_sparse_sum_backward"),
         *("_sparse_softmax", "_sparse_softmax_backward_data"),
     ),
-    "SparseCsrCUDA": ("add.out", "addmm.out", "addmv.out", "sparse_sampled_addmm"),
+    "SparseCsrCUDA": ("add.out", "addmm.out", "addmv.out", "sparse_sampled_addmm", *_CONVERSIONS),
     "NestedTensorCUDA": ("to_padded_tensor", "_transformer_encoder_layer_fwd", "_native_multi_head_attention"),
 }
 # The CPU and a card support different dtypes in most of them, so only the plain floats are trusted there.
 _PLAIN_FLOATS = (torch.float32, torch.float64)
-_FOR_ANY_DTYPE = ("_coalesce", "add", "index_select", "sparse_mask", "to_padded_tensor")
+_FOR_ANY_DTYPE = ("_coalesce", "add", "index_select", "sparse_mask", "to_padded_tensor", *_CONVERSIONS)
 
 
 def overrides() -> Iterator[Override]:

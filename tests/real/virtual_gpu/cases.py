@@ -368,7 +368,9 @@ def launch_that_nobody_checks():
 def more_than_the_machine_has():
     torch.cuda.empty_cache()
     if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 140 << 30:
-        randn(132_000, 1) @ randn(1, 132_000)
+        # So many floats would have no values, but integers keep theirs.
+        column = torch.ones(132_000, 1, dtype=torch.int32, device="cuda")
+        column * column.T
 
 
 print(json.dumps(outcomes))

@@ -45,7 +45,7 @@ GAPS = {
     "sharing_between_processes": "cannot follow a call of cudaIpcGetMemHandle",
     "cublas": "cannot follow a call of cublasCreate_v2",
     "launch_that_nobody_checks": "cannot run the compiled kernel",
-    "more_than_the_machine_has": "keeps its tensors in RAM, and aten.mm needs",
+    "more_than_the_machine_has": "keeps its tensors in RAM, and aten.mul.Tensor needs",
 }
 
 
