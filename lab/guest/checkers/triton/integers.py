@@ -75,6 +75,7 @@ class Integers:
         array = self.base_array()
         for ramp in self.ramps:
             array = array + lanes_of(ramp, self.rank)
+            Integers.lanes_computed += array.size
         return array
 
     def exact_array(self) -> Array:

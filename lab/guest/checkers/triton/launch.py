@@ -25,6 +25,7 @@ from .faults import Fault, NeedsUnknownValue, Stop, Unfollowable, Waits
 from .integers import LOWEST_ADDRESS, Integers
 from .memory import Memory, Region
 from .mlir import Line, Value
+from .plan import Plan
 from .programs import Grid
 from .sampling import MOST_WORK, Budget
 from .walker import Walker
@@ -85,7 +86,7 @@ class Launch:
             if self._trial:
                 self._try_corners(walker, accesses, size)
             elif only_addresses:
-                self._walk_within_limit(walker, accesses, size, budget)
+                self._walk_within_limit(walker, accesses, plan, budget)
             else:
                 self._walk(walker, range(math.prod(self._grid)), size)
             if budget.has_skipped_turns and not self._trial:
@@ -111,14 +112,16 @@ class Launch:
         finally:
             accesses.undo()
 
-    def _walk_within_limit(self, walker: Walker, accesses: Accesses, size: int, budget: Budget) -> None:
-        """The first batch shows what the others will cost."""
+    def _walk_within_limit(self, walker: Walker, accesses: Accesses, plan: Plan, budget: Budget) -> None:
+        """The first batch shows what the others will cost, and how large they should be."""
         note(_without_values_note())
-        total = math.prod(self._grid)
+        total, size = math.prod(self._grid), programs.batch_size(plan, only_addresses=True)
         self._walk(walker, range(min(size, total)), size)
         affordable = max(1, MOST_WORK // max(budget.work(), 1)) * size
+        has_arrays_of_lanes = budget.lanes() >= size * plan.largest_block
+        later_size = programs.batch_size(plan, only_addresses=not has_arrays_of_lanes)
         if total <= size + affordable:
-            self._walk(walker, range(size, total), size)
+            self._walk(walker, range(size, total), later_size)
             return
         accesses.begin_sample()
         chosen = sampling.sample(self._grid, affordable)
@@ -127,7 +130,7 @@ class Launch:
             f"Of the {total:,} programs of {self._kernel.name}, a sample of {size + len(chosen):,} was checked: "
             f"the first {size:,}, the first and last on each axis, and others from the whole grid."
         )
-        self._walk(walker, chosen, size)
+        self._walk(walker, chosen, later_size)
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:

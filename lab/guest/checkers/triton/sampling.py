@@ -11,9 +11,9 @@ from . import integers
 from .integers import Array, Integers
 from .programs import Grid
 
-MOST_WORK = 2_000_000_000
+MOST_WORK = 600_000_000
 """What the programs of one launch on huge tensors may take, counted in lanes. It is a few seconds' worth."""
-_WORK_OF_A_STEP = 4_000
+_WORK_OF_A_STEP = 2_000
 # Up to here, all programs of a trial cost about as little as a few.
 _SMALL_GRID = 64
 _LAST_TURNS = 2
@@ -29,7 +29,10 @@ class Budget:
         self.has_skipped_turns = False
 
     def work(self) -> int:
-        return Integers.lanes_computed - self._lanes_before + self.steps_taken * _WORK_OF_A_STEP
+        return self.lanes() + self.steps_taken * _WORK_OF_A_STEP
+
+    def lanes(self) -> int:
+        return Integers.lanes_computed - self._lanes_before
 
     def is_spent(self) -> bool:
         return self.work() > self._limit
