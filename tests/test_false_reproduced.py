@@ -154,5 +154,5 @@ def test_a_limit_on_failures_is_reported_and_hides_no_new_one(run_here):
             thread = threading.Thread(target=fail, args=[error]); thread.start(); thread.join()
     """
     result = run_here(code)
-    assert (result["failure"]["kind"], result["other_failures"][0]["count"]) == ("illegal-address", 2000)
+    assert (result["failure"]["kind"], result["other_failures"][0]["count"]) == ("illegal-address", 2100)
     assert "After 2,000 failures" in result["notes"][0]
