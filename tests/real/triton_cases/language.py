@@ -43,7 +43,8 @@ def compute(x, y, WHAT: tl.constexpr):
     offsets = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
     block = tl.load(x + offsets)
     if WHAT == "arithmetic":
-        result = tl.abs(-block * block + 0.5) - tl.maximum(block, 0.25)
+        # Before Triton 3.2, a plain 0.5 would widen the sum to float32.
+        result = tl.abs(-block * block + tl.full([16, 16], 0.5, block.dtype)) - tl.maximum(block, 0.25)
     elif WHAT == "dot":
         result = tl.dot(block, block.T)
     elif WHAT == "softmax":
