@@ -171,7 +171,7 @@ def test_the_result_says_what_was_only_sampled(run):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("script", "count"), [("operators.py", 26), ("newest_operators.py", 25)])
+@pytest.mark.parametrize(("script", "count"), [("operators.py", 26), ("newest_operators.py", 28)])
 def test_operators_of_fla_and_liger_are_clean_and_agree_with_torch(real_user, script, count):
     answer = real_user.run(CASES / script)
     assert answer["verdict"] == "clean", answer["reason"]
