@@ -23,6 +23,8 @@ _NO_CARD = ("", "-1")
 def install() -> None:
     before(torch._C, "_cuda_init", library.recount_cards)
     after_import("torch.multiprocessing.spawn", _watch_spawning)
+    # The package has already taken its own reference to the function.
+    after_import("torch.multiprocessing", _watch_spawning)
 
 
 def count() -> int:
@@ -35,7 +37,7 @@ def count() -> int:
     return visible.value
 
 
-def _watch_spawning(spawn: Any) -> None:
+def _watch_spawning(module: Any) -> None:
     def start(original: Callable[..., Any], fn: Any, args: Any = (), nprocs: int = 1, *more: Any, **named: Any) -> Any:
         os.environ[SPAWNED] = str(nprocs)
         try:
@@ -43,4 +45,4 @@ def _watch_spawning(spawn: Any) -> None:
         finally:
             os.environ.pop(SPAWNED, None)
 
-    wrap(spawn, "start_processes", start)
+    wrap(module, "start_processes", start)
