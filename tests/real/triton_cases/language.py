@@ -44,7 +44,7 @@ def compute(x, y, WHAT: tl.constexpr):
     block = tl.load(x + offsets)
     if WHAT == "arithmetic":
         # Before Triton 3.2, a plain 0.5 would widen the sum to float32.
-        result = tl.abs(-block * block + tl.full([16, 16], 0.5, block.dtype)) - tl.maximum(block, 0.25)
+        result = tl.abs(-block * block + tl.full([16, 16], 0.5, tl.float32).to(block.dtype)) - tl.maximum(block, 0.25)
     elif WHAT == "dot":
         result = tl.dot(block, block.T)
     elif WHAT == "softmax":
