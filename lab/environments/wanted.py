@@ -14,8 +14,9 @@ from packaging.utils import InvalidName, canonicalize_name
 from lab.environments.pins import name_of
 from lab.environments.uv_table import UvTable, read_uv_table
 from lab.model.catalog import Environment
+from lab.model.imported import implied_dependencies
 from lab.model.options import Commit, Locked, RunOptions
-from lab.model.packages import members, members_named_in
+from lab.model.packages import members, members_named_in, module_of
 from lab.model.repro import Repro
 from lab.support.errors import UsageError
 
@@ -29,7 +30,7 @@ class Wanted:
     environment: Environment | None
     requires_python: SpecifierSet
     dependencies: tuple[Requirement, ...]
-    """The header's."""
+    """The header's, or else those that the script's imports imply."""
     changes: tuple[Requirement, ...]
     """These replace dependencies of the same name, and an exact one sets the day."""
     projects: tuple[Path, ...]
@@ -79,6 +80,9 @@ def wanted_by(repro: Repro, options: RunOptions) -> Wanted:
     own = [] if options.backend == "current" else [d for d in dependencies if name_of(d) not in changed]
     projects += filter(None, map(_folder_of, [*changes, *own]))
     changes = [change for change in changes if not _folder_of(change)]
+    if options.backend != "current" and not options.locked:
+        named = {module_of(name_of(change)) for change in changes}
+        dependencies += [Requirement(name) for name in implied_dependencies(repro) if module_of(name) not in named]
     without = frozenset(name for text in options.without for name in members(_package_name(text)))
     _refuse_contradictions(changes, without)
     probed = frozenset(name for text in options.probed for name in members_named_in(text))

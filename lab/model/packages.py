@@ -50,6 +50,8 @@ _REGULAR = """
     torchtune torchvision transformers triton trl ultralytics unsloth unsloth-zoo verl vllm xformers
 """
 KNOWN = (*_IRREGULAR, *(Package(name, name.replace("-", "_")) for name in _REGULAR.split()))
+# On the index, these names are missing, need a CUDA toolkit, or belong to an unrelated project.
+NOT_ON_THE_INDEX = ("apex", "cupy", "deep-ep", "deep-gemm", "flash-attn-3", "tensorrt-llm", "transformer-engine")
 # These are released together, so they must move together.
 _GROUPS = {"fla": ("flash-linear-attention", "fla-core")}
 

@@ -42,6 +42,10 @@ def differences(job: Job, plan: Plan, seen: Observation) -> list[str]:
     """Where the run was not quite what its header asked for."""
     notes = list(plan.resolution.notes) if plan.resolution else []
     notes += _unmet_on_current(job, seen) if plan.is_users_own else []
+    if not job.repro.header.dependencies and (
+        implied := sorted(set(map(name_of, job.wanted.dependencies)) - job.wanted.without)
+    ):
+        notes.append(f"The script names no dependencies, so the lab installed what it imports: {', '.join(implied)}.")
     environment = job.repro.environment
     if environment and not plan.python.version.startswith(f"{environment.python}."):
         notes.append(f"This ran on Python {plan.python.version}; {environment.name} names {environment.python}.")

@@ -26,6 +26,7 @@ CPU_TENSOR = Trouble("a GPU kernel was given a CPU tensor, which only --device c
 KILLED = Trouble("a process was killed from outside; the machine may be short of memory", of_the_machine=True)
 NO_ROOM = Trouble("the machine lacks something that the script needs", of_the_machine=True)
 NO_MODEL = Trouble("a model or a data set cannot be had here")
+NO_NUMPY = Trouble("torch lacks a numpy that it can use, which --with numpy adds")
 NO_NETWORK = Trouble("the script needs a server that it cannot reach")
 NO_FILE = Trouble("the script needs a file that it cannot open")
 NO_ARGUMENT = Trouble("the script needs an argument, a variable or input that it was not given")
@@ -55,6 +56,7 @@ _SIGNS = {
     r"|Can't load (the )?\w+( \w+)? (of|for) '|Incorrect path_or_model_id|does not appear to have a file named"
     r"|Couldn't reach '|Couldn't find any data file|Error no file named|Dataset not found"
     r"|could not verify publisher trust",
+    NO_NUMPY: r"^RuntimeError: Numpy is not available",
     NO_NETWORK: r"Name or service not known|Temporary failure in name resolution|Network is unreachable"
     r"|Max retries exceeded with url|\bURLError: |CERTIFICATE_VERIFY_FAILED"
     r"|api_key not configured|No API key configured"

@@ -1,0 +1,51 @@
+"""Works out the dependencies of a script whose header names none, from what it imports."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator
+from importlib.util import decode_source
+
+from lab.model.packages import KNOWN, NOT_ON_THE_INDEX
+from lab.model.repro import Repro
+
+# A script may hand code to a child Python as a string.
+_CODE_IN_A_STRING = re.compile(r"\s*(?:import (\w+)|from (\w+)\S* import )")
+# These packages need the others for everyday work, and do not declare them. The Triton checker needs numpy too.
+_COMPANIONS = {"torch": "numpy", "triton": "numpy", "transformers": "accelerate"}
+
+
+def implied_dependencies(repro: Repro) -> list[str]:
+    """The packages that it always imports, as far as the lab knows their names. A name is never guessed."""
+    if repro.command or repro.environment or "dependencies" in repro.header.model_fields_set:
+        return []
+    modules = {name for name in _imported_modules(decode_source(repro.content)) if not _is_local(name, repro)}
+    modules |= {companion for module, companion in _COMPANIONS.items() if module in modules}
+    # Of the packages that share a module, the first is the usual one.
+    usual: dict[str, str] = {}
+    for package in KNOWN:
+        usual.setdefault(package.module, package.name)
+    return [name for module, name in usual.items() if module in modules and name not in NOT_ON_THE_INDEX]
+
+
+def _imported_modules(source: str) -> Iterator[str]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        # The run will say what is wrong with it.
+        return
+    # An import under `try` or `if`, or in a function, may be optional.
+    for statement in tree.body:
+        if isinstance(statement, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom) and statement.module and not statement.level:
+            yield statement.module.partition(".")[0]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and (match := _CODE_IN_A_STRING.match(str(node.value))):
+            yield match[1] or match[2]
+
+
+def _is_local(module: str, repro: Repro) -> bool:
+    folder = repro.path.parent
+    return (folder / f"{module}.py").exists() or (folder / module / "__init__.py").exists()
