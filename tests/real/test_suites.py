@@ -1,0 +1,116 @@
+"""The gate for test suites, with real pytest, torch and Triton on the virtual GPU."""
+
+import json
+
+import pytest
+
+pytestmark = [pytest.mark.real, pytest.mark.long]
+
+PACKAGES = ("--with=torch==2.10.0", "--with=numpy", "--with=pytest", "--backend=venv", "--device=virtual")
+KERNELS = """
+    import torch, triton, triton.language as tl
+
+    @triton.jit
+    def scale_kernel(x, y, D: tl.constexpr, BLOCK: tl.constexpr):
+        offsets = tl.program_id(0) * D + tl.arange(0, BLOCK)
+        tl.store(y + offsets, 2 * tl.load(x + offsets), mask=tl.arange(0, BLOCK) < D)
+
+    @triton.jit
+    def shift_kernel(x, y, n, BLOCK: tl.constexpr):
+        offsets = tl.arange(0, BLOCK)
+        tl.store(y + offsets + 1, tl.load(x + offsets, mask=offsets < n), mask=offsets < n)
+
+    def scale(x):
+        y = torch.empty_like(x)
+        scale_kernel[(len(x),)](x, y, x.shape[1], triton.next_power_of_2(x.shape[1]))
+        return y
+
+    def shift(x):
+        y = torch.zeros_like(x)
+        shift_kernel[(1,)](x, y, len(x), 64)
+        return y
+"""
+TESTS = """
+    import pytest, torch
+    from ops import scale, shift
+
+    @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+    @pytest.mark.parametrize("D", [60, 64])
+    def test_scale(D, dtype):
+        if dtype is torch.bfloat16 and not torch.cuda.is_bf16_supported():
+            pytest.skip("no bf16")
+        x = torch.randn(3, D, dtype=dtype, device="cuda")
+        torch.testing.assert_close(scale(x), 2 * x)
+
+    def test_tolerance():
+        x = torch.randn(3, 64, device="cuda")
+        torch.testing.assert_close(scale(x), 2.001 * x)
+
+    def test_shift():
+        shift(torch.randn(16, device="cuda"))
+"""
+# After its first fault, this virtual GPU refuses all work, as a card does.
+STICKY = """
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    faults, synchronize = [], torch.cuda.synchronize
+
+    def refuse_after_a_fault():
+        if faults:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    class Sticky(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            refuse_after_a_fault()
+            if operator is torch.ops.aten.erfinv.default:
+                faults.append(operator)
+            return operator(*args, **(kwargs or {}))
+
+    Sticky().__enter__()
+    torch.cuda.synchronize = lambda device=None: (refuse_after_a_fault(), synchronize(device))
+"""
+
+
+def test_two_planted_bugs_are_both_named_with_their_tests(real_user):
+    real_user.write("planted/ops.py", KERNELS)
+    real_user.write("planted/test_ops.py", TESTS)
+    answer = real_user.run("--command", "pytest -x planted", "--findings-only", *PACKAGES)
+    assert (answer["verdict"], answer["tests"]) == (
+        "reproduced",
+        {"passed": 2, "failed": 4, "skipped": 0, "untestable": 0},
+    )
+    assert {each["kernel"]: [test.partition("::")[2] for test in each["tests"]] for each in answer["findings"]} == {
+        "scale_kernel": ["test_scale[60-dtype0]", "test_scale[60-dtype1]"],
+        "shift_kernel": ["test_shift"],
+    }
+    assert "D=60" in answer.file("summary.md")
+    places = [
+        each["locations"][0]["physicalLocation"]
+        for each in json.loads(answer.file("findings.sarif"))["runs"][0]["results"]
+    ]
+    assert [(place["artifactLocation"]["uri"], place["region"]["startLine"]) for place in places] == [
+        ("planted/ops.py", 7),
+        ("planted/ops.py", 12),
+    ]
+
+
+def test_a_sticky_error_costs_only_its_own_test(real_user):
+    real_user.write("sticky/conftest.py", STICKY)
+    real_user.write(
+        "sticky/test_sticky.py",
+        """
+        import pytest, torch
+
+        def test_culprit():
+            torch.zeros(2, device="cuda").erfinv()
+
+        @pytest.mark.parametrize("n", range(5))
+        def test_after(n):
+            assert torch.ones(n, device="cuda").sum().item() == n
+        """,
+    )
+    answer = real_user.run("--command", "pytest sticky", *PACKAGES)
+    assert answer["tests"] == {"passed": 5, "failed": 1, "skipped": 0, "untestable": 0}
+    assert (answer["verdict"], answer["failure"]["test"]) == ("reproduced", "sticky/test_sticky.py::test_culprit")
+    assert any("It fails alone too" in note for note in answer["notes"])
