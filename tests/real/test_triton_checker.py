@@ -15,7 +15,7 @@ CORRECT = [
     *("wide_counter", "wrapping_on_purpose", "moving_pointer", "ring_buffer", "unknown_mask_within_a_known_one"),
     *("atomics", "results_of_atomics", "lock", "pointer_table", "chosen_pointers", "cast_pointer", "descriptors"),
     *("autotuned", "narrow_floats", "eight_bit_floats", "library_functions", "own_reductions", "assembly"),
-    *("assertion_is_off", "believes_in_a_gpu", "very_long_loop"),
+    *("assertion_is_off", "believes_in_a_gpu", "very_long_loop", "one_idle_program"),
     *("integers_wrap_as_in_numpy", "accesses_fail_just_where_numpy_says"),
 ]
 WRAPPED = "elements; a 32-bit offset wrapped, and should be"

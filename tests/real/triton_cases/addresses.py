@@ -121,6 +121,13 @@ def ragged_rows():
 
 
 @case
+def one_idle_program():
+    x, y = torch.randn(64), torch.zeros(64)
+    copy[(3,)](x, y, 64, 32)
+    same(y, x)
+
+
+@case
 def only_a_middle_program_overruns():
     starts = torch.zeros(3000, dtype=torch.int64)
     starts[1234] = 55

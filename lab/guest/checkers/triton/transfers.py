@@ -65,8 +65,10 @@ def _lies_inside(region: Region, pointers: Integers, size: int) -> bool:
 
 
 def _box_of(mask: Array) -> Box | None:
-    """The lanes that are on, if they are one rectangle. Some lane must be on."""
+    """The lanes that are on, if they are one rectangle."""
     places = np.nonzero(mask) if mask.size < 4096 else _edges(mask)
+    if not len(places[0]):
+        return None
     box = tuple(
         slice(int(on.min()), int(on.max()) + 1) if length > 1 else slice(None) for on, length in zip(places, mask.shape)
     )
