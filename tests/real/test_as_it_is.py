@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -112,3 +113,23 @@ def test_an_extension_imports_and_is_untestable_once_it_is_called(real_user, pac
     assert run("")["verdict"] == "clean"
     answer = run(f"x = torch.ones(8, 16).cuda()\ntry: {call}\nexcept RuntimeError: pass")
     assert (answer["verdict"], name in answer["reason"]) == ("untestable", True), answer["reason"]
+
+
+@pytest.mark.long
+def test_the_hubs_kernels_are_used_only_by_a_script_that_asks(real_user):
+    code = """
+        import torch
+        from transformers import AutoModel, LlamaConfig
+
+        config = LlamaConfig(vocab_size=8, hidden_size=32, intermediate_size=8, num_hidden_layers=1, head_dim=2)
+        AutoModel.from_config(config).save_pretrained("tiny-llama")
+        model = AutoModel.from_pretrained("tiny-llama", device_map="cuda")
+        model.train()(torch.tensor([[1, 2]]).cuda())
+        print(model.use_kernels, AutoModel.from_pretrained("tiny-llama", use_kernels=True).use_kernels)
+    """
+    script = real_user.script(
+        textwrap.dedent(code), dependencies=["torch==2.10.0", "transformers==5.27.1", "accelerate"]
+    )
+    answer = real_user.run(script, "--env=HF_HUB_OFFLINE=1")
+    assert (answer["verdict"], answer.file("run/stdout.log")) == ("clean", "False True\n")
+    assert any("kernels from the Hub" in note for note in answer["notes"])

@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from .. import checkers, device, kernels
-from ..device import extensions, inductor, triton_driver
+from ..device import extensions, hub_kernels, inductor, triton_driver
 from ..imports import after_import
 from ..mode import is_virtual
 from ..protocol import GraphCaptured, OperatorRan
@@ -59,6 +59,7 @@ def _set_up_virtual() -> None:
         kernels.intercept()
     else:
         extensions.install()
+        hub_kernels.install()
         checkers.install()
 
 
