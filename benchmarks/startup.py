@@ -27,9 +27,9 @@ def main() -> None:
             print(f"lab {command}: {seconds:.2f} s")
         # The script times itself, so that everything else counts against the lab: the guest's start-up too.
         repro = Path(__file__).parents[1] / "repros" / "qwen35-fa2.py"
-        header = repro.read_text().partition('"""')[0]
+        header = repro.read_text().partition("# must-reach")[0] + "# ///\n"
         body = "import time\nstarted = time.perf_counter()\nimport json\nprint(time.perf_counter() - started)\n"
-        Path(folder, "timed.py").write_text(header.replace("# must-reach", "# # must-reach") + body)
+        Path(folder, "timed.py").write_text(header + body)
         run = [*LAB, "run", "timed.py", "--json", *sys.argv[1:]]
         timed(run, folder)
         added = []

@@ -18,6 +18,7 @@ from types import SimpleNamespace
 
 import torch
 import torch.nn.functional as F
+import triton.language as tl
 from triton.runtime.autotuner import Autotuner
 
 IS_INTERPRETED = "TRITON_INTERPRET" in os.environ
@@ -53,6 +54,18 @@ if IS_INTERPRETED:
 from fla import ops  # noqa: E402
 from fla.modules import convolution, fused_norm_gate  # noqa: E402
 from liger_kernel import ops as liger  # noqa: E402
+
+
+def looked_up_late(name):
+    return lambda *args: getattr(tl, name)(*args)
+
+
+if IS_INTERPRETED:
+    # The interpreter replaces the functions of `tl` at each launch, and misses fla's own names for them.
+    for module in [module for name, module in sys.modules.items() if name.startswith("fla.")]:
+        for name in ("exp", "exp2", "log", "log2"):
+            if vars(module).get(name) is getattr(tl, name):
+                setattr(module, name, looked_up_late(name))
 
 
 def random(*shape):

@@ -57,6 +57,13 @@ def test_the_search_is_of_the_package_at_fault_and_keeps_the_options(user, index
     assert follow(user, answer, **shell)[0].startswith("changed: Fixed between fla 1.0 and 2.0.")
 
 
+def test_one_member_of_a_group_is_searched_alone(user, index):
+    for number, code in ((1, BUG), (2, FINE)):
+        index.add("fla-core", f"{number}.0", files={"fla/__init__.py": f"__version__ = '1'\n{code}"})
+    answer = user.lab("run", user.script("import fla; fla.work()", dependencies=["fla-core==1.0"]))
+    assert follow(user, answer)[0].startswith("changed: Fixed between fla-core 1.0 and 2.0.")
+
+
 def test_where_the_newest_release_fails_the_search_looks_back(user, index):
     publish(index, "vvx")
     answer = user.lab("run", user.script("import toy; toy.work()", dependencies=["toy"]))

@@ -40,7 +40,10 @@ class Advisor:
             suspect = likeliest_suspect(result, self._repro)
             if suspect is None:
                 return [_read_the_log(result)]
-            return [self._search_around(suspect, result.packages.get(members(suspect)[0])) or SHARE]
+            installed = [name for name in members(suspect) if name in result.packages]
+            # fla-core is often installed without the rest of its group, and a search must not add that.
+            package = installed[0] if len(installed) == 1 else suspect
+            return [self._search_around(package, result.packages[installed[0]] if installed else None) or SHARE]
         if result.verdict == "clean":
             if result.evidence == "cpu-check":
                 return [f"{self._run(replace(self._options, device='cuda', card=None))}  # on a machine with a GPU"]
