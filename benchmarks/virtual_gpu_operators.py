@@ -39,6 +39,12 @@ def on_cpu(value: Any) -> Any:
     return value
 
 
+def in_float32(value: Any) -> Any:
+    if isinstance(value, torch.Tensor) and value.dtype == torch.bfloat16:
+        return value.detach().cpu().float().requires_grad_(value.requires_grad)
+    return on_cpu(value)
+
+
 def needing_grad(values: Any) -> list[torch.Tensor]:
     return [value for value in tree_leaves(values) if isinstance(value, torch.Tensor) and value.requires_grad]
 
@@ -81,7 +87,14 @@ def compare(operator: Any, dtype: torch.dtype) -> str:
             limits = {"atol": tolerance, "rtol": tolerance, "equal_nan": True}
             # CUDA returns the statistics of these in float32, and the CPU does not.
             same_dtypes = not re.search("(layer|batch)_norm", operator.name)
-            torch.testing.assert_close(actual, expected, check_device=False, check_dtype=same_dtypes, **limits)
+            try:
+                torch.testing.assert_close(actual, expected, check_device=False, check_dtype=same_dtypes, **limits)
+            except AssertionError:
+                if not operator.name.startswith("nn.functional.conv"):
+                    raise
+                # Some CPUs add up a convolution in bfloat16. A card adds in float32, and so does the virtual GPU.
+                expected = forward_and_backward(operator, tree_map(in_float32, arguments))
+                torch.testing.assert_close(actual, expected, check_device=False, check_dtype=False, **limits)
         outcome = "agrees"
     return outcome
 
