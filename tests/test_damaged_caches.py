@@ -37,7 +37,9 @@ def answer_with(index, part, answer):
 
 def toy_in_a_venv(pins="toy==1.0"):
     installed_files._checked.clear()
-    with venv_with(Installation(read_pins(pins), "", ()), describe_interpreter(sys.executable), Progress()) as folder:
+    with venv_with(
+        Installation(read_pins(pins), "", "", ()), describe_interpreter(sys.executable), Progress()
+    ) as folder:
         return next(folder.glob("lib/*/site-packages")) / "toy/core.py"
 
 

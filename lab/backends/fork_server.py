@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from lab.backends.base import Launch, Plan, Runtime
-from lab.backends.local import LocalRuntime
+from lab.backends.local import LocalRuntime, compiling_ahead
 from lab.backends.output import Output
 from lab.backends.venv import VenvBackend
 from lab.environments.contents import fingerprint
@@ -131,7 +131,7 @@ class ForkingBackend:
             self._parents.pop().close()
 
     def execute(self, runtime: LocalRuntime, launch: Launch) -> None:
-        with _compiling_ahead(runtime):
+        with compiling_ahead(runtime):
             if not (self._roots and self._forked(runtime, launch)):
                 self._run_and_follow(runtime, launch)
 
@@ -213,17 +213,6 @@ class _ForkingRuntime:
 
     def execute(self, launch: Launch) -> None:
         self.backend.execute(self.plain, launch)
-
-
-@contextmanager
-def _compiling_ahead(runtime: LocalRuntime) -> Iterator[None]:
-    folder, nothing = runtime.variables["LAB_BYTECODE"], subprocess.DEVNULL
-    command = [runtime.python, "-B", str(GUEST / "boot" / "_lab_precompile.py"), folder]
-    with subprocess.Popen(command, env={"LAB_OUTPUT": ""}, stdin=nothing, stdout=nothing, stderr=nothing) as compiler:
-        try:
-            yield
-        finally:
-            compiler.kill()
 
 
 def _venv_of(runtime: LocalRuntime) -> Path:

@@ -86,3 +86,14 @@ class LocalRuntime:
                 complaints.seek(0)
                 last_words = complaints.read().strip().rpartition("\n")[2] or f"exit code {code}"
                 raise MachineFault(f"The process that watches the script failed: {last_words}")
+
+
+@contextmanager
+def compiling_ahead(runtime: LocalRuntime) -> Iterator[None]:
+    folder, nothing = runtime.variables["LAB_BYTECODE"], subprocess.DEVNULL
+    command = [runtime.python, "-B", str(GUEST / "boot" / "_lab_precompile.py"), folder]
+    with subprocess.Popen(command, env={"LAB_OUTPUT": ""}, stdin=nothing, stdout=nothing, stderr=nothing) as compiler:
+        try:
+            yield
+        finally:
+            compiler.kill()

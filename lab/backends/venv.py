@@ -1,15 +1,16 @@
 """The `venv` backend: a uv environment with exactly the resolved packages."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from lab.backends.base import Plan
-from lab.backends.local import LocalRuntime, shared_bytecode
+from lab.backends.local import LocalRuntime, compiling_ahead, shared_bytecode
 from lab.environments.compiled import installation_of, local_toolkit
 from lab.environments.interpreter import interpreter_for
+from lab.environments.pins import name_of, read_pins
 from lab.environments.projects import with_projects_built
 from lab.environments.resolution import Resolver
-from lab.environments.venvs import venv_with
+from lab.environments.venvs import base_of, is_in_the_base, venv_with
 from lab.environments.wanted import Wanted
 from lab.support.progress import Progress
 
@@ -37,3 +38,17 @@ class VenvBackend:
             shared_bytecode(python, progress) as variables,
         ):
             yield LocalRuntime(str(folder / "bin" / "python"), {**variables, "LAB_ENVIRONMENTS": str(folder.parent)})
+
+    @contextmanager
+    def head_start(self, wanted: Wanted) -> Iterator[None]:
+        """Where a named environment settles the torch, install it and compile it while the rest is still resolved."""
+        named = [*map(name_of, wanted.requirements), *wanted.without]
+        python = interpreter_for(wanted, Progress())
+        with ExitStack() as stack:
+            if wanted.environment and not (wanted.locked or wanted.projects or any(map(is_in_the_base, named))):
+                pins = read_pins(wanted.environment.lock.read_text())
+                installation = installation_of(pins, wanted, python.version, local_toolkit, Progress())
+                base = stack.enter_context(base_of(installation, python, Progress()))
+                variables = stack.enter_context(shared_bytecode(python, Progress()))
+                stack.enter_context(compiling_ahead(LocalRuntime(str(base / "bin" / "python"), variables)))
+            yield

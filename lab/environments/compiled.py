@@ -57,6 +57,8 @@ class Installation:
 
     pins: Pins
     settings: str
+    wheel_settings: str
+    """Without those that are about builds."""
     addresses: tuple[str, ...]
     """The indexes that the settings name."""
     must_be_installed_together: bool = False
@@ -121,7 +123,8 @@ def installation_of(
             tools[name].append(pins["torch"].text.split(" \\")[0])
     own = {"no-build-isolation-package": unisolated, "extra-build-dependencies": tools, "extra-build-variables": builds}
     settings = wanted.uv.settings(_METADATA, own)
-    return Installation(pins, settings, tuple(wanted.uv.addresses), bool(unisolated) or "match-runtime" in settings)
+    is_together = bool(unisolated) or "match-runtime" in settings
+    return Installation(pins, settings, wanted.uv.settings(_METADATA), tuple(wanted.uv.addresses), is_together)
 
 
 def build_variables(name: str, wanted: Wanted) -> dict[str, str]:

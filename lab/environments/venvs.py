@@ -33,19 +33,26 @@ def venv_with(installation: Installation, python: Interpreter, progress: Progres
             yield folder
         return
     with (
-        _venv(replace(installation, pins=base_pins), python, progress) as base,
+        base_of(installation, python, progress) as base,
         _venv(replace(installation, pins=own_pins), python, progress, base) as folder,
     ):
         yield folder
 
 
+def base_of(installation: Installation, python: Interpreter, progress: Progress) -> AbstractContextManager[Path]:
+    base = replace(installation, pins=_base_pins(installation), settings=installation.wheel_settings)
+    return _venv(base, python, progress)
+
+
+def is_in_the_base(name: str) -> bool:
+    # torch finds NVIDIA's libraries beside its own real folder, so they must all be there.
+    return name in _BASE_PACKAGES or name.startswith("nvidia-")
+
+
 def _base_pins(installation: Installation) -> Pins:
     if "torch" not in installation.pins or installation.must_be_installed_together:
         return {}
-    # torch finds NVIDIA's libraries beside its own real folder, so they must all be in the base.
-    return {
-        name: pin for name, pin in installation.pins.items() if name in _BASE_PACKAGES or name.startswith("nvidia-")
-    }
+    return {name: pin for name, pin in installation.pins.items() if is_in_the_base(name)}
 
 
 def _venv(

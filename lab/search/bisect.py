@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from lab.environments.resolution import Resolver
+from lab.environments.venvs import is_in_the_base
 from lab.model.options import RunOptions, SearchOptions
 from lab.model.packages import group_of, members
 from lab.model.repro import Repro, shipped_repros
@@ -45,8 +46,9 @@ def bisect(
         search = replace(search, no_cache=True, no_fork=True, is_sampling=True)
     package, resolver = package_name(question.package), Resolver()
     history = History(question.git, package, progress) if question.git else None
+    keeps_torch = not is_in_the_base(package)
     for each in [repro] if repro else _suspecting(package):
-        with draft_folder() as draft, Prober(each, options, search, resolver, draft) as prober:
+        with draft_folder() as draft, Prober(each, options, search, resolver, draft, keeps_torch=keeps_torch) as prober:
             if history:
                 span = history.range_between(*question.ends)
             else:

@@ -47,7 +47,11 @@ class BisectDriver:
         return Trial(version, self.span.options_at(version, self._prober.options))
 
     def _probe(self, places: list[int]) -> None:
-        probes = self._prober.run(list(map(self.trial, places)), self._progress, possible=self._guesses(places))
+        found = boundaries(self.verdicts)
+        # Once the boundary is known, what is left is the release to pin in place of a yanked one.
+        is_pin = len(places) == 1 and bool(found) and not any(places[0] in each.between for each in found)
+        trials = [replace(self.trial(place), plain=is_pin) for place in places]
+        probes = self._prober.run(trials, self._progress, possible=self._guesses(places))
         for place, probed in zip(places, probes, strict=True):
             self.add(place, probed)
             self._progress.probed(probed.trial.name, *self._tracked.judge(probed.result))

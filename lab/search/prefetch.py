@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
-from lab.backends.base import Backend, Plan
+from lab.backends.base import Plan
+from lab.backends.venv import VenvBackend
 from lab.environments.interpreter import interpreter_for
 from lab.environments.uv import kill_uv_of
 from lab.environments.wanted import Wanted
@@ -16,8 +17,8 @@ from lab.support.progress import Progress
 class Prefetcher:
     """Prepares environments in the background. It has one thread, since resolves side by side stall one another."""
 
-    def __init__(self, backend: Backend, wanted: Wanted) -> None:
-        self._backend, self._wanted = backend, wanted
+    def __init__(self, backend: VenvBackend, wanted: Wanted, *, keeps_torch: bool) -> None:
+        self._backend, self._wanted, self._keeps_torch = backend, wanted, keeps_torch
         self._queue: deque[tuple[Job, Plan | None]] = deque()
         self._done: list[Job] = []
         self._wakening = threading.Event()
@@ -39,7 +40,11 @@ class Prefetcher:
     def _work(self) -> None:
         # This overlaps with the search's listing of releases.
         with suppress(Exception):
-            interpreter_for(self._wanted, Progress())
+            if self._keeps_torch:
+                with self._backend.head_start(self._wanted):
+                    self._wakening.wait()
+            else:
+                interpreter_for(self._wanted, Progress())
         while self._wakening.wait() and not self._is_closed:
             self._wakening.clear()
             # Whatever goes wrong here, the probe itself will meet and report.

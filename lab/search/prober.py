@@ -40,6 +40,8 @@ class Trial:
     options: RunOptions
     again: bool = False
     """It must really run, and without shortcuts."""
+    plain: bool = False
+    """The answer will rest on it, so a fork would only have to be run again."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,16 @@ class Prober(ExitStack):
     """Runs a search's probes, here or on workers."""
 
     def __init__(
-        self, repro: Repro, options: RunOptions, search: SearchOptions, resolver: Resolver, folder: Path
+        self,
+        repro: Repro,
+        options: RunOptions,
+        search: SearchOptions,
+        resolver: Resolver,
+        folder: Path,
+        *,
+        keeps_torch: bool = False,
     ) -> None:
+        """`keeps_torch` says that the search itself will not ask for another torch."""
         super().__init__()
         self.repro, self.options, self.folder, self._search = repro, options, folder, search
         self.job = Job.of(repro, options, this_machine())
@@ -72,7 +82,8 @@ class Prober(ExitStack):
             return
         self._backend = choose_backend(options, self.job.wanted, resolver)
         if isinstance(self._backend, VenvBackend):
-            self._prefetcher = self.enter_context(closing(Prefetcher(self._backend, self.job.wanted)))
+            prefetcher = Prefetcher(self._backend, self.job.wanted, keeps_torch=keeps_torch)
+            self._prefetcher = self.enter_context(closing(prefetcher))
             if self.job.device != "cuda" and not (search.no_fork or options.patch or repro.command):
                 self._forking = self.enter_context(closing(ForkingBackend(self._backend)))
 
@@ -146,7 +157,9 @@ class Prober(ExitStack):
     def _reuse(self, trial: Trial) -> Reuse:
         if self._search.is_sampling:
             return "never"
-        return "refresh" if trial.again or self._search.no_cache else "any" if self._forking else "plain"
+        if trial.again or self._search.no_cache:
+            return "refresh"
+        return "any" if self._forking and not trial.plain else "plain"
 
     def _folder_for(self, trial: Trial) -> Path:
         name = folder_name(trial.name)
@@ -165,5 +178,5 @@ class Prober(ExitStack):
             if self._prefetcher:
                 self._prefetcher.expect(list(map(job_of, certain)), list(map(job_of, possible)), plan)
 
-        backend = self._backend if trial.again else self._forking or self._backend
+        backend = self._backend if trial.again or trial.plain else self._forking or self._backend
         return run_or_recall(job_of(trial), backend, task.folder, task.reuse, progress, prepare_next)

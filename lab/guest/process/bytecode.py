@@ -30,26 +30,35 @@ def share_bytecode(folder: str) -> None:
         is_installed = type(loader) is SourceFileLoader and "/site-packages/" in loader.path
         if is_installed and not os.path.exists(cache_from_source(loader.path)) and not _warnings_are_errors():
             with suppress(SyntaxError):
-                return shared_code(loader.path, folder)
+                return _shared_code(loader.path, folder)
         return own_code(loader, name)
 
     SourceFileLoader.get_code = get_code  # type: ignore[assignment, method-assign]
 
 
-def shared_code(path: str, folder: str, *, is_ahead: bool = False) -> CodeType:
-    """`is_ahead` means that no script has asked for this file yet."""
+def compile_unless_stored(path: str, folder: str) -> None:
+    """For a file that no script has asked for yet."""
     with open(path, "rb") as file:
         source = file.read()
-        entry = os.path.join(folder, f"{source_hash(source).hex()}-{len(source)}-{sys.flags.optimize}")
+    if not os.path.exists(entry := _entry_of(source, folder)):
+        _compile_and_store(source, path, entry)
+
+
+def _shared_code(path: str, folder: str) -> CodeType:
+    with open(path, "rb") as file:
+        source = file.read()
+        entry = _entry_of(source, folder)
         if code := _stored(entry, path):
             return code
-        if is_ahead:
-            return _compile_and_store(source, path, entry)
         with suppress(OSError), open(os.path.join(folder, JOURNAL), "a") as journal:
             journal.write(path.rpartition("/site-packages/")[2] + "\n")
         # Processes that import torch at the same moment would each compile all of it.
         with _locked(file):
             return _stored(entry, path) or _compile_and_store(source, path, entry)
+
+
+def _entry_of(source: bytes, folder: str) -> str:
+    return os.path.join(folder, f"{source_hash(source).hex()}-{len(source)}-{sys.flags.optimize}")
 
 
 def _stored(entry: str, path: str) -> CodeType | None:

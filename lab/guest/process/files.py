@@ -61,6 +61,10 @@ class _Watcher:
         folders = (sys.prefix, sys.base_prefix, os.path.dirname(OUTPUT), *caches)
         folders += tuple(map(os.path.realpath, folders))
         self._not_the_users = (*(os.path.join(folder, "") for folder in folders), GUEST_FOLDER)
+        # Resolving a link looks at each folder on the way to it, and some of those last only as long as this search.
+        self._on_the_way = {
+            (folder[:end], "lookup") for folder in self._not_the_users for end, c in enumerate(folder) if c == "/"
+        }
         self._system = (*_SYSTEM, os.path.expanduser("~/."))
         self._seen = {(script, use) for use in ("lookup", "read")}
         self._written: set[str] = set()
@@ -86,6 +90,9 @@ class _Watcher:
                 self.report(os.path.join(folder, file))
 
     def report(self, given: object, use: str = "lookup") -> None:
+        # An import of torch looks at over ten thousand of the packages' paths.
+        if type(given) is str and (given.startswith(self._not_the_users) or (given, use) in self._on_the_way):
+            return
         if not isinstance(given, (str, bytes, os.PathLike)) or getattr(self._busy, "now", False):
             return
         self._busy.now = True
@@ -99,8 +106,7 @@ class _Watcher:
         if given.startswith(self._not_the_users) or "__pycache__" in given:
             return
         path = os.path.abspath(given)
-        # Resolving a link looks at each folder on the way to it, and some of those last only as long as this search.
-        if use == "lookup" and any(folder.startswith(f"{path}/") for folder in self._not_the_users):
+        if (path, use) in self._on_the_way:
             return
         is_local = path.startswith(self._local) or f"{path}/" in self._local
         if (path, use) in self._seen or path in self._written or (path.startswith(self._system) and not is_local):

@@ -6,6 +6,8 @@ line of JSON: `{"preload": MODULE}` or `{"timeout": SECONDS}`.
 
 from __future__ import annotations
 
+import atexit
+import ctypes
 import gc
 import importlib
 import json
@@ -15,7 +17,8 @@ import sys
 import tempfile
 import threading
 import time
-from typing import IO
+from contextlib import suppress
+from typing import IO, NoReturn
 
 from .. import device
 from ..protocol import Forked, ProcessStarted
@@ -50,9 +53,26 @@ def serve(script: str) -> None:
             for stream, file in printed.items():
                 os.write(stream, os.pread(file.fileno(), 1 << 16, 0))
             _start_afresh()
-            run_script(script, preloader.hide)
-            return
+            _run_and_leave(script, preloader)
         os.write(answers, json.dumps(answer).encode() + b"\n")
+
+
+def _run_and_leave(script: str, preloader: Preloader) -> NoReturn:
+    """Threads and exit handlers end as usual. Taking torch's modules apart would take longer than many a script."""
+    code = 0
+    try:
+        run_script(script, preloader.hide)
+    except SystemExit as stop:
+        if not isinstance(stop.code, int):
+            raise
+        code = stop.code
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+    ctypes.CDLL(None).fflush(None)
+    os._exit(code)
 
 
 def _is_safe_to_fork(script: str) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 
-from .bytecode import JOURNAL, shared_code
+from .bytecode import JOURNAL, compile_unless_stored
 from .slow_imports import SLOW_IMPORTS
 
 # About as many modules as torch and transformers load together.
@@ -25,9 +25,9 @@ def compile_ahead(folder: str) -> None:
     with suppress(FileNotFoundError), open(os.path.join(folder, JOURNAL)) as journal:
         paths = [os.path.join(packages, path) for path in journal.read().splitlines()[: -RECENT - 1 : -1]]
     likely = chain.from_iterable(_imported_by(root, packages) for root in SLOW_IMPORTS)
-    for path in dict.fromkeys(paths) if len(paths) > RECENT // 10 else likely:
+    for path in chain(dict.fromkeys(paths), likely):
         with suppress(OSError, SyntaxError, ValueError):
-            shared_code(path, folder, is_ahead=True)
+            compile_unless_stored(path, folder)
 
 
 def _imported_by(root: str, packages: str) -> Iterator[str]:

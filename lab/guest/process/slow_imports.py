@@ -32,8 +32,7 @@ def _begin(module: ModuleType) -> None:
 def _end(module: ModuleType) -> None:
     if module in _paused_by:
         _paused_by.remove(module)
-        if not gc.get_freeze_count():
-            # This moves the new objects to the oldest generation, so that no young collection walks them.
+        if module.__name__ == "torch":
+            # No later collection walks these objects, not even at exit. No tensor of the script is among them.
             gc.freeze()
-            gc.unfreeze()
         gc.enable()
