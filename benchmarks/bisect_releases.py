@@ -7,6 +7,7 @@ the list of releases and their days for nothing, and confirms nothing.
 import datetime
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -33,6 +34,8 @@ CASES = {
     "light": ("safetensors", "0.4.0", "0.7.0", str(Path(__file__).with_name("cases") / "light_torch.py")),
     "distilbert": ("transformers", "4.38.0", "4.57.6", str(Path(__file__).with_name("cases") / "tiny_distilbert.py")),
 }
+# A shared machine changes its speed from one minute to the next.
+ROUNDS = 3
 PYTHON = ".".join(map(str, sys.version_info[:2]))
 
 
@@ -95,14 +98,17 @@ def compare(name: str, *, warm: bool) -> None:
     index, repro = PackageIndex(), find_repro(script)
     releases = [index.release(package, version) for version in releases_between(index, package, first, last).versions]
     days = {str(r.version): day + datetime.timedelta(1) for r in releases if r and (day := r.day(PYTHON))}
-    for _ in range(1 if warm else 2):
+    ratios = []
+    for number in range(1 if warm else 0, ROUNDS + 1):
         with tempfile.TemporaryDirectory() as folder:
             loop, expected = timed(lambda: by_hand(package, days, repro))
             lab, found = timed(lambda: with_the_lab(case, folder))
             again, _ = timed(lambda: with_the_lab(case, folder))
         assert found == expected, f"the loop found {expected}, and the lab {found}"
-    print(f"{name}, {len(days)} releases, {' to '.join(found)}: ", end="")
-    print(f"loop {loop:.1f} s, lab {lab:.1f} s, ratio {loop / lab:.2f}; repeated {again:.1f} s")
+        if number:
+            ratios.append(loop / lab)
+            print(f"  loop {loop:.1f} s, lab {lab:.1f} s, ratio {loop / lab:.2f}; repeated {again:.1f} s")
+    print(f"{name}, {len(days)} releases, {' to '.join(found)}: median ratio {statistics.median(ratios):.2f}")
 
 
 if __name__ == "__main__":

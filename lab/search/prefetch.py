@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from queue import SimpleQueue
 
 from lab.backends.base import Plan
 from lab.backends.venv import VenvBackend
@@ -15,7 +16,10 @@ from lab.support.progress import Progress
 
 
 class Prefetcher:
-    """Prepares environments in the background. It has one thread, since resolves side by side stall one another."""
+    """Prepares environments in the background. One thread resolves, since resolves side by side stall one another.
+
+    Another installs each environment while the next is resolved.
+    """
 
     def __init__(self, backend: VenvBackend, wanted: Wanted, *, keeps_torch: bool) -> None:
         self._backend, self._wanted, self._keeps_torch = backend, wanted, keeps_torch
@@ -23,8 +27,10 @@ class Prefetcher:
         self._done: list[Job] = []
         self._wakening = threading.Event()
         self._is_closed = False
-        self._thread = threading.Thread(target=self._work, daemon=True)
-        self._thread.start()
+        self._resolved: SimpleQueue[Plan | None] = SimpleQueue()
+        self._threads = [threading.Thread(target=work, daemon=True) for work in (self._work, self._install)]
+        for thread in self._threads:
+            thread.start()
 
     def expect(self, certain: Sequence[Job], possible: Sequence[Job], running: Plan) -> None:
         self._queue = deque([*((job, None) for job in certain), *((job, running) for job in possible)])
@@ -33,9 +39,11 @@ class Prefetcher:
     def close(self) -> None:
         self._is_closed = True
         self._wakening.set()
-        while self._thread.is_alive():
-            kill_uv_of(self._thread)
-            self._thread.join(0.02)
+        self._resolved.put(None)
+        for thread in self._threads:
+            while thread.is_alive():
+                kill_uv_of(thread)
+                thread.join(0.02)
 
     def _work(self) -> None:
         # This overlaps with the search's listing of releases.
@@ -50,18 +58,22 @@ class Prefetcher:
             # Whatever goes wrong here, the probe itself will meet and report.
             with suppress(Exception):
                 while not self._is_closed:
-                    self._prepare(*self._queue.popleft())
+                    self._resolve(*self._queue.popleft())
             if self._queue or self._is_closed:
                 self._wakening.set()
 
-    def _prepare(self, job: Job, only_like: Plan | None) -> None:
+    def _resolve(self, job: Job, only_like: Plan | None) -> None:
         if job in self._done:
             return
         self._done.append(job)
         job.require_hardware()
         plan = self._backend.plan(job.wanted, Progress())
         if only_like is None or _is_cheap(plan, only_like):
-            with self._backend.prepare(plan, Progress()):
+            self._resolved.put(plan)
+
+    def _install(self) -> None:
+        while (plan := self._resolved.get()) and not self._is_closed:
+            with suppress(Exception), self._backend.prepare(plan, Progress()):
                 pass
 
 
