@@ -192,6 +192,8 @@ class ForkingBackend:
     def _parent_for(self, runtime: LocalRuntime, launch: Launch, roots: list[str]) -> _Parent:
         for parent in self._parents:
             if parent.serves(runtime, launch, roots):
+                if parent.roots == roots:
+                    return parent
                 parent.preload(roots)
                 # It has looked for more by now.
                 if parent.serves(runtime, launch, roots):

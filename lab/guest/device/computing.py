@@ -18,6 +18,12 @@ _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.com
 _PRODUCTS = frozenset(
     {"mm", "mm.out", "addmm", "addmm.out", "bmm", "bmm.out", "baddbmm", "_convolution", "convolution_backward"}
 )
+# These make up most of a training step. They can write straight to the device, which saves a copy of each result.
+WITH_OUT: dict[str, Callable[..., Any]] = {
+    **{name: getattr(torch, name) for name in ("mm", "bmm", "addmm", "neg", "rsqrt")},
+    **{f"{name}.Tensor": getattr(torch, name) for name in ("add", "sub", "mul", "div")},
+    "pow.Tensor_Scalar": torch.pow,
+}
 _LACKS_DTYPE = re.compile(r"not implemented for|[Uu]nsupported dtype|doesn't support tensors of type")
 _MIXES_DTYPES = re.compile(r"mixed dtype|expected scalar type|same dtype")
 
@@ -29,6 +35,20 @@ def compute(schema: Schema, call: Call, is_accepted: bool) -> Any:
         return _compute(schema, call, is_accepted)
     finally:
         activity.end()
+
+
+def compute_into(out: torch.Tensor, schema: Schema, call: Call) -> bool:
+    """For an operator of WITH_OUT. False if the call must go through `compute`, which also explains its errors."""
+    if schema.name in _PRODUCTS and out.dtype in _slow_dtypes():
+        return False
+    activity.begin()
+    try:
+        WITH_OUT[schema.name](*call.args, **call.kwargs, out=out)
+    except (RuntimeError, TypeError):
+        return False
+    finally:
+        activity.end()
+    return True
 
 
 def _compute(schema: Schema, call: Call, is_accepted: bool) -> Any:

@@ -14,7 +14,7 @@ from torch import _C
 
 from ..reporting import cannot_follow
 from . import failures, graphs, host_memory, huge, library, probes, results, seeds, unwritten
-from .computing import compute
+from .computing import WITH_OUT, compute, compute_into
 from .contents import Contents
 from .host import CPU, LOWEST_ADDRESS, host_alias, map_tensors, quick_alias, tensors_in
 from .schemas import Call, Schema
@@ -39,6 +39,7 @@ class Operator:
     def __init__(self, name: str, real_kernel: probes.RealKernel) -> None:
         self._schema = Schema(name)
         self._real_kernel = real_kernel
+        self._has_out = self._schema.name in WITH_OUT
         self._plans: dict[object, Plan] = {}
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -140,6 +141,11 @@ class Operator:
             on_host = self._on_host(call, copied)
         except Exception as error:
             failures.blame_the_virtual_gpu(error, schema)
+        if self._has_out and trace is None and type(layout := plan.layouts) is results.Layout:
+            result = torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device=layout.device)
+            if compute_into(quick_alias(result), schema, on_host):
+                return result
+            del result
         try:
             if plan.random_step:
                 with seeds.drawing_from(self._generator_of(call, plan.device), plan.random_step):

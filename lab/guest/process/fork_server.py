@@ -105,6 +105,8 @@ def _start_afresh() -> None:
     """Forget what was learnt of the last environment, and do not repeat the last child's random numbers."""
     dump_stacks_on_crash_and_hang()
     device.start_afresh()
+    # Imports make objects that all stay alive, and the collector would take a tenth of their time.
+    gc.set_threshold(50_000)
     sys.path_importer_cache.clear()
     importlib.invalidate_caches()
     linecache.clearcache()
