@@ -16,6 +16,7 @@ CORRECT = [
     *("atomics", "results_of_atomics", "lock", "pointer_table", "chosen_pointers", "cast_pointer", "descriptors"),
     *("autotuned", "narrow_floats", "eight_bit_floats", "library_functions", "own_reductions", "assembly"),
     *("assertion_is_off", "believes_in_a_gpu", "very_long_loop", "one_idle_program"),
+    "false_hint_under_a_mask_that_keeps_loads_narrow",
     *("integers_wrap_as_in_numpy", "accesses_fail_just_where_numpy_says"),
 ]
 WRAPPED = "elements; a 32-bit offset wrapped, and should be"
@@ -68,6 +69,7 @@ EXPECTED = {
     **{case: (OVERRUN, words) for case, words in OVERRUNS.items()},
     **{case: ("CheckerCannotFollow", words) for case, words in UNFOLLOWED.items()},
     "misaligned": (MISALIGNED, "as_words loads from byte 2 of `x` in pieces of 4 bytes"),
+    "false_hint_under_a_mask_of_whole_vectors": (MISALIGNED, "offset 1002 of `x`, which is not aligned to 16 bytes"),
     "false_hint": (MISALIGNED, "`tl.multiple_of` promised a multiple of 16, but got 3"),
     "assertion_is_on": ("CheckerFinding: [device-assert]", "asserts fails an assertion: x is positive"),
     "grid_too_tall": ("RuntimeError", "no GPU can launch a grid of (1, 65536, 1)"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -41,6 +42,11 @@ def check(schema: Schema, written: list[torch.Tensor], allocated_bytes: int) -> 
     if _unchecked_bytes < _BYTES_BETWEEN_CHECKS:
         return
     _unchecked_bytes = 0
+    if needed + _SPARE_BYTES <= _available_bytes():
+        return
+    # torch keeps freed blocks until the card is full, which this machine's memory may never allow.
+    gc.collect()
+    torch.cuda.empty_cache()
     available = _available_bytes()
     if needed + _SPARE_BYTES > available:
         cannot_follow(

@@ -167,6 +167,24 @@ def hint_that_is_true_enough():
         same(y, x[start : start + 1024])
 
 
+@triton.jit
+def copy_row(x, y, start, LENGTH: tl.constexpr, BLOCK: tl.constexpr):
+    lanes = tl.arange(0, BLOCK)
+    tl.store(y + lanes, tl.load(tl.multiple_of(x + start + lanes, 16), mask=lanes < LENGTH), mask=lanes < LENGTH)
+
+
+@case
+def false_hint_under_a_mask_that_keeps_loads_narrow():
+    x, y = torch.randn(2004), torch.zeros(1002)
+    copy_row[(1,)](x, y, 1002, 1002, 1024)
+    same(y, x[1002:])
+
+
+@case
+def false_hint_under_a_mask_of_whole_vectors():
+    copy_row[(1,)](torch.randn(2004), torch.zeros(1000), 1002, 1000, 1024)
+
+
 @case
 def false_hint():
     copy_aligned[(1,)](torch.randn(2000), torch.zeros(1024), 3, 1024)

@@ -2,6 +2,7 @@
 
     compiled, front_end, stored    what `triton.compile` returns here, and how it is made and kept
     shared_memory, autotune        whether a kernel fits the card, and which configuration runs
+    widths                         how wide the real compiler makes each load and store
     launch, arguments              one launch, from its arguments to its report
     programs, sampling             its batches of programs, and what is left out of a huge one
     mlir, flows, plan, walker      the IR, the steps that it becomes, and their control flow

@@ -119,7 +119,7 @@ class Accesses:
         """Only `programs` take part, if any are given. An undefined lane of the mask counts as on."""
         on = mask.value | mask.lanes if type(mask) is Undefined else mask
         size = formats.raw_type(operation.operands[0].type.pointee).itemsize
-        access = Access(verb, plain(pointers), on, size)
+        access = Access(verb, plain(pointers), on, size, operation)
         if programs is not None:
             access = access.of_programs(programs)
         if on is not None:
@@ -127,7 +127,7 @@ class Accesses:
             if not lanes_on:
                 return []
             if lanes_on == access.mask.size:  # type: ignore[union-attr]
-                access = Access(verb, access.pointers, None, size)
+                access = Access(verb, access.pointers, None, size, operation)
         try:
             if type(pointers) is Undefined:
                 lanes = access.where_on(pointers.lanes if programs is None else of_programs(pointers.lanes, programs))

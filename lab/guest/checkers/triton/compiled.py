@@ -16,9 +16,10 @@ from ...kernels.triton import package_of
 from ...mode import is_virtual
 from ...protocol import KernelCalled
 from ...reporting import cannot_follow, note, send_once
-from . import autotune, front_end, shared_memory
+from . import autotune, front_end, shared_memory, widths
+from .faults import Unfollowable
 from .launch import Launch
-from .mlir import Module
+from .mlir import Module, Operation
 from .plan import Plan
 
 MOST_THREADS = 1024
@@ -51,6 +52,16 @@ class CompiledKernel:
         if only_addresses not in self._plans:
             self._plans[only_addresses] = Plan(self.module, only_addresses=only_addresses)
         return self._plans[only_addresses]
+
+    def width_of(self, access: Operation) -> int:
+        known = [self._widths[line.number] for line in self.module.lines_of(access) if line.number in self._widths]
+        if not known:
+            raise Unfollowable("has a false `tl.multiple_of`, and what the compiler makes of it is not known")
+        return known[0]
+
+    @cached_property
+    def _widths(self) -> dict[int, int]:
+        return widths.widths_by_line(self._source)
 
     def require_fit(self) -> None:
         """Raise what Triton raises when it loads a kernel that is too large for the card."""

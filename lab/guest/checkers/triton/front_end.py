@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from triton._C.libtriton import ir
+from triton.compiler import compiler
 from triton.compiler.compiler import make_backend
 
 from ...mode import is_virtual
@@ -54,6 +55,19 @@ class Source:
         )
         module.context = context
         return module
+
+    def compiled_to(self, last: str, before_stage: Callable[[Any], None] = lambda code: None) -> Any:
+        """The output of the real compiler's stage with this name. `before_stage` is shown each stage's input."""
+        stages: dict[str, Any] = {}
+        language = getattr(getattr(compiler, "Language", None), "TRITON", None)
+        call_by_name(self.backend.add_stages, stages=stages, options=self.options, language=language)
+        metadata, code = {**vars(self.options), "target": self.target}, self.make_ir()
+        for name, stage in stages.items():
+            before_stage(code)
+            code = stage(code, metadata)
+            if name == last:
+                break
+        return code
 
     def _generic_text(self) -> str:
         module = self.make_ir()

@@ -76,7 +76,8 @@ class Launch:
             parameters = plan.module.kernel.regions[0][0].arguments
             if len(parameters) != len(self._arguments.values):
                 raise Unfollowable("takes an argument of a kind that the checker does not know")
-            bound, memory = list(zip(parameters, self._arguments.values)), Memory(casts_pointers=plan.casts_pointers)
+            bound = list(zip(parameters, self._arguments.values))
+            memory = Memory(self._kernel.width_of, casts_pointers=plan.casts_pointers)
             written = plan.written_pointers if only_addresses else set()
             outputs = [value for parameter, value in bound if parameter in written and isinstance(value, Region)]
             accesses = Accesses(memory, outputs, is_trial=bool(self._trial), makes_pointers=plan.makes_pointers)

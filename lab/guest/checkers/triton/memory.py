@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from ...device.contents import MARKABLE, MARKS, Contents, contents_of
 from ...mode import is_virtual
 from .faults import Fault, Unfollowable
 from .integers import Array, Integers
+from .mlir import Operation
 from .undefined import first_of
 
 # Above every address, so that an argument's anchor is never taken for one.
@@ -92,10 +94,11 @@ class Access(NamedTuple):
     pointers: Integers
     mask: Array | None
     size: int
+    operation: Operation
 
     def of_programs(self, programs: Array) -> Access:
         mask = self.mask if self.mask is None else of_programs(self.mask, programs)
-        return Access(self.verb, of_programs(self.pointers, programs), mask, self.size)
+        return Access(self.verb, of_programs(self.pointers, programs), mask, self.size, self.operation)
 
     def where_on(self, lanes: Array) -> Array:
         return lanes if self.mask is None else lanes & self.mask
@@ -117,7 +120,9 @@ def at(array: Array, position: tuple[int, ...]) -> int:
 class Memory:
     """The regions of one launch, by their anchors."""
 
-    def __init__(self, *, casts_pointers: bool) -> None:
+    def __init__(self, width_of: Callable[[Operation], int], *, casts_pointers: bool) -> None:
+        """`width_of` gives the bytes that one instruction of a load or a store moves on a card."""
+        self._width_of = width_of
         self.regions: dict[int, Region] = {}
         self.left_views: set[str] = set()
         """The views that an access has left without leaving their storage, which is legal."""
@@ -156,7 +161,7 @@ class Memory:
         if self._may_be_misaligned:
             _check_alignment(access, region)
         if pointers.hint:
-            _check_hinted_alignment(access, region)
+            _check_hinted_alignment(access, region, self._width_of)
         return region
 
     def _check_bounds(self, access: Access, region: Region) -> None:
@@ -217,7 +222,7 @@ def _check_alignment(access: Access, region: Region) -> None:
         raise Fault("misaligned-address", message, position, region.argument)
 
 
-def _check_hinted_alignment(access: Access, region: Region) -> None:
+def _check_hinted_alignment(access: Access, region: Region, width_of: Callable[[Operation], int]) -> None:
     """The compiler believes the hint, and moves neighbouring lanes with one wide instruction that needs alignment."""
     hint, addresses = access.pointers.hint, access.pointers.array()
     assert hint is not None
@@ -227,8 +232,12 @@ def _check_hinted_alignment(access: Access, region: Region) -> None:
         width = min(_VECTOR_BYTES, hint.divisor * unit, length * access.size)
         if width <= access.size or (addresses.take([1], axis) - starts != access.size).any():
             continue
-        matters = (hint.values * unit % width != 0).reshape((-1,) + (1,) * (addresses.ndim - 1))
-        if (misaligned := access.where_on(matters & (starts % width != 0))).any():
+        promised = (hint.values * unit).reshape((-1,) + (1,) * (addresses.ndim - 1))
+        # The compiler takes seconds, so it is asked only where the widest instruction would be a fault.
+        if not access.where_on((promised % width != 0) & (starts % width != 0)).any():
+            continue
+        width = min(width, width_of(access.operation))
+        if (misaligned := access.where_on((promised % width != 0) & (starts % width != 0))).any():
             position = first_of(misaligned)
             message = (
                 f"{access.verb} offset {region.offset(at(starts, position))} of {region.name}, which is not aligned to "

@@ -6,12 +6,11 @@ import math
 from typing import Any, NoReturn
 
 from triton._C.libtriton import nvidia
-from triton.compiler import compiler
 
 from . import stored
 from .faults import Unfollowable
 from .formats import bits_of
-from .front_end import Source, call_by_name
+from .front_end import Source
 from .mlir import Module, Operation, Value
 
 
@@ -41,21 +40,16 @@ def needed_by(source: Source) -> int:
 
 
 def _compile_and_read(source: Source) -> int:
-    stages: dict[str, Any] = {}
-    language = getattr(getattr(compiler, "Language", None), "TRITON", None)
-    call_by_name(source.backend.add_stages, stages=stages, options=source.options, language=language)
-    metadata = {**vars(source.options), "target": source.target}
-    module = stages["ttgir"](stages["ttir"](source.make_ir(), metadata), metadata)
-
     def stop(manager: Any, *args: Any) -> NoReturn:
         raise _Allocated(manager)
 
+    modules: list[Any] = []
     passes = nvidia.passes.ttgpuir
     to_llvm, passes.add_to_llvmir = passes.add_to_llvmir, stop
     try:
-        stages["llir"](module, metadata)
+        source.compiled_to("llir", modules.append)
     except _Allocated as allocated:
-        (manager,) = allocated.args
+        (manager,), module = allocated.args, modules[-1]
         # Newer releases want a name for the run.
         manager.run(module, *["shared memory"] * ("arg1" in manager.run.__doc__))
     finally:
