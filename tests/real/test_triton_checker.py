@@ -111,12 +111,13 @@ NEWEST = "--with torch==2.16.0"
 # Most are on one torch, which is the large download.
 SETUPS = [
     VIRTUAL,
-    pytest.param("--device cpu --with triton==3.5.1", marks=pytest.mark.long),
+    pytest.param("--device cpu --with triton==3.5.1", marks=pytest.mark.exhaustive),
     pytest.param("--device cpu --with triton==3.1.0 --with setuptools", marks=pytest.mark.long),
+    pytest.param(f"{VIRTUAL} --with triton==3.2.0 --with setuptools", marks=pytest.mark.long),
     pytest.param(f"{VIRTUAL} --with triton==3.9.0", marks=pytest.mark.long),
     *(
         pytest.param(f"{VIRTUAL} --with triton=={version} --with setuptools", marks=pytest.mark.exhaustive)
-        for version in ("3.2.0", "3.3.1", "3.4.0", "3.7.0", "3.8.0")
+        for version in ("3.3.1", "3.4.0", "3.7.0", "3.8.0")
     ),
     pytest.param(f"{VIRTUAL} {NEWEST}", marks=pytest.mark.exhaustive),
 ]

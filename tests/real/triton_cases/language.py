@@ -48,7 +48,7 @@ def compute(x, y, WHAT: tl.constexpr):
     elif WHAT == "dot":
         result = tl.dot(block, block.T)
     elif WHAT == "softmax":
-        weights = exp(block.to(tl.float32) - block.max(1)[:, None])
+        weights = exp(block.to(tl.float32) - tl.max(block, 1)[:, None])
         result = weights / tl.sum(weights, 1, keep_dims=True)
     elif WHAT == "libdevice":
         result = libdevice.tanh(block) + libdevice.rsqrt(libdevice.pow(block, 2.0) + 1) + tl.erf(block)

@@ -36,7 +36,7 @@ def key_of(src: Any, target: Any, options: Any) -> str | None:
         kernel = _describe((src.fn, tuple(src.constants.items())), set())
     except _Indescribable:
         return None
-    attributes = src.attrs if isinstance(src.attrs, dict) else sorted(map(str, vars(src.attrs).items()))
+    attributes = src.attrs if isinstance(src.attrs, dict) else sorted(map(str, src.attrs.to_dict().items()))
     parts = (_compiler(), target, sorted(vars(options).items()), settings, src.signature, attributes, kernel)
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
@@ -70,7 +70,9 @@ def _compiler() -> list[object]:
     root = glob.escape(os.path.dirname(triton.__file__))
     patterns = ("_C/*.so", "compiler/*.py", "language/**/*.py", "runtime/jit.py", "backends/nvidia/compiler.py")
     files = [file for pattern in patterns for file in sorted(glob.glob(f"{root}/{pattern}", recursive=True))]
-    files += [os.path.join(os.path.dirname(__file__), name) for name in ("front_end.py", "shared_memory.py")]
+    files += [
+        os.path.join(os.path.dirname(__file__), name) for name in ("front_end.py", "shared_memory.py", "widths.py")
+    ]
     return [(file, status.st_size, status.st_mtime_ns) for file, status in zip(files, map(os.stat, files))]
 
 
