@@ -61,10 +61,10 @@ def looked_up_late(name):
 
 
 if IS_INTERPRETED:
-    # The interpreter replaces the functions of `tl` at each launch, and misses fla's own names for them.
-    for module in [module for name, module in sys.modules.items() if name.startswith("fla.")]:
-        for name in ("exp", "exp2", "log", "log2"):
-            if vars(module).get(name) is getattr(tl, name):
+    # The interpreter replaces the functions of `tl` at each launch. It misses other names for them, and libdevice.
+    for module in [module for name, module in sys.modules.items() if name.startswith(("fla.", "liger_kernel.ops."))]:
+        for name in ("exp", "exp2", "log", "log2", "rsqrt"):
+            if getattr(vars(module).get(name), "__module__", "").startswith("triton.language"):
                 setattr(module, name, looked_up_late(name))
 
 

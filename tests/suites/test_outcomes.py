@@ -156,3 +156,25 @@ def test_a_bad_file_of_accepted_findings_is_refused(user, run_suite, content, co
     user.write("accepted.txt", "").write_bytes(content)
     with pytest.raises(LabError, match=complaint):
         run_suite(MIXED, accept="accepted.txt")
+
+
+def test_a_failed_tests_tensors_are_freed_though_a_plugin_keeps_its_exception(run_suite, user):
+    user.write("conftest.py", "kept = []\ndef pytest_runtest_makereport(call): kept.append(call.excinfo)")
+    tests = """
+        import gc, weakref
+        from kernels import launch, launch_unknown
+
+        class Tensor: ...
+        alive = weakref.WeakSet()
+
+        def test_unknown():
+            tensor = Tensor()
+            alive.add(tensor)
+            launch_unknown()
+
+        def test_next():
+            launch("rope")
+            gc.collect()
+            assert not alive
+    """
+    assert run_suite(tests)["cases"]["test_next"]["outcome"] == "passed"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Generator
+from types import TracebackType
 from typing import Any
 
 import pytest
@@ -70,6 +72,8 @@ class _Session:
             # pytest then neither stops for this test nor fails the command.
             report.outcome = "skipped"
             report.longrepr = (item.location[0], item.location[1] or 0, _NOT_CHECKED + reporting.why_not_followed)
+        if call.excinfo and not self._config.getoption("usepdb", False):
+            _let_go_of_variables(call.excinfo.tb)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         reason = _reason_for_skipping(report) if report.skipped else ""
@@ -99,6 +103,14 @@ class _PassOver:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self) -> bool:
         return True
+
+
+def _let_go_of_variables(trace: TracebackType) -> None:
+    """Some plugins keep every failure, and with it the tensors of a test that would have passed on a card."""
+    traceback.clear_frames(trace)
+    for frame, _ in traceback.walk_tb(trace):
+        # Before Python 3.13 a frame has a copy of its variables, which only a look at them brings up to date.
+        frame.f_locals  # noqa: B018
 
 
 def _reason_for_skipping(report: Any) -> str:
