@@ -8,7 +8,7 @@ from typing import Any
 from lab.model.options import RunOptions
 from lab.model.repro import required_repro
 from lab.results.folder import open_result
-from lab.run.runner import run_repro
+from lab.search.dispatch import run_as_asked
 from lab.support.progress import Progress
 
 
@@ -16,7 +16,7 @@ def run(repro: str | os.PathLike[str] | None = None, **options: Any) -> dict[str
     """Do what `lab run` does, and return what `lab run --json` prints. Raises LabError where it has no verdict."""
     checked = RunOptions.checked(**options)
     found = required_repro(None if repro is None else os.fspath(repro), checked.command)
-    return run_repro(found, checked, Progress()).as_json()
+    return run_as_asked(found, checked, Progress()).as_json()
 
 
 # So that `help(lab.run)` lists the options.

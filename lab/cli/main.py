@@ -54,11 +54,11 @@ def run(
     from lab.cli.job_summary import add_to_job_summary
     from lab.cli.terminal import shown_progress
     from lab.model.repro import required_repro
-    from lab.run.runner import run_repro
+    from lab.search.dispatch import run_as_asked
 
     found = required_repro(repro, options.command)
     with shown_progress() as progress:
-        result = run_repro(found, options, progress)
+        result = run_as_asked(found, options, progress)
     add_to_job_summary(result)
     if as_json:
         print(json.dumps(result.as_json()))
@@ -68,6 +68,31 @@ def run(
 
         show_result(result, Advisor(found, repro, options).after_run(result))
     return result.exit_code
+
+
+@app.command()
+@arguments.run_options
+def shrink(
+    source: Annotated[
+        str | None, typer.Argument(metavar="REPRO|RESULT", help="A script, or the folder of an earlier run.")
+    ] = None,
+    *,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="FILE.py", help="The script to write. It must not exist.")
+    ] = None,
+    real_values: Annotated[
+        bool, typer.Option("--real-values", help="Let the script hold the job's values, if it fails only with them.")
+    ] = False,
+    options: RunOptions,
+    as_json: arguments.Json = False,
+) -> int:
+    """Turn a job that fails into a short script that fails in the same way.
+
+    Exits 0 with a script, and 125 without.
+    """
+    from lab.cli.shrink import shrink_and_show
+
+    return shrink_and_show(source, output, options, real_values, as_json)
 
 
 @app.command()

@@ -69,6 +69,8 @@ class Failure(BaseModel):
     """The text of that line."""
     argument: str | None = None
     """The kernel's argument that is at fault."""
+    wrapped: bool = False
+    """Whether a 32-bit offset overflowed."""
     found_by: Literal["checker", "sanitizer"] | None = None
     rank: int | None = None
     test: str | None = None
@@ -109,6 +111,8 @@ class Finding(Failure):
     """For each parametrised test, a sentence on what separates the cases that show it from the others."""
     accepted: bool = False
     """The file of accepted findings has it, so it does not count."""
+    script: str | None = None
+    """From --grow: a script that shows it, by its path in the result's folder."""
 
     @property
     def some_tests(self) -> str:

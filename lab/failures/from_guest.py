@@ -17,6 +17,7 @@ def failure_of_finding(found: Found) -> Failure:
         "kernel_line": found.line,
         "kernel_source": found.source,
         "argument": found.argument,
+        "wrapped": found.wrapped,
     }
     return failure.model_copy(update={**place, "found_by": "checker", "during_import": False})
 

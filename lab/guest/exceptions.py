@@ -8,6 +8,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterable
+from functools import cache
 from types import FrameType, ModuleType
 from typing import Literal
 
@@ -25,11 +26,17 @@ _WRONG_CALL = re.compile(r"(\w+)[\w.]*\(\) (?:missing|takes|got)")
 Stack = Iterable[tuple[FrameType, int]]
 
 
+def installed_package(file: str) -> str | None:
+    """The import name of the package in site-packages that has this file."""
+    installed = _INSTALLED.match(file)
+    return installed[1] if installed else None
+
+
 def package_of(frame: FrameType) -> str | None:
     """The import name of the package whose code this is. None for a script and for the standard library."""
     file = frame.f_code.co_filename
-    if installed := _INSTALLED.match(file):
-        return installed[1]
+    if package := installed_package(file):
+        return package
     if file.startswith((_STANDARD_LIBRARY, GUEST_FOLDER, "<frozen")):
         return None
     # An editable install lies anywhere.
@@ -38,13 +45,14 @@ def package_of(frame: FrameType) -> str | None:
 
 def frame_at(file: str, line: int, function: str) -> StackFrame:
     """For a line that Python does not run itself, such as a kernel's."""
-    if installed := _INSTALLED.match(file):
-        return StackFrame(file, line, function, installed[1])
+    if installed := installed_package(file):
+        return StackFrame(file, line, function, installed)
     modules = (vars(module) for module in list(sys.modules.values()) if isinstance(module, ModuleType))
     package = next((module.get("__package__") for module in modules if module.get("__file__") == file), None)
     return StackFrame(file, line, function, str(package or "").partition(".")[0] or None)
 
 
+@cache
 def is_users_file(file: str) -> bool:
     system = (_STANDARD_LIBRARY, GUEST_FOLDER, "<frozen", os.path.join(sys.prefix, "bin", ""))
     return not (file.startswith(system) or _INSTALLED.match(file))

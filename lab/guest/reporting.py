@@ -114,6 +114,7 @@ def found(
     kernel: str | None = None,
     line: str | None = None,
     argument: str | None = None,
+    wrapped: bool = False,
     inner_frames: Sequence[StackFrame] = (),
 ) -> NoReturn:
     """Report a checker's finding before raising it, since it must count even if the script catches it.
@@ -123,7 +124,7 @@ def found(
     frames = [*frames_of(reversed(list(traceback.walk_stack(sys._getframe())))), *inner_frames]
     file, _, number = (line or "").rpartition(":")
     source = linecache.getline(file, int(number)).strip() if line else None
-    finding = Found(0, kind, message, frames, kernel or current_kernel(), line, source, argument)
+    finding = Found(0, kind, message, frames, kernel or current_kernel(), line, source, argument, wrapped)
     _failures.send(finding, (kind, finding.kernel, argument, *frames[-1:]))
     raise CheckerFinding(f"[{kind}] {message}")
 
@@ -198,3 +199,4 @@ class _Failures:
 
 
 _failures = _Failures()
+forget_failures = _failures.forget

@@ -225,6 +225,7 @@ class RunOptions(Options):
     timeout: float | None = _seconds("--timeout", "How long until a run counts as a hang.")
     test_timeout: float | None = _seconds("--test-timeout", "In a test suite, how long each test may take.")
     findings_only: bool = _switch("--findings-only", "In a test suite, only findings decide the verdict.")
+    grow: bool = _switch("--grow", "After a clean run, try its calls at larger sizes.")
     accept: Accepted | None = _option(
         Option(
             "--accept",

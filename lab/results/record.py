@@ -1,6 +1,7 @@
 """`result.json`. Every release must open every earlier format: add fields with defaults, and rename none."""
 
 import datetime
+import os
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -45,6 +46,8 @@ class Request(Record):
     indexes: tuple[str, ...] = ()
     patch: str | None = None
     """Its name. Its text is in the folder's patch.diff."""
+    python: str | None = None
+    """From --python."""
     gpus: int | None = None
     """From --gpus."""
     findings_only: bool = False
@@ -166,3 +169,9 @@ class Result(Stored):
     @property
     def exit_code(self) -> int:
         return EXIT_CODES[self.verdict]
+
+    def as_json(self) -> dict[str, Any]:
+        facts = super().as_json()
+        for finding in facts["findings"]:
+            finding["script"] = finding["script"] and os.path.join(self.path, finding["script"])
+        return facts

@@ -53,6 +53,7 @@ def _of_run(result: Result) -> Summary:
     if result.failure:
         rows.append(("kind", _kind(result, result.failure)))
         rows += _its_tests(result, result.failure)
+        rows += [("script", each.script) for each in result.findings[:1] if each.script]
         rows += [("cause", result.failure.cause.partition("\n")[0][:300])] if result.failure.cause else []
         rows += _stood(result) or [("where", place_of(frame)) for frame in telling_frames(result.failure)]
     rows += _other_failures(result)
@@ -115,6 +116,7 @@ def _other_failures(result: Result) -> list[tuple[str, str]]:
     for each in others[:MOST_ROWS]:
         label, where = "accepted" if each.accepted else "also", f" in {each.some_tests}" if each.tests else ""
         rows += [(label, f"{each.kind}{where}: {each.headline}"), *((label, f"  {line}") for line in each.parameters)]
+        rows += [(label, f"  script: {each.script}")] if each.script else []
     if len(others) > MOST_ROWS:
         rows.append(("also", f"and {len(others) - MOST_ROWS:,} more, in result.json"))
     return rows

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel
 
-from lab.failures.failure import Failure, Frame
+from lab.failures.failure import Failure, Finding, Frame
 from lab.model.header import Expectation
 from lab.results.record import Pass, Request, Result, Stored
 from lab.results.searches import Bisection, Cell, Change, Culprit, Probe
@@ -33,7 +33,7 @@ NAMES_AND_VERSIONS: Places = {
     Cell: {"packages"},
 }
 # These name files of the result's folder, so they can change only together with those files.
-FILE_NAMES: Places = {Request: {"script"}, Probe: {"folder"}}
+FILE_NAMES: Places = {Request: {"script"}, Probe: {"folder"}, Finding: {"script"}}
 
 # Even in those places, a string stays only if it is made of short words, which no token is.
 _NAME_OR_VERSION = re.compile(r"(?!.*[^\W_]{20})[\w.+!-]{1,100}")
@@ -54,7 +54,7 @@ def with_texts_changed(
                 # It is never stored, so a result that was just written equals one that was read back.
                 changed[name] = field.default
             elif _is_listed(model, name, FILE_NAMES):
-                changed[name] = rename(getattr(model, name))
+                changed[name] = walk(getattr(model, name), rename)
             elif _is_listed(model, name, NAMES_AND_VERSIONS):
                 changed[name] = walk(getattr(model, name), unless_name_or_version)
             else:

@@ -1,11 +1,13 @@
 """A repro with the user's options applied: everything that a run is asked to do."""
 
-from dataclasses import dataclass, replace
+import json
+from dataclasses import asdict, dataclass, replace
 
 from lab.environments.torch_builds import TorchBuild
 from lab.environments.wanted import Wanted, wanted_by
 from lab.failures.failure import Finding
 from lab.failures.sameness import lasting_name
+from lab.guest.protocol import CAPTURE_VARIABLE, CapturePlan
 from lab.model.cards import DEFAULT_CARD, MOST_CARDS, variables_for
 from lab.model.header import Expectation
 from lab.model.machine import Machine, choose_device, require_hardware
@@ -32,12 +34,16 @@ class Job:
     """The real hardware: `cuda`, `cpu`, or `meta` for shapes only."""
     virtual_gpu: str | None = None
     """The card that the virtual GPU claims to be. `with_torch` chooses it, once the packages are known."""
+    capture: CapturePlan | None = None
+    """Set if the run is to record its calls."""
 
     @classmethod
     def of(cls, repro: Repro, options: RunOptions, machine: Machine) -> "Job":
         for name in _RESERVED:
             if name in (*repro.lab.env, *options.env.names):
                 raise UsageError(f"The lab sets {name} itself. --device chooses where a script runs.")
+        if options.grow:
+            raise UsageError("--grow is for `lab run`. The script that it writes can be searched, shrunk and replayed.")
         device = choose_device(options.device, repro.lab, machine)
         architectures = sorted({gpu.architecture for gpu in machine.gpus}) if device == "cuda" else ()
         real_kernels = (options.expect or repro.lab.expect.kind) == "undefined-symbol"
@@ -121,6 +127,8 @@ class Job:
             chosen["LAB_REAL_KERNELS"] = "1"
         if self.is_gate:
             chosen["LAB_GATE"] = "1"
+        if self.capture:
+            chosen[CAPTURE_VARIABLE] = json.dumps(asdict(self.capture))
         if self.options.test_timeout:
             chosen["LAB_TEST_TIMEOUT"] = str(self.options.test_timeout)
         if self.virtual_gpu:

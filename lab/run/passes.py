@@ -57,33 +57,40 @@ class Passes:
 
     def _run_once(self, name: str, variables: dict[str, str], sanitizer: str | None) -> Observation:
         job, folder = self._job, self._scratch / name
-        folder.mkdir()
-        passed_through, patch = job.options.env.passed_through, job.options.patch
-        if patch:
-            (folder / EDITS).write_text(json.dumps(list(map(asdict, patch.edits))))
-            (folder / EDITS).chmod(0o644)
-        launch = Launch(
-            script=job.repro.path,
-            variables={**passed_through, **variables, "LAB_CHANGED": " ".join(_guarded(self._plan))},
-            timeout=job.timeout,
-            output=folder,
-            sanitizer=sanitizer,
-            is_patched=bool(patch),
-            command=job.repro.command,
-            mounts=job.options.mounts,
-            network=job.options.network,
-            working_folder=job.options.working_folder,
-        )
+        launch = prepare_launch(job, self._plan, folder, variables, sanitizer)
         with live_count(folder, self._progress):
             self._runtime.execute(launch)
         output = Output(folder)
         _refuse_bad_patch(job, output)
-        seen = observe(job, output, {**dict.fromkeys(passed_through, HIDDEN), **variables}, sanitizer)
+        seen = observe(job, output, {**dict.fromkeys(job.options.env.passed_through, HIDDEN), **variables}, sanitizer)
         _refuse_shadows(output)
         if job.repro.command:
             _refuse_what_could_not_start(seen)
         self.done.append(seen)
         return seen
+
+
+def prepare_launch(
+    job: Job, plan: Plan, folder: Path, variables: dict[str, str], sanitizer: str | None = None
+) -> Launch:
+    """Make the output folder, with what the guest expects to find there."""
+    folder.mkdir()
+    patch = job.options.patch
+    if patch:
+        (folder / EDITS).write_text(json.dumps(list(map(asdict, patch.edits))))
+        (folder / EDITS).chmod(0o644)
+    return Launch(
+        script=job.repro.path,
+        variables={**job.options.env.passed_through, **variables, "LAB_CHANGED": " ".join(_guarded(plan))},
+        timeout=job.timeout,
+        output=folder,
+        sanitizer=sanitizer,
+        is_patched=bool(patch),
+        command=job.repro.command,
+        mounts=job.options.mounts,
+        network=job.options.network,
+        working_folder=job.options.working_folder,
+    )
 
 
 def _sanitized(job: Job, first: Observation) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import Any
 from lab import __version__
 from lab.backends.base import Backend, Plan
 from lab.backends.choice import choose_backend
+from lab.backends.output import Output
 from lab.environments.pins import name_of, write_pins
 from lab.environments.resolution import Resolver
 from lab.failures.failure import Finding
@@ -44,9 +45,17 @@ def run_repro(repro: Repro, options: RunOptions, progress: Progress) -> Result:
 
 
 def run_job(
-    job: Job, backend: Backend, folder: Path, progress: Progress, on_start: Callable[[Plan], None] = lambda _: None
+    job: Job,
+    backend: Backend,
+    folder: Path,
+    progress: Progress,
+    on_start: Callable[[Plan], None] = lambda _: None,
+    follow_up: Callable[[Result, list[Output]], Result] = lambda result, _: result,
 ) -> Result:
-    """Plan the environment, prepare it, run the passes, and write the result into `folder`."""
+    """Plan the environment, prepare it, run the passes, and write the result into `folder`.
+
+    `follow_up` can read what the passes left behind, and add to the result before it is written.
+    """
     transcript = Transcript(progress)
     plan, passes, is_installed = None, [], True
     with tempfile.TemporaryDirectory(prefix="lab-run-", ignore_cleanup_errors=True) as scratch:
@@ -66,6 +75,7 @@ def run_job(
         if plan and counted:
             result = _with_what_was_seen(result, job, plan, counted)
         result = result.model_copy(update={"passes": tuple(seen.record for seen in passes)})
+        result = follow_up(result, [seen.output for seen in counted])
         stored = write_result(
             folder, result, _files(job, plan, result, counted, transcript, Path(scratch)), job.secrets
         )
@@ -148,6 +158,7 @@ def heading_of(job: Job) -> dict[str, Any]:
         launch_blocking=not job.options.no_launch_blocking,
         command=job.repro.command,
         indexes=job.options.indexes,
+        python=job.options.python,
         gpus=job.options.gpus,
         patch=job.options.patch.name if job.options.patch else None,
         findings_only=job.options.findings_only,

@@ -47,6 +47,16 @@ def not_started(obstacle: CannotTest) -> Decision:
     return Decision("untestable", str(obstacle), lasting=obstacle.lasting)
 
 
+def after_growing(clean: Decision, findings: list[Finding], grown: int) -> Decision:
+    """A clean run's calls have been tried at larger sizes. `grown` counts those for which that worked."""
+    if counted := [finding for finding in findings if not finding.accepted]:
+        return _about(counted[0], "reproduced", lasting=False)
+    if not grown:
+        return Decision("untestable", "the run is clean, but none of its calls could be grown", lasting=False)
+    calls = "1 call" if grown == 1 else f"{grown:,} calls"
+    return replace(clean, reason=f"{clean.reason}; larger sizes showed nothing new in {calls}", lasting=False)
+
+
 def wants_the_sanitizer(job: Job, plan: Plan, first: Observation) -> bool:
     is_allowed = job.device == "cuda" and job.sanitizer != "none"
     return is_allowed and _is_worth_a_second_pass(_of_one_pass(_Case(job, plan, first, first.failures)))

@@ -1,8 +1,10 @@
 """`lab new`: a repro's text, from a report or from nothing. The report's words stay strings and comments."""
 
+import datetime
 import json
 import re
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,11 +74,19 @@ def draft_from(read: Triage) -> Draft:
     body, remarks = _body(read)
     if read.failure is None:
         notes.append("the report shows no failure, so `expect` holds a placeholder")
-    header = "".join(f"# {line}".rstrip() + "\n" for line in ["/// script", *_header(read, requirements), "///"])
+    header = _header(read, requirements)
     return Draft(_TOKEN.sub("[hidden]", Secrets().hide(header + body)), (*notes, *remarks))
 
 
-def _header(read: Triage, requirements: list[str]) -> list[str]:
+def header_of(top: Mapping[str, object], table: Mapping[str, object], expect: Mapping[str, object]) -> str:
+    """A PEP 723 header. The lab's two tables leave out their empty values."""
+    lines = [f"{key} = {_toml(value)}" for key, value in top.items()]
+    for name, values in (("tool.lab", table), ("tool.lab.expect", expect)):
+        lines += ["", f"[{name}]", *(f"{key} = {_toml(value)}" for key, value in values.items() if value)]
+    return "".join(f"# {line}".rstrip() + "\n" for line in ["/// script", *lines, "///"])
+
+
+def _header(read: Triage, requirements: list[str]) -> str:
     failure, site = read.failure, read.site_package
     environment = read.environment if _needs_torch(read) else None
     # A floor above the lab's own Python would make the script untestable where no other can be had.
@@ -93,19 +103,16 @@ def _header(read: Triage, requirements: list[str]) -> list[str]:
     expect = {
         "kind": failure.kind if failure else "illegal-address",
         "site": site if site and site.isidentifier() else None,
-        "message": _message(failure) if failure and failure.kind in GENERIC else None,
+        "message": steady_start_of(failure) if failure and failure.kind in GENERIC else None,
     }
-    lines = [f'requires-python = ">={python}"', f"dependencies = {_toml(requirements)}"]
-    for name, values in (("tool.lab", table), ("tool.lab.expect", expect)):
-        lines += ["", f"[{name}]", *(f"{key} = {_toml(value)}" for key, value in values.items() if value)]
-    return lines
+    return header_of({"requires-python": f">={python}", "dependencies": requirements}, table, expect)
 
 
 def _title(failure: Failure, site: str | None) -> str:
     return (f"{site}: " if site else "") + failure.headline[:100]
 
 
-def _message(failure: Failure) -> str:
+def steady_start_of(failure: Failure) -> str:
     """The message's steady start. Without it, the unfinished script's own error would count as the crash."""
     kind, colon, words = failure.headline.partition(":")
     start = kind.rpartition(".")[2] + colon + _VARYING.split(words)[0] if failure.exception else failure.headline
@@ -114,6 +121,10 @@ def _message(failure: Failure) -> str:
 
 def _toml(value: object) -> str:
     """JSON's strings and lists are TOML's, once what cannot be printed is gone."""
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{key} = {_toml(each)}' for key, each in value.items())} }}"
     return "".join(filter(str.isprintable, json.dumps(value, ensure_ascii=False)))
 
 

@@ -70,7 +70,7 @@ EXPECTED = {
     "misaligned": (MISALIGNED, "as_words loads from byte 2 of `x` in pieces of 4 bytes"),
     "false_hint": (MISALIGNED, "`tl.multiple_of` promised a multiple of 16, but got 3"),
     "assertion_is_on": ("CheckerFinding: [device-assert]", "asserts fails an assertion: x is positive"),
-    "grid_too_tall": ("RuntimeError", "no GPU can launch a grid of (1, 65536, 1)"),
+    "grid_too_tall": ("GridTooLarge", "no GPU can launch a grid of (1, 65536, 1)"),
     "does_not_compile": ("CompilationError", "tl.arange(0, 3)"),
 }
 

@@ -20,15 +20,15 @@ def package_of(kernel: Any) -> str:
 
 def intercept(handle: Handler) -> None:
     def call(run: Callable[..., Any], kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-        is_launch = not (kwargs.get("warmup") or _has_no_programs(kernel, args, kwargs))
+        is_launch = not (kwargs.get("warmup") or 0 in grid_of(kernel, args, kwargs))
         return handle(KernelCall(NAME, package_of(kernel), kernel.fn.__name__, run, (kernel, *args), kwargs, is_launch))
 
     after_import("triton.runtime.jit", lambda jit: wrap(jit.JITFunction, "run", call))
 
 
-def _has_no_programs(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def grid_of(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[int]:
     grid = kwargs.get("grid")
     # A grid that cannot be worked out here is left for the launch to fail on.
     with suppress(Exception):
-        return 0 in (grid({**dict(zip(kernel.arg_names, args)), **kwargs}) if callable(grid) else grid or ())
-    return False
+        return list(map(int, grid({**dict(zip(kernel.arg_names, args)), **kwargs}) if callable(grid) else grid or ()))
+    return []

@@ -6,7 +6,7 @@ import faulthandler
 import os
 import signal
 
-from ..protocol import STACKS_FILE
+from ..protocol import CAPTURE_VARIABLE, STACKS_FILE
 from ..reporting import OUTPUT
 from . import endings, files, gpus, identity, suites, unhandled
 from .bytecode import share_bytecode
@@ -31,6 +31,10 @@ def attach() -> None:
     suites.watch()
     unhandled.watch()
     gpus.set_up()
+    if CAPTURE_VARIABLE in os.environ:
+        from .. import capture
+
+        capture.install()
     if guarded := os.environ.get("LAB_GUARDED"):
         guard(guarded)
     if script := os.environ.get("LAB_SCRIPT"):

@@ -20,6 +20,10 @@ class Fault(Stop):
         self.program: tuple[int, ...] = ()
 
 
+class Wrapped(Fault):
+    """The address is wrong because a 32-bit offset overflowed."""
+
+
 class Unfollowable(Stop):
     """The kernel may be right, but the checker cannot tell."""
 

@@ -21,7 +21,7 @@ from ...reporting import CheckerCannotFollow, CheckerFinding, cannot_follow, fou
 from . import autotune, formats, programs, sampling
 from .accesses import Accesses
 from .arguments import Arguments, NotOnTheGpu, bind, describe
-from .faults import Fault, NeedsUnknownValue, Stop, Unfollowable, Waits
+from .faults import Fault, NeedsUnknownValue, Stop, Unfollowable, Waits, Wrapped
 from .integers import LOWEST_ADDRESS, Integers
 from .memory import Memory, Region
 from .mlir import Line, Value
@@ -34,6 +34,12 @@ if TYPE_CHECKING:
     from .compiled import CompiledKernel
 
 LARGEST_GRID = (2**31 - 1, 65_535, 65_535)
+
+
+class GridTooLarge(RuntimeError):
+    """On a card, Triton raises a RuntimeError that says `invalid argument`."""
+
+    __module__ = "builtins"
 
 
 class Launch:
@@ -49,7 +55,9 @@ class Launch:
     def start(self, given: tuple[Any, ...]) -> None:
         """Run it now, or at each replay of the graph that is being captured."""
         if not all(0 <= length <= largest for length, largest in zip(self._grid, LARGEST_GRID)):
-            raise RuntimeError(f"no GPU can launch a grid of {self._grid}: the limits are {LARGEST_GRID}")
+            raise GridTooLarge(
+                f"no GPU can launch a grid of {self._grid} for {self._kernel.name}: the limits are {LARGEST_GRID}"
+            )
         with self._reporting(), on_host():
             self._arguments = bind(self._kernel.src, given)
         if self._trial:
@@ -167,6 +175,7 @@ class Launch:
             "\n  ".join([headline, *details]),
             line=f"{lines[0].file}:{lines[0].number}" if lines else None,
             argument=fault.argument,
+            wrapped=isinstance(fault, Wrapped),
             inner_frames=[frame_at(*line, self._kernel.name) for line in reversed(lines)],
         )
 

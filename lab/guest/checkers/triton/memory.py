@@ -13,7 +13,7 @@ import torch
 
 from ...device.contents import MARKABLE, MARKS, Contents, contents_of
 from ...mode import is_virtual
-from .faults import Fault, Unfollowable
+from .faults import Fault, Unfollowable, Wrapped
 from .integers import Array, Integers
 from .undefined import first_of
 
@@ -246,6 +246,7 @@ def _fault(kind: str, what: str, access: Access, region: Region) -> Fault:
 def _bad_address(access: Access, region: Region, position: tuple[int, ...]) -> Fault:
     address, meant = at(access.pointers.array(), position), at(access.pointers.exact_array(), position)
     message = f"{access.verb} offset {region.offset(address)} of {region.describe()}"
-    if meant != address:
-        message += f"; a 32-bit offset wrapped, and should be {region.offset(meant)}"
-    return Fault("illegal-address", message, position, region.argument)
+    if meant == address:
+        return Fault("illegal-address", message, position, region.argument)
+    message += f"; a 32-bit offset wrapped, and should be {region.offset(meant)}"
+    return Wrapped("illegal-address", message, position, region.argument)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from . import integers
 from .integers import Array, Integers
 from .programs import Grid
 
-MOST_WORK = 600_000_000
+MOST_WORK = int(os.environ.get("LAB_MOST_WORK") or 600_000_000)
 """What the programs of one launch on huge tensors may take, counted in lanes. It is a few seconds' worth."""
 _WORK_OF_A_STEP = 2_000
 # Up to here, all programs of a trial cost about as little as a few.

@@ -1,0 +1,51 @@
+"""Records the calls that lead to kernels, so that the lab can write a script that makes one of them again.
+
+    hooks        where calls are intercepted
+    recording    the calls that a thread is in, forward and backward
+    ring         the files that they are written to
+    values       an argument as data
+    names        how a script would import a function or a class
+    own_kernels  the source of the user's own Triton kernels
+    trials       runs the lab's candidate scripts one after another, in one process
+
+Only this file loads before torch does.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from functools import partial
+from types import ModuleType
+
+from ..imports import after_import
+from ..protocol import CAPTURE_VARIABLE, CapturePlan
+
+
+def read_plan() -> CapturePlan:
+    return CapturePlan(**json.loads(os.environ[CAPTURE_VARIABLE]))
+
+
+def install() -> None:
+    after_import("torch", _hook_torch)
+    for function in read_plan().functions:
+        module, _, name = function.partition(":")
+        if module.partition(".")[0] != "torch":
+            after_import(module, partial(_hook_function, name))
+
+
+def _hook_torch(torch: ModuleType) -> None:
+    from . import hooks
+
+    hooks.install()
+    # torch's own modules load before the hooks can.
+    for function in read_plan().functions:
+        module, _, name = function.partition(":")
+        if module.partition(".")[0] == "torch":
+            after_import(module, partial(_hook_function, name))
+
+
+def _hook_function(name: str, module: ModuleType) -> None:
+    from . import hooks
+
+    hooks.record_calls_of(module, name)

@@ -1,0 +1,95 @@
+"""Intercepts calls of modules, of autograd functions, of kernels and of the functions that the plan names."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from .. import kernels
+from ..exceptions import is_users_file
+from ..kernels.call import KernelCall
+from ..wrapping import wrap
+from . import names, recording, values
+from .recording import Intercepted
+
+
+def install() -> None:
+    wrap(torch.nn.Module, "__init__", _construct_module)
+    wrap(torch.nn.Module, "_call_impl", _call_module)
+    apply = torch.autograd.Function.apply.__func__
+    torch.autograd.Function.apply = classmethod(lambda cls, *args, **kwargs: _apply(apply, cls, *args, **kwargs))
+    kernels.witnesses.append(_launching)
+
+
+def record_calls_of(module: ModuleType, name: str) -> None:
+    """`name` is a function of the module, a method of its classes, or a class whose objects are passed to calls."""
+    found = vars(module).get(name)
+    if isinstance(found, type):
+        wrap(found, "__init__", _construct)
+    elif inspect.isfunction(found):
+        wrap(module, name, lambda *args, **kwargs: _call_function(vars(module)[name], *args, **kwargs))
+    for owner in list(vars(module).values()):
+        is_defined_here = isinstance(owner, type) and owner.__module__ == module.__name__
+        if is_defined_here and inspect.isfunction(vars(owner).get(name)):
+            wrap(owner, name, partial(_call_method, name))
+
+
+def _construct_module(construct: Callable[..., None], module: Any, /, *args: Any, **kwargs: Any) -> None:
+    construct(module, *args, **kwargs)
+    if not torch.compiler.is_compiling():
+        values.remember_construction(module, sys._getframe().f_back)
+
+
+def _construct(construct: Callable[..., None], thing: Any, /, *args: Any, **kwargs: Any) -> None:
+    construct(thing, *args, **kwargs)
+    # A base class's constructor returns first, so the outermost one is remembered last.
+    values.remember_arguments(thing, values.arguments_of(construct, (thing, *args), kwargs)[1:])
+
+
+def _call_module(call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if torch.compiler.is_compiling() or not recording.is_wanted(values.package_of_object(module)):
+        return call(module, *args, **kwargs)
+    intercepted = Intercepted(module, None, type(module).forward, args, kwargs, has_receiver=True)
+    return recording.run(intercepted, partial(call, module, *args, **kwargs))
+
+
+def _call_method(name: str, method: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    is_of_a_module = isinstance(module, torch.nn.Module) and not torch.compiler.is_compiling()
+    if not is_of_a_module or not recording.is_wanted(values.package_of_object(module)):
+        return method(module, *args, **kwargs)
+    intercepted = Intercepted(module, name, method, args, kwargs, has_receiver=True)
+    return recording.run(intercepted, partial(method, module, *args, **kwargs))
+
+
+def _apply(apply: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if torch.compiler.is_compiling() or not recording.is_wanted(names.package_of(function)):
+        return apply(function, *args, **kwargs)
+    takes_context = function.setup_context is torch.autograd.Function.setup_context
+    intercepted = Intercepted(function, "apply", function.forward, args, kwargs, has_receiver=takes_context)
+    return recording.run(intercepted, partial(apply, function, *args, **kwargs))
+
+
+def _call_function(public: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if torch.compiler.is_compiling() or not recording.is_wanted(function.__module__.partition(".")[0]):
+        return function(*args, **kwargs)
+    return recording.run(Intercepted(public, None, function, args, kwargs), partial(function, *args, **kwargs))
+
+
+@contextmanager
+def _launching(call: KernelCall) -> Iterator[None]:
+    if call.adapter == kernels.triton.NAME and is_users_file(call.args[0].fn.__code__.co_filename):
+        kernel, args = call.args[0], call.args[1:]
+        grid = kernels.triton.grid_of(kernel, args, call.kwargs)
+        kwargs = {name: value for name, value in call.kwargs.items() if name not in ("grid", "warmup")}
+        with recording.entered(Intercepted(kernel, None, kernel.fn, args, kwargs, grid=grid)):
+            yield
+    else:
+        recording.note_launch(call.package)
+        yield

@@ -1,0 +1,110 @@
+"""The package that a function or a class belongs to, how a script would import it, and the functions on the stack."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+
+from ..exceptions import GUEST_FOLDER, installed_package, is_users_file
+from ..protocol import Imported, NotWrapped
+from ..reporting import send
+from . import read_plan
+
+# Their modules and wrappers lie between the calls of every other package.
+FRAMEWORKS = ("torch", "triton")
+
+_known = set(read_plan().functions)
+_planned = frozenset(_known)
+_functions: dict[CodeType, str | None] = {}
+_imports: dict[Any, Imported | None] = {}
+
+
+def package_of(thing: Any) -> str | None:
+    """None for the user's own code, which a script may not import, and for a framework."""
+    package = _package_of_module(getattr(thing, "__module__", None))
+    return None if package in FRAMEWORKS else package
+
+
+@cache
+def _package_of_module(name: str | None) -> str | None:
+    return installed_package(getattr(sys.modules.get(name or ""), "__file__", None) or "")
+
+
+def imported(thing: Any) -> Imported | None:
+    """As its first caller imports it, since that path is likely to hold in other releases. Else by the shortest."""
+    if thing not in _imports:
+        name, home = getattr(thing, "__name__", ""), getattr(thing, "__module__", None) or ""
+        parents = [home.rsplit(".", cut)[0] for cut in range(home.count("."), -1, -1)]
+        found = None
+        for module in (*_imported_by_callers(name), *parents):
+            if _package_of_module(module) and _attribute(module, name) is thing:
+                found = Imported(module, name)
+                break
+        _imports[thing] = found
+    return _imports[thing]
+
+
+def report_functions_above() -> bool:
+    """Name the public functions on the stack, up to the user's code. True if a call of one went unrecorded."""
+    is_below_one = False
+    for frame in _frames():
+        if is_users_file(frame.f_code.co_filename):
+            break
+        if frame.f_code not in _functions:
+            _functions[frame.f_code] = _public_function(frame)
+        if function := _functions[frame.f_code]:
+            is_below_one |= function not in _planned
+            report(function)
+    return is_below_one
+
+
+def report(function: str) -> None:
+    if function not in _known:
+        _known.add(function)
+        send(NotWrapped(function))
+
+
+def _public_function(frame: FrameType) -> str | None:
+    name, module = frame.f_code.co_name, frame.f_globals.get("__name__")
+    if name.startswith(("_", "<")) or name == "forward" or _package_of_module(module) in (None, *FRAMEWORKS):
+        return None
+    is_public = name in frame.f_globals or isinstance(frame.f_locals.get("self"), torch.nn.Module)
+    return f"{module}:{name}" if is_public else None
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if not frame.f_code.co_filename.startswith(GUEST_FOLDER):
+            yield frame
+        frame = frame.f_back
+
+
+def _imported_by_callers(name: str) -> Iterator[str]:
+    for file in dict.fromkeys(frame.f_code.co_filename for frame in _frames()):
+        if is_users_file(file):
+            yield from (module for module, each in _from_imports(file) if each == name)
+
+
+@cache
+def _from_imports(file: str) -> list[tuple[str, str]]:
+    with suppress(SyntaxError, ValueError):
+        nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
+        imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+        return [(node.module or "", alias.name) for node in imports for alias in node.names]
+    return []
+
+
+def _attribute(module: str, name: str) -> object:
+    # A lazy module imports when it is asked, and that can fail in any way.
+    with suppress(Exception):
+        return getattr(sys.modules[module], name)
+    return None

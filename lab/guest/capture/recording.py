@@ -1,0 +1,144 @@
+"""Keeps track of the recorded calls that each thread is in, and writes each one down before it is made.
+
+A call is recorded where it enters a package, from the user's code or from another package. What the package then calls
+of its own is left out, which keeps the cost low.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+
+from .. import reporting
+from ..protocol import Call, Moment, Returned, Tensor
+from . import names, read_plan, ring, values
+
+# Of a model's outputs, the first few include its loss and its logits.
+MOST_OUTPUTS = 4
+
+_plan = read_plan()
+_numbers = itertools.count()
+
+
+@dataclass
+class Intercepted:
+    """A call that is about to be made, with its live arguments."""
+
+    target: Any
+    method: str | None
+    function: Callable[..., Any]
+    """Its signature names the arguments."""
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    has_receiver: bool = False
+    """Whether `function` takes `self` or `ctx` first."""
+    grid: list[int] | None = None
+
+
+@dataclass
+class _Record:
+    entry: ring.Entry
+    package: str
+    can_be_rebuilt: bool
+    gradients: dict[str, Tensor] = field(default_factory=dict)
+
+
+class _Thread(threading.local):
+    chain: tuple[_Record, ...] = ()
+
+
+_thread = _Thread()
+
+
+def is_wanted(package: str | None) -> bool:
+    chain = _thread.chain
+    return package is not None and not (chain and chain[-1].package == package and chain[-1].can_be_rebuilt)
+
+
+def run(intercepted: Intercepted, make_call: Callable[[], Any]) -> Any:
+    with entered(intercepted) as chain:
+        result = make_call()
+    outputs = dict(itertools.islice(_tensors_in(result, ""), MOST_OUTPUTS))
+    ring.add(chain[-1].entry, Returned(chain[-1].entry.number, list(outputs)))
+    for path, tensor in outputs.items():
+        if tensor.grad_fn is not None:
+            tensor.register_hook(partial(_enter_backward, chain, path))
+    return result
+
+
+@contextmanager
+def entered(intercepted: Intercepted) -> Iterator[tuple[_Record, ...]]:
+    outer = _thread.chain
+    chain = _thread.chain = (*outer, _record(intercepted))
+    try:
+        _announce(chain)
+        yield chain
+    except Exception as error:
+        # The innermost call has the whole chain, so those above it add nothing.
+        if not vars(error).get("_lab_announced"):
+            vars(error)["_lab_announced"] = True
+            _announce(chain, has_failed=True)
+        raise
+    finally:
+        _thread.chain = outer
+
+
+def note_launch(package: str) -> None:
+    if is_wanted(package):
+        names.report_functions_above()
+
+
+def _record(intercepted: Intercepted) -> _Record:
+    target, title, level = values.describe_target(intercepted.target)
+    title += f".{intercepted.method}" if intercepted.method else ""
+    receiver = (None,) if intercepted.has_receiver else ()
+    arguments = values.arguments_of(
+        intercepted.function, (*receiver, *intercepted.args), intercepted.kwargs, with_floats=title in _plan.floats_of
+    )[len(receiver) :]
+    autocast = str(torch.get_autocast_dtype("cuda")) if torch.is_autocast_enabled() else None
+    call = Call(
+        next(_numbers), title, level, target, intercepted.method, arguments, intercepted.grid,
+        torch.is_grad_enabled(), autocast, names.report_functions_above(),
+    )  # fmt: skip
+    can_be_rebuilt = values.can_be_rebuilt(target) and all(
+        argument.is_optional or values.can_be_rebuilt(argument.value) for argument in arguments
+    )
+    return _Record(ring.Entry(call), values.package_in(target), can_be_rebuilt)
+
+
+def _enter_backward(chain: tuple[_Record, ...], path: str, gradient: torch.Tensor | None) -> None:
+    if gradient is not None and type(described := values.describe(gradient)) is Tensor:
+        chain[-1].gradients[path] = described
+        _announce(chain, is_backward=True)
+
+
+def _announce(chain: tuple[_Record, ...], *, has_failed: bool = False, is_backward: bool = False) -> None:
+    entries = [record.entry for record in chain]
+    gradients = [record.gradients for record in chain]
+    numbers = [entry.number for entry in entries]
+    moment = Moment(numbers, gradients, has_failed, reporting.rank(), reporting.current_test, time.time())
+    ring.write(entries, moment)
+    if has_failed:
+        ring.keep(entries, moment, ("failed", reporting.current_test, entries[-1].title))
+    elif _plan.every_call and (len(chain) == 1 or not any(record.can_be_rebuilt for record in chain[:-1])):
+        ring.keep(entries, moment, (entries[-1].signature, is_backward and tuple(chain[-1].gradients)))
+
+
+def _tensors_in(result: Any, path: str) -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(result, torch.Tensor):
+        yield path, result
+    elif isinstance(result, (tuple, list)):
+        for index, item in enumerate(result):
+            yield from _tensors_in(item, f"{path}[{index}]")
+    elif isinstance(result, Mapping):
+        for key, item in result.items():
+            if isinstance(key, str) and key.isidentifier():
+                yield from _tensors_in(item, f"{path}.{key}" if hasattr(result, key) else f'{path}["{key}"]')

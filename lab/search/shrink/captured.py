@@ -1,0 +1,111 @@
+"""Reads the calls that a run has recorded, and turns them into recipes in the order in which they are worth a try."""
+
+import json
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+
+from pydantic import TypeAdapter
+
+from lab.backends.output import Output
+from lab.failures.failure import Failure
+from lab.guest.protocol import CALLS_FILE, Call, Constant, Moment, NotWrapped, Returned, Tensor
+from lab.search.shrink.recipe import Recipe
+
+# A fault that shows late, such as a read of unwritten memory, may come from any of the latest calls.
+MOST_CANDIDATES = 24
+_MOST_OF_ONE_SHAPE = 2
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A recorded call, with the tests that it was made in."""
+
+    call: Call
+    outputs: list[str]
+    gradients: dict[str, Tensor]
+    test: str | None
+
+    def recipe(self) -> Recipe | None:
+        """None if no script could make the call again."""
+        return Recipe.of(self.call, self.outputs, self.gradients)
+
+
+class Captured:
+    """What the processes of a run have recorded."""
+
+    def __init__(self, outputs: list[Output]) -> None:
+        self.not_wrapped = sorted({event.name for output in outputs for event in output.all(NotWrapped)})
+        self._moments: list[tuple[str, Moment]] = []
+        self._calls: dict[tuple[str, int], object] = {}
+        self._outputs: dict[tuple[str, int], list[str]] = {}
+        self._read_call = TypeAdapter(Call).validate_python
+        read_moment = TypeAdapter(Moment).validate_python
+        for file in (each for output in outputs for each in output.folder.glob(CALLS_FILE.format(pid="*", part="*"))):
+            process = str(file.with_suffix(""))
+            # A process that is killed may leave half a line.
+            for line in file.read_bytes().split(b"\n")[:-1]:
+                ((kind, record),) = json.loads(line).items()
+                if kind == Moment.__name__:
+                    self._moments.append((process, read_moment(record)))
+                elif kind == Returned.__name__:
+                    self._outputs[process, record["number"]] = record["outputs"]
+                else:
+                    self._calls[process, record["number"]] = record
+
+    def leading_to(self, failure: Failure) -> list[Candidate]:
+        """The calls that raised, and then the latest ones. Of calls within one another, the outermost comes first."""
+        moments = [
+            (process, moment)
+            for process, moment in self._moments
+            if failure.rank in (None, moment.rank) and failure.test in (None, moment.test)
+        ]
+        moments.sort(key=lambda pair: (0, pair[1].time) if pair[1].has_failed else (1, -pair[1].time))
+        candidates: list[Candidate] = []
+        seen: set[tuple[str, int]] = set()
+        shapes: Counter[Hashable] = Counter()
+        for process, moment in moments:
+            for candidate in self._chain(process, moment, skipping=seen):
+                seen.add((process, candidate.call.number))
+                shapes[key := _shapes_of(candidate.call)] += 1
+                if shapes[key] <= _MOST_OF_ONE_SHAPE:
+                    candidates.append(candidate)
+            if len(candidates) >= MOST_CANDIDATES:
+                break
+        return candidates
+
+    def distinct(self) -> list[list[Candidate]]:
+        """The outermost calls that can be rebuilt. Those that differ only in their sizes and numbers are grouped."""
+        latest: dict[tuple[str, int], Candidate] = {}
+        for process, moment in sorted(self._moments, key=lambda pair: pair[1].time):
+            if not moment.has_failed and not any((process, number) in latest for number in moment.calls[:-1]):
+                for candidate in self._chain(process, moment, skipping=set()):
+                    if candidate.recipe():
+                        latest[process, candidate.call.number] = candidate
+                        break
+        groups: dict[Hashable, list[Candidate]] = {}
+        for candidate in latest.values():
+            groups.setdefault(_form_of(candidate.call), []).append(candidate)
+        return list(groups.values())
+
+    def _chain(self, process: str, moment: Moment, skipping: set[tuple[str, int]]) -> Iterator[Candidate]:
+        wanted = [
+            (self._read_call(self._calls[process, number]), gradients)
+            for number, gradients in zip(moment.calls, moment.gradients, strict=True)
+            if (process, number) not in skipping
+        ]
+        for call, gradients in wanted:
+            # A trainer turns autocast on inside the model's `forward`, where only the calls below it see that.
+            autocast = call.autocast or wanted[-1][0].autocast
+            outputs = self._outputs.get((process, call.number), [])
+            yield Candidate(replace(call, autocast=autocast), outputs, gradients, moment.test)
+
+
+def _shapes_of(call: Call) -> Hashable:
+    return call.title, *(tuple(each.value.shape) for each in call.arguments if isinstance(each.value, Tensor))
+
+
+def _form_of(call: Call) -> Hashable:
+    """Which tensors a call is given decides which kernels it reaches, far more often than its numbers do."""
+    given = [each for each in call.arguments if not isinstance(each.value, Constant)]
+    return call.title, *((each.name, len(getattr(each.value, "shape", ()))) for each in given)

@@ -1,0 +1,58 @@
+"""The job that an earlier result came from, so that it can be run again and recorded."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from lab.failures.failure import is_own_code
+from lab.model.cards import CARDS
+from lab.model.options import VARIABLE_NAME, RunOptions
+from lab.model.patches import patch_of
+from lab.model.repro import Repro, command_repro, read_repro
+from lab.results.folder import open_run
+from lab.results.record import PATCH_FILE, Result
+from lab.support.errors import UsageError
+from lab.support.secrets import HIDDEN
+
+
+def job_of_result(folder: Path, options: RunOptions) -> tuple[Repro, RunOptions]:
+    """What the user gives now beats what was given then."""
+    result = open_run(folder)
+    request = result.request
+    if request.command and HIDDEN in request.command:
+        raise UsageError("That result's command had a secret, which was not stored. Give it again with --command.")
+    stored = {name: value for name, value in request.variables.items() if VARIABLE_NAME.fullmatch(name)}
+    if missing := [name for name, value in stored.items() if HIDDEN in value and name not in options.env.names]:
+        raise UsageError(
+            f"That run had a value for {missing[0]} that was not stored. Pass yours with --env {missing[0]}."
+        )
+    recorded = RunOptions.checked(
+        backend=result.backend,
+        python=request.python,
+        with_packages=request.with_packages,
+        without=request.without,
+        card=result.virtual_gpu if result.virtual_gpu in CARDS else None,
+        gpus=request.gpus,
+        expect=request.expect.kind,
+        timeout=request.timeout,
+        test_timeout=request.test_timeout,
+        findings_only=request.findings_only,
+        indexes=[index for index in request.indexes if HIDDEN not in index],
+    )
+    defaults = RunOptions()
+    given = {
+        name: value for name in RunOptions.declared() if (value := getattr(options, name)) != getattr(defaults, name)
+    }
+    patch = patch_of(PATCH_FILE, (folder / PATCH_FILE).read_bytes()) if request.patch else None
+    env = options.env.updated({name: value for name, value in stored.items() if name not in options.env.names})
+    options = replace(replace(recorded, command=request.command, patch=patch), **{**given, "env": env})
+    return command_repro(request.command) if request.command else _script(folder, result), options
+
+
+def _script(folder: Path, result: Result) -> Repro:
+    """The original, if it is still as it ran, since it may import the files beside it. Otherwise the stored copy."""
+    copy = read_repro(folder / result.request.script)
+    for frame in result.failure.frames if result.failure else ():
+        original = Path(frame.file)
+        if is_own_code(frame) and original.name == copy.path.name and original.is_file():
+            return read_repro(original) if original.read_bytes() == copy.content else copy
+    return copy

@@ -1,0 +1,80 @@
+"""The header of a written script: exactly the packages that its call needs, and the failure to expect."""
+
+from packaging.version import InvalidVersion, Version
+
+from lab.failures.failure import FRAMEWORKS, TEST_RUNNERS, Failure, is_own_code
+from lab.guest.protocol import GRID_EXCEPTION
+from lab.model.catalog import all_environments
+from lab.model.packages import KNOWN, module_of
+from lab.model.vocabulary import GENERIC
+from lab.results.record import Result
+from lab.run.job import Job
+from lab.search.shrink.recipe import Recipe
+from lab.search.shrink.script import code_of, imports_of
+from lab.triage.drafting import header_of, steady_start_of
+
+# Kernel packages import these without declaring them, and the Triton checker needs numpy.
+_UNDECLARED = ("numpy", "packaging")
+
+
+def script_of(recipe: Recipe, failure: Failure, title: str, job: Job, result: Result) -> str:
+    """`result` is of a run that made the call, and tells the versions and the kernels."""
+    used = distributions_used(recipe, failure, result)
+    versions = {name: _public(version) for name, version in result.packages.items()}
+    environment = next(
+        (each for each in (job.repro.environment, *all_environments()) if each and _has(each.packages, versions)), None
+    )
+    frameworks = [] if environment else ["torch", "triton"]
+    pins = [f"{name}=={versions[name]}" for name in (*used, *frameworks) if name in versions]
+    pins += [name for name in _UNDECLARED if name in versions and not (environment and name in environment.packages)]
+    site = failure.site if failure.site in set(map(module_of, used)) else None
+    table = {
+        "title": title,
+        "environment": environment and environment.name,
+        "date": result.resolved_as_of,
+        "card": result.virtual_gpu if result.virtual_gpu != "a100" else None,
+        "needs": [job.machine.gpus[0].architecture] if result.device == "cuda" else None,
+        "suspects": used[:1],
+        "must-reach": [site] if site in result.kernels else None,
+        "env": {name: value for name, value in job.repro.lab.env.items() if job.secrets.hide(value) == value},
+    }
+    expect = {"kind": failure.kind, "site": site, "message": _message_of(failure)}
+    return header_of({"dependencies": pins}, table, expect) + code_of(recipe)
+
+
+def distributions_used(recipe: Recipe, failure: Failure, result: Result) -> list[str]:
+    """The called package comes first."""
+    paths = [f"{module.replace('.', '/')}/" for module in imports_of(recipe)]
+    called = next((index for index, frame in reversed([*enumerate(failure.frames)]) if is_own_code(frame)), -1)
+    paths += [frame.file.rpartition("-packages/")[2] for frame in failure.frames[called + 1 :] if frame.package]
+    paths += [f"{package}/" for package in result.kernels if not any(each.startswith(f"{package}/") for each in paths)]
+    names = (_distribution_of(path, result) for path in paths if path.partition("/")[0] not in FRAMEWORKS)
+    return list(dict.fromkeys(name for name in names if name and name not in TEST_RUNNERS))
+
+
+def _distribution_of(path: str, result: Result) -> str | None:
+    """Where two distributions share an import name, the folder tells them apart."""
+    owners = [name for name in result.packages if module_of(name) == path.partition("/")[0]]
+    folders = {package.name: package.folders for package in KNOWN}
+    owners.sort(key=lambda name: (not path.startswith(folders.get(name, ())), bool(folders.get(name))))
+    return next(iter(owners), None)
+
+
+def _has(packages: list[str], versions: dict[str, str]) -> bool:
+    return all(
+        versions.get(name) == version for name, _, version in (text.partition("==") for text in packages) if version
+    )
+
+
+def _public(version: str) -> str:
+    """The index has no build such as `+cu128`."""
+    try:
+        return Version(version).public
+    except InvalidVersion:
+        return version
+
+
+def _message_of(failure: Failure) -> str | None:
+    if failure.exception == GRID_EXCEPTION:
+        return "launch a grid|invalid argument"
+    return steady_start_of(failure) if failure.kind in GENERIC else None

@@ -1,0 +1,154 @@
+"""Runs candidate scripts in the environment of the job that they came from."""
+
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Protocol
+
+from lab.backends.base import Backend, Plan, Runtime
+from lab.backends.output import Output
+from lab.failures.failure import Failure
+from lab.failures.from_guest import failure_of_exception, failure_of_finding
+from lab.guest.protocol import EVENTS_FILE, STOP_FILE, TRIAL_FILE, CannotFollow, Found, Raised
+from lab.model.cards import CARDS, DEFAULT_CARD
+from lab.model.repro import read_repro
+from lab.results.record import Result
+from lab.run.job import Job
+from lab.run.passes import prepare_launch
+from lab.run.runner import run_job
+from lab.support.progress import Progress
+
+# With these, a trial computes no values for a tensor of a million floats, and checks a small sample of a large launch.
+ADDRESSES_ONLY = {"LAB_HUGE_ELEMENTS": str(1 << 20), "LAB_MOST_WORK": str(10_000_000)}
+_POLL_SECONDS = 0.002
+_LONGEST_SEARCH_SECONDS = 7 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a candidate ended. With no failure and a reason, it could not be tested."""
+
+    failure: Failure | None = None
+    reason: str | None = None
+
+    @property
+    def is_clean(self) -> bool:
+        return self.failure is None and self.reason is None
+
+
+class Trials(Protocol):
+    """A way to run candidates."""
+
+    def run(self, code: str) -> Outcome: ...
+
+
+def for_script(job: Job, script: Path) -> Job:
+    """The job's packages, device and variables, with another script."""
+    repro = read_repro(script)
+    table = repro.lab.model_copy(update={"env": job.repro.lab.env, "card": job.repro.lab.card})
+    header = repro.header.model_copy(update={"tool": repro.header.tool.model_copy(update={"lab": table})})
+    options = replace(job.options, command=None, expect=None, findings_only=False, accept=None, gpus=None)
+    return replace(job, repro=replace(repro, header=header), options=options, capture=None)
+
+
+def on_the_virtual_gpu(job: Job) -> Job:
+    """In place of a real card, the virtual one that is most like it."""
+    if job.device != "cuda":
+        return job
+    real = job.machine.gpus[0].architecture
+    alike = (name for name, card in CARDS.items() if "sm{}{}".format(*card.capability) == real)
+    return replace(job, device="cpu", options=replace(job.options, device="virtual", card=next(alike, DEFAULT_CARD)))
+
+
+class NewProcesses:
+    """Each trial is a whole run. This is slow, and it is the only way on a real card, which a fault leaves unusable."""
+
+    def __init__(self, job: Job, backend: Backend) -> None:
+        self._job, self._backend = job, backend
+
+    def run(self, code: str) -> Outcome:
+        result = self.result_of(code)
+        if result.verdict == "untestable":
+            return Outcome(reason=result.reason)
+        return Outcome(result.failure)
+
+    def result_of(self, code: str) -> Result:
+        with tempfile.TemporaryDirectory(prefix="lab-trial-") as folder:
+            script, results = Path(folder, "trial.py"), Path(folder, "result")
+            script.write_text(code, encoding="utf-8")
+            results.mkdir()
+            return run_job(for_script(self._job, script), self._backend, results, Progress())
+
+
+class OneProcess:
+    """Trials on the virtual GPU, in a process that is started again only if one of them kills it."""
+
+    def __init__(self, job: Job, plan: Plan, runtime: Runtime, scratch: Path, variables: dict[str, str]) -> None:
+        self._job, self._plan, self._runtime, self._variables = job, plan, runtime, variables
+        self._folders = (scratch / f"process-{number}" for number in count())
+        self._folder = scratch
+        self._thread: threading.Thread | None = None
+        self._fault: Exception | None = None
+
+    def run(self, code: str) -> Outcome:
+        if not (self._thread and self._thread.is_alive()):
+            self._start()
+        assert self._thread is not None
+        draft, mailbox = self._folder / "draft", self._folder / TRIAL_FILE
+        draft.write_text(code, encoding="utf-8")
+        draft.chmod(0o644)
+        draft.rename(mailbox)
+        while mailbox.exists() and self._thread.is_alive():
+            time.sleep(_POLL_SECONDS)
+        if self._fault:
+            raise self._fault
+        output = Output(self._folder)
+        (self._folder / EVENTS_FILE).unlink(missing_ok=True)
+        if found := output.first(Found):
+            return Outcome(failure_of_finding(found))
+        if lost := output.first(CannotFollow):
+            return Outcome(reason=lost.reason)
+        if mailbox.exists():
+            return Outcome(reason="it crashed, or took too long")
+        raised = next((event for event in output.all(Raised) if event.fate == "fatal"), None)
+        return Outcome(failure_of_exception(raised) if raised else None)
+
+    def stop(self) -> None:
+        if self._thread:
+            (self._folder / STOP_FILE).touch()
+            self._thread.join()
+
+    def _start(self) -> None:
+        self._folder = next(self._folders)
+        launch = prepare_launch(self._job, self._plan, self._folder, {**self._job.variables, **self._variables})
+
+        def execute() -> None:
+            try:
+                self._runtime.execute(replace(launch, timeout=_LONGEST_SEARCH_SECONDS))
+            except Exception as fault:
+                self._fault = fault
+
+        self._thread = threading.Thread(target=execute, daemon=True)
+        self._thread.start()
+
+
+@contextmanager
+def one_process(job: Job, backend: Backend, most_seconds: float, variables: dict[str, str]) -> Iterator[Trials]:
+    """Raises CannotTest if the packages cannot be had, or cannot use the virtual GPU."""
+    with tempfile.TemporaryDirectory(prefix="lab-trials-", ignore_cleanup_errors=True) as scratch:
+        server = Path(scratch, "serve.py")
+        server.write_text(f"from _lab_guest.capture.trials import serve\n\nserve({most_seconds})\n")
+        job = for_script(on_the_virtual_gpu(job), server)
+        plan = backend.plan(job.wanted, Progress())
+        job = replace(job, options=replace(job.options, device="virtual")).with_torch(plan.torch)
+        with backend.prepare(plan, Progress()) as runtime:
+            trials = OneProcess(job, plan, runtime, Path(scratch), variables)
+            try:
+                yield trials
+            finally:
+                trials.stop()
