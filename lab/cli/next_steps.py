@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion, Version
 from lab.cli.terminal import short_path
 from lab.environments.resolution import Resolver
 from lab.environments.wanted import wanted_by
-from lab.model.options import RunOptions, Variables
+from lab.model.options import RunOptions, Variables, options_for_a_script
 from lab.model.packages import group_of, members, members_named_in
 from lab.model.repro import Repro
 from lab.model.vocabulary import DECISIVE
@@ -33,17 +33,14 @@ class Advisor:
     """Suggests commands for one repro, as the user named it and with the options that they gave."""
 
     def __init__(self, repro: Repro, typed_name: str | None, options: RunOptions) -> None:
-        self._repro, self._name, self._options = repro, typed_name or repro.name, options
+        self._repro, self._name, self._options = repro, typed_name or repro.name, replace(options, grow=False)
 
     def after_run(self, result: Result) -> list[str]:
+        if grown := next((each.script for each in result.findings if each.script and not each.accepted), None):
+            script = short_path(str(Path(result.path, grown)))
+            return [_command_line(["run", script], options_for_a_script(self._options)), SHARE]
         if result.verdict == "reproduced":
-            suspect = likeliest_suspect(result, self._repro)
-            if suspect is None:
-                return [_read_the_log(result)]
-            installed = [name for name in members(suspect) if name in result.packages]
-            # fla-core is often installed without the rest of its group, and a search must not add that.
-            package = installed[0] if len(installed) == 1 else suspect
-            return [self._search_around(package, result.packages[installed[0]] if installed else None) or SHARE]
+            return [self._search_or_read(result), *self._shrink(result)]
         if result.verdict == "clean":
             if result.evidence == "cpu-check":
                 return [f"{self._run(replace(self._options, device='cuda', card=None))}  # on a machine with a GPU"]
@@ -78,6 +75,23 @@ class Advisor:
         if releases is None or releases[-1:] > [Version(last)]:
             steps.append(f"{self._bisect(package, last, 'latest')}  # is it fixed in a newer release?")
         return steps
+
+    def _search_or_read(self, result: Result) -> str:
+        suspect = likeliest_suspect(result, self._repro)
+        if suspect is None:
+            return _read_the_log(result)
+        installed = [name for name in members(suspect) if name in result.packages]
+        # fla-core is often installed without the rest of its group, and a search must not add that.
+        package = installed[0] if len(installed) == 1 else suspect
+        return self._search_around(package, result.packages[installed[0]] if installed else None) or SHARE
+
+    def _shrink(self, result: Result) -> Iterator[str]:
+        """For a job that met a fault, or failed in a package with kernels. A script with `expect` is a repro already."""
+        failure = result.failure
+        is_in_a_call = failure and failure.kind != "hang" and (failure.is_finding or (result.kernels and failure.site))
+        if is_in_a_call and not self._repro.lab.expect.is_given:
+            words = ["shrink"] if self._repro.command else ["shrink", self._name]
+            yield f"{_command_line(words, self._options)}  # a short script for a maintainer"
 
     def _search_around(self, package: str, installed: str | None) -> str | None:
         """Towards the newest release, or back from it if that is the one that fails."""

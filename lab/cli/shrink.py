@@ -5,12 +5,12 @@ from pathlib import Path
 
 from lab.cli.next_steps import SHARE, Advisor
 from lab.cli.terminal import VERDICT_STYLES, Row, short_path, show_report, shown_progress
-from lab.model.options import RunOptions
+from lab.model.options import RunOptions, options_for_a_script
 from lab.model.repro import read_repro, required_repro
 from lab.model.vocabulary import EXIT_CODES
 from lab.results.summary import place_of, telling_frames
 from lab.search.shrink.earlier import job_of_result
-from lab.search.shrink.shrink import Shrink, Shrunk, options_for_the_script
+from lab.search.shrink.shrink import Shrink, Shrunk
 from lab.support.errors import UsageError
 
 INTERRUPTED = 130
@@ -80,7 +80,7 @@ def _rows(shrunk: Shrunk, path: Path, options: RunOptions) -> list[Row]:
         rows.append(("reruns", f"it failed in {shrunk.failed_runs} of {shrunk.runs} new processes"))
     rows += [("note", note) for note in shrunk.notes]
     if shrunk.result:
-        advisor = Advisor(read_repro(path), short_path(str(path)), options_for_the_script(options))
+        advisor = Advisor(read_repro(path), short_path(str(path)), options_for_a_script(options))
         searches = [step for step in advisor.after_run(shrunk.result) if step.startswith("lab bisect")]
         rows += [("result", short_path(shrunk.result.path)), *(("next", step) for step in (*searches, SHARE))]
     return rows

@@ -275,6 +275,15 @@ class RunOptions(Options):
         return (*(text for text in self.with_packages if probed.isdisjoint(members_named_in(text))), *self.probed)
 
 
+def options_for_a_script(options: RunOptions) -> RunOptions:
+    """Those of a job that a script written from it still needs. Outside one's own Python, its header has the pins."""
+    changes = [text for text in options.with_packages if options.backend == "current" or "/" in text or text == "."]
+    return replace(
+        options, command=None, expect=None, findings_only=False, accept=None, test_timeout=None, gpus=None,
+        with_packages=tuple(changes),
+    )  # fmt: skip
+
+
 @dataclass(frozen=True)
 class SearchOptions(Options):
     """How a search runs its probes."""

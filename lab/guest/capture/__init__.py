@@ -1,12 +1,8 @@
 """Records the calls that lead to kernels, so that the lab can write a script that makes one of them again.
 
-    hooks        where calls are intercepted
-    recording    the calls that a thread is in, forward and backward
-    ring         the files that they are written to
-    values       an argument as data
-    names        how a script would import a function or a class
-    own_kernels  the source of the user's own Triton kernels
-    trials       runs the lab's candidate scripts one after another, in one process
+- `hooks` intercepts calls, `recording` follows them forward and backward, and `ring` writes them to files.
+- `values` describes an argument as data, with `tensors`, `names` and `own_kernels`.
+- `trials` runs the lab's candidate scripts one after another, in one process.
 
 Only this file loads before torch does.
 """

@@ -15,7 +15,7 @@ from lab.failures.failure import Failure, is_own_code
 from lab.failures.sameness import is_same
 from lab.guest.protocol import CapturePlan
 from lab.model.machine import this_machine
-from lab.model.options import RunOptions
+from lab.model.options import RunOptions, options_for_a_script
 from lab.model.packages import group_of
 from lab.model.repro import Repro, read_repro
 from lab.results.folder import draft_folder, publish
@@ -239,7 +239,7 @@ class Shrink:
 
     def _own_job(self, script: Path, also: tuple[str, ...] = ()) -> tuple[Job, Backend]:
         """The script as another person would run it. The user's own Python is kept, to spare them a second torch."""
-        options = options_for_the_script(self._job.options)
+        options = options_for_a_script(self._job.options)
         kept = [text for text in options.with_packages if not any(_names(text) == _names(new) for new in also)]
         job = Job.of(read_repro(script), replace(options, with_packages=(*kept, *also)), self._job.machine)
         return job, choose_backend(job.options, job.wanted, Resolver())
@@ -264,15 +264,6 @@ class Shrink:
             job, backend = self._own_job(self._target)
             result = run_job(job, backend, draft, Progress())
             return publish(draft, result, job.repro.name) if is_last else result
-
-
-def options_for_the_script(options: RunOptions) -> RunOptions:
-    """Those of the job that its script still needs. The header has the versions, unless the Python is the user's."""
-    changes = [text for text in options.with_packages if options.backend == "current" or "/" in text or text == "."]
-    return replace(
-        options, command=None, expect=None, findings_only=False, accept=None, test_timeout=None, gpus=None,
-        with_packages=tuple(changes),
-    )  # fmt: skip
 
 
 def _names(requirement: str) -> str:

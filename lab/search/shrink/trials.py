@@ -16,6 +16,7 @@ from lab.failures.failure import Failure
 from lab.failures.from_guest import failure_of_exception, failure_of_finding
 from lab.guest.protocol import EVENTS_FILE, STOP_FILE, TRIAL_FILE, CannotFollow, Found, Raised
 from lab.model.cards import CARDS, DEFAULT_CARD
+from lab.model.options import options_for_a_script
 from lab.model.repro import read_repro
 from lab.results.record import Result
 from lab.run.job import Job
@@ -52,7 +53,7 @@ def for_script(job: Job, script: Path) -> Job:
     repro = read_repro(script)
     table = repro.lab.model_copy(update={"env": job.repro.lab.env, "card": job.repro.lab.card})
     header = repro.header.model_copy(update={"tool": repro.header.tool.model_copy(update={"lab": table})})
-    options = replace(job.options, command=None, expect=None, findings_only=False, accept=None, gpus=None)
+    options = options_for_a_script(job.options)
     return replace(job, repro=replace(repro, header=header), options=options, capture=None)
 
 
