@@ -1,4 +1,4 @@
-"""The moves of a shrink and the code that it writes, against made-up failures. tests/real/test_shrink.py has real ones."""
+"""The moves of a shrink and the code that it writes, against made-up failures."""
 
 import ast
 import sys
@@ -128,7 +128,7 @@ def test_any_text_stays_a_string_and_any_name_a_free_variable(text, name):
     items = Container("list", [Argument("", tensor(2, 3, 4), False)])
     tree = ast.parse(code_of(recipe(mode=text, **{name or "states": items})))
     assert tree.body[-2].value.args[0].value == text
-    assigned = [node.id for node in ast.walk(tree) if isinstance(getattr(node, "ctx", None), ast.Store)]
+    assigned = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and type(node.ctx) is ast.Store]
     assert len(assigned) == len(set(assigned))
     assert "torch" not in assigned
 

@@ -86,7 +86,7 @@ class Advisor:
         return self._search_around(package, result.packages[installed[0]] if installed else None) or SHARE
 
     def _shrink(self, result: Result) -> Iterator[str]:
-        """For a job that met a fault, or failed in a package with kernels. A script with `expect` is a repro already."""
+        """For a job that met a fault, or failed in a package with kernels. A script with `expect` is a repro."""
         failure = result.failure
         is_in_a_call = failure and failure.kind != "hang" and (failure.is_finding or (result.kernels and failure.site))
         if is_in_a_call and not self._repro.lab.expect.is_given:

@@ -16,6 +16,7 @@ from types import ModuleType
 
 from ..imports import after_import
 from ..protocol import CAPTURE_VARIABLE, CapturePlan
+from ..reporting import cannot_follow
 
 
 def read_plan() -> CapturePlan:
@@ -31,9 +32,12 @@ def install() -> None:
 
 
 def _hook_torch(torch: ModuleType) -> None:
-    from . import hooks
+    try:
+        from . import hooks
 
-    hooks.install()
+        hooks.install()
+    except Exception as error:
+        cannot_follow(f"the calls of torch {torch.__version__} cannot be recorded: {type(error).__name__}: {error}")
     # torch's own modules load before the hooks can.
     for function in read_plan().functions:
         module, _, name = function.partition(":")

@@ -23,8 +23,13 @@ from .recording import Intercepted
 def install() -> None:
     wrap(torch.nn.Module, "__init__", _construct_module)
     wrap(torch.nn.Module, "_call_impl", _call_module)
-    apply = torch.autograd.Function.apply.__func__
-    torch.autograd.Function.apply = classmethod(lambda cls, *args, **kwargs: _apply(apply, cls, *args, **kwargs))
+    # It is written in Python in some releases, and in C++ in others.
+    own_apply = inspect.getattr_static(torch.autograd.Function, "apply")
+
+    def apply(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        return _apply(own_apply.__get__(None, cls), cls, *args, **kwargs)
+
+    torch.autograd.Function.apply = classmethod(apply)
     kernels.witnesses.append(_launching)
 
 
@@ -44,13 +49,15 @@ def record_calls_of(module: ModuleType, name: str) -> None:
 def _construct_module(construct: Callable[..., None], module: Any, /, *args: Any, **kwargs: Any) -> None:
     construct(module, *args, **kwargs)
     if not torch.compiler.is_compiling():
-        values.remember_construction(module, sys._getframe().f_back)
+        with recording.harmlessly():
+            values.remember_construction(module, sys._getframe().f_back)
 
 
 def _construct(construct: Callable[..., None], thing: Any, /, *args: Any, **kwargs: Any) -> None:
     construct(thing, *args, **kwargs)
     # A base class's constructor returns first, so the outermost one is remembered last.
-    values.remember_arguments(thing, values.arguments_of(construct, (thing, *args), kwargs)[1:])
+    with recording.harmlessly():
+        values.remember_arguments(thing, values.arguments_of(construct, (thing, *args), kwargs)[1:])
 
 
 def _call_module(call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -70,10 +77,10 @@ def _call_method(name: str, method: Callable[..., Any], module: Any, /, *args: A
 
 def _apply(apply: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if torch.compiler.is_compiling() or not recording.is_wanted(names.package_of(function)):
-        return apply(function, *args, **kwargs)
+        return apply(*args, **kwargs)
     takes_context = function.setup_context is torch.autograd.Function.setup_context
     intercepted = Intercepted(function, "apply", function.forward, args, kwargs, has_receiver=takes_context)
-    return recording.run(intercepted, partial(apply, function, *args, **kwargs))
+    return recording.run(intercepted, partial(apply, *args, **kwargs))
 
 
 def _call_function(public: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -53,6 +53,9 @@ class _Record:
 
 class _Thread(threading.local):
     chain: tuple[_Record, ...] = ()
+    differentiated: tuple[_Record, ...] = ()
+    """The chain whose backward pass began last, in the pass with the number `task`."""
+    task = -2
 
 
 _thread = _Thread()
@@ -63,37 +66,59 @@ def is_wanted(package: str | None) -> bool:
     return package is not None and not (chain and chain[-1].package == package and chain[-1].can_be_rebuilt)
 
 
+@contextmanager
+def harmlessly() -> Iterator[None]:
+    """An error of the recording must never pass for the job's own."""
+    try:
+        yield
+    except Exception as error:
+        reporting.note(f"A call could not be recorded: {type(error).__name__}: {str(error)[:200]}")
+
+
 def run(intercepted: Intercepted, make_call: Callable[[], Any]) -> Any:
     with entered(intercepted) as chain:
         result = make_call()
-    outputs = dict(itertools.islice(_tensors_in(result, ""), MOST_OUTPUTS))
-    ring.add(chain[-1].entry, Returned(chain[-1].entry.number, list(outputs)))
-    for path, tensor in outputs.items():
-        if tensor.grad_fn is not None:
-            tensor.register_hook(partial(_enter_backward, chain, path))
+    if chain:
+        with harmlessly():
+            _watch_outputs(chain, result)
     return result
 
 
 @contextmanager
 def entered(intercepted: Intercepted) -> Iterator[tuple[_Record, ...]]:
+    """Gives the chain that ends in this call, or an empty one if the call could not be recorded."""
     outer = _thread.chain
-    chain = _thread.chain = (*outer, _record(intercepted))
+    # What a backward pass calls belongs to the forward call, unless it is a checkpoint's second forward pass.
+    is_backward = _thread.task == torch._C._current_graph_task_id() and not torch.is_grad_enabled()
+    above = _thread.differentiated if is_backward else ()
+    chain: tuple[_Record, ...] = ()
+    with harmlessly():
+        chain = _thread.chain = (*outer, _record(intercepted))
+        _announce((*above, *chain))
     try:
-        _announce(chain)
         yield chain
     except Exception as error:
         # The innermost call has the whole chain, so those above it add nothing.
-        if not vars(error).get("_lab_announced"):
+        if chain and not vars(error).get("_lab_announced"):
             vars(error)["_lab_announced"] = True
-            _announce(chain, has_failed=True)
+            _announce((*above, *chain), has_failed=True)
         raise
     finally:
         _thread.chain = outer
 
 
+def _watch_outputs(chain: tuple[_Record, ...], result: Any) -> None:
+    outputs = dict(itertools.islice(_tensors_in(result, ""), MOST_OUTPUTS))
+    ring.add(chain[-1].entry, Returned(chain[-1].entry.number, list(outputs)))
+    for path, tensor in outputs.items():
+        if tensor.grad_fn is not None:
+            tensor.register_hook(partial(_enter_backward, chain, path))
+
+
 def note_launch(package: str) -> None:
     if is_wanted(package):
-        names.report_functions_above()
+        with harmlessly():
+            names.report_functions_above()
 
 
 def _record(intercepted: Intercepted) -> _Record:
@@ -117,6 +142,7 @@ def _record(intercepted: Intercepted) -> _Record:
 def _enter_backward(chain: tuple[_Record, ...], path: str, gradient: torch.Tensor | None) -> None:
     if gradient is not None and type(described := values.describe(gradient)) is Tensor:
         chain[-1].gradients[path] = described
+        _thread.differentiated, _thread.task = chain, torch._C._current_graph_task_id()
         _announce(chain, is_backward=True)
 
 

@@ -37,7 +37,8 @@ def _of_the_call(recipe: Recipe, fails: Test) -> Iterator[str]:
         is_removable = argument.is_optional and (recipe.call.method != "apply" or argument is recipe.call.arguments[-1])
         is_in_a_list = len(place) > 1 and isinstance(recipe.at(place[:-1]), Container)
         if is_removable and not is_in_a_list and not fails(recipe.with_values({place: None})):
-            yield f"{argument.name}={value.code or value.value!r}" if isinstance(value, Constant) else argument.name
+            is_a_setting = isinstance(value, Constant) and type(value.value) in (bool, str)
+            yield f"{argument.name}={getattr(value, 'value', None)!r}" if is_a_setting else argument.name
     if recipe.gradients:
         is_plain = all(map(is_contiguous, recipe.gradients.values()))
         yield "a backward pass" + ("" if is_plain else " with a gradient that is not contiguous")

@@ -201,7 +201,7 @@ def _gradient(output: str, tensor: Tensor) -> str:
 def _constant(value: object) -> str:
     if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
-    return json.dumps(value) if isinstance(value, str) else repr(value)
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
 
 
 def _wrapped(start: str, arguments: list[str], ending: str = "") -> str:

@@ -185,7 +185,8 @@ def _names(named: list[tuple[str, Tensor]], packing: Packing | None, integers: d
     for name, number in integers.items():
         if not (TILE.search(name) or _NOT_A_SIZE.search(name) or "stride" in name):
             names.setdefault(number, name)
-    for position, (name, tensor) in enumerate(named):
+    # After the first tensor, a size is best named after the simplest one that has it.
+    for position, (name, tensor) in enumerate([*named[:1], *sorted(named[1:], key=_plainness)]):
         plain = _AXES.get(len(tensor.shape)) or [f"size_{axis}" for axis in range(len(tensor.shape))]
         usual = _usual_axes(name, tensor) or (plain if position == 0 else None)
         for axis, length in enumerate(tensor.shape):
@@ -196,6 +197,10 @@ def _names(named: list[tuple[str, Tensor]], packing: Packing | None, integers: d
     for length in lengths:
         unique[length] = names[length] + (f"_{len(unique)}" if names[length] in unique.values() else "")
     return unique
+
+
+def _plainness(named: tuple[str, Tensor]) -> tuple[bool, int]:
+    return _usual_axes(*named) is None, len(named[1].shape)
 
 
 def _usual_axes(name: str, tensor: Tensor) -> tuple[str, ...] | None:

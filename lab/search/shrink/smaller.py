@@ -10,7 +10,7 @@ from lab.guest.protocol import Argument, Constant, Container, Tensor, Value
 from lab.search.shrink.launch_code import is_grid_explained
 from lab.search.shrink.recipe import TARGET, Place, Recipe, integer_in
 from lab.search.shrink.sizes import SMALLEST_FEATURE, is_floating
-from lab.search.shrink.tensor_code import is_contiguous, is_counting, kept_positions, made_contiguous
+from lab.search.shrink.tensor_code import is_counting, kept_positions, made_contiguous
 from lab.search.strategies.reducing import lowest, needed
 
 MOST_ROUNDS = 3
@@ -71,6 +71,11 @@ class Shrinker:
 
         if packing := self.best.sizes.packing:
             lengths = needed(fails_with, packing.lengths)
+            for index in reversed(range(1, len(lengths))):
+                if fails_with(
+                    joined := [*lengths[: index - 1], sum(lengths[index - 1 : index + 1]), *lengths[index + 1 :]]
+                ):
+                    lengths = joined
             for index, length in enumerate(lengths):
                 lengths[index] = lowest(partial(fails_at, index), 1, length, _guesses(length, 1))
 
@@ -132,8 +137,7 @@ class Shrinker:
     def _replace_values(self, place: Place) -> None:
         tensor = self._tensor_at(place)
         assert tensor.values is not None
-        fresh = [replace(tensor, values=None, bounds=bounds) for bounds in (None, tensor.bounds)]
-        if any(self._try(self.best.with_tensor(each)) for each in (fresh if is_floating(tensor) else fresh[1:])):
+        if any(self._try(self.best.with_tensor(drawn)) for drawn in _drawn_afresh(place, tensor, self.best)):
             return
         values = tensor.values
 
@@ -204,14 +208,26 @@ def real_values_in(recipe: Recipe) -> list[str]:
     return names
 
 
-def has_gaps_or_another_order(recipe: Recipe) -> list[str]:
-    return [place[-1] for place, tensor in recipe.tensors() if not is_contiguous(tensor)]
-
-
 def _is_data(place: Place, tensor: Tensor, recipe: Recipe) -> bool:
     if not tensor.values or is_counting(tensor) or recipe.sizes.packs(tensor):
         return False
     return is_floating(tensor) or _TOKENS.search(place[-1]) is not None or place[-1] in real_values_in(recipe)
+
+
+def _drawn_afresh(place: Place, tensor: Tensor, recipe: Recipe) -> Iterator[Tensor]:
+    assert tensor.bounds is not None
+    low, high = tensor.bounds
+    if is_floating(tensor):
+        yield from (replace(tensor, values=None, bounds=bounds) for bounds in (None, tensor.bounds))
+        return
+    tables = [length for length in (*recipe.sizes.names, recipe.vocabulary or 0) if length not in tensor.shape]
+    # Where some indexes are out of range, drawn ones would be out of range for another reason.
+    if low < max(tables, default=0) <= high:
+        return
+    if _TOKENS.search(place[-1]):
+        # Even the highest id is one of the user's tokens.
+        low, high = 0, 2 ** max(int(high).bit_length() - 1, 1) - 1
+    yield replace(tensor, values=None, bounds=[low, min(high, tensor.bounds[1])])
 
 
 def _bounds(values: list[float], captured: Tensor) -> list[float] | None:

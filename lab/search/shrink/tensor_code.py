@@ -105,8 +105,10 @@ def _counting(tensor: Tensor, axes: list[str], options: str) -> str | None:
 def _literal(tensor: Tensor, recipe: Recipe, axes: list[str], options: str) -> str:
     assert tensor.values is not None
     values = [tensor.values[position] for position in kept_positions(tensor, recipe)]
-    if limit := _limit(tensor, recipe):
-        values = [value % limit[0] if value >= 0 else value for value in values]
+    # One value that is out of range must not let the others out too.
+    shared = _limit(tensor, recipe)
+    limits = {value: shared or _limit(replace(tensor, bounds=[value, value]), recipe) for value in set(values)}
+    values = [value % limit[0] if value > 0 and (limit := limits[value]) else value for value in values]
     parts: list[str] = []
     for is_long, runs in itertools.groupby(_runs(values, tensor), lambda run: len(run) >= _SHORTEST_RUN):
         if is_long:
