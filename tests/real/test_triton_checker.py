@@ -16,6 +16,7 @@ CORRECT = [
     *("atomics", "results_of_atomics", "lock", "pointer_table", "chosen_pointers", "cast_pointer", "descriptors"),
     *("autotuned", "narrow_floats", "eight_bit_floats", "library_functions", "own_reductions", "assembly"),
     *("assertion_is_off", "believes_in_a_gpu", "very_long_loop", "one_idle_program"),
+    "false_hint_under_a_mask_that_keeps_loads_narrow",
     *("integers_wrap_as_in_numpy", "accesses_fail_just_where_numpy_says"),
 ]
 WRAPPED = "elements; a 32-bit offset wrapped, and should be"
@@ -68,6 +69,7 @@ EXPECTED = {
     **{case: (OVERRUN, words) for case, words in OVERRUNS.items()},
     **{case: ("CheckerCannotFollow", words) for case, words in UNFOLLOWED.items()},
     "misaligned": (MISALIGNED, "as_words loads from byte 2 of `x` in pieces of 4 bytes"),
+    "false_hint_under_a_mask_of_whole_vectors": (MISALIGNED, "offset 1002 of `x`, which is not aligned to 16 bytes"),
     "false_hint": (MISALIGNED, "`tl.multiple_of` promised a multiple of 16, but got 3"),
     "assertion_is_on": ("CheckerFinding: [device-assert]", "asserts fails an assertion: x is positive"),
     "grid_too_tall": ("GridTooLarge", "no GPU can launch a grid of (1, 65536, 1)"),
@@ -109,12 +111,13 @@ NEWEST = "--with torch==2.16.0"
 # Most are on one torch, which is the large download.
 SETUPS = [
     VIRTUAL,
-    pytest.param("--device cpu --with triton==3.5.1", marks=pytest.mark.long),
+    pytest.param("--device cpu --with triton==3.5.1", marks=pytest.mark.exhaustive),
     pytest.param("--device cpu --with triton==3.1.0 --with setuptools", marks=pytest.mark.long),
+    pytest.param(f"{VIRTUAL} --with triton==3.2.0 --with setuptools", marks=pytest.mark.long),
     pytest.param(f"{VIRTUAL} --with triton==3.9.0", marks=pytest.mark.long),
     *(
         pytest.param(f"{VIRTUAL} --with triton=={version} --with setuptools", marks=pytest.mark.exhaustive)
-        for version in ("3.2.0", "3.3.1", "3.4.0", "3.7.0", "3.8.0")
+        for version in ("3.3.1", "3.4.0", "3.7.0", "3.8.0")
     ),
     pytest.param(f"{VIRTUAL} {NEWEST}", marks=pytest.mark.exhaustive),
 ]
