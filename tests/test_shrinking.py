@@ -31,7 +31,7 @@ def test_it_keeps_what_the_failure_needs_and_says_so():
 
     optional = {"bias": tensor(96), "initial_state": tensor(4, 96, 3), "activation": "silu"}
     best = shrunk(recipe(x=tensor(4, 70, 96), **optional, optional=optional), fails)
-    assert "batch, tokens, channels, initial_state_size_2 = 1, 1, 16, 3\n" in code_of(best)
+    assert "batch, tokens, channels, inner = 1, 1, 16, 3\n" in code_of(best)
     assert "work(x, initial_state=initial_state)" in code_of(best)
     needs = what_matters(best, fails, lambda made: not fails(made))
     assert needs == ["initial_state", "a tokens size that 16 does not divide"]

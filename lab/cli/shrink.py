@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lab.cli.next_steps import SHARE, Advisor
 from lab.cli.terminal import VERDICT_STYLES, Row, short_path, show_report, shown_progress
+from lab.failures.failure import FRAMEWORKS
 from lab.model.options import RunOptions, options_for_a_script
 from lab.model.repro import read_repro, required_repro
 from lab.model.vocabulary import EXIT_CODES
@@ -74,7 +75,7 @@ def _rows(shrunk: Shrunk, path: Path, options: RunOptions) -> list[Row]:
     rows: list[Row] = [("call", f"{shrunk.call}, a {shrunk.level}")]
     if failure := shrunk.failure:
         rows.append(("failure", f"{failure.kind}: {failure.headline}"))
-        rows += [("where", place_of(frame)) for frame in telling_frames(failure) if frame.package]
+        rows += [("where", place_of(frame)) for frame in telling_frames(failure) if frame.package not in FRAMEWORKS]
     rows += [("needs", need) for need in shrunk.needs]
     if shrunk.runs:
         rows.append(("reruns", f"it failed in {shrunk.failed_runs} of {shrunk.runs} new processes"))

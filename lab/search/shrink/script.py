@@ -11,6 +11,7 @@ from lab.search.shrink.recipe import Recipe, integer_in
 from lab.search.shrink.tensor_code import is_contiguous, laid_out, tensor_code
 
 WIDTH = 120
+_SIZES_ON_A_LINE = 5
 _RESERVED = ("torch", "triton", "tl", "result", "print", "float", "input")
 
 
@@ -86,15 +87,21 @@ class _Writer:
     def _sizes(self) -> list[str]:
         sizes = self._recipe.sizes
         used = [length for length in sizes.names if length in self._used_sizes]
-        if not used:
-            return []
-        numbers = (f"{sizes.now(length):_}" if sizes.now(length) > 9_999 else sizes.now(length) for length in used)
-        return [f"{', '.join(sizes.names[length] for length in used)} = {', '.join(map(str, numbers))}"]
+        lines = []
+        for start in range(0, len(used), _SIZES_ON_A_LINE):
+            some = used[start : start + _SIZES_ON_A_LINE]
+            numbers = (f"{number:_}" if number > 9_999 else str(number) for number in map(sizes.now, some))
+            lines.append(f"{', '.join(sizes.names[length] for length in some)} = {', '.join(numbers)}")
+        return lines
 
     def _size(self, length: int) -> str:
         sizes = self._recipe.sizes
         if length in sizes.products:
             return " * ".join(map(self._size, sizes.products[length]))
+        if smallest := next((family[0] for family in sizes.families if length in family[1:]), None):
+            return (
+                f"{length // smallest} * {self._size(smallest)}" if length % smallest == 0 else str(sizes.now(length))
+            )
         self._used_sizes.add(length)
         return sizes.names.get(length, str(length))
 

@@ -18,6 +18,8 @@ TILE = re.compile(r"(?i:block|chunk|tile)|^B[A-Z]$")
 _NOT_A_SIZE = re.compile(r"warps|stages|ctas|seed|axis|index|idx|rank")
 _BOUNDARIES = re.compile(r"cu_|indptr|offsets|start_loc")
 _OF_ATTENTION = re.compile(r"[qkvr]|(query|key|value)(_states)?")
+# For a weight's first axis, and for its others.
+_SPARE = (("groups", "count"), ("inner", "width", "depth"))
 _AXES = {
     1: ("length",),
     2: ("rows", "columns"),
@@ -190,7 +192,8 @@ def _names(named: list[tuple[str, Tensor]], packing: Packing | None, integers: d
         plain = _AXES.get(len(tensor.shape)) or [f"size_{axis}" for axis in range(len(tensor.shape))]
         usual = _usual_axes(name, tensor) or (plain if position == 0 else None)
         for axis, length in enumerate(tensor.shape):
-            own = f"{name or 'item'}_{plain[axis] if len(plain) < 3 else f'size_{axis}'}"
+            spare = (each for each in _SPARE[axis > 0] if each not in names.values())
+            own = f"{name or 'item'}_{plain[axis]}" if len(plain) < 3 else next(spare, f"{name}_size_{axis}")
             names.setdefault(length, usual[axis] if usual and usual[axis] not in names.values() else own)
     lengths = dict.fromkeys(length for _, tensor in named for length in tensor.shape if length > 1)
     unique: dict[int, str] = {}
