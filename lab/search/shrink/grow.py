@@ -1,6 +1,7 @@
 """`lab run --grow`: tries each distinct call of a clean run at sizes that fit the card, and reach 2**31 elements."""
 
 import math
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,8 +9,7 @@ from lab.backends.base import Backend
 from lab.backends.choice import choose_backend
 from lab.backends.output import Output
 from lab.environments.resolution import Resolver
-from lab.failures.failure import Failure, Finding
-from lab.failures.sameness import identity
+from lab.failures.failure import FRAMEWORKS, Failure, Finding
 from lab.guest.protocol import CapturePlan
 from lab.model.machine import this_machine
 from lab.model.options import RunOptions
@@ -23,6 +23,7 @@ from lab.search.shrink.captured import Candidate, Captured
 from lab.search.shrink.header import script_of
 from lab.search.shrink.larger import Grower, Limit
 from lab.search.shrink.matters import threshold_of
+from lab.search.shrink.script import code_of
 from lab.search.shrink.trials import ADDRESSES_ONLY, one_process
 from lab.support.errors import CannotTest
 from lab.support.progress import Progress
@@ -88,9 +89,15 @@ class _Growth:
         name = folder_name(f"{candidate.call.title}-{len(list(self._folder.glob('grown/*'))) + 1}")
         script = self._folder / "grown" / f"{name}.py"
         script.parent.mkdir(exist_ok=True)
-        script.write_text(script_of(limit.recipe, failure, threshold, self.job, result), encoding="utf-8")
-        frames = tuple(frame for frame in failure.frames if frame.package)
-        facts = {"message": f"{threshold}: {failure.message}", "frames": frames, "found_by": "checker"}
+        text = script_of(limit.recipe, failure, threshold, self.job, result)
+        script.write_text(text, encoding="utf-8")
+        header_lines = text.count("\n") - code_of(limit.recipe).count("\n")
+        facts = {
+            "message": f"{threshold}: {_in_the_script(failure.message, script, header_lines)}",
+            "kernel_line": failure.kernel_line and _in_the_script(failure.kernel_line, script, header_lines),
+            "frames": tuple(frame for frame in failure.frames if frame.package),
+            "found_by": "checker",
+        }
         finding = Finding.of(failure.model_copy(update={**facts, "test": candidate.test}), [candidate.test])
         return self.job.marked(finding.model_copy(update={"script": str(script.relative_to(self._folder))}))
 
@@ -110,4 +117,11 @@ def _best_example(group: list[Candidate]) -> Candidate:
 
 
 def _key(failure: Failure) -> object:
-    return identity(failure) if failure.wrapped else tuple(frame for frame in failure.frames if frame.package)[-8:]
+    """A kernel of the user's lies in another file in each trial, so a place is known by its text."""
+    if failure.wrapped:
+        return failure.kernel, failure.kernel_source, failure.argument
+    return tuple(frame for frame in failure.frames if frame.package not in (None, *FRAMEWORKS))[-1:]
+
+
+def _in_the_script(text: str, script: Path, header_lines: int) -> str:
+    return re.sub(r"[^\s(]*trial_\d+\.py:(\d+)", lambda place: f"{script.name}:{int(place[1]) + header_lines}", text)

@@ -48,12 +48,14 @@ def laid_out(tensor: Tensor, axes: Sequence[str], make: Callable[[list[str]], st
             lengths.append("1")
             cuts.append(":")
             continue
-        if axis != spread[0] and outer % strides[axis]:
+        last = offset // strides[axis] + shape[axis]
+        if axis != spread[0] and (outer % strides[axis] or last * strides[axis] > outer):
             return f"{make([str(tensor.storage)])}.as_strided({tuple(shape)}, {tuple(strides)}, {tensor.offset})"
-        whole = max(outer // strides[axis], shape[axis])
+        whole = outer // strides[axis]
         (start, offset), outer = divmod(offset, strides[axis]), strides[axis]
-        lengths.append(_in_terms_of(axes[axis], shape[axis], whole))
-        cuts.append(":" if whole == shape[axis] else _cut(axes[axis], shape[axis], whole, start))
+        length, cut = _within(axes[axis], shape[axis], max(whole, start + shape[axis]), start)
+        lengths.append(length)
+        cuts.append(cut)
     if spread and outer > 1:
         lengths.append(str(outer))
         cuts.append(str(offset))
@@ -167,17 +169,14 @@ def _limit(tensor: Tensor, recipe: Recipe) -> tuple[int, int | None] | None:
     return min((limit for limit in limits if limit[0] <= high + 1), key=lambda limit: limit[0], default=None)
 
 
-def _in_terms_of(name: str, length: int, number: int) -> str:
-    if number % length == 0:
-        return name if number == length else f"{number // length} * {name}"
-    return f"{name} + {number - length}"
-
-
-def _cut(name: str, length: int, whole: int, start: int) -> str:
-    if start and not (whole % length == 0 and start % length == 0):
-        return f"{start} : {start} + {name}" if whole % length else f"-{name} :"
-    first = _in_terms_of(name, length, start) if start else ""
-    return f"{first} : {_in_terms_of(name, length, start + length)}" if start else f":{name}"
+def _within(name: str, length: int, whole: int, start: int) -> tuple[str, str]:
+    """The length of a storage's axis, and the slice of it that a view has, both in terms of the view's size."""
+    if whole == length:
+        return name, ":"
+    if whole % length or start % length:
+        return f"{name} + {whole - length}", f"{start} : {start} + {name}" if start else f":{name}"
+    first, last = (name if parts == 1 else f"{parts} * {name}" for parts in (start // length, start // length + 1))
+    return f"{whole // length} * {name}", f"{first} : {last}" if start else f":{name}"
 
 
 def _listed(items: Sequence[object]) -> str:
