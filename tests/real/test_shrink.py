@@ -74,7 +74,8 @@ def test_a_view_is_made_again_with_its_strides_and_its_offset(real_user):
     codes = [
         laid_out(view, list(map(str, view.shape)), lambda each: f"torch.empty({', '.join(each)})") for view in views
     ]
-    code = f"import json, torch\nprint(json.dumps([[v.shape, v.stride(), v.storage_offset()] for v in map(eval, {codes})]))"
+    code = f"import json, torch\nviews = map(eval, {codes})\n"
+    code += "print(json.dumps([[view.shape, view.stride(), view.storage_offset()] for view in views]))"
     made = json.loads(real_user.run(real_user.script(code, lab=ENVIRONMENT)).file("run/stdout.log"))
     for view, code, (shape, strides, offset) in zip(views, codes, made, strict=True):
         spread = [axis for axis, length in enumerate(view.shape) if length > 1]
