@@ -97,6 +97,14 @@ def test_a_model_keeps_one_layer_of_the_kind_that_fails():
     assert 'Model(config).to("cuda", torch.bfloat16).eval()\n' in code
 
 
+def test_a_model_and_its_cache_keep_one_configuration_whose_numbers_are_its_own():
+    config = Built(Imported("models", "Config"), [Argument("hidden_size", Constant(64), True)])
+    model = Built(Imported("models", "Model"), arguments(config=config), None, True)
+    cache = Built(Imported("models", "Cache"), arguments(config=config))
+    code = code_of(shrunk(recipe(model, pixels=tensor(3, 16), cache=cache), lambda made: True))
+    assert (code.count("Config("), "Config(hidden_size=16)" in code, "Cache(config)" in code) == (1, True, True)
+
+
 def test_a_launchs_numbers_and_grid_follow_its_tensors():
     kernel = OwnKernel("work", ["import triton"], "@triton.jit\ndef work(): ...")
     start = recipe(kernel, grid=[37, 4], x=tensor(37, 208), stride_x=208, N=208, count=37 * 208, BLOCK=64)

@@ -13,7 +13,7 @@ _BLOCKS = (8, 16, 32, 64, 128)
 
 
 def what_matters(recipe: Recipe, fails: Test, passes: Test) -> list[str]:
-    phrases = list(_of_the_call(recipe, fails))
+    phrases = list(dict.fromkeys(_of_the_call(recipe, fails)))
     if packing := recipe.sizes.packing:
         phrases.append(f"sequences of the lengths {list(packing.lengths)}")
     if is_grid_explained(recipe):

@@ -1,5 +1,6 @@
 """A captured call, with the changes that a search has made to it. `script.py` turns it into code."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
@@ -47,7 +48,12 @@ class Recipe:
         return next((argument.value for each, argument in self.arguments() if each == place), None)
 
     def with_values(self, values: dict[Place, Value | None]) -> Self:
-        """None leaves an argument out."""
+        """None leaves an argument out. Objects that are alike, such as a model's and a cache's config, stay alike."""
+        objects = [(place, each.value) for place, each in self.arguments() if isinstance(each.value, Built)]
+        for (one, built), (other, twin) in itertools.permutations(objects, 2):
+            if built == twin:
+                inside = {place: value for place, value in values.items() if place[: len(one)] == one and place != one}
+                values = {**values, **{(*other, *place[len(one) :]): value for place, value in inside.items()}}
         root = _changed(_root(self.call), (), values)
         assert isinstance(root, Container)
         return replace(self, call=_with_root(self.call, root))
@@ -68,6 +74,11 @@ def vocabulary_of(call: Call) -> int | None:
         if argument.name == "vocab_size" and (size := integer_in(argument.value)):
             return size
     return None
+
+
+def chosen(number: int) -> Constant:
+    """A number that the search has set. It is written as it is, even if it happens to equal one of the sizes."""
+    return Constant(number, str(number))
 
 
 def integer_in(value: Value | None) -> int | None:

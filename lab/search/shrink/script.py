@@ -7,7 +7,7 @@ import re
 
 from lab.guest.protocol import Argument, Built, Constant, Container, Imported, OwnKernel, Tensor, Value
 from lab.search.shrink import launch_code
-from lab.search.shrink.recipe import Recipe, integer_in
+from lab.search.shrink.recipe import Recipe, chosen, integer_in
 from lab.search.shrink.tensor_code import is_contiguous, laid_out, tensor_code
 
 WIDTH = 120
@@ -110,7 +110,7 @@ class _Writer:
         has_keyword = False
         for argument in arguments:
             number = integer_in(argument.value)
-            if number is not None:
+            if number is not None and argument.value != chosen(number):
                 code = self._number(argument.name, number, is_of_the_call=is_of_the_call)
             else:
                 code = self._value(argument.value, argument.name)

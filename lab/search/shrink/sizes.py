@@ -112,7 +112,8 @@ class Sizes:
 
     def builds(self, name: str, number: int) -> bool:
         """The same for a constructor's argument. A module is built for its features, and takes any number of tokens."""
-        return self.is_followed_by(name, number) and (number in self.features or "channel" in name)
+        is_inner = re.search(r"vocab|intermediate|layers?$|heads?$", name) is not None
+        return self.is_followed_by(name, number) and not is_inner and (number in self.features or "channel" in name)
 
     def with_size(self, captured: int, length: int, *, keeps_the_end: bool = False) -> Self:
         if self.packing and captured == self.packing.tokens:
@@ -215,4 +216,4 @@ def _usual_axes(name: str, tensor: Tensor) -> tuple[str, ...] | None:
         return (
             ("batch", "heads", "tokens", "head_size") if has_heads_first else ("batch", "tokens", "heads", "head_size")
         )
-    return ("batch", "tokens") if name == "input_ids" and len(shape) == 2 else None
+    return ("batch", "tokens") if name in ("input_ids", "inputs") and len(shape) == 2 else None

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from lab.guest.protocol import Argument, Constant, Container, Tensor, Value
+from lab.guest.protocol import Argument, Container, Tensor, Value
 from lab.search.shrink.launch_code import is_grid_explained
-from lab.search.shrink.recipe import TARGET, Place, Recipe, integer_in
+from lab.search.shrink.recipe import TARGET, Place, Recipe, chosen, integer_in
 from lab.search.shrink.sizes import SMALLEST_FEATURE, is_floating
 from lab.search.shrink.tensor_code import is_counting, kept_positions, made_contiguous
 from lab.search.strategies.reducing import lowest, needed
@@ -159,7 +159,7 @@ class Shrinker:
             # Key heads must divide the heads, so they go first.
             for place, number in sorted(_settings(self.best, pattern), key=lambda setting: setting[1]):
                 smaller = (least * 2**power for power in range(number.bit_length()) if least * 2**power < number)
-                any(self._try(self.best.with_values({place: Constant(n)})) for n in smaller if n % step == 0)
+                any(self._try(self.best.with_values({place: chosen(n)})) for n in smaller if n % step == 0)
 
     def _tensor_at(self, place: Place) -> Tensor:
         tensor = self.best.at(place)
@@ -247,7 +247,8 @@ def _settings(recipe: Recipe, pattern: re.Pattern[str]) -> list[tuple[Place, int
         (place, number)
         for place, argument in recipe.arguments()
         if len(place) > 1 and (place[0] == TARGET or "config" in place) and pattern.search(argument.name)
-        if (number := integer_in(argument.value)) and not recipe.sizes.builds(argument.name, number)
+        if (number := integer_in(argument.value))
+        if argument.value == chosen(number) or not recipe.sizes.builds(argument.name, number)
     ]
 
 
@@ -268,7 +269,7 @@ def _one_of_each_kind(recipe: Recipe, count_at: Place) -> list[int]:
 
 
 def _with_layers(recipe: Recipe, count_at: Place, layers: list[int]) -> Recipe:
-    values: dict[Place, Value | None] = {count_at: Constant(len(layers))}
+    values: dict[Place, Value | None] = {count_at: chosen(len(layers))}
     for place, items in _for_each_layer(recipe, count_at).items():
         values[place] = Container("list", [items[layer] for layer in layers])
     return recipe.with_values(values)
