@@ -23,7 +23,7 @@ from ..wrapping import before
 _POLL_SECONDS = 0.002
 
 
-def serve(most_seconds: float) -> None:
+def serve(most_seconds: float, *, tunes_afresh: bool) -> None:
     """The process ends when the lab says so, or when a trial takes longer than `most_seconds`."""
     threading.Thread(target=_stop_when_told, daemon=True).start()
     mailbox = os.path.join(reporting.OUTPUT, TRIAL_FILE)
@@ -39,7 +39,7 @@ def serve(most_seconds: float) -> None:
         with open(mailbox, encoding="utf-8") as file:
             source = file.read()
         # A fault may lie in a configuration that is launched only while a kernel is tuned.
-        for tuner in tuners:
+        for tuner in tuners if tunes_afresh else ():
             tuner.cache.clear()
         reporting.enter_test(f"trial {number}")
         reporting.forget_failures()

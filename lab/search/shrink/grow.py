@@ -62,7 +62,7 @@ class _Growth:
         obstacles: dict[str, str] = {}
         groups, grown = captured.distinct(), 0
         try:
-            with one_process(self.job, self._backend, TRIAL_SECONDS, ADDRESSES_ONLY) as trials:
+            with one_process(self.job, self._backend, TRIAL_SECONDS, ADDRESSES_ONLY, tunes_afresh=False) as trials:
                 for number, group in enumerate(groups, 1):
                     candidate, grower = _best_example(group), Grower(trials)
                     self._progress.stage(f"Growing {candidate.call.title}, call {number} of {len(groups)}")

@@ -13,7 +13,7 @@ from lab.search.shrink.script import code_of
 from lab.search.shrink.sizes import is_floating
 from lab.search.shrink.smaller import first_tries, with_threshold
 from lab.search.shrink.tensor_code import is_counting
-from lab.search.shrink.trials import Outcome, Trials
+from lab.search.shrink.trials import CUT_SHORT, Outcome, Trials
 
 # An offset wraps only in a row that starts past 2**31, so the largest tensor goes well beyond that.
 ELEMENTS = 3 << 30
@@ -60,6 +60,10 @@ class Grower:
             for start in _with_partners(recipe, [] if size in sizes.features else partners):
                 is_settled, limit = self._search(start, size)
                 yield from filter(None, [limit])
+                if CUT_SHORT in self._outcomes.values():
+                    # The other sizes would take as long.
+                    self.obstacle = CUT_SHORT.reason
+                    return
                 if is_settled:
                     break
 

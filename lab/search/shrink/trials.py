@@ -42,6 +42,9 @@ class Outcome:
         return self.failure is None and self.reason is None
 
 
+CUT_SHORT = Outcome(reason="a trial crashed, or took too long")
+
+
 class Trials(Protocol):
     """A way to run candidates."""
 
@@ -115,7 +118,7 @@ class OneProcess:
         if lost := output.first(CannotFollow):
             return Outcome(reason=lost.reason)
         if mailbox.exists():
-            return Outcome(reason="it crashed, or took too long")
+            return CUT_SHORT
         raised = next((event for event in output.all(Raised) if event.fate == "fatal"), None)
         return Outcome(failure_of_exception(raised) if raised else None)
 
@@ -139,11 +142,13 @@ class OneProcess:
 
 
 @contextmanager
-def one_process(job: Job, backend: Backend, most_seconds: float, variables: dict[str, str]) -> Iterator[Trials]:
+def one_process(
+    job: Job, backend: Backend, most_seconds: float, variables: dict[str, str], *, tunes_afresh: bool = True
+) -> Iterator[Trials]:
     """Raises CannotTest if the packages cannot be had, or cannot use the virtual GPU."""
     with tempfile.TemporaryDirectory(prefix="lab-trials-", ignore_cleanup_errors=True) as scratch:
         server = Path(scratch, "serve.py")
-        server.write_text(f"from _lab_guest.capture.trials import serve\n\nserve({most_seconds})\n")
+        server.write_text(f"from _lab_guest.capture.trials import serve\n\nserve({most_seconds}, {tunes_afresh=})\n")
         job = for_script(on_the_virtual_gpu(job), server)
         plan = backend.plan(job.wanted, Progress())
         job = replace(job, options=replace(job.options, device="virtual")).with_torch(plan.torch)
