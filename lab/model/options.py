@@ -225,6 +225,7 @@ class RunOptions(Options):
     timeout: float | None = _seconds("--timeout", "How long until a run counts as a hang.")
     test_timeout: float | None = _seconds("--test-timeout", "In a test suite, how long each test may take.")
     findings_only: bool = _switch("--findings-only", "In a test suite, only findings decide the verdict.")
+    grow: bool = _switch("--grow", "After a clean run, try its calls at larger sizes.")
     accept: Accepted | None = _option(
         Option(
             "--accept",
@@ -272,6 +273,15 @@ class RunOptions(Options):
     def all_changes(self) -> tuple[str, ...]:
         probed = {name for text in self.probed for name in members_named_in(text)}
         return (*(text for text in self.with_packages if probed.isdisjoint(members_named_in(text))), *self.probed)
+
+
+def options_for_a_script(options: RunOptions) -> RunOptions:
+    """Those of a job that a script written from it still needs. Outside one's own Python, its header has the pins."""
+    changes = [text for text in options.with_packages if options.backend == "current" or "/" in text or text == "."]
+    return replace(
+        options, command=None, expect=None, findings_only=False, accept=None, test_timeout=None, gpus=None,
+        with_packages=tuple(changes),
+    )  # fmt: skip
 
 
 @dataclass(frozen=True)

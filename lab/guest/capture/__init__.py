@@ -1,0 +1,51 @@
+"""Records the calls that lead to kernels, so that the lab can write a script that makes one of them again.
+
+- `hooks` intercepts calls, `recording` follows them forward and backward, and `ring` writes them to files.
+- `values` describes an argument as data, with `tensors`, `names` and `own_kernels`.
+- `trials` runs the lab's candidate scripts one after another, in one process.
+
+Only this file loads before torch does.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from functools import partial
+from types import ModuleType
+
+from ..imports import after_import
+from ..protocol import CAPTURE_VARIABLE, CapturePlan
+from ..reporting import cannot_follow
+
+
+def read_plan() -> CapturePlan:
+    return CapturePlan(**json.loads(os.environ[CAPTURE_VARIABLE]))
+
+
+def install() -> None:
+    after_import("torch", _hook_torch)
+    for function in read_plan().functions:
+        module, _, name = function.partition(":")
+        if module.partition(".")[0] != "torch":
+            after_import(module, partial(_hook_function, name))
+
+
+def _hook_torch(torch: ModuleType) -> None:
+    try:
+        from . import hooks
+
+        hooks.install()
+    except Exception as error:
+        cannot_follow(f"the calls of torch {torch.__version__} cannot be recorded: {type(error).__name__}: {error}")
+    # torch's own modules load before the hooks can.
+    for function in read_plan().functions:
+        module, _, name = function.partition(":")
+        if module.partition(".")[0] == "torch":
+            after_import(module, partial(_hook_function, name))
+
+
+def _hook_function(name: str, module: ModuleType) -> None:
+    from . import hooks
+
+    hooks.record_calls_of(module, name)

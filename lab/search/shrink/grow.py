@@ -1,0 +1,127 @@
+"""`lab run --grow`: tries each distinct call of a clean run at sizes that fit the card, and reach 2**31 elements."""
+
+import math
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from lab.backends.base import Backend
+from lab.backends.choice import choose_backend
+from lab.backends.output import Output
+from lab.environments.resolution import Resolver
+from lab.failures.failure import FRAMEWORKS, Failure, Finding
+from lab.guest.protocol import CapturePlan
+from lab.model.machine import this_machine
+from lab.model.options import RunOptions
+from lab.model.repro import Repro
+from lab.results.folder import draft_folder, folder_name, publish
+from lab.results.record import Result
+from lab.run.job import Job
+from lab.run.runner import run_job
+from lab.run.verdict import Decision, after_growing
+from lab.search.shrink.captured import Candidate, Captured
+from lab.search.shrink.header import script_of
+from lab.search.shrink.larger import Grower, Limit
+from lab.search.shrink.matters import threshold_of
+from lab.search.shrink.script import code_of
+from lab.search.shrink.trials import ADDRESSES_ONLY, one_process
+from lab.support.errors import CannotTest
+from lab.support.progress import Progress
+
+TRIAL_SECONDS = 60
+
+
+def run_and_grow(repro: Repro, options: RunOptions, progress: Progress) -> Result:
+    job = Job.of(repro, replace(options, grow=False), this_machine())
+    backend = choose_backend(job.options, job.wanted, Resolver())
+    plan = CapturePlan([], [], every_call=True)
+    while True:
+        with draft_folder() as draft:
+            growth = _Growth(replace(job, capture=plan), backend, draft, progress)
+            result = run_job(growth.job, backend, draft, progress, follow_up=growth.follow_up)
+            if not growth.not_wrapped:
+                return publish(draft, result, repro.name)
+        progress.stage("Recording the calls of plain functions in another run")
+        plan = replace(plan, functions=growth.not_wrapped)
+
+
+class _Growth:
+    def __init__(self, job: Job, backend: Backend, folder: Path, progress: Progress) -> None:
+        self.job, self._backend, self._folder, self._progress = job, backend, folder, progress
+        self.not_wrapped: list[str] = []
+        """Set if the run must be made again, to record the calls of these."""
+
+    def follow_up(self, result: Result, outputs: list[Output]) -> Result:
+        if result.verdict != "clean":
+            return result
+        captured = Captured(outputs[:1])
+        if captured.not_wrapped and not (self.job.capture and self.job.capture.functions):
+            self.not_wrapped = captured.not_wrapped
+            return result
+        findings: dict[object, Finding] = {}
+        obstacles: dict[str, str] = {}
+        groups, grown = captured.distinct(), 0
+        try:
+            with one_process(self.job, self._backend, TRIAL_SECONDS, ADDRESSES_ONLY, tunes_afresh=False) as trials:
+                for number, group in enumerate(groups, 1):
+                    candidate, grower = _best_example(group), Grower(trials)
+                    self._progress.stage(f"Growing {candidate.call.title}, call {number} of {len(groups)}")
+                    for limit in grower.limits_of(candidate):
+                        if (key := _key(limit.failure)) not in findings:
+                            findings[key] = self._finding(limit, candidate, result)
+                    grown += grower.obstacle is None
+                    if grower.obstacle:
+                        obstacles.setdefault(candidate.call.title, grower.obstacle)
+        except CannotTest as obstacle:
+            obstacles["No call"] = str(obstacle)
+        found = sorted(findings.values(), key=lambda finding: not finding.wrapped)
+        decision = after_growing(Decision("clean", result.reason), found, grown)
+        notes = [f"{title} could not be grown to 2**31 elements: {why}." for title, why in obstacles.items()]
+        facts = {"verdict": decision.verdict, "reason": decision.reason, "failure": decision.failure, "reusable": False}
+        return result.model_copy(
+            update={**facts, "findings": (*found, *result.findings), "notes": (*notes, *result.notes)}
+        )
+
+    def _finding(self, limit: Limit, candidate: Candidate, result: Result) -> Finding:
+        failure = limit.failure
+        verb = "wraps" if failure.wrapped else "passes the limit of a grid"
+        threshold = f"{candidate.call.title} {threshold_of(limit.recipe, limit.size, verb)}"
+        name = folder_name(f"{candidate.call.title}-{len(list(self._folder.glob('grown/*'))) + 1}")
+        script = self._folder / "grown" / f"{name}.py"
+        script.parent.mkdir(exist_ok=True)
+        text = script_of(limit.recipe, failure, threshold, self.job, result)
+        script.write_text(text, encoding="utf-8")
+        header_lines = text.count("\n") - code_of(limit.recipe).count("\n")
+        facts = {
+            "message": f"{threshold}: {_in_the_script(failure.message, script, header_lines)}",
+            "kernel_line": failure.kernel_line and _in_the_script(failure.kernel_line, script, header_lines),
+            "frames": tuple(frame for frame in failure.frames if frame.package),
+            "found_by": "checker",
+        }
+        finding = Finding.of(failure.model_copy(update={**facts, "test": candidate.test}), [candidate.test])
+        return self.job.marked(finding.model_copy(update={"script": str(script.relative_to(self._folder))}))
+
+
+def _best_example(group: list[Candidate]) -> Candidate:
+    """With a backward pass, the fewest sizes that are equal by chance, and the dtype of which most fits the card."""
+
+    def merit(candidate: Candidate) -> tuple[int, ...]:
+        recipe = candidate.recipe()
+        assert recipe is not None
+        tensors = [tensor for _, tensor in recipe.tensors()]
+        is_narrow = any("float16" in tensor.dtype for tensor in tensors)
+        elements = sum(math.prod(tensor.shape) for tensor in tensors)
+        return bool(candidate.gradients), len(recipe.sizes.names), is_narrow, -elements
+
+    return max(group, key=merit)
+
+
+def _key(failure: Failure) -> object:
+    """A kernel of the user's lies in another file in each trial, so a place is known by its text."""
+    if failure.wrapped:
+        return failure.kernel, failure.kernel_source, failure.argument
+    return tuple(frame for frame in failure.frames if frame.package not in (None, *FRAMEWORKS))[-1:]
+
+
+def _in_the_script(text: str, script: Path, header_lines: int) -> str:
+    return re.sub(r"[^\s(]*trial_\d+\.py:(\d+)", lambda place: f"{script.name}:{int(place[1]) + header_lines}", text)
