@@ -47,7 +47,9 @@ def distributions_used(recipe: Recipe, failure: Failure, result: Result) -> list
     paths = [f"{module.replace('.', '/')}/" for module in imports_of(recipe)]
     called = next((index for index, frame in reversed([*enumerate(failure.frames)]) if is_own_code(frame)), -1)
     paths += [frame.file.rpartition("-packages/")[2] for frame in failure.frames[called + 1 :] if frame.package]
-    paths += [f"{package}/" for package in result.kernels if not any(each.startswith(f"{package}/") for each in paths)]
+    if recipe.call.level == "model":
+        # A model chooses its kernels by what is installed.
+        paths += [f"{name}/" for name in result.kernels if not any(each.startswith(f"{name}/") for each in paths)]
     names = (_distribution_of(path, result) for path in paths if path.partition("/")[0] not in FRAMEWORKS)
     return list(dict.fromkeys(name for name in names if name and name not in TEST_RUNNERS))
 
