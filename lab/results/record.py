@@ -51,6 +51,7 @@ class Request(Record):
     gpus: int | None = None
     """From --gpus."""
     findings_only: bool = False
+    grow: bool = False
     test_timeout: float | None = None
     accepted: tuple[str, ...] = ()
     """The lines of the file of accepted findings."""

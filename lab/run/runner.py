@@ -162,6 +162,7 @@ def heading_of(job: Job) -> dict[str, Any]:
         gpus=job.options.gpus,
         patch=job.options.patch.name if job.options.patch else None,
         findings_only=job.options.findings_only,
+        grow=bool(job.capture and job.capture.every_call),
         test_timeout=job.options.test_timeout,
         accepted=job.accepted,
     )

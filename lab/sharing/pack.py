@@ -93,6 +93,7 @@ def _comment_beside(archive: Path) -> Path:
 def _files_of(folder: Path, result: Stored) -> Files:
     """Only what the lab wrote: anything else that was put there, or a link, may be private."""
     known = {"result.json", "requirements.txt", PATCH_FILE, result.request.script}
+    known |= {script.name for script in folder.glob("grown/*.py")}
     files = (file for file in sorted(folder.rglob("*")) if file.is_file() and not file.is_symlink())
     return {str(f.relative_to(folder)): f.read_bytes() for f in files if f.name in known or f.suffix == ".log"}
 

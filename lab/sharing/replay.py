@@ -28,7 +28,7 @@ from lab.results.archive import Archive
 from lab.results.folder import draft_folder, folder_name, parse_result
 from lab.results.record import PATCH_FILE, Result, Stored
 from lab.results.searches import Bisection, Search
-from lab.run.runner import run_repro
+from lab.search.dispatch import run_as_asked
 from lab.search.prober import Prober, Trial
 from lab.search.rerun import repeat
 from lab.sharing.added_files import lay_out, link_missing
@@ -74,9 +74,9 @@ def replay(archive: Archive, options: RunOptions, progress: Progress, *, trust: 
         elif trust and "requirements.txt" not in archive.files:
             # The run stopped before it had packages, perhaps for lack of a GPU that this machine has.
             changes = tuple(text for text in original.request.with_packages if "/" not in text and text[:1] != ".")
-            result = run_repro(repro, replace(options, with_packages=options.with_packages or changes), progress)
+            result = run_as_asked(repro, replace(options, with_packages=options.with_packages or changes), progress)
         else:
-            result = run_repro(repro, _locked(archive, "", options, trust), progress)
+            result = run_as_asked(repro, _locked(archive, "", options, trust), progress)
     differences = [*_differences(original, result), *archive.manifest.left_out]
     differences += [f"{path} was altered by redaction, so it is not as it ran." for path in _altered(archive)]
     differences += [
@@ -133,6 +133,7 @@ def _as_recorded(original: Stored, archive: Archive, options: RunOptions) -> Run
         timeout=options.timeout or recorded.timeout,
         test_timeout=options.test_timeout or recorded.test_timeout,
         findings_only=options.findings_only or request.findings_only,
+        grow=options.grow or request.grow,
         accept=options.accept or (Accepted(request.accepted) if request.accepted else None),
         sanitizer=recorded.sanitizer if options.sanitizer == "auto" else options.sanitizer,
         patch=options.patch or patch,

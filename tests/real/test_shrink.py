@@ -3,6 +3,7 @@
 import json
 import random
 import signal
+import tarfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,6 +54,10 @@ def test_a_wrap_is_found_at_its_threshold_and_is_gone_with_wide_offsets(real_use
     assert (answer.code, answer["failure"]["wrapped"]) == (1, True), answer["reason"]
     assert answer["reason"].startswith("fill wraps from rows 715,829 at 3,000; 715,828 passes")
     assert real_user.run(answer["findings"][0]["script"])["verdict"] == "reproduced"
+    archive = real_user.lab("pack", answer["path"], "-o", "grown.tar.gz", "--json")["path"]
+    with tarfile.open(archive) as packed:
+        assert any(name.endswith("/grown/fill-1.py") for name in packed.getnames())
+    assert real_user.lab("replay", archive, "--trust", "--json")["agrees"]
     wide = real_user.run(real_user.script(FILL.format(cast=".to(tl.int64)"), lab=ENVIRONMENT), "--grow")
     (grid,) = wide["findings"]
     assert grid["message"].startswith("fill passes the limit of a grid from columns 67,107,848 at 6")

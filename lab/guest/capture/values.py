@@ -95,7 +95,8 @@ def remember_construction(module: torch.nn.Module, frame: FrameType | None) -> N
     """`Module.__init__` comes first in a constructor, so the constructor's frame still has its arguments as given."""
     outermost = None
     while frame is not None:
-        if not frame.f_code.co_filename.startswith(GUEST_FOLDER):
+        # torch.compile wraps `Module.__init__` too.
+        if not frame.f_code.co_filename.startswith(GUEST_FOLDER) and frame.f_code.co_name != "patched_init":
             if frame.f_code.co_name != "__init__" or frame.f_locals.get("self") is not module:
                 break
             outermost = frame
