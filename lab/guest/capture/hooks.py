@@ -98,5 +98,5 @@ def _launching(call: KernelCall) -> Iterator[None]:
         with recording.entered(Intercepted(kernel, None, kernel.fn, args, kwargs, grid=grid)):
             yield
     else:
-        recording.note_launch(call.package)
+        recording.note_launch(call.package, call.name)
         yield

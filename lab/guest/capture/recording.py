@@ -26,6 +26,7 @@ MOST_OUTPUTS = 4
 
 _plan = read_plan()
 _numbers = itertools.count()
+_walked: dict[tuple[str, str], bool] = {}
 
 
 @dataclass
@@ -115,10 +116,20 @@ def _watch_outputs(chain: tuple[_Record, ...], result: Any) -> None:
             tensor.register_hook(partial(_enter_backward, chain, path))
 
 
-def note_launch(package: str) -> None:
+def note_launch(package: str, kernel: str) -> None:
     if is_wanted(package):
         with harmlessly():
-            names.report_functions_above()
+            _is_below_a_function(kernel)
+
+
+def _is_below_a_function(title: str) -> bool:
+    """A walk up the stack is slow, so within another call it is made once. The way there seldom changes."""
+    chain = _thread.chain
+    if not chain:
+        return names.report_functions_above()
+    if (key := (chain[-1].entry.title, title)) not in _walked:
+        _walked[key] = names.report_functions_above()
+    return _walked[key]
 
 
 def _record(intercepted: Intercepted) -> _Record:
@@ -131,7 +142,7 @@ def _record(intercepted: Intercepted) -> _Record:
     autocast = str(torch.get_autocast_dtype("cuda")) if torch.is_autocast_enabled() else None
     call = Call(
         next(_numbers), title, level, target, intercepted.method, arguments, intercepted.grid,
-        torch.is_grad_enabled(), autocast, names.report_functions_above(),
+        torch.is_grad_enabled(), autocast, _is_below_a_function(title),
     )  # fmt: skip
     can_be_rebuilt = values.can_be_rebuilt(target) and all(
         argument.is_optional or values.can_be_rebuilt(argument.value) for argument in arguments

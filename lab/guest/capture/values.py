@@ -28,6 +28,7 @@ _NOT_SETTINGS = re.compile(r"^_|^(architectures|auto_map|id2label|label2id|model
 _CONSTRUCTION = "_lab_construction"
 
 _parameters: WeakKeyDictionary[Any, list[inspect.Parameter]] = WeakKeyDictionary()
+_modules: WeakKeyDictionary[Any, tuple[object, Value]] = WeakKeyDictionary()
 
 
 class _Construction:
@@ -66,7 +67,11 @@ def describe(value: Any, *, with_floats: bool = False) -> Value:
 def describe_target(target: Any) -> tuple[Value, str, Literal["model", "module", "function", "kernel"]]:
     """With its title and its level."""
     if isinstance(target, torch.nn.Module):
-        built = describe(target)
+        # A job calls each module at every step. Its mode and its dtype are what may change between those.
+        state = target.training, getattr(next(target.parameters(), None), "dtype", None)
+        if target not in _modules or _modules[target][0] != state:
+            _modules[target] = state, describe(target)
+        built = _modules[target][1]
         title = built.maker.name if isinstance(built, Built) else type(target).__name__
         return built, title, "model" if _is_config(vars(target).get("config")) else "module"
     if own_kernels.is_kernel(target):
