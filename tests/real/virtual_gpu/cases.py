@@ -231,6 +231,19 @@ def zeros_fill_the_card():
 
 
 @case
+def fake_process_group():
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    try:
+        received = torch.empty(4, device="cuda")
+        torch.distributed.all_to_all_single(received, torch.arange(1.0, 5.0, device="cuda"))
+        assert received.tolist() == [1, 2, 0, 0]
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+@case
 def fused_optimizers():
     for optimizer in (torch.optim.SGD, torch.optim.AdamW):
         weights = nn.Parameter(torch.zeros(64, device="cuda", dtype=torch.bfloat16))

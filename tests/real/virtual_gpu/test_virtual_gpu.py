@@ -18,7 +18,7 @@ CORRECT = [
     *("recurrent_layers", "attention_backends", "results_have_the_cards_dtypes", "tensors_are_freed_at_once"),
     *("training_in_a_graph", "profiler", "zeros_fill_the_card", "fused_optimizers", "scales_for_each_row"),
 ]
-SINCE_TORCH_2_9 = ["sparse_tensors", "padded_encoder", "packed_attention"]
+SINCE_TORCH_2_9 = ["sparse_tensors", "padded_encoder", "packed_attention", "fake_process_group"]
 ERRORS_OF_A_CARD = {
     "two_cards_mixed": "RuntimeError: Expected all tensors to be on the same device",
     "dtypes_mixed": "RuntimeError: expected mat1 and mat2 to have the same dtype",
