@@ -104,6 +104,9 @@ class Resolver:
         index = self.index_for(wanted)
         named = [r for r in wanted.requirements if not r.url and (r.marker is None or r.marker.evaluate())]
         index.fetch(map(name_of, named))
+        absent = {name for name in wanted.implied if not index.releases(name)}
+        named = [requirement for requirement in named if name_of(requirement) not in absent]
+        problem = replace(problem, requirements=tuple(text for text in problem.requirements if text not in absent))
         # A build without isolation finds its tools in the environment or nowhere.
         if wanted.uv.unisolated and index.releases("setuptools"):
             problem = replace(problem, requirements=(*problem.requirements, "setuptools"))

@@ -50,6 +50,8 @@ class Wanted:
     """Packages that are there already, and so are neither resolved nor installed."""
     real_kernels: bool = False
     """Whether compiled packages must be whole even without a GPU."""
+    implied: frozenset[str] = frozenset()
+    """The dependencies that nobody has asked for by name. The index may lack them."""
 
     @property
     def python(self) -> str | None:
@@ -80,9 +82,11 @@ def wanted_by(repro: Repro, options: RunOptions) -> Wanted:
     own = [] if options.backend == "current" else [d for d in dependencies if name_of(d) not in changed]
     projects += filter(None, map(_folder_of, [*changes, *own]))
     changes = [change for change in changes if not _folder_of(change)]
+    implied = []
     if options.backend != "current" and not options.locked:
         named = {module_of(name_of(change)) for change in changes}
-        dependencies += [Requirement(name) for name in implied_dependencies(repro) if module_of(name) not in named]
+        implied = [name for name in implied_dependencies(repro) if module_of(name) not in named]
+    dependencies += map(Requirement, implied)
     without = frozenset(name for text in options.without for name in members(_package_name(text)))
     _refuse_contradictions(changes, without)
     probed = frozenset(name for text in options.probed for name in members_named_in(text))
@@ -97,6 +101,7 @@ def wanted_by(repro: Repro, options: RunOptions) -> Wanted:
         day=repro.lab.date or uv.day,
         dated_by=probed or None,
         held=options.held,
+        implied=frozenset(implied),
         locked=options.locked,
         commit=options.commit,
         uv=uv if options.locked is None or options.locked.is_trusted else uv.only_public(),
