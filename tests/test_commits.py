@@ -5,7 +5,7 @@ import pytest
 from tests.repository import BUG, PROJECT, Repository
 from tests.test_bisect import bisect, changes, publish
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import pytest
 
 from tests.test_bisect import bisect, changes, publish
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 # Each version counts its own runs, and a bad one fails in every second.
 SOMETIMES = """

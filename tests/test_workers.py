@@ -12,7 +12,7 @@ import pytest
 from tests.test_bisect import changes, publish
 from tests.user import add_program, is_alive, wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 # It reports to the test, and waits for as long as the test says.
 WAITS = """
