@@ -5,6 +5,8 @@ import pytest
 from lab.model.imported import implied_dependencies
 from lab.model.repro import read_repro
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("code", "expected"),

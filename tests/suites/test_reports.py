@@ -14,6 +14,8 @@ from tests.suites.conftest import KERNELS
 from tests.suites.test_outcomes import MIXED
 from tests.user import need
 
+pytestmark = pytest.mark.slow
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 

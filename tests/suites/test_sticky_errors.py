@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 CULPRIT = """
     import pytest
     from kernels import spoil, synchronize
