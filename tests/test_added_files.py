@@ -21,6 +21,8 @@ from lab.support.errors import LabError, UsageError
 from tests.test_result_texts import filled
 from tests.test_sharing import TOKEN, maintainer  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
@@ -33,7 +35,6 @@ def stored(tmp_path, monkeypatch):
     return Path("stored")
 
 
-@pytest.mark.slow
 def test_pack_offers_the_script_of_a_command_and_a_replay_runs_it_beside_the_users_files(user, maintainer):  # noqa: F811
     user.write("src/train.py", f"import model\nTOKEN = {TOKEN!r}\nmodel.step(open('job.yaml').read())")
     user.write("src/model.py", "def step(text): raise RuntimeError(text.split()[1])")
@@ -56,7 +57,6 @@ def test_pack_offers_the_script_of_a_command_and_a_replay_runs_it_beside_the_use
     assert (own.read_text(), sorted(os.listdir(maintainer.folder))) == ("mine", ["results", "src"])
 
 
-@pytest.mark.slow
 def test_a_script_finds_its_neighbours_and_its_data_in_a_replay_and_by_the_readme(user, maintainer):  # noqa: F811
     user.write("job/helper.py", "SIZE = 3")
     (user.folder / "batch.bin").write_bytes(b"\0\1\2")
@@ -150,7 +150,6 @@ def test_the_excerpt_shows_the_failure_without_the_labs_own_frames(lead):
     assert len(part) < 4000
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("style", ["long", "short"])
 def test_the_comment_of_a_test_suite_shows_the_failing_test_and_no_frame_of_the_guest(user, style):
     user.write("lab/guest/checker.py", "def check():\n    inner = 1\n    raise RuntimeError('the finding')")

@@ -18,6 +18,8 @@ from lab.environments.venvs import venv_with
 from lab.support.progress import Progress
 from tests.local_index import wheel_bytes
 
+pytestmark = pytest.mark.slow
+
 CODE = "def work(): return 1\n"
 MAINTENANCE = 200, "text/html", b'<html>Down for maintenance. See <a href="/status">the status</a>.</html>'
 
@@ -90,7 +92,6 @@ def test_an_intact_environment_is_kept_and_its_files_are_read_once(here, index, 
     assert installed_files.is_intact(folder)
 
 
-@pytest.mark.slow
 def test_a_damaged_overlay_is_rebuilt(user, index):
     index.add("toy", "1.0", CODE)
     arguments = (user.script("import toy; toy.work()"), "--python", sys.executable, "--with", "toy==1.0")
@@ -100,7 +101,6 @@ def test_a_damaged_overlay_is_rebuilt(user, index):
     assert user.run(*arguments)["verdict"] == "clean"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("trouble", "code"), [(MAINTENANCE, 128), ((404, "text/plain", b""), 125)])
 def test_a_trouble_of_the_index_is_over_when_the_index_is_back(user, index, trouble, code):
     index.add("toy", "1.0", requires=["needed"])
@@ -112,7 +112,6 @@ def test_a_trouble_of_the_index_is_over_when_the_index_is_back(user, index, trou
     assert user.run(script)["verdict"] == "clean"
 
 
-@pytest.mark.slow
 def test_a_page_that_is_no_listing_does_not_lead_to_an_older_release(user, index):
     index.add("toy", "1.0")
     index.add("toy", "2.0", requires=["needed"])

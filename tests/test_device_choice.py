@@ -13,6 +13,8 @@ from lab.environments.torch_builds import TorchBuild, pinned_torch
 from lab.run.virtual_gpu import cards_for_launchers
 from tests.test_bisect import changes
 
+pytestmark = pytest.mark.slow
+
 # It prints LAB_DEVICE, and then the name of each card.
 SHOW = """
     import os, subprocess
@@ -125,7 +127,6 @@ def test_a_script_that_wants_other_cards_has_no_verdict(user, code, verdict):
     assert answer["verdict"] == verdict, answer["reason"]
 
 
-@pytest.mark.slow
 def test_a_stored_verdict_is_for_one_card_and_a_replay_has_the_same_cards(user, index):
     for version in ("1.0", "2.0"):
         index.add("toy", version)
@@ -145,7 +146,6 @@ def test_a_stored_verdict_is_for_one_card_and_a_replay_has_the_same_cards(user, 
     assert (b"virtual H100" in readme, b"LAB_VIRTUAL" in readme) == (True, False)
 
 
-@pytest.mark.slow
 def test_a_run_that_had_no_gpu_is_replayed_without_one(user):
     stored = user.folder / show(user, "--device", "cpu")["path"] / "result.json"
     # As an earlier release wrote it.

@@ -10,6 +10,8 @@ import pytest
 
 from tests.user import is_alive, wait_until
 
+pytestmark = pytest.mark.slow
+
 SHOW_VARIABLES = "import json, os; print(json.dumps(dict(os.environ)))"
 FAMILY = """
     import os, subprocess, sys, time
