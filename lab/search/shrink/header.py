@@ -4,6 +4,7 @@ from packaging.version import InvalidVersion, Version
 
 from lab.failures.failure import FRAMEWORKS, TEST_RUNNERS, Failure, is_own_code
 from lab.guest.protocol import GRID_EXCEPTION
+from lab.model.cards import DEFAULT_CARD
 from lab.model.catalog import all_environments
 from lab.model.packages import KNOWN, module_of
 from lab.model.vocabulary import GENERIC
@@ -32,7 +33,7 @@ def script_of(recipe: Recipe, failure: Failure, title: str, job: Job, result: Re
         "title": title,
         "environment": environment and environment.name,
         "date": result.resolved_as_of,
-        "card": result.virtual_gpu if result.virtual_gpu != "a100" else None,
+        "card": result.virtual_gpu if result.virtual_gpu != DEFAULT_CARD else None,
         "needs": [job.machine.gpus[0].architecture] if result.device == "cuda" else None,
         "suspects": used[:1],
         "must-reach": [site] if site in result.kernels else None,

@@ -11,7 +11,7 @@ from lab.backends.choice import choose_backend
 from lab.backends.output import Output
 from lab.environments.resolution import Resolver
 from lab.environments.wanted import LATEST
-from lab.failures.failure import Failure, is_own_code
+from lab.failures.failure import FRAMEWORKS, Failure, is_own_code
 from lab.failures.sameness import is_same
 from lab.guest.protocol import CapturePlan
 from lab.model.machine import this_machine
@@ -89,7 +89,6 @@ class Shrink:
     def _find_the_call(self) -> Recipe:
         """Each further run of the job records more, and is made only if the one before it was not enough."""
         plan = CapturePlan([], [], every_call=False)
-        candidates: list[Candidate] = []
         while True:
             captured, failure = self._capture(plan)
             candidates = captured.leading_to(failure)
@@ -283,7 +282,7 @@ def _in_the_kernel(failure: Failure) -> Hashable:
 
 def _spot(failure: Failure) -> Hashable:
     """All candidates run on one release, so they can be held to its very lines."""
-    lines = [(frame.file, frame.line) for frame in failure.frames if frame.package not in (None, "torch", "triton")]
+    lines = [(frame.file, frame.line) for frame in failure.frames if frame.package not in (None, *FRAMEWORKS)]
     return _in_the_kernel(failure), tuple(lines[-1:])
 
 
