@@ -43,3 +43,11 @@ def test_they_are_installed_and_the_options_still_win(user, index):
 def test_a_torch_without_numpy_is_no_crash(user):
     answer = user.run(user.script("raise RuntimeError('Numpy is not available')"))
     assert (answer["verdict"], "--with numpy" in answer["reason"]) == ("untestable", True)
+
+
+def test_that_the_index_lacked_an_implied_package_is_not_remembered(user, index):
+    index.add("torch", "1.0")
+    script = user.script("import torch")
+    assert "numpy" not in user.run(script)["packages"]
+    index.add("numpy", "1.0")
+    assert "numpy" in user.run(script)["packages"]
