@@ -178,6 +178,6 @@ def test_an_earlier_result_is_run_again_with_its_python_and_variables(user):
 
 def test_a_run_with_no_call_to_grow_is_not_clean_and_a_search_refuses_to_grow(user, index):
     answer = user.run(user.script("pass"), "--grow", "--python", sys.executable)
-    assert (answer.code, answer["reason"]) == (125, "the run is clean, but none of its calls could be grown")
+    assert (answer.code, answer["reason"]) == (125, "the run is clean, but none of its calls could be fully grown")
     search = user.lab("bisect", "thing", "1", "2", "--repro", "case.py", "--grow")
     assert (search.code, "--grow is for `lab run`" in search.stderr) == (129, True)

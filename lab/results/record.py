@@ -79,6 +79,14 @@ class Stack(Record):
     frames: tuple[Frame, ...] = Field(min_length=1)
 
 
+class GrownCall(Record):
+    """A call that --grow has tried at larger sizes."""
+
+    call: str
+    gaps: tuple[str, ...]
+    """Why the call, or one of its sizes, was not checked."""
+
+
 class Stored(Record):
     """What every result has, of a run or of a search."""
 
@@ -134,6 +142,7 @@ class Result(Stored):
     """Every other distinct failure, such as a failed assertion."""
     tests: SuiteCounts | None = None
     """For pytest or unittest."""
+    grown: tuple[GrownCall, ...] = ()
     installed: bool = True
     """False if the packages did not resolve, build or install."""
     stacks: tuple[Stack, ...] = ()

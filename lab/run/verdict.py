@@ -47,14 +47,15 @@ def not_started(obstacle: CannotTest) -> Decision:
     return Decision("untestable", str(obstacle), lasting=obstacle.lasting)
 
 
-def after_growing(clean: Decision, findings: list[Finding], grown: int) -> Decision:
-    """A clean run's calls have been tried at larger sizes. `grown` counts those for which that worked."""
+def after_growing(clean: Decision, findings: list[Finding], grown: int, incomplete: int) -> Decision:
+    """A clean run's calls have been tried at larger sizes. `grown` counts those for which all of that worked."""
     if counted := [finding for finding in findings if not finding.accepted]:
         return _about(counted[0], "reproduced", lasting=False)
     if not grown:
-        return Decision("untestable", "the run is clean, but none of its calls could be grown", lasting=False)
+        return Decision("untestable", "the run is clean, but none of its calls could be fully grown", lasting=False)
     calls = "1 call" if grown == 1 else f"{grown:,} calls"
-    return replace(clean, reason=f"{clean.reason}; larger sizes showed nothing new in {calls}", lasting=False)
+    rest = f", and {incomplete:,} more could not be fully grown" if incomplete else ""
+    return replace(clean, reason=f"{clean.reason}; larger sizes showed nothing new in {calls}{rest}", lasting=False)
 
 
 def wants_the_sanitizer(job: Job, plan: Plan, first: Observation) -> bool:

@@ -9,19 +9,19 @@ from lab.backends.base import Backend
 from lab.backends.choice import choose_backend
 from lab.backends.output import Output
 from lab.environments.resolution import Resolver
-from lab.failures.failure import FRAMEWORKS, Failure, Finding
+from lab.failures.failure import Failure, Finding
 from lab.guest.protocol import CapturePlan
 from lab.model.machine import this_machine
 from lab.model.options import RunOptions
 from lab.model.repro import Repro
 from lab.results.folder import draft_folder, folder_name, publish
-from lab.results.record import Result
+from lab.results.record import GrownCall, Result
 from lab.run.job import Job
 from lab.run.runner import run_job
 from lab.run.verdict import Decision, after_growing
 from lab.search.shrink.captured import Candidate, Captured
 from lab.search.shrink.header import script_of
-from lab.search.shrink.larger import Grower, Limit
+from lab.search.shrink.larger import Grower, Growth, Limit
 from lab.search.shrink.matters import threshold_of
 from lab.search.shrink.script import code_of
 from lab.search.shrink.trials import ADDRESSES_ONLY, one_process
@@ -37,15 +37,15 @@ def run_and_grow(repro: Repro, options: RunOptions, progress: Progress) -> Resul
     plan = CapturePlan([], [], every_call=True)
     while True:
         with draft_folder() as draft:
-            growth = _Growth(replace(job, capture=plan), backend, draft, progress)
-            result = run_job(growth.job, backend, draft, progress, follow_up=growth.follow_up)
-            if not growth.not_wrapped:
+            run = _GrowingRun(replace(job, capture=plan), backend, draft, progress)
+            result = run_job(run.job, backend, draft, progress, follow_up=run.follow_up)
+            if not run.not_wrapped:
                 return publish(draft, result, repro.name)
         progress.stage("Recording the calls of plain functions in another run")
-        plan = replace(plan, functions=growth.not_wrapped)
+        plan = replace(plan, functions=run.not_wrapped)
 
 
-class _Growth:
+class _GrowingRun:
     def __init__(self, job: Job, backend: Backend, folder: Path, progress: Progress) -> None:
         self.job, self._backend, self._folder, self._progress = job, backend, folder, progress
         self.not_wrapped: list[str] = []
@@ -59,27 +59,31 @@ class _Growth:
             self.not_wrapped = captured.not_wrapped
             return result
         findings: dict[object, Finding] = {}
-        obstacles: dict[str, str] = {}
-        groups, grown = captured.distinct(), 0
+        growths: list[tuple[str, Growth]] = []
+        groups = captured.distinct()
         try:
             with one_process(self.job, self._backend, TRIAL_SECONDS, ADDRESSES_ONLY, tunes_afresh=False) as trials:
                 for number, group in enumerate(groups, 1):
-                    candidate, grower = _best_example(group), Grower(trials)
+                    candidate = _best_example(group)
                     self._progress.stage(f"Growing {candidate.call.title}, call {number} of {len(groups)}")
-                    for limit in grower.limits_of(candidate):
+                    growths.append((candidate.call.title, growth := Grower(trials).grow(candidate)))
+                    for limit in growth.limits:
                         if (key := _key(limit.failure)) not in findings:
                             findings[key] = self._finding(limit, candidate, result)
-                    grown += grower.obstacle is None
-                    if grower.obstacle:
-                        obstacles.setdefault(candidate.call.title, grower.obstacle)
         except CannotTest as obstacle:
-            obstacles["No call"] = str(obstacle)
+            growths += [(group[0].call.title, Growth(gaps=[str(obstacle)])) for group in groups[len(growths) :]]
         found = sorted(findings.values(), key=lambda finding: not finding.wrapped)
-        decision = after_growing(Decision("clean", result.reason), found, grown)
-        notes = [f"{title} could not be grown to 2**31 elements: {why}." for title, why in obstacles.items()]
+        grown = tuple(GrownCall(call=title, gaps=tuple(each.gaps)) for title, each in growths if each.has_kernel)
+        complete = [not each.gaps for each in grown]
+        decision = after_growing(Decision("clean", result.reason), found, sum(complete), complete.count(False))
         facts = {"verdict": decision.verdict, "reason": decision.reason, "failure": decision.failure, "reusable": False}
         return result.model_copy(
-            update={**facts, "findings": (*found, *result.findings), "notes": (*notes, *result.notes)}
+            update={
+                **facts,
+                "findings": (*found, *result.findings),
+                "notes": (*_notes_on(growths), *result.notes),
+                "grown": grown,
+            }
         )
 
     def _finding(self, limit: Limit, candidate: Candidate, result: Result) -> Finding:
@@ -96,10 +100,18 @@ class _Growth:
             "message": f"{threshold}: {_in_the_script(failure.message, script, header_lines)}",
             "kernel_line": failure.kernel_line and _in_the_script(failure.kernel_line, script, header_lines),
             "frames": tuple(frame for frame in failure.frames if frame.package),
+            "kernel": _kernel_of(failure),
             "found_by": "checker",
         }
         finding = Finding.of(failure.model_copy(update={**facts, "test": candidate.test}), [candidate.test])
         return self.job.marked(finding.model_copy(update={"script": str(script.relative_to(self._folder))}))
+
+
+def _notes_on(growths: list[tuple[str, Growth]]) -> list[str]:
+    notes = [f"{title} was not fully grown: {gap}." for title, growth in growths for gap in growth.gaps]
+    if plain := sorted({title for title, growth in growths if not growth.has_kernel}):
+        notes.append(f"These calls reach no kernel that the lab checks, so they were not grown: {', '.join(plain)}.")
+    return list(dict.fromkeys(notes))
 
 
 def _best_example(group: list[Candidate]) -> Candidate:
@@ -120,7 +132,13 @@ def _key(failure: Failure) -> object:
     """A kernel of the user's lies in another file in each trial, so a place is known by its text."""
     if failure.wrapped:
         return failure.kernel, failure.kernel_source, failure.argument
-    return tuple(frame for frame in failure.frames if frame.package not in (None, *FRAMEWORKS))[-1:]
+    return _kernel_of(failure)
+
+
+def _kernel_of(failure: Failure) -> str | None:
+    """A grid that is too large is an exception, which names its kernel only in its message."""
+    named = re.search(r" for (\w+): ", failure.message)
+    return failure.kernel or (named[1] if named else None)
 
 
 def _in_the_script(text: str, script: Path, header_lines: int) -> str:

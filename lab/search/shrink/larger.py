@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from lab.failures.failure import Failure
 from lab.guest.protocol import GRID_EXCEPTION
@@ -22,6 +22,7 @@ MOST_INTEGERS = 1 << 22
 # A second size is made this large, and then less so, where one size alone cannot get there.
 _PARTNER_LENGTHS = (4096, 256)
 _SHARES_THAT_MAY_FIT = (1, 3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 32, 1 / 128)
+_TOO_MANY_INTEGERS = "it has too many integers to reach 2**31 elements"
 
 
 @dataclass(frozen=True)
@@ -33,64 +34,111 @@ class Limit:
     failure: Failure
 
 
+@dataclass
+class Growth:
+    """What the search of one call has come to."""
+
+    limits: list[Limit] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+    """Why the call, or one of its sizes, was not checked. With none, the call counts as grown."""
+    has_kernel: bool = True
+
+
+@dataclass(frozen=True)
+class _Try:
+    """How one size fared from one start."""
+
+    is_checked: bool = False
+    """It is clean at 2**31 elements or at all that the card holds, or it has met a limit."""
+    limit: Limit | None = None
+    is_refused: bool = False
+    """The package raises an error at that length, or does without its kernel."""
+    fault: str | None = None
+    """A finding that is not shown to come from the size alone."""
+    gap: str | None = None
+
+
 class Grower:
     """Searches one call."""
 
     def __init__(self, trials: Trials) -> None:
         self._trials = trials
         self._outcomes: dict[str, Outcome] = {}
-        self.obstacle: str | None = "it has no size that can be changed alone"
-        """None once the call has been checked at a size that is large enough, or has shown a limit."""
 
-    def limits_of(self, candidate: Candidate) -> Iterator[Limit]:
+    def grow(self, candidate: Candidate) -> Growth:
         recipe = candidate.recipe()
         assert recipe is not None
         recipe = next(first_tries(_without_data(recipe)))
         if not is_grid_explained(recipe):
-            self.obstacle = "its grid does not follow from its shapes"
-            return
+            return Growth(gaps=["its grid does not follow from its shapes"])
         if not (small := self._outcome(recipe)).is_clean:
-            self.obstacle = f"made alone, it is not clean: {_why(small)}"
-            return
-        sizes = recipe.sizes
+            return Growth(gaps=[f"made alone, it is not clean: {_why(small)}"])
+        if not small.reached_kernel:
+            return Growth(has_kernel=False)
+        sizes, growth, is_any_checked = recipe.sizes, Growth(), False
         free = [*([sizes.packing.tokens] if sizes.packing else ()), *(f[0] for f in sizes.families if len(f) == 1)]
         for size in sorted(free, key=lambda each: each in sizes.features):
-            partners = sorted((each for each in free if each != size), key=lambda each: each not in sizes.features)
-            # A package takes few features, so one of those is never the size that goes all the way with a partner.
-            for start in _with_partners(recipe, [] if size in sizes.features else partners):
-                is_settled, limit = self._search(start, size)
-                yield from filter(None, [limit])
-                if CUT_SHORT in self._outcomes.values():
-                    # The other sizes would take as long.
-                    self.obstacle = CUT_SHORT.reason
-                    return
-                if is_settled:
-                    break
+            tries = list(self._tries(recipe, size, free))
+            growth.limits += [each.limit for each in tries if each.limit]
+            is_any_checked |= any(each.is_checked for each in tries)
+            if gap := self._gap(recipe, size, tries):
+                growth.gaps.append(f"with a larger `{sizes.names[size]}`, {gap}")
+            if CUT_SHORT in self._outcomes.values():
+                # The other sizes would take as long.
+                break
+        if not (is_any_checked or growth.gaps):
+            growth.gaps.append("it has no size that can be changed alone and that the package takes at any length")
+        return growth
 
-    def _search(self, start: Recipe, size: int) -> tuple[bool, Limit | None]:
-        """Whether the size has gone as far as it can or has wrapped, and the limit that it has met, if any."""
+    def _tries(self, recipe: Recipe, size: int, free: list[int]) -> Iterator[_Try]:
+        features = recipe.sizes.features
+        partners = sorted((each for each in free if each != size), key=lambda each: each not in features)
+        # A package takes few features, so one of those is never the size that goes all the way with a partner.
+        for start in _with_partners(recipe, [] if size in features else partners):
+            yield (attempt := self._try(start, size))
+            # Below a grid's limit, a larger partner may still make an offset wrap.
+            is_settled = attempt.limit.failure.wrapped if attempt.limit else attempt.is_checked
+            if is_settled or CUT_SHORT in self._outcomes.values():
+                return
+
+    def _gap(self, recipe: Recipe, size: int, tries: list[_Try]) -> str | None:
+        if CUT_SHORT in self._outcomes.values():
+            return CUT_SHORT.reason
+        if faults := [each.fault for each in tries if each.fault]:
+            return f"it shows a fault that may come from the inputs that the lab made: {faults[0]}"
+        if any(each.is_checked for each in tries):
+            return None
+        if tries[0].is_refused:
+            # If twice the length is refused too, the error may come from another size that should have changed with it.
+            doubled = recipe.resized(recipe.sizes.with_size(size, 2 * recipe.sizes.now(size)))
+            if size in recipe.sizes.features or self._outcome(doubled).is_clean:
+                return None
+        return tries[0].gap
+
+    def _try(self, start: Recipe, size: int) -> _Try:
         least, step = start.sizes.now(size), start.sizes.steps[size]
         full = _length_for(start, size, ELEMENTS, floats=True)
         length = min(full, _length_for(start, size, MOST_INTEGERS, floats=False))
         goes_all_the_way = length == full
         for share in _SHARES_THAT_MAY_FIT:
             if (steps := int(length * share) // step) * step <= least:
-                break
+                # The call is that large already.
+                return _Try(is_checked=True) if goes_all_the_way else _Try(gap=_TOO_MANY_INTEGERS)
             large = start.resized(start.sizes.with_size(size, steps * step))
             outcome = self._outcome(large)
+            if outcome.is_clean and not outcome.reached_kernel:
+                return _Try(is_refused=True, gap="it reaches no kernel")
             if outcome.is_clean:
-                self.obstacle = None if goes_all_the_way else self.obstacle and "it has too many integers"
-                return goes_all_the_way, None
-            if _is_a_limit(outcome.failure):
-                limit = self._limit(large, size, least)
-                self.obstacle = None if limit else self.obstacle and "it is not clean just below a size that fails"
-                return limit is not None and limit.failure.wrapped, limit
-            self.obstacle = self.obstacle and _why(outcome)
+                return _Try(is_checked=True) if goes_all_the_way else _Try(gap=_TOO_MANY_INTEGERS)
+            if _is_a_limit(outcome.failure) and (limit := self._limit(large, size, least)):
+                return _Try(is_checked=True, limit=limit)
+            if outcome.failure and outcome.failure.is_finding and outcome.failure.kind != "out-of-memory":
+                return _Try(fault=_why(outcome))
             if not (outcome.failure and outcome.failure.kind == "out-of-memory"):
-                break
+                return _Try(is_refused=outcome.failure is not None, gap=f"it stops: {_why(outcome)}")
             # What the card cannot hold, none of its users can reach.
             goes_all_the_way = True
-        return False, None
+        return _Try(gap="it does not fit the card at any size that was tried")
 
     def _limit(self, large: Recipe, size: int, least: int) -> Limit | None:
         recipe = with_threshold(large, size, lambda each: _is_a_limit(self._outcome(each).failure), least)

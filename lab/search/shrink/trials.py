@@ -14,7 +14,7 @@ from lab.backends.base import Backend, Plan, Runtime
 from lab.backends.output import Output
 from lab.failures.failure import Failure
 from lab.failures.from_guest import failure_of_exception, failure_of_finding
-from lab.guest.protocol import EVENTS_FILE, STOP_FILE, TRIAL_FILE, CannotFollow, Found, Raised
+from lab.guest.protocol import EVENTS_FILE, STOP_FILE, TRIAL_FILE, CannotFollow, Found, Raised, TestReachedKernel
 from lab.model.cards import CARDS, DEFAULT_CARD
 from lab.model.options import options_for_a_script
 from lab.model.repro import read_repro
@@ -36,6 +36,7 @@ class Outcome:
 
     failure: Failure | None = None
     reason: str | None = None
+    reached_kernel: bool = False
 
     @property
     def is_clean(self) -> bool:
@@ -79,7 +80,7 @@ class NewProcesses:
         result = self.result_of(code)
         if result.verdict == "untestable":
             return Outcome(reason=result.reason)
-        return Outcome(result.failure)
+        return Outcome(result.failure, reached_kernel=bool(result.kernels))
 
     def result_of(self, code: str) -> Result:
         with tempfile.TemporaryDirectory(prefix="lab-trial-") as folder:
@@ -120,7 +121,9 @@ class OneProcess:
         if mailbox.exists():
             return CUT_SHORT
         raised = next((event for event in output.all(Raised) if event.fate == "fatal"), None)
-        return Outcome(failure_of_exception(raised) if raised else None)
+        return Outcome(
+            failure_of_exception(raised) if raised else None, reached_kernel=bool(output.first(TestReachedKernel))
+        )
 
     def stop(self) -> None:
         if self._thread:

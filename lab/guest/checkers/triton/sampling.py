@@ -49,7 +49,10 @@ def corners(grid: Grid) -> Array:
 
 def sample(grid: Grid, count: int) -> Array:
     """About `count` programs: the corners, and others drawn from the whole grid, the same ones in every run."""
-    return np.union1d(corners(grid), np.random.default_rng(0).integers(math.prod(grid), size=count))
+    drawn = np.random.default_rng(0).integers(math.prod(grid), size=count)
+    # np.unique hashes, which takes many times as long for millions of numbers.
+    numbers = np.sort(np.concatenate([corners(grid), drawn]))
+    return numbers[np.diff(numbers, prepend=-1) > 0]
 
 
 def turns_to_skip(counter: Integers, end: Integers, step: Integers) -> Integers:
