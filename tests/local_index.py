@@ -65,10 +65,11 @@ class LocalIndex:
             name, version, f"import os\ndef build_wheel(*a, **k):\n    raise RuntimeError(f{error!r})\n", day
         )
 
-    def add_source(self, name, version, backend, day="2024-01-01"):
+    def add_source(self, name, version, backend, day="2024-01-01", files=None):
         buffer = io.BytesIO()
         stem = f"{name.replace('-', '_')}-{version}"
         files = {
+            **(files or {}),
             "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n',
             "backend.py": backend,
             "PKG-INFO": f"Metadata-Version: 2.2\nName: {name}\nVersion: {version}\n",

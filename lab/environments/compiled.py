@@ -15,6 +15,7 @@ from packaging.version import Version
 
 from lab.environments.downloads import download
 from lab.environments.pins import Pin, Pins
+from lab.environments.python_layers import python_layer
 from lab.environments.uv_table import UvTable
 from lab.environments.wanted import Wanted
 from lab.model.machine import find_cuda_program
@@ -96,7 +97,10 @@ def installation_of(
     for name in [name for name in COMPILED if name in pins and pins[name].version and "torch" in present]:
         variables = build_variables(name, wanted)
         if not architectures:
-            builds[name] = variables
+            if layer := python_layer(name, pins[name], wanted.uv, progress):
+                pins[name] = layer
+            else:
+                builds[name] = variables
             continue
         path = makers_wheel(name, str(pins[name].version), present, python)
         if path and (wheel := download(f"{os.environ.get('LAB_GITHUB_URL', GITHUB)}/{path}", progress)):

@@ -101,6 +101,19 @@ class PackageIndex:
             raise UsageError(f"{version!r} is not a version number.") from None
         return next((release for release in self.releases(package) if release.version in wanted), None)
 
+    def download(self, file: DistributionPackage) -> bytes:
+        """A file of a release, with the credentials of the index that serves it."""
+        host = urlsplit(file.url).hostname
+        logins = (index.credentials for index in self._indexes if urlsplit(index.url or "").hostname == host)
+        try:
+            if file.url.startswith("file:"):
+                return Path(url2pathname(urlsplit(file.url).path)).read_bytes()
+            answer = requests.get(file.url, auth=next(filter(None, logins), None), timeout=TIMEOUTS)
+            answer.raise_for_status()
+        except OSError as error:
+            raise MachineFault(_explain(str(host), error)) from None
+        return answer.content
+
     def latest(self, package: str) -> Release:
         """The newest release that is not yanked: a final one, unless the package has none."""
         self.require(package)
@@ -137,7 +150,7 @@ def _page(index: Index, package: str) -> ProjectPage | None:
     address = urlsplit(url)
     if address.scheme in ("", "file"):
         file = Path(url2pathname(address.path), package, "index.html")
-        return ProjectPage.from_html(package, file.read_bytes()) if file.is_file() else None
+        return ProjectPage.from_html(package, file.read_bytes(), file.absolute().as_uri()) if file.is_file() else None
     with requests.Session() as session:
         retry = Retry(total=2, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
         session.mount(f"{address.scheme}://", HTTPAdapter(max_retries=retry))

@@ -67,8 +67,8 @@ def error_of(actual, expected, inputs):
 
 def packed(q_edges=(0, 5, 12), k_edges=None, k_heads=4, size=16, dtype=torch.float16, **options):
     k_edges = k_edges or q_edges
-    q = tensor(q_edges[-1], 4, size, dtype=dtype)
-    k, v = (tensor(k_edges[-1], k_heads, size, dtype=dtype) for _ in "kv")
+    q = tensor(max(q_edges), 4, size, dtype=dtype)
+    k, v = (tensor(max(k_edges), k_heads, size, dtype=dtype) for _ in "kv")
     actual = flash_attn_varlen_func(q, k, v, edges(*q_edges), edges(*k_edges), len(q), len(k), **options)
     spans = zip(itertools.pairwise(q_edges), itertools.pairwise(k_edges), strict=True)
     expected = [reference(q[a:b], k[c:d], v[c:d], **options) for (a, b), (c, d) in spans if b > a]
@@ -86,10 +86,77 @@ def qkv_in_one_tensor():
     return error_of(flash_attn_qkvpacked_func(qkv)[0], reference(*qkv[0].unbind(1)), (qkv,))
 
 
-def paged(pages=(2, 0), keys=300):
+def paged(pages=(2, 0), keys=300, longest=None):
     q, k, v = tensor(3, 4, 16), tensor(3, 256, 4, 16), tensor(3, 256, 4, 16)
-    actual = flash_attn_varlen_func(q, k, v, edges(0, 3), edges(0, keys), 3, keys, block_table=edges(*pages)[None])
+    table = edges(*pages)[None]
+    actual = flash_attn_varlen_func(q, k, v, edges(0, 3), edges(0, keys), 3, longest or keys, block_table=table)
     return error_of(actual, reference(q, *(each[list(pages)].flatten(0, 1)[:keys] for each in (k, v))), ())
+
+
+def short_max_seqlen_k(backward=False, **options):
+    q, cu = tensor(8, 4, 16), edges(0, 8)
+    actual = flash_attn_varlen_func(q, q, q, cu, cu, 8, 3, **options)
+    return error_of(actual, reference(q, q, q, **options), (q,) if backward else ())
+
+
+def rotated(tokens, positions, angles, interleaved):
+    """A rotary embedding, as a product of complex numbers."""
+    size = 2 * angles.shape[1]
+    part = tokens[..., :size].double()
+    pairs = part.unflatten(-1, (-1, 2)) if interleaved else part.unflatten(-1, (2, -1)).mT
+    turns = torch.complex(angles.cos().half().double(), angles.sin().half().double())[positions, None]
+    pairs = torch.view_as_real(torch.view_as_complex(pairs.contiguous()) * turns)
+    return torch.cat([(pairs if interleaved else pairs.mT).flatten(-2).half(), tokens[..., size:]], -1)
+
+
+@torch.no_grad()
+def cached(lengths=(5, 9), new=2, queries=2, table=None, entries=None, pads=None, interleaved=None, size=32, **options):
+    """The largest error in the output and in all of the cache, which the reference fills token by token."""
+    batch, room = len(lengths), 256 * len(table[0]) if table else 20
+    caches = [tensor(4, 256 if table else room, 2, size) for _ in "kv"]
+    expected_caches = [cache.clone() for cache in caches]
+    q, k, v = tensor(batch, queries, 4, size), tensor(batch, new, 2, size), tensor(batch, new, 2, size)
+    angles = torch.rand(room, 8) * 6
+    given = {"block_table": table, "cache_batch_idx": entries, "cache_leftpad": pads, "cache_seqlens": lengths}
+    given = {name: edges(*values) for name, values in given.items() if values}
+    if interleaved is not None:
+        given.update(rotary_cos=angles.cos().half(), rotary_sin=angles.sin().half(), rotary_interleaved=interleaved)
+    actual = flash_attn_with_kvcache(q, *caches, *((k, v) if new else ()), **given, **options)
+
+    expected = []
+    for n, length in enumerate(lengths):
+        positions = range(pads[n] if pads else 0, length + new)
+        # The mask hides whatever stands in for a page that the cache has dropped.
+        places = [(max(table[n][p // 256], 0), p % 256) if table else ((entries or range(4))[n], p) for p in positions]
+        own_q, own_k = q[n], k[n]
+        if interleaved is not None:
+            own_q = rotated(own_q, length + torch.arange(queries) * bool(options), angles, interleaved)
+            own_k = rotated(own_k, length + torch.arange(new), angles, interleaved)
+        for cache, tokens in zip(expected_caches, (own_k, v[n]), strict=True):
+            for place, token in zip(places[len(places) - new :], tokens, strict=True):
+                cache[place] = token
+        rows = tuple(map(torch.tensor, zip(*places, strict=True)))
+        expected.append(
+            reference(own_q, *(cache[rows] for cache in expected_caches), **options) if places else q[n] * 0
+        )
+    pairs = zip([actual, *caches], [torch.stack(expected), *expected_caches], strict=True)
+    return max(error_of(*pair, ()) for pair in pairs)
+
+
+def cache_in_a_replay(page):
+    q, k, cache = (tensor(*shape, 2, 16).detach() for shape in ((1, 1), (1, 1), (2, 256)))
+    table, lengths, graph = edges(0)[None], edges(0), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = flash_attn_with_kvcache(q, cache, cache, k, k, cache_seqlens=lengths, block_table=table)
+    table.fill_(page)
+    lengths.fill_(3)
+    graph.replay()
+    return error_of(out[0], reference(q[0], *[torch.cat([cache[page, :3], k[0]])] * 2), ())
+
+
+def unwritten_lengths():
+    q = tensor(1, 4, 2, 16)
+    flash_attn_with_kvcache(q, q, q, cache_seqlens=torch.empty(1, dtype=torch.int32))
 
 
 def dropout_is_the_same_backward():
@@ -155,6 +222,18 @@ CALLS = {
     "batched decode": lambda: batched(1, 9, causal=True),
     "qkv in one tensor": qkv_in_one_tensor,
     "paged": paged,
+    "unused slots at the end": lambda: packed((0, 5, 12, 0, 0)),
+    "max_seqlen_k that is not used": short_max_seqlen_k,
+    "cache": cached,
+    "cache that is only read": lambda: cached((20, 0), new=0, queries=1),
+    "cache with options": lambda: cached(causal=True, softcap=1.5, alibi_slopes=SLOPES),
+    "cache with an odd head size": lambda: cached(size=20),
+    "cache entries and padding": lambda: cached(entries=(3, 1), pads=(2, 0)),
+    "rotary in halves": lambda: cached(interleaved=False, causal=True, pads=(2, 0)),
+    "rotary in pairs": lambda: cached(interleaved=True),
+    "paged cache": lambda: cached((255, 7), table=((3, 1), (0, 2)), causal=True),
+    "garbage in unused slots": lambda: cached((254, 7), table=((3, 99), (0, -1))),
+    "dropped page before the window": lambda: cached((300,), table=((-1, 2),), window_size=(40, 0)),
     "dropout": dropout_is_the_same_backward,
     "autocast": under_autocast,
     "padding": lambda: call(cu_q=(0, 4, 6)),
@@ -163,7 +242,10 @@ CALLS = {
     "negative": lambda: call(cu_q=(-1, 4, 8)),
     "out of order": lambda: call(cu_k=(0, 9, 8)),
     "short max_seqlen_q": lambda: call(longest=(3, 8)),
-    "short max_seqlen_k": lambda: call(longest=(8, 3)),
+    "short max_seqlen_k": lambda: short_max_seqlen_k(backward=True),
+    "short max_seqlen_k in a window": lambda: short_max_seqlen_k(window_size=(4, 0)),
+    "short max_seqlen_k with pages": lambda: paged(longest=256),
+    "shared rows": lambda: call(cu_q=(0, 6, 4, 8), cu_k=(0, 4, 4, 8)),
     "past in backward": backward_after_the_edges_changed,
     "absent page": lambda: paged(pages=(2, 3)),
     "too few pages": lambda: paged(keys=513),
@@ -175,12 +257,24 @@ CALLS = {
     "odd groups": lambda: call(k=tensor(8, 3, 16)),
     "other head size": lambda: call(k=tensor(8, 4, 32)),
     "other batch": lambda: call(cu_k=(0, 8)),
-    "kv cache": lambda: flash_attn_with_kvcache(*(tensor(1, 4, 4, 16) for _ in "qkv")),
+    "absent page of a cache": lambda: cached((255, 7), table=((3, 4), (0, 2))),
+    "dropped page in the window": lambda: cached((300,), table=((-1, 2),), window_size=(45, 0)),
+    "full cache": lambda: cached((5, 19)),
+    "full table": lambda: cached((255,), table=((1,),)),
+    "absent entry": lambda: cached(entries=(0, 4)),
+    "too few entries": lambda: cached(entries=(0,)),
+    "more sequences than the cache": lambda: cached((1,) * 5),
+    "negative padding": lambda: cached(pads=(-1, 0)),
+    "past the rotary table": lambda: cached((18,), queries=3, interleaved=True, causal=True),
+    "entries with pages": lambda: cached((1,), table=((1,),), entries=(0,)),
     "other arguments": lambda: flash_attn_interface.flash_attn_gpu.fwd(1, 2, 3),
 }
 if DEVICE == "cuda":
     CALLS["graph"] = lambda: replayed((0, 3, 8))
     CALLS["past q in a replay"] = lambda: replayed((0, 3, 10))
+    CALLS["cache in a graph"] = lambda: cache_in_a_replay(1)
+    CALLS["absent page in a replay"] = lambda: cache_in_a_replay(2)
+    CALLS["unwritten lengths"] = unwritten_lengths
     CALLS["edges on the cpu"] = edges_on_the_cpu
 
 outcomes = {}

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from ...imports import stand_in
 from ...kernels.call import KernelCall
 from ...kernels.flash_attn import EXTENSION, KERNELS, NAME
 from ...mode import is_virtual
-from ...reporting import CheckerCannotFollow, CheckerFinding, cannot_follow, working_on
+from ...reporting import cannot_follow, working_on
 
 
 def prepare() -> None:
@@ -19,42 +16,29 @@ def prepare() -> None:
 
 
 def check(call: KernelCall) -> Any:
-    from . import extension
-
-    name = call.name
-    if name not in ("fwd", "varlen_fwd", "bwd", "varlen_bwd"):
-        cannot_follow(f"the flash-attn checker does not know the kernel {name}")
-    kernel = getattr(extension, name)
-    try:
-        arguments = inspect.signature(kernel).bind(*call.args, **call.kwargs).arguments
-    except TypeError:
-        cannot_follow(f"the flash-attn checker does not know {name} with {len(call.args)} arguments")
-
-    def compute(on_the_cpu: dict[str, Any]) -> Any:
-        with working_on(NAME, name), _own_failures_are_gaps(name):
-            return kernel(**on_the_cpu)
-
-    if not is_virtual():
-        return compute(arguments)
-    from . import virtual
-
-    with _own_failures_are_gaps(name):
-        return virtual.run(name, arguments, compute)
-
-
-@contextmanager
-def _own_failures_are_gaps(kernel: str) -> Iterator[None]:
-    """The checker's own failure says nothing about the real kernel."""
     import torch
 
-    from .contract import Rejected
+    from ..contracts import own_failures_are_gaps
+    from . import extension, releases
 
-    try:
-        yield
-    except (Rejected, CheckerFinding, CheckerCannotFollow, torch.cuda.OutOfMemoryError):
-        raise
-    except Exception as error:
-        cannot_follow(f"the flash-attn checker could not compute {kernel}: {error}")
+    name = call.name
+    kernel = getattr(extension, name)
+
+    def compute(on_the_cpu: dict[str, Any]) -> Any:
+        with working_on(NAME, name), own_failures_are_gaps(NAME, name), torch.no_grad():
+            return kernel(**on_the_cpu)
+
+    def run(arguments: dict[str, Any]) -> Any:
+        if not is_virtual():
+            return compute(arguments)
+        from . import virtual
+
+        return virtual.run(name, arguments, compute)
+
+    if any(getattr(value, "is_meta", False) for value in call.args):
+        cannot_follow("the flash-attn checker needs the values in its tensors, and a shapes-only run has none")
+    with own_failures_are_gaps(NAME, name):
+        return releases.as_installed(call, kernel, run)
 
 
 def _no_real_kernel(*args: Any, **kwargs: Any) -> NoReturn:

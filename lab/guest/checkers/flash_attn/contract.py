@@ -10,21 +10,12 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ...reporting import found, note
+from ...reporting import found
+from ..attention import Options
+from ..contracts import require, written_integers
 
 LARGEST_HEAD_SIZE = 256
 PAGE_MULTIPLE = 256
-# The kernels move rows in 128-bit pieces.
-ALIGNMENT_BYTES = 16
-
-
-class Rejected(RuntimeError):
-    """The real extension refuses this call too, before it starts a kernel."""
-
-
-def require(condition: object, message: str) -> None:
-    if not condition:
-        raise Rejected(message)
 
 
 def require_shape(name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
@@ -43,7 +34,7 @@ def require_indices(name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
     require(tensor.stride(-1) == 1 or tensor.shape[-1] == 1, f"{name} is not contiguous")
 
 
-def require_qkv(q: Tensor, k: Tensor, v: Tensor, *, q_dims: int, k_dims: int) -> None:
+def require_qkv(q: Tensor, k: Tensor, v: Tensor, *, q_dims: int, k_dims: int, any_size: bool = False) -> None:
     require(q.dtype in (torch.float16, torch.bfloat16), f"q is {q.dtype}, but flash-attn takes fp16 or bf16")
     require(k.dtype == q.dtype, f"k is {k.dtype}, but q is {q.dtype}")
     for name, tensor, dims in (("q", q, q_dims), ("k", k, k_dims)):
@@ -51,7 +42,7 @@ def require_qkv(q: Tensor, k: Tensor, v: Tensor, *, q_dims: int, k_dims: int) ->
         require(tensor.stride(-1) == 1, f"the last dimension of {name} is not contiguous")
     (heads, size), (k_heads, k_size) = q.shape[-2:], k.shape[-2:]
     require(size <= LARGEST_HEAD_SIZE, f"the head size is {size}, but flash-attn stops at {LARGEST_HEAD_SIZE}")
-    require(size % 8 == 0, f"the head size is {size}, but must be a multiple of 8")
+    require(size % 8 == 0 or any_size, f"the head size is {size}, but must be a multiple of 8")
     require(k_size == size, f"k has head size {k_size}, but q has {size}")
     require(k_heads and heads % k_heads == 0, f"k has {k_heads} heads, which does not divide the {heads} of q")
     require_like("v", v, k)
@@ -66,21 +57,19 @@ def require_options(dropout: float, softcap: float, slopes: Tensor | None, batch
         require_shape("alibi_slopes", slopes, (heads,) if slopes.dim() == 1 else (batch, heads))
 
 
-def check_alignment(**tensors: Tensor) -> None:
-    for name, tensor in tensors.items():
-        steps = [step for step, size in zip(tensor.stride()[:-1], tensor.shape) if size > 1]
-        for offset in (tensor.storage_offset(), *steps):
-            if offset * tensor.element_size() % ALIGNMENT_BYTES and tensor.numel():
-                found(
-                    "misaligned-address",
-                    f"a row of {name} starts {offset * tensor.element_size()} bytes into its storage, "
-                    f"which is not a multiple of {ALIGNMENT_BYTES}",
-                    argument=name,
-                )
+def require_paging(block_table: Tensor, batch: int, k: Tensor, leftpad_k: Tensor | None) -> None:
+    require_indices("block_table", block_table, (batch, block_table.shape[-1]))
+    require(leftpad_k is None, "leftpad_k cannot be used with a block_table")
+    require(k.shape[1] % PAGE_MULTIPLE == 0, f"pages hold {k.shape[1]} tokens, not a multiple of {PAGE_MULTIPLE}")
 
 
-def check_log_sum_exp(log_sum_exp: Tensor, q: Tensor) -> None:
-    held, needed = log_sum_exp.numel() * log_sum_exp.element_size(), q.shape[:-1].numel() * 4
+def lengths_in(name: str, tensor: Tensor, count: int) -> list[int]:
+    require_indices(name, tensor, (count,))
+    return written_integers(name, tensor)
+
+
+def check_log_sum_exp(log_sum_exp: Tensor, floats: int) -> None:
+    held, needed = log_sum_exp.numel() * log_sum_exp.element_size(), floats * 4
     if held < needed:
         found(
             "illegal-address",
@@ -89,64 +78,33 @@ def check_log_sum_exp(log_sum_exp: Tensor, q: Tensor) -> None:
         )
 
 
-def spans(name: str, cu_seqlens: Tensor) -> list[range]:
-    """The token range of each sequence."""
-    edges = cu_seqlens.tolist()
-    if edges[0] < 0:
-        found("illegal-address", f"{name} starts at {edges[0]}, before the first token", argument=name)
-    for position, (start, end) in enumerate(zip(edges, edges[1:]), 1):
-        if end < start:
+def keys_per_block(head_size: int) -> int:
+    """The kernel for caches and for decoding goes through the keys in blocks of this many."""
+    return 256 if head_size <= 64 else 128 if head_size <= 128 else 64
+
+
+def first_key_seen(queries: int, keys: int, options: Options) -> int:
+    """The kernel loads no page that lies before the window, so a cache may have dropped those."""
+    return max(0, keys - queries - options.window_left) if options.window_left >= 0 else 0
+
+
+def paged_rows(sequence: int, keys: range, block_table: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+    """The page of each key, and its place there. The rest of the table's row is never read."""
+    pages, page_size = k.shape[:2]
+    room = block_table.shape[1] * page_size
+    if keys.stop > room:
+        found(
+            "illegal-address",
+            f"sequence {sequence} has {keys.stop} keys, but its block_table row holds {room}",
+            argument="block_table",
+        )
+    positions = torch.arange(keys.start, max(keys.start, keys.stop))
+    slots = (positions // page_size).unique()
+    for slot, page in zip(slots.tolist(), written_integers("block_table", block_table[sequence, slots])):
+        if not 0 <= page < pages:
             found(
                 "illegal-address",
-                f"{name} falls from {start} to {end} at index {position}, which makes a length of {end - start}",
-                argument=name,
+                f"block_table names page {page}, but k has {pages} pages (at [{sequence}, {slot}])",
+                argument="block_table",
             )
-    return [range(start, end) for start, end in zip(edges, edges[1:])]
-
-
-def check_within(source: str, sequences: list[range], tensor: str, tokens: int) -> None:
-    end = max((sequence.stop for sequence in sequences if sequence), default=0)
-    if end > tokens:
-        found("illegal-address", f"{source} ends at {end}, but {tensor} has {tokens} tokens", argument=source)
-
-
-def check_longest(side: str, sequences: list[range], stated: int) -> None:
-    longest = max(map(len, sequences))
-    if longest > stated:
-        # The launch grid is sized from it, so tokens past it can be skipped without a word.
-        found(
-            "wrong-result",
-            f"max_seqlen_{side} is {stated}, but cu_seqlens_{side} holds a sequence of {longest} tokens",
-            argument=f"max_seqlen_{side}",
-        )
-
-
-def note_uncovered(sequences: list[range], tokens: int) -> None:
-    """Padding outside every sequence is legal, but easy to read by mistake."""
-    covered = sum(map(len, sequences))
-    if covered < tokens:
-        note(
-            f"cu_seqlens_q covers {covered} of the {tokens} tokens of q. The kernel leaves the other rows of "
-            "its output unwritten; the checker fills them with NaN."
-        )
-
-
-def paged_rows(sequence: int, length: int, block_table: Tensor, pages: int, page_size: int) -> Tensor:
-    """Where a sequence's keys lie in a paged cache that is flattened to rows."""
-    room = block_table.shape[1] * page_size
-    if length > room:
-        found(
-            "illegal-address",
-            f"sequence {sequence} has {length} keys, but its block_table row holds {room}",
-            argument="block_table",
-        )
-    positions = torch.arange(length)
-    used = block_table[sequence].long()[positions // page_size]
-    outside = used[(used < 0) | (used >= pages)]
-    if len(outside):
-        found(
-            "illegal-address",
-            f"block_table names page {int(outside[0])}, but k has {pages} pages",
-            argument="block_table",
-        )
-    return used * page_size + positions % page_size
+    return block_table[sequence].long()[positions // page_size], positions % page_size

@@ -1,21 +1,21 @@
-"""The entry points of `flash_attn_2_cuda`, on a CPU. Their arguments are the extension's, in its order."""
+"""The entry points of `flash_attn_2_cuda`, on a CPU. Their arguments are the newest extension's, in its order."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...reporting import cannot_follow
-from . import attention, contract
-from .attention import Options
-from .contract import require, require_indices, require_like
-
-# For each sequence: what selects its rows of q, and what selects its rows of k and v.
-Sequences = list[tuple[Any, Any]]
+from .. import attention
+from ..attention import Options
+from ..contracts import check_alignment, require
+from . import contract, kv_cache
+from .contract import require_like
+from .packing import Packing, Sequences
+from .releases import installed
 
 
 def fwd(
@@ -37,15 +37,30 @@ def varlen_fwd(
     causal: bool, left: int, right: int, softcap: float, return_softmax: bool, generator: object,
 ) -> list[Tensor]:  # fmt: skip
     options = Options(scale, causal, left, right, softcap, dropout, _new_seed(dropout), slopes)
-    sequences = _packed(
-        q, k, v, options, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k,
-        seqused_k, leftpad_k, block_table,
-    )  # fmt: skip
-    if block_table is not None:
-        k, v = k.flatten(0, 1), v.flatten(0, 1)
+    packing = Packing(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, seqused_k, leftpad_k, block_table)
+    sequences = packing.sequences(q, k, v, options, is_backward=False)
     out = _output("out", out, q, zeroed=zero_tensors)
-    log_sum_exp = _forward(q, k, v, out, sequences, options, return_softmax)
-    return [out, log_sum_exp.mT.contiguous(), q.new_empty(0), torch.tensor([options.seed, 0])]
+    log_sum_exp = _forward(q, k, v, out, sequences, options, return_softmax).mT.contiguous()
+    if installed().has_log_sum_exp_by_sequence:
+        shape = log_sum_exp_shape(q, cu_seqlens_q, max_seqlen_q)
+        packed, log_sum_exp = log_sum_exp, log_sum_exp.new_full(shape, math.nan)
+        for index, (rows, _) in enumerate(sequences):
+            log_sum_exp[index, :, : rows.stop - rows.start] = packed[:, rows]
+    return [out, log_sum_exp, q.new_empty(0), torch.tensor([options.seed, 0])]
+
+
+def fwd_kvcache(
+    q: Tensor, k_cache: Tensor, v_cache: Tensor, k: Tensor | None, v: Tensor | None, cache_seqlens: Tensor | None,
+    rotary_cos: Tensor | None, rotary_sin: Tensor | None, cache_batch_idx: Tensor | None, leftpad_k: Tensor | None,
+    block_table: Tensor | None, slopes: Tensor | None, out: Tensor | None,
+    scale: float, causal: bool, left: int, right: int, softcap: float, interleaved: bool, num_splits: int,
+) -> list[Tensor]:  # fmt: skip
+    options = Options(scale, causal, left, right, softcap, slopes=slopes)
+    cache = kv_cache.Cache(k_cache, v_cache, cache_seqlens, cache_batch_idx, leftpad_k, block_table)
+    rotary = None if rotary_cos is None else kv_cache.Rotary(rotary_cos, rotary_sin, interleaved)
+    q, sequences = kv_cache.append(q, cache, k, v, rotary, options, num_splits)
+    out = _output("out", out, q, zeroed=False)
+    return [out, _forward(q, k_cache, v_cache, out, sequences, options, return_softmax=False).mT.contiguous()]
 
 
 def bwd(
@@ -56,6 +71,7 @@ def bwd(
 ) -> list[Tensor]:  # fmt: skip
     options = Options(scale, causal, left, right, softcap, dropout, _seed_in(rng_state), slopes)
     sequences = _batched(q, k, v, options)
+    contract.check_log_sum_exp(log_sum_exp, q.shape[:-1].numel())
     gradients = _backward(dout, (q, k, v), out, log_sum_exp, (dq, dk, dv), sequences, options, zeroed=False)
     return [*gradients, torch.zeros(softmax_d_shape(q, None), dtype=torch.float32)]
 
@@ -68,9 +84,21 @@ def varlen_bwd(
     deterministic: bool, generator: object, rng_state: Tensor | None,
 ) -> list[Tensor]:  # fmt: skip
     options = Options(scale, causal, left, right, softcap, dropout, _seed_in(rng_state), slopes)
-    sequences = _packed(q, k, v, options, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
+    packing = Packing(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
+    sequences = packing.sequences(q, k, v, options, is_backward=True)
+    contract.check_log_sum_exp(log_sum_exp, math.prod(log_sum_exp_shape(q, cu_seqlens_q, max_seqlen_q)))
+    if installed().has_log_sum_exp_by_sequence:
+        by_sequence, log_sum_exp = log_sum_exp, log_sum_exp.new_zeros(q.shape[1], len(q))
+        for index, (rows, _) in enumerate(sequences):
+            log_sum_exp[:, rows] = by_sequence[index, :, : rows.stop - rows.start]
     gradients = _backward(dout, (q, k, v), out, log_sum_exp, (dq, dk, dv), sequences, options, zero_tensors)
     return [*gradients, torch.zeros(softmax_d_shape(q, cu_seqlens_q), dtype=torch.float32)]
+
+
+def log_sum_exp_shape(q: Tensor, cu_seqlens_q: Tensor | None, max_seqlen_q: int) -> tuple[int, ...]:
+    if cu_seqlens_q is not None and installed().has_log_sum_exp_by_sequence:
+        return len(cu_seqlens_q) - 1, q.shape[-2], max_seqlen_q
+    return (*q.shape[:-3], q.shape[-2], q.shape[-3])
 
 
 def softmax_d_shape(q: Tensor, cu_seqlens_q: Tensor | None) -> tuple[int, ...]:
@@ -88,47 +116,6 @@ def _batched(q: Tensor, k: Tensor, v: Tensor, options: Options) -> Sequences:
     return [(index, index) for index in range(len(q))]
 
 
-def _packed(
-    q: Tensor, k: Tensor, v: Tensor, options: Options,
-    cu_seqlens_q: Tensor, cu_seqlens_k: Tensor, max_seqlen_q: int, max_seqlen_k: int,
-    seqused_k: Tensor | None = None, leftpad_k: Tensor | None = None, block_table: Tensor | None = None,
-) -> Sequences:  # fmt: skip
-    batch = cu_seqlens_q.numel() - 1
-    contract.require_qkv(q, k, v, q_dims=3, k_dims=3 if block_table is None else 4)
-    contract.require_options(options.dropout, options.softcap, options.slopes, batch, q.shape[1])
-    require_indices("cu_seqlens_q", cu_seqlens_q, (batch + 1,))
-    require_indices("cu_seqlens_k", cu_seqlens_k, (batch + 1,))
-    if block_table is not None:
-        require_indices("block_table", block_table, (batch, block_table.shape[-1]))
-        require(leftpad_k is None, "leftpad_k cannot be used with a block_table")
-        multiple = contract.PAGE_MULTIPLE
-        require(k.shape[1] % multiple == 0, f"pages hold {k.shape[1]} tokens, not a multiple of {multiple}")
-
-    queries = contract.spans("cu_seqlens_q", cu_seqlens_q)
-    contract.check_within("cu_seqlens_q", queries, "q", len(q))
-    keys = _used_keys(contract.spans("cu_seqlens_k", cu_seqlens_k), seqused_k, leftpad_k)
-    key_rows: list[Any]
-    if block_table is None:
-        contract.check_within("cu_seqlens_k" if seqused_k is None else "seqused_k", keys, "k", len(k))
-        key_rows = [slice(span.start, span.stop) for span in keys]
-    else:
-        key_rows = [contract.paged_rows(n, len(span), block_table, *k.shape[:2]) for n, span in enumerate(keys)]
-    contract.check_longest("q", queries, max_seqlen_q)
-    contract.check_longest("k", keys, max_seqlen_k)
-    contract.note_uncovered(queries, len(q))
-    return [(slice(span.start, span.stop), rows) for span, rows in zip(queries, key_rows)]
-
-
-def _used_keys(spans: list[range], seqused_k: Tensor | None, leftpad_k: Tensor | None) -> list[range]:
-    if seqused_k is not None:
-        require_indices("seqused_k", seqused_k, (len(spans),))
-        spans = [range(span.start, span.start + max(used, 0)) for span, used in zip(spans, seqused_k.tolist())]
-    if leftpad_k is not None:
-        require_indices("leftpad_k", leftpad_k, (len(spans),))
-        spans = [range(span.start + pad, span.stop) for span, pad in zip(spans, leftpad_k.tolist())]
-    return spans
-
-
 def _output(name: str, given: Tensor | None, model: Tensor, *, zeroed: bool) -> Tensor:
     """NaN marks what the real kernel would leave unwritten, so that no comparison passes by luck."""
     if given is None:
@@ -143,7 +130,9 @@ def _forward(
     if return_softmax:
         require(options.dropout > 0, "the attention probabilities can be returned only with dropout")
         cannot_follow("the flash-attn checker cannot return the attention probabilities")
-    contract.check_alignment(q=q, k=k, v=v)
+    # The extension copies tensors of any other head size to pad them.
+    if q.shape[-1] % 8 == 0:
+        check_alignment(q=q, k=k, v=v)
     log_sum_exp = torch.full(q.shape[:-1], math.nan, dtype=torch.float32)
     with torch.autocast("cpu", enabled=False):
         for index, (rows, keys) in enumerate(sequences):
@@ -163,8 +152,7 @@ def _backward(
         _output(name, gradient, tensor, zeroed=zeroed)
         for name, gradient, tensor in zip(("dq", "dk", "dv"), given, inputs)
     )
-    contract.check_alignment(q=q, k=k, v=v, out=out, dout=dout)
-    contract.check_log_sum_exp(log_sum_exp, q)
+    check_alignment(q=q, k=k, v=v, out=out, dout=dout)
     with torch.autocast("cpu", enabled=False):
         for index, (rows, keys) in enumerate(sequences):
             dq[rows], dk[keys], dv[keys] = attention.backward(
@@ -178,7 +166,9 @@ def _for_sequence(options: Options, index: int) -> Options:
     slopes = options.slopes
     if slopes is not None and slopes.dim() == 2:
         slopes = slopes[index]
-    return replace(options, slopes=slopes, seed=options.seed + index)
+    return replace(
+        options, slopes=slopes, seed=options.seed + index, aligns_first_tokens=installed().aligns_first_tokens
+    )
 
 
 def _new_seed(dropout: float) -> int:

@@ -15,8 +15,9 @@ from ...device.card import current_card
 from ...device.graphs import run_or_record
 from ...device.host import host_alias, map_tensors, on_host
 from ...device.huge import require_values
-from .contract import require
-from .extension import softmax_d_shape
+from ..contracts import require
+from .extension import log_sum_exp_shape, softmax_d_shape
+from .releases import installed
 
 Compute = Callable[[dict[str, Any]], "list[Tensor]"]
 
@@ -24,10 +25,12 @@ Compute = Callable[[dict[str, Any]], "list[Tensor]"]
 def run(name: str, arguments: dict[str, Any], compute: Compute) -> list[Tensor]:
     """`compute` takes the arguments as CPU tensors."""
     require(current_card().capability >= (8, 0), "FlashAttention only supports Ampere GPUs or newer.")
+    if installed().pads_heads:
+        require(current_card().capability <= (9, 0), "this release of FlashAttention knows no card after Hopper")
     for parameter, value in arguments.items():
         if isinstance(value, Tensor):
             require(value.is_cuda, f"{parameter} must be on CUDA")
-    results = _forward_results(arguments) if name.endswith("fwd") else _backward_results(arguments)
+    results = _backward_results(arguments) if name.endswith("bwd") else _forward_results(name, arguments)
     with on_host():
         require_values("the flash-attn checker", arguments)
         aliases, targets = map_tensors(host_alias, (arguments, results))
@@ -40,10 +43,11 @@ def run(name: str, arguments: dict[str, Any], compute: Compute) -> list[Tensor]:
     return results
 
 
-def _forward_results(arguments: dict[str, Any]) -> list[Tensor]:
+def _forward_results(name: str, arguments: dict[str, Any]) -> list[Tensor]:
     q = arguments["q"]
-    log_sum_exp = q.new_empty((*q.shape[:-3], q.shape[-2], q.shape[-3]), dtype=torch.float32)
-    return [_given_or_like(arguments["out"], q), log_sum_exp, q.new_empty(0), q.new_empty(2, dtype=torch.int64)]
+    shape = log_sum_exp_shape(q, arguments.get("cu_seqlens_q"), arguments.get("max_seqlen_q", 0))
+    results = [_given_or_like(arguments["out"], q), q.new_empty(shape, dtype=torch.float32)]
+    return results if name == "fwd_kvcache" else [*results, q.new_empty(0), q.new_empty(2, dtype=torch.int64)]
 
 
 def _backward_results(arguments: dict[str, Any]) -> list[Tensor]:

@@ -23,9 +23,13 @@ class Options:
     window_left: int
     window_right: int
     softcap: float
-    dropout: float
-    seed: int
-    slopes: Tensor | None
+    dropout: float = 0.0
+    seed: int = 0
+    slopes: Tensor | None = None
+    aligns_first_tokens: bool = False
+    """Whether the first query lines up with the first key. Otherwise the last lines up with the last."""
+    mask: Tensor | None = None
+    """Which keys each query may see, as (queries, keys)."""
 
 
 @dataclass(frozen=True)
@@ -85,14 +89,16 @@ def _blocks(q: Tensor, k: Tensor, options: Options) -> Iterator[_Block]:
         if options.softcap > 0:
             capped = torch.tanh(scores / options.softcap)
             scores, softcap_slope = capped * options.softcap, 1 - capped**2
-        # The last query lines up with the last key.
-        ahead = torch.arange(keys) - (torch.arange(rows.start, rows.stop)[:, None] + keys - queries)
+        shift = 0 if options.aligns_first_tokens else keys - queries
+        ahead = torch.arange(keys) - (torch.arange(rows.start, rows.stop)[:, None] + shift)
         if options.slopes is not None:
             scores -= options.slopes[:, None, None] * ahead.abs()
         if options.window_left >= 0:
             scores.masked_fill_(ahead < -options.window_left, -math.inf)
         if window_right >= 0:
             scores.masked_fill_(ahead > window_right, -math.inf)
+        if options.mask is not None:
+            scores.masked_fill_(~options.mask[rows], -math.inf)
         kept: Tensor | float = 1.0
         if options.dropout > 0:
             kept = (torch.rand(scores.shape, generator=generator) >= options.dropout) / (1 - options.dropout)
