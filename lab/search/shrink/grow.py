@@ -28,7 +28,7 @@ from lab.search.shrink.trials import ADDRESSES_ONLY, one_process
 from lab.support.errors import CannotTest
 from lab.support.progress import Progress
 
-TRIAL_SECONDS = 60
+TRIAL_SECONDS = 25
 
 
 def run_and_grow(repro: Repro, options: RunOptions, progress: Progress) -> Result:

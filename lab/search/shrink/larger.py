@@ -22,6 +22,8 @@ MOST_INTEGERS = 1 << 22
 # A second size is made this large, and then less so, where one size alone cannot get there.
 _PARTNER_LENGTHS = (4096, 256)
 _SHARES_THAT_MAY_FIT = (1, 3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 32, 1 / 128)
+# One size may be the length of a loop that the compiler unrolls. With two, the call itself is slow.
+_MOST_CUT_SHORT = 2
 _TOO_MANY_INTEGERS = "it has too many integers to reach 2**31 elements"
 
 
@@ -53,6 +55,7 @@ class _Try:
     limit: Limit | None = None
     is_refused: bool = False
     """The package raises an error at that length, or does without its kernel."""
+    is_cut_short: bool = False
     fault: str | None = None
     """A finding that is not shown to come from the size alone."""
     gap: str | None = None
@@ -83,8 +86,8 @@ class Grower:
             is_any_checked |= any(each.is_checked for each in tries)
             if gap := self._gap(recipe, size, tries):
                 growth.gaps.append(f"with a larger `{sizes.names[size]}`, {gap}")
-            if CUT_SHORT in self._outcomes.values():
-                # The other sizes would take as long.
+            if list(self._outcomes.values()).count(CUT_SHORT) >= _MOST_CUT_SHORT:
+                growth.gaps.append("its other sizes were left, as they may take as long")
                 break
         if not (is_any_checked or growth.gaps):
             growth.gaps.append("it has no size that can be changed alone and that the package takes at any length")
@@ -98,11 +101,11 @@ class Grower:
             yield (attempt := self._try(start, size))
             # Below a grid's limit, a larger partner may still make an offset wrap.
             is_settled = attempt.limit.failure.wrapped if attempt.limit else attempt.is_checked
-            if is_settled or CUT_SHORT in self._outcomes.values():
+            if is_settled or attempt.is_cut_short:
                 return
 
     def _gap(self, recipe: Recipe, size: int, tries: list[_Try]) -> str | None:
-        if CUT_SHORT in self._outcomes.values():
+        if tries[-1].is_cut_short:
             return CUT_SHORT.reason
         if faults := [each.fault for each in tries if each.fault]:
             return f"it shows a fault that may come from the inputs that the lab made: {faults[0]}"
@@ -126,6 +129,8 @@ class Grower:
                 return _Try(is_checked=True) if goes_all_the_way else _Try(gap=_TOO_MANY_INTEGERS)
             large = start.resized(start.sizes.with_size(size, steps * step))
             outcome = self._outcome(large)
+            if outcome == CUT_SHORT:
+                return _Try(is_cut_short=True)
             if outcome.is_clean and not outcome.reached_kernel:
                 return _Try(is_refused=True, gap="it reaches no kernel")
             if outcome.is_clean:
