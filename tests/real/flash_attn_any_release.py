@@ -9,10 +9,9 @@ import json
 
 import flash_attn
 import torch
-from packaging.version import Version
 from torch.nn.functional import scaled_dot_product_attention
 
-RELEASE = Version(flash_attn.__version__)
+IS_FIRST_SERIES = flash_attn.__version__.startswith("2.0.")
 torch.set_default_device("cuda")
 torch.manual_seed(0)
 
@@ -27,7 +26,7 @@ def edges(*values):
 
 def reference(q, k, v):
     """Causal attention. By flash-attn's changelog, the mask moved to the bottom right corner in 2.1."""
-    seen = torch.ones(len(q), len(k), dtype=torch.bool).tril(len(k) - len(q) if Version("2.1") <= RELEASE else 0)
+    seen = torch.ones(len(q), len(k), dtype=torch.bool).tril(0 if IS_FIRST_SERIES else len(k) - len(q))
     return scaled_dot_product_attention(*(each.double().transpose(0, 1) for each in (q, k, v)), seen).transpose(0, 1)
 
 
