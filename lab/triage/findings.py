@@ -27,6 +27,8 @@ LINES_OF_ONE_DEATH = 150
 # A proposal speaks of hangs and wrong results that nobody has seen.
 _PROPOSAL = re.compile(r"[#\s]*\[(?:feature|rfc|docs?|roadmap|proposal)", re.IGNORECASE)
 _SANITIZER = re.compile(r"\s*={9}(?: |$)(?!.*={3}$)")
+# Triton 2 compiles a kernel while it handles this, so it stands above every error of a first launch.
+_CACHE_MISS = re.compile(r"KeyError: \('\d-\.-\d")
 _FAILED_TESTS = re.compile(r"\b(\d{1,9}) failed\b.* in [\d.]+ ?s")
 _NUMBERS = re.compile(r"0x[0-9a-f]+|[\d.]+")
 
@@ -90,7 +92,8 @@ def find_failures(lines: list[Line]) -> Findings:
 
 
 def _read(passage: Passage) -> Finding | None:
-    owners = {frame.file: owner for frame in passage.frames if (owner := checkout_owner(frame.file))}
+    script = next((frame.file for frame in passage.frames[:1] if frame.function == "<module>"), None)
+    owners = {frame.file: owner for frame in passage.frames if (owner := checkout_owner(frame.file, script))}
     failure = read_failure(passage.text, owners)
     if passage.form == "dump" and not passage.text.startswith("Fatal"):
         hung = passage.text.startswith("Timeout")
@@ -111,6 +114,8 @@ def _standing(passage: Passage, failure: Failure) -> Standing:
         failure.kind in GENERIC or not passage.frames or "Ray" in (failure.exception or "")
     ):
         return Standing.ECHO if failure.kind in GENERIC else Standing.QUOTED
+    if failure.exception == "KeyError" and _CACHE_MISS.match(passage.message[0]):
+        return Standing.SURVIVED
     handler = passage.handled_by
     handled = handler and handler.message and not ECHO.search(handler.message[0]) and failure.kind in GENERIC
     if failure.kind not in STICKY and (passage.ignored or handled or passage.steps_after >= STEPS_OF_A_SURVIVOR):

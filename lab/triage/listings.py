@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 
 from lab.triage.lines import Line, is_fence
 from lab.triage.package_names import known_name, listed_name
@@ -26,6 +27,7 @@ _ROWS = tuple(
         (Source.LIST, rf"{_NAME} @ \S*/[\w.]+-{_VERSION}[-%]\S*\.whl"),
     )
 )
+_SIGNED = re.compile(r"(?<!\S)(?P<sign>[-+]) (?P<pin>[\w.-]{1,60}==\S+)")
 _PLAIN_ROW = re.compile(rf"{_NAME}\s+{_VERSION}(?:\s+(?:/|\w:\\)\S*)?$")
 _TABLE_HEAD = re.compile(r"Package\s+Version|# Name\s+Version")
 # Anywhere in a line. A form with no name of its own has one in the text.
@@ -69,10 +71,29 @@ LONGEST_VERDICT = 24
 
 
 def read_statements(lines: list[Line]) -> list[Statement]:
-    reader = _Reader()
+    reader, removed = _Reader(), _removed_by_uv(lines)
     return [
-        replace(said, quoted=bool(line.prefix.quotes), line=line.number) for line in lines for said in reader.read(line)
+        replace(said, quoted=bool(line.prefix.quotes), line=line.number)
+        for line in lines
+        if line.number not in removed
+        for said in reader.read(line)
     ]
+
+
+def _removed_by_uv(lines: list[Line]) -> set[int]:
+    """The lines of versions that uv has replaced. In a list that has no `+`, a `-` is only a bullet."""
+    # A timestamp's prefix takes a `-` for its separator, so the sign is read from the line as it was.
+    signed = [(line.number, _SIGNED.search(line.verbatim) if "==" in line.text else None) for line in lines]
+    removed: set[int] = set()
+    installed_at: dict[str, int] = {}
+    for _, run in groupby(signed, lambda pair: pair[1] is not None):
+        changes = [(number, found["sign"], found["pin"]) for number, found in run if found]
+        for number, sign, pin in changes if any(sign == "+" for _, sign, _ in changes) else ():
+            if sign == "+":
+                installed_at[pin] = number
+            else:
+                removed |= {number, installed_at.get(pin, number)}
+    return removed
 
 
 class _Reader:

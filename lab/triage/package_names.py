@@ -1,6 +1,7 @@
 """Recognises a package in a report: by a nickname in a sentence, or by a file's path."""
 
 import re
+from pathlib import PureWindowsPath
 
 from packaging.utils import canonicalize_name
 
@@ -53,8 +54,12 @@ def is_known_module(module: str) -> bool:
     return module in _MODULES
 
 
-def checkout_owner(file: str) -> str | None:
-    """The known package that holds a file outside site-packages: in a source checkout, or by a shortened path."""
+def checkout_owner(file: str, script: str | None = None) -> str | None:
+    """The known package that holds a file outside site-packages: in a source checkout, or by a shortened path.
+
+    What lies beside the `script` that was started is the reporter's own, even under a folder with a package's name.
+    """
+    is_beside_the_script = script is not None and PureWindowsPath(file).parent == PureWindowsPath(script).parent
     path = file.replace("\\", "/")
     if _NOT_A_CHECKOUT.search(path):
         return None
@@ -67,7 +72,7 @@ def checkout_owner(file: str) -> str | None:
         spellings = (word for word, name in _NAMES.items() if module_of(name) == folder)
         if parent in (".", "..", "...", "…") or any(word in _squeezed(parent) for word in spellings):
             return folder
-        if folder not in _COMMON_FOLDERS and (parent in ("src", "python") or below):
+        if folder not in _COMMON_FOLDERS and (parent in ("src", "python") or (below and not is_beside_the_script)):
             return folder
     return None
 

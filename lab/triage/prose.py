@@ -17,7 +17,7 @@ _IMAGE = re.compile(r"(?<![\w./-])(?:(?:[\w.-]+/){0,4}(vllm|sglang)(?:-openai)?|
 _BRACKETS = re.compile(r"\([^()]{1,160}\)")
 _LINKING = (
     r"(?:[\s`*'\":=@(\ufffd-]|__version__|版本号?|[是为从到至]|[升降]级?"
-    r"|\b(?:versions?|ver|is|was|at|to|from|of|release|wheel|back|nightly|upgraded|downgraded|updated)\b){0,12}"
+    r"|\b(?:versions?|ver|is|was|still|now|already|currently|also|on|pinned|at|to|from|of|release|wheel|back|nightly|upgraded|downgraded|updated)\b){0,12}"
 )
 _UNIT = r"\.[x*]|\+(?!\w)| ?(?:%|x\b|[kmgt]i?b?\b|b\b|m?s\b|sec|min|hour|it/s|e-?\d|tok)"
 _NAME = re.compile(rf"(?<![\w/.-])(?<!build )(?:{NAME_PATTERN})(?![a-z]|(?<=\d)\.\d)", FLAGS)

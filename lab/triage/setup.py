@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from packaging.version import Version
 
@@ -18,9 +19,11 @@ _PYTHON_IN_PATH = re.compile(
     r"[/\\]lib(?:64)?[/\\]python3\.(\d{1,2})\b|[/\\]Python3(\d{1,2})[/\\]|\.cpython-3(\d{1,2})|-py3\.(\d{1,2})\b"
 )
 _GPU = re.compile(
-    r"(?<![A-Za-z0-9/_.-])(?:\dx)?((?:RTX|GTX) ?(?:PRO )?A?\d{4}(?: ?Ti)?|[345]0[6-9]0 ?Ti|(?<=[ax] )[345]0[6-9]0"
+    r"(?<![A-Za-z0-9/_.-])(?:\dx)?((?:RTX|GTX) ?(?:PRO )?A?\d{4}(?: ?Ti|D)?|[345]0[6-9]0 ?Ti|(?<=[ax] )[345]0[6-9]0"
     r"|G?[ABHV][1-38]00|H20|A10G?|A[346]0(?:00)?|L40S?|L20|L4|T4|GB10|MI\d{3}X?|SM_?(?:[789]\d|1[0-2]\d))(?![A-Za-z0-9])"
 )
+# In a job's name or an index's address. `nvidia-nccl-cu12` names no minor version.
+_CUDA_TAG = re.compile(r"(?<![A-Za-z+])cu(1\d)(\d)(?!\d)")
 _BLOCKING = re.compile(r"CUDA_LAUNCH_BLOCKING\W{1,8}1")
 _BLOCKING_ADVISED = re.compile(
     r"consider passing|\b(?:try|could you|can you|please|without|not)\b|n't|\?", re.IGNORECASE
@@ -58,11 +61,12 @@ def read_setup(lines: list[Line], prose: list[Line], failure: Failure | None) ->
     }
     python, cuda = (next((_minor(version) for version in failing.pop(name, [])), None) for name in PLATFORM)
     builds = (re.search(r"\+cu(\d\d)(\d)", s.version) for s in by_name["torch"] if s.public in failing.get("torch", []))
+    tags = (_CUDA_TAG.search(line.text) for line in prose if "cu1" in line.text)
     # The paths of the failing stack cannot be misremembered.
     on_stack = _python_in([frame.file for frame in failure.frames[::-1]]) if failure else None
     return Setup(
         python=on_stack or python or _python_in([line.text for line in lines if "ython" in line.text]),
-        cuda=cuda or next((f"{build[1]}.{build[2]}" for build in builds if build), None),
+        cuda=cuda or next((f"{build[1]}.{build[2]}" for build in chain(builds, tags) if build), None),
         gpu=next((found[1] for line in prose if (found := _GPU.search(line.text))), None),
         failing=failing,
         working=working,

@@ -35,6 +35,7 @@ _EXCEPTION = re.compile(rf"(?P<type>{EXCEPTION})(?:\(\w+\))?(?P<rest> ?:.*|)$")
 _ANY_CLASS = re.compile(
     rf"(?P<type>(?=\w+\.|[A-Z][a-z]+[A-Z]|Failed:){_TYPE}(?:[A-Z]\w+|error|timeout))(?P<rest>:(?: .*)?|)$"
 )
+_VERSION_LINE = re.compile(r"[\w.]+: v?\d+\.\d\S*(?: \(.*\))?$")
 _RAISES = re.compile(r"assert\b|raise ([A-Z][\w.]*)")
 _PLACE_AFTER = re.compile(rf"(?P<message>.*) {_PATH}:(?P<line>\d{{1,9}})$")
 _ENDS_MESSAGE = re.compile(
@@ -131,7 +132,9 @@ class _Process:
             self._gap += 1
             if self._gap > LONGEST_GAP:
                 self._open = None
-            self._running &= not is_fence(line)
+            if is_fence(line):
+                # A traceback that has not come to its error by the end of its block is cut off.
+                self._running, self._open = False, self._open if line.fenced else None
             if self._last and self._running and _PROGRESS.search(text):
                 self._last.steps_after += 1
         self._before = line if text else self._before
@@ -245,7 +248,10 @@ class _Process:
         function = (parts.get("function") or "").rpartition(".")[2] if "function" in parts else "<module>"
         numbered = form > 0 and ": in" not in text
         passage = self._open or self._begin(line, "frames")
-        passage.frames.append(_Frame(parts["file"], parts.get("line"), function, numbered=numbered))
+        # faulthandler has no comma before `in`, and puts the innermost frame first.
+        is_dumped = passage.form == "frames" and re.search(r'", line \d+ in ', text)
+        frame = _Frame(parts["file"], parts.get("line"), function, "" if is_dumped else None, numbered)
+        passage.frames.insert(0 if is_dumped else len(passage.frames), frame)
         self._gap = 0
         return True
 
@@ -256,7 +262,7 @@ class _Process:
             return False
         found = _EXCEPTION.match(text if frames else text.lstrip('#*•-"` ').rstrip('*"'))
         if found is None and frames and not line.text.startswith("  ") and (frames[-1].source or ": " in text):
-            found = _ANY_CLASS.match(text)
+            found = None if _VERSION_LINE.match(text) else _ANY_CLASS.match(text)
         if found is None or not (frames or found["rest"].strip(" :")):
             return False
         in_code_span = not frames and line.text.lstrip("#*•- ").startswith("`")

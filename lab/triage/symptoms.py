@@ -8,8 +8,14 @@ from lab.model.vocabulary import STICKY, Kind
 from lab.triage.lines import Line
 from lab.triage.stacks import EXCEPTION
 
+_GPU_EXCEPTION = r"(?:CUDBG_EXCEPTION_[A-Z]+_|CUDA Exception: \w+ )"
 # What programs print, beyond the words that the reader knows.
 _PRINTED: tuple[tuple[Kind, str], ...] = (
+    # The driver, as it writes a core dump, and cuda-gdb.
+    ("misaligned-address", rf"{_GPU_EXCEPTION}(?i:misaligned)"),
+    ("illegal-address", rf"{_GPU_EXCEPTION}(?i:illegal.address|out.of.range.address|mmu.fault)"),
+    ("illegal-instruction", rf"{_GPU_EXCEPTION}(?i:illegal.instruction)"),
+    ("device-assert", rf"{_GPU_EXCEPTION}(?i:assert)"),
     ("device-assert", r"block: \[[\d,]+\], thread: \[[\d,]+\] Assertion"),
     (
         "segfault",
@@ -20,11 +26,24 @@ _PRINTED: tuple[tuple[Kind, str], ...] = (
     ("nccl-timeout", r"Watchdog caught collective.*WorkNCCL|WorkNCCL\(.*ran for \d+ milliseconds before timing out"),
     ("out-of-memory", r"oom[-_]kill event|Out of memory: Killed process|\bOOMKilled\b"),
 )
-_WRONG = r"wrong|incorrect|garbage|nonsense|corrupt(?:ed)?|inconsistent|different(?! \w+ format)|all zeros?"
-_RESULT = r"(?:outputs?|results?|answers?|responses|gradients?|grads?|logits|loss|generated text|(?<=returns )values)"
+_WRONG = (
+    r"wrong|incorrect|garbage|nonsense|corrupt(?:ed)?|inconsistent|different(?! \w+ format)|all zeros?|inaccurate"
+    r"|invalid|unexpected|impossible|bogus|not correct"
+)
+_CONSTANT = r"(?:always|exactly|all|constantly|stuck at) (?:-?[\d.]+(?!\.?\w| [a-z]{2,}s\b)|zeros?|the same)|constant"
+_RESULT = (
+    r"(?:outputs?|results?|answers?|responses|gradients?|grads?|logits|loss|generated text|probabilities|scores"
+    r"|(?<=returns )values)"
+)
+_RETURNS = r"(?:produces?|returns?|outputs?|generates?|gives?|yields?|computes?|samples?)"
+_ACCESS = r"(?:access(?:es)?|reads?|writes?|loads?|stores?)"
+_OUTSIDE = r"(?:out[- ]of[- ]bounds?|(?:past|beyond) the end|(?:in front|outside) of (?:the|its))"
+_OFFSET = r"(?:offsets?|index(?:es|ing)?|indices|pointers?|address(?:es)?)"
+_WRAPS = r"(?:overflow(?:s|ed|ing)?|wrap(?:s|ped)?(?: around)?)"
 # What people write. The first row that matches a sentence decides.
 _DESCRIBED: tuple[tuple[Kind, str], ...] = (
     ("illegal-address", r"illegal (?:memory|address)|(?-i:\bIMA\b)|非法(?:内存|显存|地址)|(?:内存|显存)(?:访问)?越界"),
+    ("illegal-address", rf"\b(?:invalid|bad|illegal) (?:\w+ )?(?:memory|address) {_ACCESS}|\billegal access"),
     ("misaligned-address", r"misaligned address"),
     ("illegal-instruction", r"(?:cuda|an) illegal instruction"),
     ("device-assert", r"device[- ]side assert(?!ions\.)"),
@@ -39,6 +58,18 @@ _DESCRIBED: tuple[tuple[Kind, str], ...] = (
     ("hang", r"\b(?:just )?sits (?:there|at|idle)|\bnothing (?:more|else|further) (?:happens|is printed|appears)"),
     ("hang", r"(?:stops|starts|prints)\b[^.]{0,40} nothing (?:happens|more)"),
     ("hang", r"(?<=\w )no response|unresponsive|卡住|卡死|卡在|死锁|挂起|无响应|不动了"),
+    ("illegal-address", rf"(?:out[- ]of[- ]bounds?|\boob) (?:\w+ )?{_ACCESS}\b|\bbuffer over(?:run|flow)"),
+    (
+        "illegal-address",
+        rf"\b{_ACCESS}\b[^.]{{0,40}} {_OUTSIDE}",
+    ),
+    (
+        "illegal-address",
+        rf"\b{_OFFSET}\b[^.]{{0,40}}\b{_WRAPS}\b|(?:int32|32-bit|integer) {_WRAPS} in[^.]{{0,40}}{_OFFSET}",
+    ),
+    ("wrong-result", rf"\b{_RESULT}\b[^.]{{0,40}}?\b(?:is|are|stays?|comes? out) (?:{_CONSTANT})"),
+    ("wrong-result", rf"\b{_RETURNS} (?:an? )?(?:{_WRONG}|{_CONSTANT})(?! (?:error|exception|warning))"),
+    ("wrong-result", r"\b(?:is|are) (?:not correct|incorrect)\b|\bcorrectness (?:bug|issue)|\bmiscompil"),
     ("wrong-result", rf"\b(?:{_WRONG}|mismatch(?:ed|ing)|nonsens\w+) (?:\w+ )?{_RESULT}\b"),
     ("wrong-result", rf"\b{_RESULT}\b.{{0,60}}?\b(?:is|are|be|becomes?|comes? out|looks?) (?:\w+ )?(?:{_WRONG}|off)\b"),
     (
@@ -46,10 +77,7 @@ _DESCRIBED: tuple[tuple[Kind, str], ...] = (
         rf"\b{_RESULT}\b.{{0,60}}?\b(?:differs?|diverges?|disagrees?|(?:not|n't|no longer) (?:match|agree))\b",
     ),
     ("wrong-result", r"\b(?:output|result|numerical|accuracy) mismatch|(?<![.\w'\"-])nans?\b(?![(_-])"),
-    (
-        "wrong-result",
-        r"\bgibberish\b|\bgarbled\b|(?:produces?|returns?|outputs?|generates?|gives?) (?:garbage|nonsense)",
-    ),
+    ("wrong-result", r"\bgibberish\b|\bgarbled\b"),
     ("wrong-result", r"\baccuracy (?:is abnormal|issue|drops?|degrad)|\b(?:low|degraded) accuracy"),
     ("wrong-result", r"(?:结果|输出|精度|梯度)[^。]{0,6}(?:不对|错误|不一致|异常|不正确|对不上)|乱码"),
 )
