@@ -1,5 +1,6 @@
 """Shows typer the options that `lab.model.options` declares."""
 
+import datetime
 import inspect
 from collections.abc import Callable
 from functools import wraps
@@ -13,6 +14,11 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON, one object per l
 Repro = Annotated[
     str | None, typer.Option("--repro", metavar="REPRO", help="A name from `lab list`, or a script's path.")
 ]
+Date = Annotated[
+    datetime.datetime | None,
+    typer.Option("--date", formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="The report's day, if its text has none."),
+]
+REPORT_HELP = "A saved issue, a log, or a GitHub issue's address; - is standard input."
 
 Command = Callable[..., int]
 

@@ -277,31 +277,49 @@ def gc(
 
 
 @app.command()
+@arguments.run_options
 def triage(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A saved issue or a log; - is standard input.")],
+    file: Annotated[str, typer.Argument(metavar="REPORT", help=arguments.REPORT_HELP)],
+    *,
     fingerprint: Annotated[
         bool, typer.Option("--fingerprint", help="Work out versions by matching the stack against published releases.")
     ] = False,
+    date: arguments.Date = None,
+    run_it: Annotated[
+        bool, typer.Option("--run", help="Run its code in Docker, look for the fix, and write a reply.")
+    ] = False,
+    trust: Annotated[bool, typer.Option("--trust", help="With --run, let its code run outside Docker.")] = False,
+    options: RunOptions,
     as_json: arguments.Json = False,
-) -> None:
-    """Read a bug report: its first failure, its versions, and what to do next."""
-    from lab.cli.triage import show_triage
+) -> int:
+    """Read a bug report: its first failure, its versions, and what to do next.
 
-    show_triage(file, fingerprint, as_json)
+    With --run it takes the options of `lab run`, and exits as that does.
+    """
+    from lab.cli.triage import read_report, show_triage
+
+    if not run_it and (given := [*options.as_words(), *(["--trust"] if trust else [])]):
+        raise UsageError(f"{given[0]} goes with --run. Without it, nothing is run.")
+    read = read_report(file, date.date() if date else None, fingerprint=fingerprint)
+    if not run_it:
+        show_triage(read, file, as_json)
+        return 0
+    from lab.cli.report_run import run_and_reply
+
+    return run_and_reply(read, options, trust=trust, as_json=as_json)
 
 
 @app.command()
 def new(
     file: Annotated[str, typer.Argument(metavar="FILE.py", help="The script to write. It must not exist.")],
-    report: Annotated[
-        str | None, typer.Option("--from", metavar="REPORT", help="A saved issue or a log; - is standard input.")
-    ] = None,
+    report: Annotated[str | None, typer.Option("--from", metavar="REPORT", help=arguments.REPORT_HELP)] = None,
+    date: arguments.Date = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Write a repro from a report, or a template. Nothing is run."""
     from lab.cli.new import write_new
 
-    write_new(file, report, as_json)
+    write_new(file, report, as_json, date.date() if date else None)
 
 
 def main() -> NoReturn:

@@ -1,20 +1,22 @@
 """`lab new`."""
 
+import datetime
 import json
 import shlex
 
 from lab.cli.terminal import show_report
+from lab.model.machine import visible_gpus
 from lab.triage.drafting import TEMPLATE, Draft, check_target, draft_from, write_draft
 from lab.triage.excerpts import read_excerpts
 from lab.triage.report import triage
 
 
-def write_new(file: str, report: str | None, as_json: bool) -> None:
+def write_new(file: str, report: str | None, as_json: bool, date: datetime.date | None = None) -> None:
     path = check_target(file)
     if report is None:
         draft = Draft(TEMPLATE, ("fill in the header, and write the call that fails in place of the last line",))
     else:
-        draft = draft_from(triage(read_excerpts(report)))
+        draft = draft_from(triage(read_excerpts(report), date), has_gpu=bool(visible_gpus()))
     write_draft(path, draft)
     if as_json:
         print(json.dumps({"path": str(path.absolute()), "notes": draft.notes}))

@@ -1,5 +1,6 @@
 """`lab triage`: the failure, where it lies, with which versions, and what to try next."""
 
+import datetime
 import json
 import shlex
 from collections.abc import Iterator
@@ -33,11 +34,15 @@ _STANDINGS = {
 }
 
 
-def show_triage(file: str, fingerprint: bool, as_json: bool) -> None:
-    read = triage(read_excerpts(file))
-    if fingerprint:
-        with shown_progress() as progress:
-            read = with_fingerprints(read, progress)
+def read_report(file: str, date: datetime.date | None, *, fingerprint: bool) -> Triage:
+    read = triage(read_excerpts(file), date)
+    if not fingerprint:
+        return read
+    with shown_progress() as progress:
+        return with_fingerprints(read, progress)
+
+
+def show_triage(read: Triage, file: str, as_json: bool) -> None:
     hide = Secrets().hide
     if as_json:
         print(hide(json.dumps(read.as_json())))
@@ -177,6 +182,8 @@ def _next_steps(read: Triage, file: str) -> Iterator[Row]:
         yield "next", f"lab triage {report} --fingerprint  # work out the versions that it does not state"
     if sure:
         return
+    if read.code and not read.code.flaw:
+        yield "next", f"lab triage {report} --run  # run its code, and look for the fix"
     yield "next", f"lab new repro.py --from {report}"
     failing = read.setup.packages
     at_site = read.distribution(read.site_package) if read.site_package else ""

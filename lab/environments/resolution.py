@@ -63,7 +63,7 @@ class Resolver:
         problem = _restricted(_problem(wanted), wanted)
         key = content_key(
             __version__, problem, wanted.dating_changes, sorted(wanted.without), python.version, platform.machine(),
-            index_settings(), os.environ.get("UV_FIND_LINKS"),
+            index_settings(), os.environ.get("UV_FIND_LINKS"), wanted.is_dated_by_pins,
         )  # fmt: skip
         if key in self._unresolvable:
             raise self._unresolvable[key]
@@ -114,6 +114,9 @@ class Resolver:
             problem = replace(problem, requirements=(*problem.requirements, "setuptools"))
         solver, changed = DatedSolver(index, python, progress), set(map(name_of, wanted.dating_changes))
         day = max(filter(None, map(solver.day_after_release, wanted.dating_changes)), default=wanted.day)
+        if day is None and wanted.is_dated_by_pins:
+            days = (solver.day_after_release(Requirement(text)) for text in problem.requirements)
+            day = max(filter(None, days), default=None)
         undated = _undated([*map(name_of, named), *wanted.uv.sources] or list(problem.preferred)[:1], index, python)
         try:
             try:
@@ -175,8 +178,9 @@ def _restricted(problem: Problem, wanted: Wanted) -> Problem:
 
 def _problem(wanted: Wanted) -> Problem:
     requirements = wanted.requirements
+    preferred = read_pins("\n".join(wanted.preferred))
     if wanted.environment is None:
-        return Problem(tuple(map(str, requirements)), wanted.day)
+        return Problem(tuple(map(str, requirements)), wanted.day, preferred=preferred)
     named = set(map(name_of, requirements))
     # torch pins its own triton: another torch brings another triton, and another triton overrules torch.
     giving_way = named | ({"triton"} if "torch" in named else set())
@@ -186,6 +190,6 @@ def _problem(wanted: Wanted) -> Problem:
         requirements=(*held, *map(str, requirements)),
         day=wanted.day,
         later_days=dict.fromkeys(lock, wanted.environment.date),
-        preferred=lock,
+        preferred=lock | preferred,
         overrides=tuple(str(r) for r in requirements if name_of(r) == "triton" and (r.specifier or r.url)),
     )

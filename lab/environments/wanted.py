@@ -16,7 +16,7 @@ from lab.environments.uv_table import UvTable, read_uv_table
 from lab.model.catalog import Environment
 from lab.model.imported import implied_dependencies
 from lab.model.options import Commit, Locked, RunOptions
-from lab.model.packages import members, members_named_in, module_of
+from lab.model.packages import group_of, members, members_named_in, module_of
 from lab.model.repro import Repro
 from lab.support.errors import UsageError
 
@@ -52,6 +52,10 @@ class Wanted:
     """Whether compiled packages must be whole even without a GPU."""
     implied: frozenset[str] = frozenset()
     """The dependencies that nobody has asked for by name. The index may lack them."""
+    preferred: tuple[str, ...] = ()
+    """Exact versions that are taken if their package is needed, and if they fit."""
+    is_dated_by_pins: bool = False
+    """With no day, take that of the newest pin: a report is at least that new."""
 
     @property
     def python(self) -> str | None:
@@ -91,6 +95,7 @@ def wanted_by(repro: Repro, options: RunOptions) -> Wanted:
     _refuse_contradictions(changes, without)
     probed = frozenset(name for text in options.probed for name in members_named_in(text))
     uv = read_uv_table((repro.header.tool.model_extra or {}).get("uv", {}), options.indexes, repro.path)
+    suspected = [each for each in dependencies if group_of(name_of(each)) in map(group_of, repro.lab.suspects)]
     return Wanted(
         environment=repro.environment,
         requires_python=SpecifierSet(repro.header.requires_python),
@@ -102,6 +107,8 @@ def wanted_by(repro: Repro, options: RunOptions) -> Wanted:
         dated_by=probed or None,
         held=options.held,
         implied=frozenset(implied),
+        preferred=repro.lab.prefer,
+        is_dated_by_pins=bool(repro.lab.expect.as_reported) and all(each.specifier for each in suspected),
         locked=options.locked,
         commit=options.commit,
         uv=uv if options.locked is None or options.locked.is_trusted else uv.only_public(),

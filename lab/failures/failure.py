@@ -13,6 +13,9 @@ from lab.model.vocabulary import REPORTED_BY_CUDA, Kind
 TEST_RUNNERS = frozenset({"pytest", "_pytest", "pluggy", "xdist", "execnet"})
 FRAMEWORKS = frozenset({"torch", "triton", *TEST_RUNNERS})
 
+_BAD_ACCESSES = ("illegal-address", "misaligned-address")
+_SYMPTOMS = (None, *_BAD_ACCESSES, "launch-failure", "wrong-result")
+_VAGUE_LIBRARY_ERROR = re.compile(r"CUBLAS_STATUS|CUDNN_STATUS|cuDNN error")
 _PYTHONS_OWN = re.compile(r"^<(?!string)|/lib(64)?/python3\.\d+/(?!(site|dist)-packages/)|/bin/[\w-]+$")
 _PASSES_ON = re.compile(r"__getattr__|wrap|decorate|^inner$|_call_impl$")
 _NO_SUCH_CALL = re.compile(
@@ -95,11 +98,22 @@ class Failure(BaseModel):
         return text if len(text) <= 300 else text[:300] + "…"
 
     def matches(self, expected: Expectation) -> bool:
+        if expected.site and not any(frame.package == expected.site for frame in self.frames):
+            return False
+        if expected.as_reported and self._may_show_as(expected):
+            return True
         return (
             expected.kind in (None, self.kind)
-            and (expected.site is None or any(frame.package == expected.site for frame in self.frames))
             and (expected.message is None or re.search(expected.message, self.message) is not None)
+            and (expected.line is None or any((frame.source or "").strip() == expected.line for frame in self.frames))
         )
+
+    def _may_show_as(self, symptom: Expectation) -> bool:
+        """What a card makes of a bad access depends on what lies at the address."""
+        if symptom.kind == "wrong-result" and self.kind in ("assertion", "uninitialised-read"):
+            return self.is_finding or (bool(self.frames) and is_own_code(self.frames[-1]))
+        is_vague = symptom.kind == "exception" and _VAGUE_LIBRARY_ERROR.search(symptom.message or "") is not None
+        return self.is_finding and self.kind in _BAD_ACCESSES and (symptom.kind in _SYMPTOMS or is_vague)
 
 
 class Finding(Failure):

@@ -1,12 +1,15 @@
 """The cards that the virtual GPU can claim to be. Everything that describes it, in any process, reads one of these."""
 
 import json
+import re
 from dataclasses import asdict, dataclass
 
 from lab.support.paths import GUEST
 
 # The first release of torch that the virtual GPU works with. It must be a build for CUDA 12 or later.
 OLDEST_TORCH = "2.6"
+# The first that the Triton checker works with.
+OLDEST_TRITON = "3.1"
 MOST_CARDS = 64
 
 
@@ -47,6 +50,26 @@ CARDS: dict[str, Card] = {
 }
 # fmt: on
 DEFAULT_CARD = "a100"
+
+
+# Other cards, by the one above that has their architecture.
+_ALIKE = {
+    "a100": r"a800|a30|sm80",
+    "h100": r"h800|h20|sm90",
+    "h200": r"gh200",
+    "b200": r"g?b[123]00|sm10\d",
+    "rtx3090": r"(rtx)?30[6-9]0(ti)?|(rtx)?a[456]0?00|a40|a10g|sm8[67]",
+    "rtx4090": r"(rtx)?40[6-9]0(ti|d)?|sm89",
+    "l40s": r"l[24]0|rtx[56]000",
+    "rtx5090": r"(rtx)?50[6-9]0(ti|d)?|rtxpro\d+|gb10|sm12\d",
+    "t4": r"(rtx20|gtx16)\d0(ti)?|sm75",
+}
+
+
+def card_like(gpu: str) -> str | None:
+    """The virtual card for a GPU as people name it, such as `RTX 5090D`."""
+    name = re.sub(r"[ _]", "", gpu.lower())
+    return name if name in CARDS else next((card for card, names in _ALIKE.items() if re.fullmatch(names, name)), None)
 
 
 def is_built() -> bool:

@@ -1,6 +1,7 @@
 """A repro's PEP 723 header, and the lab's table in it."""
 
 import datetime
+import hashlib
 import re
 import tomllib
 from difflib import get_close_matches
@@ -21,6 +22,12 @@ _CLOSING = re.compile(r"#\s*///")
 
 def _requirement(text: str) -> str:
     Requirement(text)
+    return text
+
+
+def _exact_pin(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]+==[\w.+!]+", _requirement(text)):
+        raise ValueError("this takes exact versions, such as einops==0.8.1")
     return text
 
 
@@ -86,6 +93,10 @@ class Expectation(_Table):
     kind: Kind | None = None
     site: ImportName | None = None
     message: Annotated[str, AfterValidator(_pattern)] | None = None
+    line: str | None = None
+    """The text of a line that is on the failing stack."""
+    as_reported: str | None = None
+    """Set where the rest is a symptom that a report has told. It holds the `mark_of` the script as it was drafted."""
 
     @property
     def is_given(self) -> bool:
@@ -99,6 +110,7 @@ class LabTable(_Table):
     environment: str | None = None
     report: str | None = None
     date: datetime.date | None = None
+    prefer: tuple[Annotated[str, AfterValidator(_exact_pin)], ...] = ()
     suspects: tuple[str, ...] = ()
     env: dict[Annotated[str, AfterValidator(_variable_name)], Annotated[str, AfterValidator(_variable_value)]] = {}
     timeout: float = Field(default=600, gt=0, allow_inf_nan=False)
@@ -144,6 +156,12 @@ def parse_header(source: str, file: str) -> Header:
         if get_close_matches(tool.lower(), ["lab"], cutoff=0.66):
             raise UsageError(f"{file}: the header has a table [tool.{tool}]. Did you mean [tool.lab]?")
     return header
+
+
+def mark_of(source: str) -> str:
+    """Changes with any edit of a script, apart from its spacing and the line that holds the mark."""
+    words = re.sub(r"(?m)^#\s*as-reported\s*=.*", "", source).split()
+    return hashlib.sha256(" ".join(words).encode(errors="replace")).hexdigest()[:8]
 
 
 def _toml_in(source: str, file: str) -> str:

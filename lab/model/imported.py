@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from importlib.util import decode_source
 
-from lab.model.packages import KNOWN, NOT_ON_THE_INDEX
+from lab.model.packages import NOT_ON_THE_INDEX, distribution_of
 from lab.model.repro import Repro
 
 # A script may hand code to a child Python as a string.
@@ -21,11 +21,7 @@ def implied_dependencies(repro: Repro) -> list[str]:
         return []
     modules = {name for name in _imported_modules(decode_source(repro.content)) if not _is_local(name, repro)}
     modules |= {companion for module, companion in _COMPANIONS.items() if module in modules}
-    # Of the packages that share a module, the first is the usual one.
-    usual: dict[str, str] = {}
-    for package in KNOWN:
-        usual.setdefault(package.module, package.name)
-    return [name for module, name in usual.items() if module in modules and name not in NOT_ON_THE_INDEX]
+    return sorted(name for name in map(distribution_of, modules) if name and name not in NOT_ON_THE_INDEX)
 
 
 def _imported_modules(source: str) -> Iterator[str]:

@@ -52,6 +52,24 @@ _REGULAR = """
 KNOWN = (*_IRREGULAR, *(Package(name, name.replace("-", "_")) for name in _REGULAR.split()))
 # On the index, these names are missing, need a CUDA toolkit, or belong to an unrelated project.
 NOT_ON_THE_INDEX = ("apex", "cupy", "deep-ep", "deep-gemm", "flash-attn-3", "tensorrt-llm", "transformer-engine")
+# Each release of these works with one release of torch, or takes long to build.
+BUILT_FOR_ONE_TORCH = (
+    *("torch", "torchvision", "torchaudio", "xformers", "vllm", "sglang", "sgl-kernel", "lmdeploy", "deepspeed"),
+    *("flash-attn", "flash-attn-4", "flashinfer-python", "causal-conv1d", "mamba-ssm", "natten", "mmcv", "unsloth"),
+    *("sageattention", "auto-gptq", "autoawq", "gptqmodel", "axolotl", "colossalai", "openrlhf", "verl", "tilelang"),
+)
+# Small libraries that scripts and packages take for granted. Their names are too common to read in prose.
+_SMALL_LIBRARIES = """
+    click cloudpickle expecttest filelock fire fsspec hypothesis importlib-metadata jaxtyping jinja2 loguru matplotlib
+    msgspec networkx ninja omegaconf opt-einsum packaging parameterized psutil pyarrow pybind11 pydantic regex requests
+    rich seaborn sentencepiece setuptools six sympy tabulate tiktoken toml tomli tqdm typing-extensions wheel
+"""
+_SUPPORTING = {
+    **{name.replace("-", "_"): name for name in _SMALL_LIBRARIES.split()},
+    "pkg_resources": "setuptools",
+    "attr": "attrs",
+    "dateutil": "python-dateutil",
+}
 # These are released together, so they must move together.
 _GROUPS = {"fla": ("flash-linear-attention", "fla-core")}
 
@@ -75,3 +93,12 @@ def module_of(distribution: str) -> str:
     """The name under which a distribution is imported."""
     name = canonicalize_name(distribution)
     return next((p.module for p in KNOWN if name in (p.name, *p.nicknames)), name.replace("-", "_"))
+
+
+def distribution_of(module: str) -> str | None:
+    """The usual distribution of a module that the lab knows. A name is never guessed."""
+    return next((package.name for package in KNOWN if package.module == module), _SUPPORTING.get(module))
+
+
+def is_known(distribution: str) -> bool:
+    return distribution in _SUPPORTING.values() or any(package.name == distribution for package in KNOWN)

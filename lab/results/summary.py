@@ -171,6 +171,7 @@ def _kind(result: Result, failure: Failure) -> str:
         expected.kind,
         expected.site and f"in {expected.site}",
         expected.message and f"matching {expected.message}",
+        expected.line and f"at `{expected.line}`",
     )
     return f"{failure.kind}; expected {' '.join(filter(None, parts))}"
 

@@ -12,6 +12,7 @@ from lab.backends.base import Plan
 from lab.environments.pins import name_of
 from lab.failures.failure import Failure
 from lab.guest import protocol
+from lab.model.checks import ADVICE
 from lab.model.vocabulary import KERNEL_FAULTS
 from lab.run.case_results import tests_were
 from lab.run.job import Job
@@ -145,6 +146,18 @@ def kernels_not_reached(job: Job, seen: Observation, *, ran_on_a_gpu: bool) -> I
         yield f"{expects}, but no kernel was run or checked"
     elif job.expected.kind != "device-assert":
         yield f"{expects}, but only torch's own kernels ran, and the virtual GPU cannot see such a fault inside them"
+
+
+def report_not_answered(job: Job, seen: Observation) -> Iterator[str]:
+    """The script is a report's, and its ending well does not show that the report is wrong."""
+    if job.only_prints:
+        yield f"the script ran to its end, but it only prints its numbers, and none was NaN; {ADVICE}"
+    if job.is_as_reported and job.device != "cuda" and (seen.kernels or job.virtual_gpu):
+        checked = f", and the checkers found no fault in its calls of {', '.join(seen.kernels)}" if seen.kernels else ""
+        yield (
+            f"the script ran to its end{checked}; as the report says that it fails, "
+            "the cause may lie in compiled code or in the card, which only a real GPU can show"
+        )
 
 
 def _same_release(found: str | None, pinned: str) -> bool:

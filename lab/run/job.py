@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, replace
+from importlib.util import decode_source
 
 from lab.environments.torch_builds import TorchBuild
 from lab.environments.wanted import Wanted, wanted_by
@@ -9,7 +10,8 @@ from lab.failures.failure import Finding
 from lab.failures.sameness import lasting_name
 from lab.guest.protocol import CAPTURE_VARIABLE, CapturePlan
 from lab.model.cards import DEFAULT_CARD, MOST_CARDS, variables_for
-from lab.model.header import Expectation
+from lab.model.checks import checks_a_result
+from lab.model.header import Expectation, mark_of
 from lab.model.machine import Machine, choose_device, require_hardware
 from lab.model.options import RunOptions
 from lab.model.packages import module_of
@@ -85,6 +87,19 @@ class Job:
         return Expectation(kind=self.options.expect)
 
     @property
+    def only_prints(self) -> bool:
+        """Whether a report tells of wrong numbers that its script does not check."""
+        is_of_numbers = self.expected.as_reported and self.expected.kind == "wrong-result"
+        return bool(is_of_numbers) and not checks_a_result(decode_source(self.repro.content))
+
+    @property
+    def is_as_reported(self) -> bool:
+        """Whether this is the script, with the packages, that a report says fails."""
+        options, mark = self.options, self.expected.as_reported
+        is_changed = options.all_changes or options.without or options.patch or options.commit or options.env.names
+        return mark is not None and not is_changed and mark == mark_of(decode_source(self.repro.content))
+
+    @property
     def timeout(self) -> float:
         return self.options.timeout or self.repro.lab.timeout
 
@@ -127,6 +142,8 @@ class Job:
             chosen["LAB_REAL_KERNELS"] = "1"
         if self.is_gate:
             chosen["LAB_GATE"] = "1"
+        if self.only_prints:
+            chosen["LAB_NON_FINITE"] = "1"
         if self.capture:
             chosen[CAPTURE_VARIABLE] = json.dumps(asdict(self.capture))
         if self.options.test_timeout:

@@ -3,6 +3,7 @@
 import datetime
 import tempfile
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ from lab.run.notes import beyond_the_folder, differences, remarks
 from lab.run.observation import Observation
 from lab.run.parameters import with_parameters
 from lab.run.passes import Passes
+from lab.run.undeclared import MOST_ADDED, with_undeclared_added
 from lab.run.verdict import Decision, not_started
 from lab.support.errors import CannotInstall, CannotTest
 from lab.support.progress import Progress, Transcript
@@ -57,29 +59,60 @@ def run_job(
     `follow_up` can read what the passes left behind, and add to the result before it is written.
     """
     transcript = Transcript(progress)
-    plan, passes, is_installed = None, [], True
-    with tempfile.TemporaryDirectory(prefix="lab-run-", ignore_cleanup_errors=True) as scratch:
-        try:
-            job.require_hardware()
-            plan = backend.plan(job.wanted, transcript)
-            job = job.with_torch(plan.torch)
-            with backend.prepare(plan, transcript) as runtime:
-                on_start(plan)
-                runs = Passes(job, plan, runtime, Path(scratch), progress)
-                decision, passes = runs.run(), runs.done
-        except CannotTest as obstacle:
-            decision, is_installed = not_started(obstacle), not isinstance(obstacle, CannotInstall)
-        result = _result(job, backend, plan, decision, is_installed)
+    with tempfile.TemporaryDirectory(prefix="lab-run-", ignore_cleanup_errors=True) as parent:
+        attempt = _attempt(job, backend, Path(parent), progress, transcript, on_start)
+        added: list[str] = []
+        while attempt.passes and len(added) < MOST_ADDED:
+            if not (mended := with_undeclared_added(attempt.job, attempt.decision, attempt.passes[0])):
+                break
+            transcript.stage(mended[1].rstrip("."))
+            again = _attempt(mended[0], backend, Path(parent), progress, transcript, lambda _: None)
+            if not again.passes:
+                # The package cannot be had, and the failed import says more than that does.
+                break
+            attempt, added = again, [*added, mended[1]]
+        job, plan, passes, scratch = attempt.job, attempt.plan, attempt.passes, attempt.scratch
+        decision = replace(attempt.decision, notes=(*added, *attempt.decision.notes))
+        result = _result(job, backend, plan, decision, attempt.is_installed)
         # A pass that ran out of memory and was tried again does not count.
         counted = list({seen.record.sanitizer: seen for seen in passes}.values())
         if plan and counted:
             result = _with_what_was_seen(result, job, plan, counted)
         result = result.model_copy(update={"passes": tuple(seen.record for seen in passes)})
         result = follow_up(result, [seen.output for seen in counted])
-        stored = write_result(
-            folder, result, _files(job, plan, result, counted, transcript, Path(scratch)), job.secrets
-        )
+        stored = write_result(folder, result, _files(job, plan, result, counted, transcript, scratch), job.secrets)
         return stored.model_copy(update={"files_used": result.files_used})
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    job: Job
+    plan: Plan | None
+    decision: Decision
+    passes: list[Observation]
+    scratch: Path
+    is_installed: bool = True
+
+
+def _attempt(
+    job: Job,
+    backend: Backend,
+    parent: Path,
+    progress: Progress,
+    transcript: Transcript,
+    on_start: Callable[[Plan], None],
+) -> _Attempt:
+    plan, scratch = None, Path(tempfile.mkdtemp(dir=parent))
+    try:
+        job.require_hardware()
+        plan = backend.plan(job.wanted, transcript)
+        job = job.with_torch(plan.torch)
+        with backend.prepare(plan, transcript) as runtime:
+            on_start(plan)
+            runs = Passes(job, plan, runtime, scratch, progress)
+            return _Attempt(job, plan, runs.run(), runs.done, scratch)
+    except CannotTest as obstacle:
+        return _Attempt(job, plan, not_started(obstacle), [], scratch, not isinstance(obstacle, CannotInstall))
 
 
 def _result(job: Job, backend: Backend, plan: Plan | None, decision: Decision, is_installed: bool) -> Result:

@@ -175,6 +175,10 @@ def _kernels_not_reached(case: _Case) -> Decision | None:
     return _untestable(inconclusive.kernels_not_reached(case.job, case.seen, ran_on_a_gpu=case.job.device == "cuda"))
 
 
+def _report_not_answered(case: _Case) -> Decision | None:
+    return _untestable(inconclusive.report_not_answered(case.job, case.seen))
+
+
 _TABLE: tuple[Callable[[_Case], Decision | None], ...] = (
     _wrong_packages,
     _no_test_ran,
@@ -187,6 +191,7 @@ _TABLE: tuple[Callable[[_Case], Decision | None], ...] = (
     _suite_not_checked,
     _work_not_done,
     _kernels_not_reached,
+    _report_not_answered,
 )
 
 

@@ -13,8 +13,6 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from lab.backends.choice import docker_passes_gpus
-from lab.backends.docker.faults import DockerUnusable
 from lab.environments.pins import read_pins, write_pins
 from lab.environments.resolution import Resolver
 from lab.model.accepted import Accepted
@@ -32,6 +30,7 @@ from lab.search.dispatch import run_as_asked
 from lab.search.prober import Prober, Trial
 from lab.search.rerun import repeat
 from lab.sharing.added_files import lay_out, link_missing
+from lab.sharing.confinement import confined
 from lab.sharing.redaction import is_reachable
 from lab.support.errors import LabError, UsageError
 from lab.support.progress import Progress
@@ -87,18 +86,9 @@ def replay(archive: Archive, options: RunOptions, progress: Progress, *, trust: 
 
 
 def _confined(options: RunOptions, original: Stored) -> RunOptions:
-    from lab.backends.docker.engine import Engine
-
     why = "An archive is a stranger's code, and so are its packages, so a replay runs in Docker."
     remedy = "To run it on this machine as it is, read it (`lab show`, `tar -xf`) and pass --trust."
-    if options.backend not in ("auto", "docker") or options.with_packages:
-        raise LabError(f"{why} {'--with' if options.with_packages else 'This backend'} would run it outside. {remedy}")
-    try:
-        Engine()
-    except DockerUnusable as fault:
-        raise LabError(f"{why} {fault.finding}. {fault.remedy}. {remedy}") from None
-    lacks_gpu = options.device == "auto" and visible_gpus() and not docker_passes_gpus()
-    return replace(options, backend="docker", device=_without_a_card(original) if lacks_gpu else options.device)
+    return confined(options, why, remedy, _without_a_card(original))
 
 
 def _without_a_card(original: Stored) -> DeviceChoice:

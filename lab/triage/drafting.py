@@ -3,24 +3,25 @@
 import datetime
 import json
 import re
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from lab.failures.failure import FRAMEWORKS, Failure
-from lab.model.packages import group_of
+from lab.model.cards import DEFAULT_CARD, card_like
+from lab.model.header import mark_of
+from lab.model.packages import group_of, module_of
 from lab.model.vocabulary import GENERIC, STICKY
 from lab.support.errors import UsageError
 from lab.support.secrets import Secrets
-from lab.triage.package_names import is_known_module
-from lab.triage.report import Triage, pinned
+from lab.triage.body import TO_DO, body_of
+from lab.triage.report import Triage
+from lab.triage.requirements import Packages, packages_for
+from lab.triage.stacks import CUT_OFF
 
-# An unfinished script must not end well, or it would count as clean.
-_TO_DO = """raise NotImplementedError("replace this line with the call that fails")
-"""
 TEMPLATE = f"""# /// script
 # requires-python = ">=3.11"
 # dependencies = []  # such as "transformers==5.3.0"
@@ -33,14 +34,17 @@ TEMPLATE = f"""# /// script
 # [tool.lab.expect]
 # kind = "illegal-address"
 # ///
-{_TO_DO}"""
+{TO_DO}"""
 # A checker can tell whether their kernels ran, so a script that falls back to other code is not called clean.
 _CHECKED = ("flash_attn", "fla", "liger_kernel")
-MOST_CHOSEN = 6
+_CALLED = ("transformers", "flashinfer")
+_PLACEHOLDER = "illegal-address"
+# A card and the Triton checker refuse a grid that is too large in different words.
+GRID_MESSAGE = "launch a grid|invalid (configuration )?argument"
+_GRID_ERROR = re.compile(r"(?:CUDA error|\[CUDA\]): invalid (?:configuration )?argument")
 OLDEST_PYTHON = "3.11"
 # The parts of a message that change from run to run.
 _VARYING = re.compile(r"\d|(?<!\w)/|\w:\\|\n")
-_HEADER_MARK = re.compile(r"^(\s*#\s*)///", re.MULTILINE)
 _TOKEN = re.compile(r"\b(?:hf_|sk-|ghp_)[A-Za-z0-9]{20,}")
 
 
@@ -69,13 +73,17 @@ def write_draft(path: Path, draft: Draft) -> None:
         file.write(draft.text)
 
 
-def draft_from(read: Triage) -> Draft:
-    requirements, notes = _requirements(read)
-    body, remarks = _body(read)
+def draft_from(read: Triage, *, has_gpu: bool = False) -> Draft:
+    packages = packages_for(read, has_gpu=has_gpu)
+    body, remarks = body_of(read.code, read.failure)
+    notes = [*packages.notes, *remarks]
     if read.failure is None:
         notes.append("the report shows no failure, so `expect` holds a placeholder")
-    header = _header(read, requirements)
-    return Draft(_TOKEN.sub("[hidden]", Secrets().hide(header + body)), (*notes, *remarks))
+
+    def text_with(mark: str | None) -> str:
+        return _TOKEN.sub("[hidden]", Secrets().hide(_header(read, packages, mark) + body))
+
+    return Draft(text_with(mark_of(text_with(None))), tuple(map(Secrets().hide, notes)))
 
 
 def header_of(top: Mapping[str, object], table: Mapping[str, object], expect: Mapping[str, object]) -> str:
@@ -86,30 +94,50 @@ def header_of(top: Mapping[str, object], table: Mapping[str, object], expect: Ma
     return "".join(f"# {line}".rstrip() + "\n" for line in ["/// script", *lines, "///"])
 
 
-def _header(read: Triage, requirements: list[str]) -> str:
+def _header(read: Triage, packages: Packages, mark: str | None) -> str:
     failure, site = read.failure, read.site_package
-    environment = read.environment if _needs_torch(read) else None
     # A floor above the lab's own Python would make the script untestable where no other can be had.
     python = min(read.setup.python or OLDEST_PYTHON, OLDEST_PYTHON, key=Version)
-    suspects = [read.distribution(module) for module in read.stack_modules if module not in FRAMEWORKS]
-    suspects = [*read.setup.working, *suspects] or [read.distribution(module) for module in read.stack_modules[:1]]
+    card = card_like(read.setup.gpu or "")
     table = {
-        "title": failure and _title(failure, site),
-        "environment": environment and environment.name,
+        "title": failure and (f"{site}: " if site else "") + _headline(failure)[:100],
+        "environment": packages.environment and packages.environment.name,
         "report": read.address,
-        "suspects": list(dict.fromkeys(map(group_of, suspects))),
+        "date": read.date,
+        "card": card if card != DEFAULT_CARD else None,
+        "prefer": packages.preferred,
+        "suspects": _suspects(read, packages),
         "must-reach": [site] if failure and failure.kind in STICKY and site in _CHECKED else None,
+        "env": read.code.variables if read.code else None,
     }
-    expect = {
-        "kind": failure.kind if failure else "illegal-address",
-        "site": site if site and site.isidentifier() else None,
-        "message": steady_start_of(failure) if failure and failure.kind in GENERIC else None,
-    }
-    return header_of({"requires-python": f">={python}", "dependencies": requirements}, table, expect)
+    expect = {**_symptom(read), "site": site if site and site.isidentifier() else None, "as-reported": mark}
+    return header_of({"requires-python": f">={python}", "dependencies": packages.dependencies}, table, expect)
 
 
-def _title(failure: Failure, site: str | None) -> str:
-    return (f"{site}: " if site else "") + failure.headline[:100]
+def _suspects(read: Triage, packages: Packages) -> list[str]:
+    """Those with a version that works come first. With no package on the stack, they are those that the code calls."""
+    needed = {module_of(Requirement(text).name) for text in packages.dependencies}
+    modules = [module for module in read.stack_modules if module in needed and module not in FRAMEWORKS]
+    modules = modules or [each for each in (read.code.modules if read.code else ()) if each in (*_CHECKED, *_CALLED)]
+    names = [*read.setup.working, *map(read.distribution, modules)] or map(read.distribution, read.stack_modules[:1])
+    return list(dict.fromkeys(map(group_of, names)))
+
+
+def _symptom(read: Triage) -> dict[str, str | None]:
+    """No more than the report shows. Where it shows nothing, an overrun is the only failure that speaks for itself."""
+    failure = read.failure
+    if failure is None:
+        return {"kind": _PLACEHOLDER}
+    if CUT_OFF in failure.message:
+        line = (failure.frames[-1].source or "").strip() if failure.frames else None
+        return {"line": line} if line else {"kind": _PLACEHOLDER}
+    if _GRID_ERROR.search(failure.headline):
+        return {"kind": failure.kind, "message": GRID_MESSAGE}
+    return {"kind": failure.kind, "message": steady_start_of(failure) if failure.kind in GENERIC else None}
+
+
+def _headline(failure: Failure) -> str:
+    return f"an error in {failure.frames[-1].function}" if CUT_OFF in failure.message else failure.headline
 
 
 def steady_start_of(failure: Failure) -> str:
@@ -126,60 +154,3 @@ def _toml(value: object) -> str:
     if isinstance(value, dict):
         return f"{{ {', '.join(f'{key} = {_toml(each)}' for key, each in value.items())} }}"
     return "".join(filter(str.isprintable, json.dumps(value, ensure_ascii=False)))
-
-
-def _needs_torch(read: Triage) -> bool:
-    modules = {*read.stack_modules, *(read.code.modules if read.code else ())}
-    on_gpu = read.failure is not None and read.failure.kind not in (*GENERIC, "hang", "segfault", "wrong-result")
-    return (
-        on_gpu
-        or "torch" in read.setup.failing
-        or not modules.isdisjoint({"torch", "triton", "transformers", *_CHECKED})
-    )
-
-
-def _requirements(read: Triage) -> tuple[list[str], list[str]]:
-    failing, notes = read.setup.packages, []
-    imported = [m for m in (read.code.modules if read.code else ()) if m not in sys.stdlib_module_names]
-    # Any other name may be the reporter's own file, and a stranger's package on the index.
-    unknown = [
-        m for m in imported if not (is_known_module(m) or m in read.stack_modules or read.distribution(m) in failing)
-    ]
-    modules = [m for m in (*read.stack_modules, *imported) if m not in unknown and m.isidentifier() and m.isascii()]
-    names = [read.distribution(module) for module in modules if not module.startswith("_") and not module.endswith("_")]
-    # A short list is what the reporter thinks relevant. A long one is everything that they have.
-    names += [*read.setup.working, *(failing if len(failing) <= MOST_CHOSEN and not modules else ())]
-    offered = pinned(read.environment) if _needs_torch(read) else {}
-    requirements, unpinned = [], []
-    for name in dict.fromkeys([*names, *(["torch"] if offered else [])]):
-        version = failing.get(name)
-        if name in offered and (version is None or f"{offered[name]}.".startswith(f"{version}.")):
-            continue
-        if version is None or Version(version).is_devrelease or (name == "torch" and Version(version).is_prerelease):
-            unpinned.append(name + (f" (the report has the unreleased {version})" if version else ""))
-            if name not in offered:
-                requirements.append(name)
-        else:
-            is_series = re.fullmatch(r"\d+\.\d+", version)
-            requirements.append(f"{name}=={version}.*" if is_series else f"{name}=={version}")
-    if unpinned:
-        notes.append(f"no version to pin for {', '.join(unpinned)}; `lab triage --fingerprint` may find one")
-    if unknown:
-        notes.append(f"the code imports {', '.join(unknown)}; add what provides them to `dependencies`")
-    return requirements, notes
-
-
-def _body(read: Triage) -> tuple[str, list[str]]:
-    code = read.code
-    if code is None:
-        return _TO_DO, ["the report has no code: write the call that fails in place of the last line"]
-    # A second header would be refused, and must not be obeyed.
-    text = _HEADER_MARK.sub(r"\1(header)", code.text)
-    if code.flaw or not code.modules:
-        comments = "".join(f"# | {line}".rstrip() + "\n" for line in text.splitlines())
-        reason = code.flaw or "it is a fragment, with no imports"
-        return f"\n# The report's code:\n{comments}\n{_TO_DO}", [f"the report's code is there as a comment: {reason}"]
-    notes = ["the code and the package names are the reporter's: read them before you run it"]
-    if "from_pretrained" in text:
-        notes.append("it downloads weights; a tiny model made from a config is quicker to bisect")
-    return f"\n{text}\n", notes

@@ -44,11 +44,14 @@ class Excerpt:
 
 
 def read_excerpts(file: str) -> list[Excerpt]:
-    """The parts of a file that are worth reading closely. `-` is standard input."""
+    """The parts of a file that are worth reading closely. `-` is standard input, and an address is fetched."""
     name, path = "Standard input" if file == "-" else file, Path(file).expanduser()
     if file != "-" and (path.is_dir() or not path.exists()):
         if re.match(r"https?://", file):
-            raise UsageError("The lab does not fetch reports. Save the page's text in a file, or paste it into `-`.")
+            # requests takes a tenth of a second to import.
+            from lab.triage.github import issue_text
+
+            return excerpts_of(io.StringIO(issue_text(file), newline=None), name)
         raise UsageError(
             f"{file} is a folder. Name one report or log." if path.exists() else f"There is no file {file}."
         )

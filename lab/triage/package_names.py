@@ -5,7 +5,7 @@ from pathlib import PureWindowsPath
 
 from packaging.utils import canonicalize_name
 
-from lab.model.packages import KNOWN, module_of
+from lab.model.packages import KNOWN, distribution_of, module_of
 
 # Not packages, but stated in the same ways.
 PLATFORM = ("python", "cuda")
@@ -47,7 +47,9 @@ def distributions_of(module: str, file: str = "") -> list[str]:
     path = path_in_package(file, module)
     sharing = [package for package in KNOWN if package.module == module]
     owners = [package.name for package in sharing if path.startswith(package.folders)]
-    return owners + [package.name for package in sharing if not package.folders] or [canonicalize_name(module)]
+    return owners + [package.name for package in sharing if not package.folders] or [
+        distribution_of(module) or canonicalize_name(module)
+    ]
 
 
 def is_known_module(module: str) -> bool:

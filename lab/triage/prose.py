@@ -8,7 +8,7 @@ from lab.triage.statements import VERSION, Source, Stance, Statement
 from lab.triage.symptoms import SENTENCE_END
 from lab.triage.works_or_fails import ASIDE, FLAGS, Clause, stance_of
 
-_CONTRAST = re.compile(
+CONTRAST = re.compile(
     r";|\b(?:but|while|whereas|however(?=,)|although|though|until|yet)\b|但|而|(?=\b(?:before|unlike|compared)\b)",
     FLAGS,
 )
@@ -50,7 +50,7 @@ class ProseReader:
             remarks = [text for text in _BRACKETS.findall(sentence) if DOTTED.search(text) and _has_verdict(text)]
             for remark in remarks:
                 sentence = sentence.replace(remark, "")
-            for clause in _CONTRAST.split(";".join([sentence, *remarks])):
+            for clause in CONTRAST.split(";".join([sentence, *remarks])):
                 yield from self._clause(clause, sentence.rstrip().endswith("?"), source)
 
     def forget(self) -> None:

@@ -1,5 +1,6 @@
 """A report, read: the stages in order, and what follows from them."""
 
+import datetime
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,7 +16,8 @@ from lab.model.packages import group_of, members
 from lab.model.repro import shipped_repros
 from lab.model.vocabulary import STICKY
 from lab.support.progress import Progress
-from lab.triage.code import Code, find_code
+from lab.triage.code.choice import Code, find_code
+from lab.triage.dates import date_of
 from lab.triage.excerpts import Excerpt
 from lab.triage.findings import VAGUE_GPU_ERROR, Findings, Standing, find_failures
 from lab.triage.fingerprint import Fingerprint, fingerprints
@@ -40,6 +42,7 @@ class Triage:
     address: str | None
     """The report's own, where it stands alone on one of the first lines."""
     excerpted: bool
+    date: datetime.date | None = None
     fingerprints: list[Fingerprint] | None = None
 
     @property
@@ -141,6 +144,7 @@ class Triage:
             "working_versions": self.setup.working,
             "cuda": self.setup.cuda,
             "gpu": self.setup.gpu,
+            "date": self.date and self.date.isoformat(),
             "environment": self.environment.name if failure else None,
             "missing": list(self.missing),
             "known": [{"repro": k.repro.name, "answer": k.answer, "page": k.page} for k in self.known if k.sure],
@@ -154,7 +158,7 @@ class Triage:
         }
 
 
-def triage(excerpts: list[Excerpt]) -> Triage:
+def triage(excerpts: list[Excerpt], date: datetime.date | None = None) -> Triage:
     lines = tidy_lines(excerpts)
     findings = find_failures(lines)
     failures = [finding.failure for finding in (findings.first, *findings.others) if finding]
@@ -164,10 +168,11 @@ def triage(excerpts: list[Excerpt]) -> Triage:
     return Triage(
         findings=findings,
         setup=setup,
-        code=find_code(lines),
+        code=find_code(lines, findings.prose),
         known=known_crashes(failures[:MOST_COMPARED], setup, text, shipped_repros()),
         address=next((found[1] for found in addresses if found), None),
         excerpted=len(excerpts) > 1,
+        date=date or date_of(lines),
     )
 
 

@@ -127,7 +127,11 @@ def quoted_exception(line: Line) -> str | None:
 def described(line: Line) -> Iterator[tuple[Kind, str]]:
     if line.fenced or line.prefix.logged or _NOT_PROSE.match(line.text) or not _WORDS.search(line.text):
         return
-    for sentence in SENTENCE_END.split(line.text.strip()):
+    yield from kinds_described(line.text)
+
+
+def kinds_described(text: str) -> Iterator[tuple[Kind, str]]:
+    for sentence in SENTENCE_END.split(text.strip()):
         if _HYPOTHETICAL.match(sentence):
             continue
         signs = ((kind, found) for kind, pattern in _DESCRIBED_PATTERNS for found in pattern.finditer(sentence))

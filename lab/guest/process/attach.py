@@ -35,6 +35,10 @@ def attach() -> None:
         from .. import capture
 
         capture.install()
+    if "LAB_NON_FINITE" in os.environ:
+        from .. import non_finite
+
+        non_finite.watch()
     if guarded := os.environ.get("LAB_GUARDED"):
         guard(guarded)
     if script := os.environ.get("LAB_SCRIPT"):

@@ -12,7 +12,7 @@ from lab.results.record import Result
 from lab.run.job import Job
 from lab.search.shrink.recipe import Recipe
 from lab.search.shrink.script import code_of, imports_of
-from lab.triage.drafting import header_of, steady_start_of
+from lab.triage.drafting import GRID_MESSAGE, header_of, steady_start_of
 
 # Kernel packages import these without declaring them, and the Triton checker needs numpy.
 _UNDECLARED = ("numpy", "packaging")
@@ -79,5 +79,5 @@ def _public(version: str) -> str:
 
 def _message_of(failure: Failure) -> str | None:
     if failure.exception == GRID_EXCEPTION:
-        return "launch a grid|invalid argument"
+        return GRID_MESSAGE
     return steady_start_of(failure) if failure.kind in GENERIC else None

@@ -1,0 +1,31 @@
+"""Whether a script fails when its numbers are wrong, or only prints them."""
+
+import ast
+import re
+import warnings
+
+ADVICE = "add a line such as `torch.testing.assert_close(actual, expected)`"
+_COMPARER = re.compile(r"assert_?(?:\w*close|\w*equal)|gradcheck|opcheck", re.IGNORECASE)
+# Kernels' wrappers assert shapes and devices, which says nothing about a result.
+_ABOUT_VALUES = re.compile(
+    r"close\(|equal\(|nan|finite|isinf|\.(?:all|any|item|tolist)\(|\b(?:all|any|abs)\(|\d\.\d|\de-\d"
+)
+
+
+def checks_a_result(source: str) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        # The run will say what is wrong with it.
+        return True
+    runs_tests_elsewhere = re.search(r"pytest\.main\(\[(?!__file__)|subprocess\.call\((?!.*__file__)", source)
+    return bool(runs_tests_elsewhere) or any(map(_is_a_check, ast.walk(tree)))
+
+
+def _is_a_check(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call):
+        return _COMPARER.search(ast.unparse(node.func)) is not None
+    if isinstance(node, ast.If) and any(isinstance(each, ast.Raise) for each in (*node.body, *node.orelse)):
+        return _ABOUT_VALUES.search(ast.unparse(node.test)) is not None
+    return isinstance(node, ast.Assert) and _ABOUT_VALUES.search(ast.unparse(node.test)) is not None

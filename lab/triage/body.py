@@ -1,0 +1,73 @@
+"""The code of a draft: the report's script or command, made ready to run. The report's words stay strings."""
+
+import re
+
+from lab.failures.failure import Failure
+from lab.model.checks import ADVICE, checks_a_result
+from lab.model.vocabulary import GENERIC
+from lab.triage.code.choice import Code
+from lab.triage.code.commands import Command
+from lab.triage.code.endings import with_errors_raised
+
+# An unfinished script must not end well, or it would count as clean.
+TO_DO = 'raise NotImplementedError("replace this line with the call that fails")\n'
+_HEADER_MARK = re.compile(r"^(\s*#\s*)///", re.MULTILINE)
+_NEEDS_A_LAUNCHER = re.compile(r"init_process_group\(|init_device_mesh\(")
+_STARTS_ITSELF = re.compile(r"spawn|Process\(|MASTER_ADDR|init_method|store=|world_size=")
+_TWO_RANKS = Command(("torchrun", "--standalone", "--nproc-per-node=2", "script.py"), {})
+
+
+def body_of(code: Code | None, failure: Failure | None) -> tuple[str, list[str]]:
+    """The text below the header, and notes for the user."""
+    if code is None:
+        return TO_DO, ["the report has no code: write the call that fails in place of the last line"]
+    if code.command and not code.text:
+        return _running(code.command), [
+            "the repro is a command, so run the draft in a folder that has its files; "
+            f"with your own packages, that is: lab run --command {_for_a_shell(code.command.text)}"
+        ]
+    # A second header would be refused, and must not be obeyed.
+    text = _HEADER_MARK.sub(r"\1(header)", code.text)
+    if code.flaw:
+        comments = "".join(f"# | {line}".rstrip() + "\n" for line in text.splitlines())
+        return f"\n# The report's code:\n{comments}\n{TO_DO}", [f"the report's code is there as a comment: {code.flaw}"]
+    notes = ["the code and the package names are the reporter's: read them before you run it", *code.notes]
+    # A kernel's fault counts even when it is caught.
+    if failure and failure.kind in (*GENERIC, "wrong-result", "triton-out-of-resources"):
+        if (raising := with_errors_raised(text, failure.exception)) != text:
+            notes.append("the script caught its errors and printed them, so `raise` was added to those handlers")
+        text = raising
+    if failure and failure.kind == "wrong-result" and not checks_a_result(text):
+        notes.append(f"the script asserts nothing about its results, so it can never be clean; {ADVICE}")
+    if "from_pretrained" in text:
+        notes.append("it downloads weights; a tiny model made from a config is quicker to bisect")
+    is_a_rank = _NEEDS_A_LAUNCHER.search(text) and not _STARTS_ITSELF.search(text)
+    command = code.command if code.command and code.command.module else _TWO_RANKS if is_a_rank else code.command
+    if command and (start := _starting(command)):
+        notes.append(f"the script starts itself as in: {command.text}")
+        future = "".join(re.findall(r"(?m)^from __future__ import .*\n", text))
+        text = f"{future}{start}\n{text.replace(future, '', 1)}"
+    return f"\n{text}\n", notes
+
+
+def _for_a_shell(text: str) -> str:
+    return '"{}"'.format(re.sub(r'["$`\\!]', r"\\\g<0>", text))
+
+
+def _running(command: Command) -> str:
+    if command.module == "pytest":
+        return f"\nimport pytest\n\nraise SystemExit(pytest.main({list(command.for_python[2:])!r}))\n"
+    call = f"subprocess.call([sys.executable, *{list(command.for_python)!r}])"
+    return f"\nimport subprocess\nimport sys\n\nraise SystemExit({call})\n"
+
+
+def _starting(command: Command) -> str | None:
+    """The lines that give a script its arguments, or start it again under its launcher."""
+    assert command.file_at is not None
+    before, after = list(command.for_python[: command.file_at]), list(command.for_python[command.file_at + 1 :])
+    if command.words[0] in ("torchrun", "accelerate", "deepspeed") or command.module == "torch":
+        return (
+            'import os\nimport subprocess\nimport sys\n\nif "LOCAL_RANK" not in os.environ:\n'
+            f"    raise SystemExit(subprocess.call([sys.executable, *{before!r}, __file__, *{after!r}]))\n"
+        )
+    return f"import sys\n\nsys.argv[1:] = {after!r}\n" if after else None

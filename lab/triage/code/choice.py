@@ -1,0 +1,192 @@
+"""Joins a report's snippets into scripts, and takes the one that its text says fails."""
+
+import ast
+import re
+from dataclasses import dataclass, field, replace
+
+from lab.triage.code.commands import Command, find_commands
+from lab.triage.code.endings import calls_something, last_call_for
+from lab.triage.code.names import defined_and_missing, imports_in, modules_in, usual_line_for
+from lab.triage.code.snippets import Snippet, find_snippets, parse
+from lab.triage.code.values import with_failing_values
+from lab.triage.lines import Line, is_fence
+from lab.triage.statements import Stance
+from lab.triage.symptoms import SENTENCE_END
+from lab.triage.works_or_fails import stance_of
+
+# A report's own words are few. More are a log's.
+MOST_SENTENCES = 400
+_USES_A_GPU = re.compile(r"cuda|device|triton|flash|fla\b|liger|transformers", re.IGNORECASE)
+_POINTS_BACK = re.compile(r"\W*(?:this|that|it|the (?:\w+ )?above)\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Code:
+    """The script, or the command, that a report says fails."""
+
+    text: str
+    modules: tuple[str, ...]
+    """What it imports."""
+    flaw: str | None = None
+    """Why it cannot be a repro as it stands."""
+    notes: tuple[str, ...] = ()
+    """What was changed, and what is left to do."""
+    command: Command | None = None
+    """With a script, how the report starts it. With no `text`, the whole repro."""
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    code: Code
+    stance: Stance | None = None
+    missing: frozenset[str] = frozenset()
+    pieces: int = 1
+
+    @property
+    def rank(self) -> tuple[object, ...]:
+        """The lowest is the best. Of equals, the first in the report is taken."""
+        code, stance = self.code, self.stance
+        is_trivial = not _USES_A_GPU.search(code.text)
+        return (
+            bool(code.flaw),
+            not code.modules,
+            is_trivial,
+            stance == "works",
+            bool(self.missing),
+            stance != "fails",
+            -self.pieces,
+        )
+
+
+def find_code(lines: list[Line], prose: list[Line]) -> Code | None:
+    snippets = find_snippets(lines, {line.number for line in prose})
+    taken = {number for each in snippets if each.is_fenced or _is_code(each) for number in _numbers(each)}
+    outside = [line for line in prose if line.number not in taken]
+    commands = find_commands(outside)
+    snippets += [Snippet(text, tree, 0, 0, is_fenced=True) for text, tree in _inline_scripts(commands)]
+    snippets = [each for each in snippets if _is_code(each)]
+    words = [line for line in outside if not (line.fenced or line.prefix.logged or is_fence(line))]
+    candidates = [_candidate(each, snippets, _stance(each, words)) for each in snippets]
+    # Loose lines that cannot run are more often a log's than a script's.
+    candidates = [
+        each
+        for each, snippet in zip(candidates, snippets, strict=True)
+        if snippet.is_fenced or re.search(r"^\s*(?:import|from) ", snippet.text, re.M) or _is_sound(each)
+    ]
+    best = min(candidates, key=lambda candidate: candidate.rank, default=None)
+    if best and not best.code.flaw:
+        return _finished(best, [line.text for line in words if line.text][:MOST_SENTENCES], commands)
+    if command := min((each for each in commands if not each.inline_code), key=_plainness, default=None):
+        return Code("", tuple(filter(None, [command.module])), command=command, variables=command.variables)
+    return best.code if best else None
+
+
+def _numbers(snippet: Snippet) -> range:
+    return range(snippet.first_line, snippet.last_line + 1)
+
+
+def _is_code(snippet: Snippet) -> bool:
+    """Outside a code block, `torch = 2.1` is a version and no statement."""
+    kinds = (ast.Call, ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
+    return snippet.is_fenced or not snippet.tree or any(isinstance(node, kinds) for node in ast.walk(snippet.tree))
+
+
+def _is_sound(candidate: _Candidate) -> bool:
+    return not (candidate.code.flaw or candidate.missing)
+
+
+def _plainness(command: Command) -> tuple[bool, bool]:
+    return command.module != "pytest", command.module is None
+
+
+def _inline_scripts(commands: list[Command]) -> list[tuple[str, ast.Module]]:
+    texts = filter(None, (command.inline_code for command in commands))
+    return [(text, tree) for text in texts if isinstance(tree := parse(text), ast.Module)]
+
+
+def _stance(snippet: Snippet, words: list[Line]) -> Stance | None:
+    """What its first comment says of it, or else the paragraph before it, or else a sentence after it."""
+    before = [line for line in words if line.number < snippet.first_line and line.text][-2:]
+    if before[1:] and before[1].number - before[0].number > 1 and not before[0].text.startswith("#"):
+        del before[0]
+    after = next((line.text for line in words if line.number > snippet.last_line and line.text), "")
+    first_after = SENTENCE_END.split(after)[0]
+    sentences = [
+        *re.findall(r"\A#.*", snippet.text),
+        *reversed([sentence for line in before for sentence in SENTENCE_END.split(line.text)]),
+        *([first_after] if _POINTS_BACK.match(first_after) and not first_after.endswith(":") else []),
+    ]
+    return next(filter(None, map(stance_of, sentences)), None)
+
+
+def _candidate(snippet: Snippet, snippets: list[Snippet], stance: Stance | None) -> _Candidate:
+    if snippet.tree is None:
+        modules = tuple(dict.fromkeys(re.findall(r"^ *(?:import|from) (\w+)", snippet.text, re.MULTILINE)))
+        return _Candidate(
+            Code(snippet.text, modules, "it is not valid Python as pasted; its indentation may have been lost")
+        )
+    pieces, added, missing = _completed(snippet, [each for each in snippets if each.tree and each is not snippet])
+    joined = "\n\n".join(piece.text for piece in pieces)
+    # A `__future__` import must stay first.
+    future = re.findall(r"^from __future__ import .*\n", joined, re.MULTILINE) if added else []
+    text = "".join([*future, *(f"{line}\n" for line in added)]) + ("\n" if added else "")
+    text += re.sub(r"(?m)^from __future__ import .*\n", "", joined) if future else joined
+    tree = parse(text)
+    if not isinstance(tree, ast.Module):
+        return _Candidate(Code(snippet.text, modules_in(snippet.tree), "it does not fit the code that it needs"))
+    notes = [f"{len(pieces)} pieces of the report's code were joined"] if len(pieces) > 1 else []
+    notes += [f"the code lacked these lines, which were added: {'; '.join(added)}"] if added else []
+    if last_call := last_call_for(tree):
+        text += f"\n\n\n{last_call}"
+        notes.append(
+            f"the code never called what it defines, so it now ends with `{last_call.splitlines()[-1].strip()}`"
+        )
+    modules, flaw = (*modules_in(tree), *(["pytest"] if "pytest.main" in text else [])), None
+    if not (last_call or calls_something(snippet.tree)):
+        # It would end at once, and that would count as clean.
+        flaw = "it calls nothing"
+    elif not modules or (missing and not modules_in(snippet.tree) and len(missing) > 1):
+        flaw = "it is a fragment" + (f", which lacks {', '.join(sorted(missing))}" if missing else ", with no imports")
+    code = Code(snippet.text if flaw else text, tuple(dict.fromkeys(modules)), flaw, tuple(notes))
+    return _Candidate(code, stance, frozenset(missing), len(pieces))
+
+
+def _completed(snippet: Snippet, others: list[Snippet]) -> tuple[list[Snippet], list[str], set[str]]:
+    """The snippet behind those that define its names, the lines to put first, and the names that are still missing."""
+    others = sorted(
+        others, key=lambda each: (each.first_line > snippet.first_line, abs(each.first_line - snippet.first_line))
+    )
+    imports = {name: line for each in others[::-1] if each.tree for name, line in imports_in(each.tree)}
+    names = {each: defined_and_missing(each.text) for each in (snippet, *others)}
+    pieces = [snippet]
+    while True:
+        defined = {name for piece in pieces for name in names[piece][0]}
+        missing = {name for piece in pieces for name in names[piece][1]} - defined
+        # A whole other script is not brought in for its `device` alone.
+        needed = {name for name in missing - imports.keys() if not name.lower().endswith(("dev", "device"))}
+        provider = next((each for each in others if each not in pieces and names[each][0] & needed), None)
+        if provider is None:
+            break
+        pieces.append(provider)
+    pieces = [*sorted(pieces[1:], key=lambda piece: piece.first_line), snippet]
+    code = "\n".join(piece.text for piece in pieces)
+    lines = {name: imports.get(name) or usual_line_for(name, code) for name in missing}
+    if re.search(r"^from \S+ import \*", code, re.MULTILINE):
+        lines = {name: line for name, line in lines.items() if line and not line.startswith("from ")}
+    added = sorted(
+        filter(None, lines.values()), key=lambda line: (not line.startswith("import"), "import" not in line, line)
+    )
+    return pieces, added, {name for name, line in lines.items() if line is None}
+
+
+def _finished(best: _Candidate, sentences: list[str], commands: list[Command]) -> Code:
+    text, changes = with_failing_values(best.code.text, sentences)
+    notes = [*best.code.notes, *changes]
+    if best.missing:
+        notes.append(f"the code uses {', '.join(sorted(best.missing))}, which the report never defines")
+    if best.stance == "works" and not changes:
+        notes.append("the text seems to say that this code works as it stands; check what makes it fail")
+    command = next((each for each in commands if each.file_at is not None and each.module != "pytest"), None)
+    variables = next((each.variables for each in commands if each.variables), {})
+    return replace(best.code, text=text, notes=tuple(notes), command=command, variables=variables)

@@ -1,0 +1,82 @@
+"""The command line that a report runs: a test, a launcher, or its own script."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lab.triage.lines import Line
+
+MOST_COMMANDS = 20
+_COMMAND = re.compile(
+    r"(?:^|[`$%λ\u276f] ?|[#>] (?=[\w=]+ ))(?P<variables>(?:[A-Z_][A-Z0-9_]*=\S+ +)*)(?:uv run )?"
+    r"(?P<words>(?:pytest|torchrun|accelerate launch|deepspeed|python[\d.]*) +[^`]*)"
+)
+_MODULES = {
+    "pytest": ("-m", "pytest"),
+    "torchrun": ("-m", "torch.distributed.run"),
+    "accelerate": ("-m", "accelerate.commands.accelerate_cli"),
+    "deepspeed": ("-m", "deepspeed.launcher.runner"),
+}
+_SHELL_SYNTAX = re.compile(r"\d?[|&;<>]")
+# The packages' own switches. The lab sets the others itself, or they would load code or hide the fault.
+_KEPT_VARIABLE = re.compile(r"(?!TRITON_INTERPRET|.*(?:PATH|DIR|HOME)$)(?:TRITON|TORCH|PYTORCH|FLA|LIGER)\w+")
+
+
+@dataclass(frozen=True)
+class Command:
+    """A command line of a report."""
+
+    words: tuple[str, ...]
+    variables: dict[str, str]
+
+    @property
+    def text(self) -> str:
+        return shlex.join(self.words)
+
+    @property
+    def for_python(self) -> tuple[str, ...]:
+        """The arguments with which any Python runs it."""
+        return *_MODULES.get(self.words[0], ()), *self.words[1:]
+
+    @property
+    def module(self) -> str | None:
+        """The package that it starts, if it does not start a file."""
+        return self.for_python[1].partition(".")[0] if self.for_python[0] == "-m" and self.for_python[1:] else None
+
+    @property
+    def inline_code(self) -> str | None:
+        return self.words[2] if self.words[1] == "-c" and self.words[2:] else None
+
+    @property
+    def file_at(self) -> int | None:
+        """Where `for_python` names the script."""
+        return next((index for index, word in enumerate(self.for_python) if word.endswith(".py")), None)
+
+
+def find_commands(prose: list[Line]) -> list[Command]:
+    return [command for _, command in zip(range(MOST_COMMANDS), _commands(prose), strict=False)]
+
+
+def _commands(prose: list[Line]) -> Iterator[Command]:
+    text = ""
+    for line in prose:
+        text = text.removesuffix("\\") + line.text.strip() if text.endswith("\\") else line.text.strip()
+        if text.endswith("\\") and len(text) < 2000:
+            continue
+        found, text = (None if line.prefix.logged else _COMMAND.search(text)), ""
+        if found and (command := _command(found)):
+            yield command
+
+
+def _command(found: re.Match[str]) -> Command | None:
+    try:
+        words = shlex.split(found["words"], comments=True)
+        settings = [setting.partition("=") for setting in shlex.split(found["variables"])]
+    except ValueError:
+        return None
+    words = words[: next((index for index, word in enumerate(words) if _SHELL_SYNTAX.match(word)), None)]
+    # A list of versions has lines such as `pytest 8.3.4`.
+    if not any(".py" in word or "/" in word or word in ("-m", "-c", "-k") for word in words[1:]):
+        return None
+    return Command(tuple(words), {name: value for name, _, value in settings if _KEPT_VARIABLE.fullmatch(name)})

@@ -1,0 +1,60 @@
+"""Edits that let a script's failure come out: a call of what it only defines, and errors that it would swallow."""
+
+import ast
+import re
+
+from lab.triage.code.snippets import parse
+
+_DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_ENTRY = re.compile(r"main|run|(?:run_|minimal_)?repro\w*")
+_RUN_THE_TESTS = 'if __name__ == "__main__":\n    import pytest\n\n    raise SystemExit(pytest.main([__file__]))'
+_BROAD = frozenset({"BaseException", "Exception", "RuntimeError", "AssertionError", "AcceleratorError"})
+
+
+def calls_something(tree: ast.Module) -> bool:
+    run = (part for node in tree.body if not isinstance(node, _DEFINITIONS) for part in ast.walk(node))
+    return any(isinstance(part, ast.Call) for part in run)
+
+
+def last_call_for(tree: ast.Module) -> str | None:
+    """The lines that run the tests, or the main function, that the script defines and never calls."""
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    if "unittest.main(" in (code := ast.unparse(tree)) or "pytest.main(" in code or "run_tests(" in code:
+        return None
+    uncalled = [
+        node for node in tree.body if isinstance(node, (ast.FunctionDef, ast.ClassDef)) and node.name not in used
+    ]
+    if any(re.match("test|Test", node.name) for node in uncalled):
+        return _RUN_THE_TESTS
+    for node in uncalled:
+        is_a_function = isinstance(node, ast.FunctionDef) and len(node.args.args) == len(node.args.defaults)
+        if is_a_function and _ENTRY.fullmatch(node.name):
+            return f"{node.name}()"
+    return None
+
+
+def with_errors_raised(code: str, reported: str | None) -> str:
+    """Puts `raise` into each handler that would only print the reported exception."""
+    tree, lines = parse(code), code.split("\n")
+    assert isinstance(tree, ast.Module)
+    handlers = [
+        handler
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Try) and not _has(node.body, ast.Import, ast.ImportFrom)
+        for handler in node.handlers
+        if _catches(handler, reported) and not _has(handler.body, ast.Raise)
+        if re.search(r"print|log", ast.unparse(handler)) and handler.body[0].lineno > handler.lineno
+    ]
+    for first in sorted((handler.body[0] for handler in handlers), key=lambda node: -node.lineno):
+        line = lines[first.lineno - 1]
+        lines.insert(first.lineno - 1, f"{line[: len(line) - len(line.lstrip())]}raise  # Added by `lab new`.")
+    changed = "\n".join(lines)
+    return changed if isinstance(parse(changed), ast.Module) else code
+
+
+def _has(body: list[ast.stmt], *kinds: type[ast.stmt]) -> bool:
+    return any(isinstance(node, kinds) for statement in body for node in ast.walk(statement))
+
+
+def _catches(handler: ast.ExceptHandler, reported: str | None) -> bool:
+    return handler.type is None or not {*_BROAD, reported}.isdisjoint(re.findall(r"\w+", ast.unparse(handler.type)))

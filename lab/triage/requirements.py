@@ -1,0 +1,133 @@
+"""The packages of a draft: what its code and its stack need, at the report's versions."""
+
+import datetime
+import re
+import sys
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from lab.model.cards import OLDEST_TORCH, OLDEST_TRITON
+from lab.model.catalog import Environment, all_environments
+from lab.model.packages import BUILT_FOR_ONE_TORCH, NOT_ON_THE_INDEX, distribution_of, is_known, module_of
+from lab.model.vocabulary import GENERIC
+from lab.triage.report import Triage, pinned
+
+# A short list is what the reporter thinks relevant. A long one is everything that they have.
+MOST_CHOSEN = 8
+_NEED_TORCH = frozenset({"torch", "triton", "transformers", "flash_attn", "fla", "liger_kernel", "flashinfer"})
+# The day on which OLDEST_TORCH came out.
+_OLDEST_TORCH_DAY = datetime.date(2025, 1, 29)
+# transformers imports these only when a script asks for them by a setting.
+_ASKED_FOR = {"flash_attention_2": "flash_attn", "device_map": "accelerate"}
+
+
+@dataclass(frozen=True)
+class Packages:
+    """What a draft's header says about packages."""
+
+    environment: Environment | None
+    dependencies: list[str]
+    preferred: list[str]
+    """The report's versions of other packages, in case that one is needed."""
+    notes: list[str]
+
+
+def packages_for(read: Triage, *, has_gpu: bool) -> Packages:
+    listed, notes = dict(read.setup.packages), []
+    if not has_gpu and read.code and not read.code.flaw and (too_old := _too_old_for_the_virtual_gpu(listed)):
+        listed = {name: version for name, version in listed.items() if name != "triton"} | {
+            "torch": f"{OLDEST_TORCH}.0"
+        }
+        notes.append(
+            f"the report has {too_old}, which is too old to run without a GPU, so the draft has torch {OLDEST_TORCH}"
+        )
+    names, unknown = _needed(read)
+    environment, torch = _torch_for(read, listed) if _needs_torch(read) else (None, [])
+    dependencies, unpinned = [], []
+    for name in names:
+        if name in ("torch", "triton") and (environment or torch):
+            continue
+        dependencies.append(_pin(name, listed.get(name)) or name)
+        if dependencies[-1] == name:
+            unpinned.append(name + (f" (the report has the unreleased {listed[name]})" if name in listed else ""))
+    if unpinned and read.date:
+        notes.append(f"with no version to pin, these resolve as of {read.date}: {', '.join(unpinned)}")
+    elif unpinned:
+        notes.append(f"no version to pin for {', '.join(unpinned)}; pass --date, or try `lab triage --fingerprint`")
+    if unknown:
+        notes.append(f"the code imports {', '.join(unknown)}; add what provides them to `dependencies`")
+    others = (name for name in listed if is_known(name) and name not in (*names, "torch", "triton"))
+    preferred = [pin for name in others if (pin := _pin(name, listed[name])) and "*" not in pin]
+    return Packages(environment, [*dependencies, *torch], preferred, notes)
+
+
+def _too_old_for_the_virtual_gpu(listed: dict[str, str]) -> str | None:
+    for name, oldest in (("torch", OLDEST_TORCH), ("triton", OLDEST_TRITON)):
+        if name in listed and Version(listed[name]).release < Version(oldest).release:
+            return f"{name} {listed[name]}"
+    return None
+
+
+def _needs_torch(read: Triage) -> bool:
+    modules = {*read.stack_modules, *(read.code.modules if read.code else ())}
+    on_gpu = read.failure is not None and read.failure.kind not in (*GENERIC, "hang", "segfault", "wrong-result")
+    return on_gpu or "torch" in read.setup.failing or not modules.isdisjoint(_NEED_TORCH)
+
+
+def _needed(read: Triage) -> tuple[list[str], list[str]]:
+    """The distributions, and the imports for which the lab knows none."""
+    listed, code = read.setup.packages, read.code
+    imported = [module for module in (code.modules if code else ()) if module not in sys.stdlib_module_names]
+    imported += [module for word, module in _ASKED_FOR.items() if code and word in code.text]
+    # Any other name may be the reporter's own file, and a stranger's package on the index.
+    unknown = [
+        m for m in imported if not (distribution_of(m) or m in read.stack_modules or read.distribution(m) in listed)
+    ]
+    # With a script of its own, a report's stack may be of the larger job that the script stands for.
+    on_stack = [m for m in read.stack_modules if not (code and code.text and _is_a_burden(read.distribution(m)))]
+    modules = [m for m in (*on_stack, *imported) if m not in unknown and m.isidentifier() and m.isascii()]
+    names = [read.distribution(module) for module in modules if not module.startswith("_") and not module.endswith("_")]
+    if len(listed) <= MOST_CHOSEN:
+        names += [name for name in listed if not modules or (is_known(name) and not _is_a_burden(name))]
+    names += [name for name in listed if code and re.search(rf"\.{module_of(name)}\b", code.text) and is_known(name)]
+    return list(dict.fromkeys([*names, *read.setup.working])), unknown
+
+
+def _is_a_burden(name: str) -> bool:
+    """Whether installing it unasked could fail, or change the torch."""
+    return name in (*NOT_ON_THE_INDEX, *BUILT_FOR_ONE_TORCH)
+
+
+def _torch_for(read: Triage, listed: dict[str, str]) -> tuple[Environment | None, list[str]]:
+    """An environment, and the pins that differ from it."""
+    torch, triton = listed.get("torch"), _pin("triton", listed.get("triton"))
+    if torch is None:
+        if fitting := [each for each in all_environments() if triton and _is_met(triton, each)]:
+            return (read.environment if read.environment in fitting else fitting[0]), []
+        if triton and Version(listed["triton"]).release > Version(f"{OLDEST_TRITON}.99").release:
+            # Each torch pins its Triton, so the resolver finds the one that goes with this.
+            return None, [f"torch>={OLDEST_TORCH}", triton, "numpy"]
+        if read.date and not triton:
+            is_early = read.date <= _OLDEST_TORCH_DAY
+            return None, [f"torch=={OLDEST_TORCH}.0" if is_early else "torch", "numpy"]
+        torch = f"{OLDEST_TORCH}.0" if triton else None
+    newest = max(Version(pinned(each)["torch"]) for each in all_environments())
+    if torch and Version(torch).is_prerelease:
+        # A nightly's series is the nearest release, if that is out.
+        torch = ".".join(map(str, Version(torch).release[:2])) if Version(torch) < newest else None
+    pins = list(filter(None, (_pin("torch", torch), triton)))
+    if pins and pins[0].startswith("torch") and not _is_met(pins[0], read.environment):
+        return read.environment, pins
+    return read.environment, [pin for pin in pins if not _is_met(pin, read.environment)]
+
+
+def _is_met(pin: str, environment: Environment) -> bool:
+    name, _, version = pin.partition("==")
+    return f"{pinned(environment).get(name)}.".startswith(f"{version.removesuffix('.*')}.")
+
+
+def _pin(name: str, version: str | None) -> str | None:
+    if version is None or Version(version).is_devrelease:
+        return None
+    return f"{name}=={version}.*" if re.fullmatch(r"\d+\.\d+", version) else f"{name}=={version}"
