@@ -11,10 +11,10 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "expected"),
     [
-        ("import os, torch.nn as nn", ["torch", "numpy"]),
+        ("import os, torch.nn as nn", ["numpy", "torch"]),
         ("from fla.ops import chunk_gla\nimport yaml", ["flash-linear-attention", "pyyaml"]),
         ("from transformers import Trainer", ["accelerate", "transformers"]),
-        ("run([python, '-c', f'import torch; {case}'])", ["torch", "numpy"]),
+        ("run([python, '-c', f'import torch; {case}'])", ["numpy", "torch"]),
         ("print('from einops we take nothing')", []),
         ("try:\n    import flash_attn\nexcept ImportError:\n    pass", []),
         ("import never_heard_of, apex", []),

@@ -6,6 +6,7 @@ from lab.triage.excerpts import excerpts_of
 from lab.triage.report import triage
 
 FORMS = sorted(Path(__file__).with_name("forms").glob("*.txt"))
+PASTES = Path(__file__).with_name("pastes")
 SITE = "/venv/lib/python3.12/site-packages"
 ILLEGAL = "RuntimeError: CUDA error: an illegal memory access was encountered"
 

@@ -18,7 +18,7 @@ _MODULES = {
     "accelerate": ("-m", "accelerate.commands.accelerate_cli"),
     "deepspeed": ("-m", "deepspeed.launcher.runner"),
 }
-_SHELL_SYNTAX = re.compile(r"\d?[|&;<>]")
+_SHELL_SYNTAX = re.compile(r"\d?[|&;<>]\S*")
 # The packages' own switches. The lab sets the others itself, or they would load code or hide the fault.
 _KEPT_VARIABLE = re.compile(r"(?!TRITON_INTERPRET|.*(?:PATH|DIR|HOME)$)(?:TRITON|TORCH|PYTORCH|FLA|LIGER)\w+")
 
@@ -75,7 +75,7 @@ def _command(found: re.Match[str]) -> Command | None:
         settings = [setting.partition("=") for setting in shlex.split(found["variables"])]
     except ValueError:
         return None
-    words = words[: next((index for index, word in enumerate(words) if _SHELL_SYNTAX.match(word)), None)]
+    words = words[: next((index for index, word in enumerate(words) if _SHELL_SYNTAX.fullmatch(word)), None)]
     # A list of versions has lines such as `pytest 8.3.4`.
     if not any(".py" in word or "/" in word or word in ("-m", "-c", "-k") for word in words[1:]):
         return None

@@ -29,7 +29,8 @@ def with_failing_values(code: str, sentences: list[str]) -> tuple[str, list[str]
     assert isinstance(tree, ast.Module)
     places = {name: node for name, node in _places(tree).items() if name.lower() not in _SET_UP}
     texts = [*_remarks(code, places), *(part for text in sentences for part in SENTENCE_END.split(text))]
-    claims = [claim for text in texts if (claim := dict(_failing_in(text, places)))]
+    # Of several values that a sentence gives for one name, the first is taken.
+    claims = [claim for text in texts if (claim := dict(reversed([*_failing_in(text, places)])))]
     changes = [{name: new for name, new in claim.items() if new != ast.unparse(places[name])} for claim in claims]
     # If the script's own values are said to fail, any others are only further examples.
     if not changes or not all(changes):

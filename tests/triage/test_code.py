@@ -1,0 +1,173 @@
+"""Finding the code that fails, and the packages that it needs."""
+
+import ast
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lab.model.checks import checks_a_result
+from lab.model.header import parse_header
+from lab.triage.drafting import draft_from
+from tests.triage.reading import ILLEGAL, read
+
+LINES = ["import torch", "", "def work(x):", "    return x + 1", "", "size = 64", "work(torch.ones(size).cuda())"]
+SCRIPT = "\n".join(LINES)
+
+
+def fenced(code):
+    return f"```python\n{code}\n```"
+
+
+def body(text):
+    return draft_from(read(f"{text}\n\n{ILLEGAL}")).text.partition("# ///\n")[2].strip()
+
+
+def header(text, **machine):
+    return parse_header(draft_from(read(text), **machine).text, "draft")
+
+
+def same_code(one, other):
+    return ast.dump(ast.parse(one)) == ast.dump(ast.parse(other))
+
+
+@pytest.mark.parametrize("form", ["{:6}\t{}", "{} {}", "{:>3} | {}", "{}: {}", "{:<4}{}"])
+@pytest.mark.parametrize("wrap", [fenced, str])
+def test_line_numbers_are_taken_off(form, wrap):
+    numbered = "\n".join(form.format(number, line) for number, line in enumerate(LINES, 7))
+    assert same_code(body(f"My script:\n\n{wrap(numbered)}"), SCRIPT)
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        ">>> import torch\n>>> def work(x):\n...     return x + 1\n...\n"
+        ">>> size = 64\n>>> work(torch.ones(size).cuda())\noops",
+        "In [1]: import torch\n\nIn [2]: def work(x):\n   ...:     return x + 1\n\nIn [3]: size = 64\n\n"
+        "In [4]: work(torch.ones(size).cuda())\nOut[4]: tensor([2.])",
+        fenced(f"$ python - <<'EOF'\n{SCRIPT}\nEOF"),
+        fenced(f"{SCRIPT}\ntensor([2., 2.], device='cuda:0')"),
+        f"{fenced(chr(10).join(LINES[:4]))}\nThen I set\n{fenced(LINES[5])}\nand call it:\n{fenced(LINES[6])}",
+        f"I call\n{fenced(chr(10).join(LINES[5:]))}\nwhere\n{fenced(chr(10).join(LINES[:4]))}",
+        "This is enough:\n\n" + "\n".join(LINES[2:]) + "\n\nwith that it dies at once",
+        f"{fenced('import torch; print(torch.__version__)')}\n{fenced(SCRIPT)}",
+        f"It dies in\n{fenced('out = self.attention(hidden, mask)')}\n{fenced(SCRIPT)}",
+        f"This works:\n{fenced(SCRIPT.replace('64', '32'))}\nThis does not work:\n{fenced(SCRIPT)}",
+        f"{fenced(SCRIPT.replace('64', '32'))}\nThe above runs fine.\n\nBut:\n{fenced(SCRIPT)}",
+    ],
+)
+def test_the_script_is_found_however_it_is_pasted(pasted):
+    assert same_code(body(pasted), SCRIPT)
+
+
+@pytest.mark.parametrize(
+    ("code", "words", "size"),
+    [
+        ("size = 64", "It crashes with size=65.", "65"),
+        ("size = 64", "Changing `size` from 64 to 2**31 gives an illegal memory access.", "2 ** 31"),
+        ("size = 64", "size = 32 works, but size = 70,000 does not work.", "70000"),
+        ("size = 64", "It fails whenever size > 4096.", "4097"),
+        ("size = 64  # 100 crashes", "", "100"),
+        ("# size = 100  # RuntimeError\nsize = 64", "", "100"),
+        ("other, size = 2, 64", "If I set size to 99, I get:", "99"),
+        ("size = 64", "It fails with size = 64, and also with size = 99.", "64"),
+        ("size = 64", "With size = 32 it works.", "64"),
+        ("size = 64", "It fails whenever size > 32.", "64"),
+        ("size = 64", "It fails when size == 2 * heads.", "64"),
+    ],
+)
+def test_the_value_that_fails_is_taken(code, words, size):
+    tree = ast.parse(body(f"{fenced(SCRIPT.replace('size = 64', code))}\n\n{words}"))
+    (value,) = (node.value for node in tree.body if isinstance(node, ast.Assign))
+    assert ast.unparse(getattr(value, "elts", [value])[-1]) == size
+
+
+def test_a_call_that_is_commented_out_because_it_fails_is_made():
+    assert body(fenced(f"{SCRIPT}\n# work(None)  # this one crashes\n# work(1)")).endswith(
+        "\nwork(None)  # this one crashes\n# work(1)"
+    )
+
+
+def test_what_is_only_defined_is_called():
+    assert body(fenced("import torch\ndef main():\n    torch.ones(1)")).endswith("\nmain()")
+    assert "pytest.main([__file__])" in body(fenced("import torch\ndef test_it():\n    torch.ones(1)"))
+
+
+def test_an_error_that_the_script_only_prints_is_raised():
+    code = "import torch\ntry:\n    torch.ones(1)\nexcept Exception as error:\n    print(error)"
+    assert "    raise  #" in draft_from(read(f"{fenced(code)}\nValueError: too small")).text
+
+
+def test_a_launcher_its_arguments_and_its_variables_are_kept():
+    command = "LD_PRELOAD=x.so TRITON_DEBUG=1 torchrun --nproc_per_node=4 \\\n  repro.py --steps '3; rm x' | tee log"
+    text = f"{fenced(SCRIPT)}\n```\n$ {command}\n```"
+    assert "['-m', 'torch.distributed.run', '--nproc_per_node=4'], __file__, *['--steps', '3; rm x']" in body(text)
+    assert header(text).tool.lab.env == {"TRITON_DEBUG": "1"}
+    assert "sys.argv[1:] = ['--n', '9']" in body(f"{fenced(SCRIPT)}\nRun `python repro.py --n 9`.")
+
+
+@pytest.mark.parametrize(
+    ("words", "environment", "dependencies"),
+    [
+        ("torch 2.7.1, triton 3.6.0", "cu128-torch2.9.1", ["torch==2.7.1", "triton==3.6.0"]),
+        ("triton 3.5.1", "cu128-torch2.9.1", []),
+        ("triton 3.3.1", None, ["torch>=2.6", "triton==3.3.1", "numpy"]),
+        ("opened on 2025-06-01", None, ["torch", "numpy"]),
+        ("opened on 2023-06-01", None, ["torch==2.6.0", "numpy"]),
+        ("torch 2.1.0, triton 2.1.0", "cu128-torch2.9.1", ["torch==2.6.0"]),
+        ("torch 2.8.0.dev20250501", "cu128-torch2.9.1", ["torch==2.8.*"]),
+        ("torch 2.9.1, vllm 0.11.0, einops 0.8.0", "cu128-torch2.9.1", ["einops==0.8.0"]),
+    ],
+)
+def test_the_torch_is_the_reporters_or_that_of_their_day(words, environment, dependencies):
+    found = header(f"{words}\n{fenced(SCRIPT)}\n{ILLEGAL}")
+    assert (found.tool.lab.environment, list(found.dependencies)) == (environment, dependencies)
+
+
+def test_with_a_gpu_an_old_torch_stays():
+    assert header(f"torch 2.1.0\n{fenced(SCRIPT)}", has_gpu=True).dependencies == ("torch==2.1.0",)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "card"),
+    [("8xH800", "h100"), ("RTX 5090D", "rtx5090"), ("A6000", "rtx3090"), ("A100", None), ("MI300X", None)],
+)
+def test_the_card_is_the_reporters(gpu, card):
+    assert header(f"On {gpu}:\n{ILLEGAL}").tool.lab.card == card
+
+
+@pytest.mark.parametrize(
+    ("line", "is_a_check"),
+    [
+        ("torch.testing.assert_close(a, b)", True),
+        ("assert torch.allclose(a, b)", True),
+        ("assert error < 1e-3", True),
+        ("if y.isnan().any():\n    raise ValueError", True),
+        ("assert x.is_cuda and x.shape[0] == 4", False),
+        ("print(torch.allclose(a, b))", False),
+    ],
+)
+def test_only_an_assertion_on_values_checks_a_result(line, is_a_check):
+    assert checks_a_result(line) == is_a_check
+
+
+PIECES = [
+    *LINES,
+    "```",
+    ">>> x = 1",
+    "1 a",
+    "2 b",
+    "3 c",
+    "size = 9 fails",
+    "# work(1) # fails",
+    "try:",
+    "\\",
+    "(",
+    "é",
+]
+
+
+@settings(max_examples=150)
+@given(st.lists(st.sampled_from([*PIECES, "pytest a.py", "python -c 'x('", "from __future__ import annotations"])))
+def test_any_mixture_of_lines_gives_a_draft_that_compiles(lines):
+    compile(draft_from(read("\n".join([*lines, ILLEGAL]))).text, "draft", "exec")
