@@ -90,6 +90,9 @@ class _Table(BaseModel):
 class Expectation(_Table):
     """The failure that a repro expects: its `[tool.lab.expect]` table."""
 
+    # A stored result has these keys with underscores.
+    model_config = ConfigDict(populate_by_name=True)
+
     kind: Kind | None = None
     site: ImportName | None = None
     message: Annotated[str, AfterValidator(_pattern)] | None = None

@@ -222,3 +222,14 @@ def test_a_replay_in_a_container_finds_the_added_files(docker_user, job):
     docker_user.write("batch.txt", "the maintainer's own")
     replayed = docker_user.lab("replay", archive, "--json")
     assert (replayed["backend"], replayed["reason"], replayed["agrees"]) == ("docker", "ValueError: 6", True)
+
+
+def test_a_reports_code_runs_in_a_container_without_the_packages_that_only_it_names(docker_user, index):
+    index.add("peft", "0.1.0", "def go():\n    raise KeyError('lost')", day="2024-01-01")
+    index.add("peft", "0.2.0", "def go():\n    pass", day="2024-02-01")
+    index.add_source_that_fails("stranger", "1.0")
+    code = "import os, peft\nassert os.getuid() != 0\npeft.go()\nif False:\n    import stranger"
+    docker_user.write("report.txt", f"peft==0.1.0\nstranger==1.0\n```\n{code}\n```\nKeyError: 'lost'")
+    answer = docker_user.lab("triage", "report.txt", "--run", "--json")
+    assert (answer.code, answer["run"]["backend"], answer["run"]["packages"].get("stranger")) == (1, "docker", None)
+    assert "Fixed between peft 0.1.0 and 0.2.0" in answer["reply"]

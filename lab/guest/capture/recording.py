@@ -124,7 +124,8 @@ def note_launch(package: str, kernel: str) -> None:
 
 def _is_below_a_function(title: str) -> bool:
     """A walk up the stack is slow, so within another call it is made once. The way there seldom changes."""
-    chain = _thread.chain
+    is_backward = _thread.task == torch._C._current_graph_task_id()
+    chain = _thread.chain or (_thread.differentiated if is_backward else ())
     if not chain:
         return names.report_functions_above()
     if (key := (chain[-1].entry.title, title)) not in _walked:

@@ -17,6 +17,8 @@ from ..reporting import OUTPUT, note
 BYTES_OF_A_TURN = 8 << 20
 MOST_KEPT = 5_000
 
+_encode = json.JSONEncoder(default=vars, check_circular=False, separators=(",", ":")).encode
+
 
 class Entry:
     """A call's lines, and the files that have them."""
@@ -90,7 +92,7 @@ def keep(entries: Sequence[Entry], moment: Moment, key: Hashable) -> None:
 
 
 def _line(record: Call | Moment | Returned) -> bytes:
-    return json.dumps({type(record).__name__: record}, default=vars).encode() + b"\n"
+    return _encode({type(record).__name__: record}).encode() + b"\n"
 
 
 def _outline(value: object) -> object:

@@ -77,8 +77,11 @@ class Captured:
     def distinct(self) -> list[list[Candidate]]:
         """The outermost calls that can be rebuilt. Those that differ only in their sizes and numbers are grouped."""
         latest: dict[tuple[str, int], Candidate] = {}
+        # A test of an error message makes a call that is invalid at any size.
+        raised = {(process, moment.calls[0]) for process, moment in self._moments if moment.has_failed}
         for process, moment in sorted(self._moments, key=lambda pair: pair[1].time):
-            if not moment.has_failed and not any((process, number) in latest for number in moment.calls[:-1]):
+            is_within_another = any((process, number) in latest for number in moment.calls[:-1])
+            if (process, moment.calls[0]) not in raised and not is_within_another:
                 for candidate in self._chain(process, moment, skipping=set()):
                     if candidate.recipe():
                         latest[process, candidate.call.number] = candidate

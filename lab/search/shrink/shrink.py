@@ -1,19 +1,17 @@
 """`lab shrink`: from a job that fails to a short script that fails in the same way."""
 
 import tempfile
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lab.backends.base import Backend
 from lab.backends.choice import choose_backend
-from lab.backends.output import Output
 from lab.environments.resolution import Resolver
 from lab.environments.wanted import LATEST
-from lab.failures.failure import FRAMEWORKS, Failure, is_own_code
+from lab.failures.failure import FRAMEWORKS, Failure
 from lab.failures.sameness import is_same
-from lab.guest.protocol import CapturePlan
 from lab.model.machine import this_machine
 from lab.model.options import RunOptions, options_for_a_script
 from lab.model.packages import group_of
@@ -22,22 +20,18 @@ from lab.results.folder import draft_folder, publish
 from lab.results.record import Result
 from lab.run.job import Job
 from lab.run.runner import run_job
-from lab.search.shrink.captured import Candidate, Captured
+from lab.search.shrink.finder import Finder, NoScript, in_the_kernel, is_the_jobs
 from lab.search.shrink.header import distributions_used, script_of
 from lab.search.shrink.matters import threshold_of, what_matters
 from lab.search.shrink.recipe import Recipe
 from lab.search.shrink.script import code_of
-from lab.search.shrink.smaller import Shrinker, first_tries, real_values_in, with_threshold
-from lab.search.shrink.trials import ADDRESSES_ONLY, NewProcesses, Outcome, Trials, one_process
+from lab.search.shrink.smaller import Shrinker, real_values_in, with_threshold
+from lab.search.shrink.trials import Outcome, one_process
 from lab.search.strategies.reducing import lowest
 from lab.support.errors import CannotTest, LabError
 from lab.support.progress import Progress
 
 RERUNS = 3
-
-
-class NoScript(Exception):
-    """There is nothing to write. The message says why."""
 
 
 @dataclass
@@ -56,7 +50,7 @@ class Shrunk:
     trials: int = 0
     notes: list[str] = field(default_factory=list)
     result: Result | None = None
-    """Of the script's last run."""
+    """Of the script's last run that failed."""
 
 
 class Shrink:
@@ -69,91 +63,28 @@ class Shrink:
         self._backend: Backend = choose_backend(self._job.options, self._job.wanted, Resolver())
         self._target, self._progress, self._may_hold_values = target, progress, real_values
         self._exit = ExitStack()
-        self._ways: list[Trials] = []
-        self._outcomes: dict[tuple[int, str], Outcome] = {}
+        self._finder = Finder(self._job, self._backend, progress, self._exit)
         self._history: list[Recipe] = []
         self.shrunk = Shrunk()
 
     def run(self) -> None:
         try:
             with self._exit:
-                recipe = self._smallest(self._find_the_call())
+                recipe = self._smallest(self._found())
             self._confirm(recipe)
         except NoScript as why:
             if self.shrunk.path:
                 self._target.unlink()
             self.shrunk.path, self.shrunk.reason = None, str(why)
 
-    # Finding the call
-
-    def _find_the_call(self) -> Recipe:
-        """Each further run of the job records more, and is made only if the one before it was not enough."""
-        plan = CapturePlan([], [], every_call=False)
-        while True:
-            captured, failure = self._capture(plan)
-            candidates = captured.leading_to(failure)
-            functions = sorted({*plan.functions, *captured.not_wrapped, *_functions_on_the_stack(failure)})
-            misses_the_outermost = candidates and candidates[0].call.is_below_a_function and not plan.functions
-            if not misses_the_outermost:
-                # A lower call would fail too, but it may blame the wrong package.
-                only_outermost = not plan.functions and bool(captured.not_wrapped)
-                if recipe := self._first_that_fails(candidates[:1] if only_outermost else candidates, failure):
-                    return recipe
-            if functions and not plan.functions:
-                plan = replace(plan, functions=functions)
-            elif candidates and not plan.floats_of:
-                plan = replace(plan, floats_of=sorted({each.call.title for each in candidates}))
-            else:
-                raise NoScript(_why_no_call(candidates))
-
-    def _capture(self, plan: CapturePlan) -> tuple[Captured, Failure]:
-        captured: list[Captured] = []
-
-        def read(result: Result, outputs: list[Output]) -> Result:
-            captured.append(Captured(outputs))
-            return result
-
-        if self.shrunk.failure:
-            self._progress.stage(f"Recording {'values' if plan.floats_of else 'more calls'} in another run")
-        with tempfile.TemporaryDirectory(prefix="lab-capture-") as folder:
-            job = replace(self._job, capture=plan)
-            result = run_job(job, self._backend, Path(folder), self._progress, follow_up=read)
-        earlier, failure = self.shrunk.failure, result.failure
-        if earlier and not (failure and is_same(earlier, failure)):
-            raise NoScript(f"the job did not fail in the same way when it was run again: {result.reason}")
-        self.shrunk.verdict, self.shrunk.failure, self._result = result.verdict, failure, result
-        if result.verdict != "reproduced" or failure is None:
-            raise NoScript(f"there is no failure to shrink, as the job is {result.verdict}: {result.reason}")
-        if failure.kind == "hang":
-            raise NoScript("the job hangs, and a hang cannot be told from a slow call, so it is not shrunk")
-        return captured[0], failure
-
-    def _first_that_fails(self, candidates: list[Candidate], failure: Failure) -> Recipe | None:
-        for trials in self._ways_to_try(failure) if candidates else ():
-            self._trials = trials
-            for candidate in candidates:
-                if (recipe := candidate.recipe()) is None:
-                    continue
-                self._progress.stage(f"Trying {candidate.call.title} alone")
-                recipe = replace(recipe, reads_results=failure.kind == "uninitialised-read")
-                for attempt in first_tries(recipe):
-                    if (shown := self._outcome(attempt).failure) and _is_the_jobs(shown, failure):
-                        self._failure = shown
-                        return attempt
-        return None
-
-    def _ways_to_try(self, failure: Failure) -> list[Trials]:
-        """The virtual GPU is far quicker, so a real card is used only for what does not show there."""
-        if not self._ways:
-            is_a_crash = not (failure.exception or failure.found_by)
-            if not is_a_crash and (self._result.virtual_gpu or self._result.device == "cuda"):
-                variables = ADDRESSES_ONLY if failure.wrapped else {}
-                with suppress(CannotTest):
-                    server = one_process(self._job, self._backend, self._job.timeout, variables)
-                    self._ways.append(self._exit.enter_context(server))
-            if not self._ways or self._result.device == "cuda":
-                self._ways.append(NewProcesses(self._job, self._backend))
-        return self._ways
+    def _found(self) -> Recipe:
+        try:
+            recipe, self._failure = self._finder.find()
+        finally:
+            self.shrunk.trials = self._finder.trials_run
+            if result := self._finder.result:
+                self.shrunk.verdict, self.shrunk.failure, self._result = result.verdict, result.failure, result
+        return recipe
 
     # Making it smaller
 
@@ -185,12 +116,10 @@ class Shrink:
         return recipe
 
     def _outcome(self, recipe: Recipe) -> Outcome:
-        key = (id(self._trials), code_of(recipe))
-        if key not in self._outcomes:
-            self._outcomes[key] = self._trials.run(key[1])
-            self.shrunk.trials += 1
-            self._progress.counted(f"{self.shrunk.trials} trials, {max(len(self._history) - 1, 0)} of them smaller")
-        return self._outcomes[key]
+        outcome = self._finder.outcome(recipe)
+        self.shrunk.trials = self._finder.trials_run
+        self._progress.counted(f"{self.shrunk.trials} trials, {max(len(self._history) - 1, 0)} of them smaller")
+        return outcome
 
     def _fails(self, recipe: Recipe) -> bool:
         failure = self._outcome(recipe).failure
@@ -244,66 +173,32 @@ class Shrink:
         return job, choose_backend(job.options, job.wanted, Resolver())
 
     def _confirm(self, recipe: Recipe) -> None:
-        shrunk = self.shrunk
-        for number in range(1, RERUNS + 1):
-            self._progress.stage(f"Running the script in a new process, {number} of {RERUNS}")
-            result = self._rerun(recipe, is_last=number == RERUNS)
-            shrunk.runs += 1
-            if result.verdict == "reproduced" and result.failure and _is_the_jobs(result.failure, self._failure):
-                shrunk.failed_runs += 1
-                shrunk.result, shrunk.failure, shrunk.reason = result, result.failure, result.reason
-        if not shrunk.failed_runs:
-            shrunk.verdict = "untestable"
-            raise NoScript(f"the script of {recipe.call.title} did not fail in a new process: {result.reason}")
-
-    def _rerun(self, recipe: Recipe, *, is_last: bool) -> Result:
-        """The last run is stored, for `lab pack`."""
-        with draft_folder() as draft:
-            self._write(recipe, self.shrunk.result or self._result)
-            job, backend = self._own_job(self._target)
-            result = run_job(job, backend, draft, Progress())
-            return publish(draft, result, job.repro.name) if is_last else result
+        """The last run that fails is stored, for `lab pack`."""
+        shrunk, last_failed = self.shrunk, None
+        with ExitStack() as drafts:
+            for number in range(1, RERUNS + 1):
+                self._progress.stage(f"Running the script in a new process, {number} of {RERUNS}")
+                self._write(recipe, shrunk.result or self._result)
+                (job, backend), draft = self._own_job(self._target), drafts.enter_context(draft_folder())
+                result = run_job(job, backend, draft, Progress())
+                shrunk.runs += 1
+                if result.verdict == "reproduced" and result.failure and is_the_jobs(result.failure, self._failure):
+                    shrunk.failed_runs += 1
+                    shrunk.result, shrunk.failure, shrunk.reason = result, result.failure, result.reason
+                    last_failed = draft, result, job.repro
+            if last_failed is None:
+                shrunk.verdict = "untestable"
+                raise NoScript(f"the script of {recipe.call.title} did not fail in a new process: {result.reason}")
+            draft, result, repro = last_failed
+            self._target.write_bytes(repro.content)
+            shrunk.result = publish(draft, result, repro.name)
 
 
 def _names(requirement: str) -> str:
     return group_of(requirement.partition("=")[0])
 
 
-def _is_the_jobs(failure: Failure, of_the_job: Failure) -> bool:
-    """A script's stack is not the job's, so a fault in a kernel is known by the kernel alone."""
-    if failure.kernel_source and of_the_job.kernel_source and failure.found_by == of_the_job.found_by:
-        return _in_the_kernel(failure) == _in_the_kernel(of_the_job)
-    return is_same(failure, of_the_job)
-
-
-def _in_the_kernel(failure: Failure) -> Hashable:
-    return failure.kind, failure.kernel, failure.kernel_source, failure.argument, failure.wrapped
-
-
 def _spot(failure: Failure) -> Hashable:
     """All candidates run on one release, so they can be held to its very lines."""
     lines = [(frame.file, frame.line) for frame in failure.frames if frame.package not in (None, *FRAMEWORKS)]
-    return _in_the_kernel(failure), tuple(lines[-1:])
-
-
-def _functions_on_the_stack(failure: Failure) -> Iterator[str]:
-    """For a failure in one of torch's own operators, where no kernel of a package is there to be seen."""
-    for frame in reversed(failure.frames):
-        if is_own_code(frame):
-            return
-        module = frame.file.rpartition("-packages/")[2].removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-        is_public = frame.function.isidentifier() and frame.function[0] != "_" and frame.function != "forward"
-        if is_public and frame.package not in (None, "triton") and (frame.package != "torch" or "functional" in module):
-            yield f"{module}:{frame.function}"
-
-
-def _why_no_call(candidates: list[Candidate]) -> str:
-    if not candidates:
-        return (
-            "no single call shows the failure: it lies in the job's own code, and not in a package or a Triton kernel"
-        )
-    titles = list(dict.fromkeys(each.call.title for each in candidates))[:4]
-    return (
-        f"no single call shows the failure. Made alone, none of these fails in that way: {', '.join(titles)}. "
-        "It may need the job's weights, its earlier calls or its other ranks"
-    )
+    return in_the_kernel(failure), tuple(lines[-1:])

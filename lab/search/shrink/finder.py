@@ -1,0 +1,153 @@
+"""Runs the job while its calls are recorded, and finds the outermost call that fails when it is made alone."""
+
+import tempfile
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from lab.backends.base import Backend
+from lab.backends.output import Output
+from lab.failures.failure import Failure, is_own_code
+from lab.failures.sameness import is_same
+from lab.guest.protocol import CapturePlan
+from lab.results.record import Result
+from lab.run.job import Job
+from lab.run.runner import run_job
+from lab.search.shrink.captured import Candidate, Captured
+from lab.search.shrink.recipe import Recipe
+from lab.search.shrink.script import code_of
+from lab.search.shrink.smaller import first_tries
+from lab.search.shrink.trials import ADDRESSES_ONLY, NewProcesses, Outcome, Trials, one_process
+from lab.support.errors import CannotTest
+from lab.support.progress import Progress
+
+
+class NoScript(Exception):
+    """There is nothing to write. The message says why."""
+
+
+class Finder:
+    """What it has learnt so far is in its attributes, also when it ends with NoScript."""
+
+    def __init__(self, job: Job, backend: Backend, progress: Progress, servers: ExitStack) -> None:
+        """`servers` ends the processes that run trials."""
+        self._job, self._backend, self._progress, self._servers = job, backend, progress, servers
+        self._ways: list[Trials] = []
+        self._outcomes: dict[tuple[int, str], Outcome] = {}
+        self.result: Result | None = None
+        """Of the job's last run."""
+
+    @property
+    def trials_run(self) -> int:
+        return len(self._outcomes)
+
+    def outcome(self, recipe: Recipe) -> Outcome:
+        """In the way of trying in which the call has failed."""
+        key = (id(self._trials), code_of(recipe))
+        if key not in self._outcomes:
+            self._outcomes[key] = self._trials.run(key[1])
+        return self._outcomes[key]
+
+    def find(self) -> tuple[Recipe, Failure]:
+        """Each further run of the job records more, and is made only if the one before it was not enough."""
+        plan = CapturePlan([], [], every_call=False)
+        while True:
+            captured, failure = self._capture(plan)
+            candidates = captured.leading_to(failure)
+            functions = sorted({*plan.functions, *captured.not_wrapped, *_functions_on_the_stack(failure)})
+            misses_the_outermost = candidates and candidates[0].call.is_below_a_function and not plan.functions
+            if not misses_the_outermost:
+                # A lower call would fail too, but it may blame the wrong package.
+                only_outermost = not plan.functions and bool(captured.not_wrapped)
+                if found := self._first_that_fails(candidates[:1] if only_outermost else candidates, failure):
+                    return found
+            if functions and not plan.functions:
+                plan = replace(plan, functions=functions)
+            elif candidates and not plan.floats_of:
+                plan = replace(plan, floats_of=sorted({each.call.title for each in candidates}))
+            else:
+                raise NoScript(_why_no_call(candidates))
+
+    def _capture(self, plan: CapturePlan) -> tuple[Captured, Failure]:
+        captured: list[Captured] = []
+
+        def read(result: Result, outputs: list[Output]) -> Result:
+            captured.append(Captured(outputs))
+            return result
+
+        if self.result:
+            self._progress.stage(f"Recording {'values' if plan.floats_of else 'more calls'} in another run")
+        with tempfile.TemporaryDirectory(prefix="lab-capture-") as folder:
+            job = replace(self._job, capture=plan)
+            result = run_job(job, self._backend, Path(folder), self._progress, follow_up=read)
+        earlier, failure = self.result.failure if self.result else None, result.failure
+        if earlier and not (failure and is_same(earlier, failure)):
+            raise NoScript(f"the job did not fail in the same way when it was run again: {result.reason}")
+        self.result = result
+        if result.verdict != "reproduced" or failure is None:
+            raise NoScript(f"there is no failure to shrink, as the job is {result.verdict}: {result.reason}")
+        if failure.kind == "hang":
+            raise NoScript("the job hangs, and a hang cannot be told from a slow call, so it is not shrunk")
+        return captured[0], failure
+
+    def _first_that_fails(self, candidates: list[Candidate], failure: Failure) -> tuple[Recipe, Failure] | None:
+        for trials in self._ways_to_try(failure) if candidates else ():
+            self._trials = trials
+            for candidate in candidates:
+                if (recipe := candidate.recipe()) is None:
+                    continue
+                self._progress.stage(f"Trying {candidate.call.title} alone")
+                recipe = replace(recipe, reads_results=failure.kind == "uninitialised-read")
+                for attempt in first_tries(recipe):
+                    if (shown := self.outcome(attempt).failure) and is_the_jobs(shown, failure):
+                        return attempt, shown
+        return None
+
+    def _ways_to_try(self, failure: Failure) -> list[Trials]:
+        """The virtual GPU is far quicker, so a real card is used only for what does not show there."""
+        assert self.result is not None
+        if not self._ways:
+            is_a_crash = not (failure.exception or failure.found_by)
+            if not is_a_crash and (self.result.virtual_gpu or self.result.device == "cuda"):
+                variables = ADDRESSES_ONLY if failure.wrapped else {}
+                with suppress(CannotTest):
+                    server = one_process(self._job, self._backend, self._job.timeout, variables)
+                    self._ways.append(self._servers.enter_context(server))
+            if not self._ways or self.result.device == "cuda":
+                self._ways.append(NewProcesses(self._job, self._backend))
+        return self._ways
+
+
+def is_the_jobs(failure: Failure, of_the_job: Failure) -> bool:
+    """A script's stack is not the job's, so a fault in a kernel is known by the kernel alone."""
+    if failure.kernel_source and of_the_job.kernel_source and failure.found_by == of_the_job.found_by:
+        return in_the_kernel(failure) == in_the_kernel(of_the_job)
+    return is_same(failure, of_the_job)
+
+
+def in_the_kernel(failure: Failure) -> Hashable:
+    return failure.kind, failure.kernel, failure.kernel_source, failure.argument, failure.wrapped
+
+
+def _functions_on_the_stack(failure: Failure) -> Iterator[str]:
+    """For a failure in one of torch's own operators, where no kernel of a package is there to be seen."""
+    for frame in reversed(failure.frames):
+        if is_own_code(frame):
+            return
+        module = frame.file.rpartition("-packages/")[2].removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        is_public = frame.function.isidentifier() and frame.function[0] != "_" and frame.function != "forward"
+        if is_public and frame.package not in (None, "triton") and (frame.package != "torch" or "functional" in module):
+            yield f"{module}:{frame.function}"
+
+
+def _why_no_call(candidates: list[Candidate]) -> str:
+    if not candidates:
+        return (
+            "no single call shows the failure: it lies in the job's own code, and not in a package or a Triton kernel"
+        )
+    titles = list(dict.fromkeys(each.call.title for each in candidates))[:4]
+    return (
+        f"no single call shows the failure. Made alone, none of these fails in that way: {', '.join(titles)}. "
+        "It may need the job's weights, its earlier calls or its other ranks"
+    )
