@@ -1,9 +1,10 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["flashinfer-python==0.6.12"]
+# # flashinfer-cubin holds the prebuilt kernels, which a container without a network cannot download.
+# dependencies = ["flashinfer-python==0.6.12", "flashinfer-cubin==0.6.12"]
 #
 # [tool.lab]
-# title = "A lead, not the crash: FlashInfer's trtllm-gen prefill declares more workspace than it hands over"
+# title = "FlashInfer's trtllm-gen prefill overruns its workspace when it returns the lse of a large batch"
 # environment = "cu129-torch2.10"
 # report = "https://github.com/flashinfer-ai/flashinfer/pull/3058"
 # date = 2026-06-01
@@ -20,13 +21,22 @@
 The wrapper hands the native code its own 8 MiB buffer, with the size of the caller's 256 MiB one. The softmax
 statistics of this batch take 8 bytes for each of 32 heads and 66,121 tokens, which is 16,926,976 bytes.
 
-The mismatch is older than the commit that brought the reported crash, so it does not prove that crash. On a GPU
-this needs an SM100, and can fault only in a release that keeps the statistics: one that accepts `return_lse`.
+With `return_lse`, a kernel reads all those statistics back, far past the buffer's end. A release that does not accept
+`return_lse` here has only the mismatch, which is a lead. The reported crash was in a commit that was never released.
 """
 
-import flashinfer
+import os
+import sys
+
 import torch
 from packaging.version import Version
+
+if torch.cuda.get_device_capability()[0] != 10:
+    sys.exit("The trtllm-gen kernels need an SM100 GPU. The lab's --device virtual has one.")
+# A search changes flashinfer-python alone, which then downloads the kernels that this flashinfer-cubin lacks.
+os.environ.setdefault("FLASHINFER_DISABLE_VERSION_CHECK", "1")
+
+import flashinfer
 
 page_size, kv_heads, query_heads, head_size = 16, 4, 32, 128
 lengths = torch.tensor([511] * 129 + [202])

@@ -12,15 +12,16 @@ REPORTS = {
     "swift-qwen35-fla": ("fla", "chunk_local_cumsum_scalar_kernel (cumsum.py:58) loads from offset 128"),
     "fla-gdn-overflow": ("fla", "(chunk_delta_h.py:115) stores to offset -2"),
     "fa4-hdim192-softcap": ("flash_attn", "Must use 2CTA for hdim 192"),
-    "flashinfer-workspace": ("flashinfer", "has 268435456 bytes, but it has 8388608"),
+    "flashinfer-workspace": ("flashinfer", "reads 16926976 bytes of a workspace that has 8388608"),
 }
 CAVEATS = {
     "fla-gdn-overflow": "Shapes only",
     "fa4-hdim192-softcap": HOST_CODE,
-    "flashinfer-workspace": "a lead, not the crash",
 }
 # These need a second release of torch.
 WITH_FLA = ("swift-qwen35-fla", "fla-gdn-overflow")
+# That package is large, and only a real card loads its kernels.
+WITHOUT_CUBINS = ("--without", "flashinfer-cubin")
 
 
 @pytest.mark.parametrize(
@@ -29,7 +30,7 @@ WITH_FLA = ("swift-qwen35-fla", "fla-gdn-overflow")
 )
 def test_a_report_is_reproduced(real_user, repro):
     site, words = REPORTS[repro]
-    answer = real_user.run(repro)
+    answer = real_user.run(repro, *WITHOUT_CUBINS if repro == "flashinfer-workspace" else ())
     assert (answer["verdict"], answer["evidence"]) == ("reproduced", "cpu-check"), answer["reason"]
     assert answer["failure"]["site"] == site
     assert words in answer["failure"]["message"]
@@ -54,12 +55,12 @@ def test_a_crash_inside_a_blackwell_kernel_is_untestable(real_user, repro):
     assert "SM100" in answer["reason"]
 
 
-def variant(user, repro, *edits):
+def variant(user, repro, *edits, options=()):
     text = (REPROS / f"{repro}.py").read_text()
     for old, new in edits:
         assert old in text
         text = text.replace(old, new)
-    return user.run(user.write(f"other-{repro}.py", text))
+    return user.run(user.write(f"other-{repro}.py", text), *options)
 
 
 @pytest.mark.long
@@ -72,8 +73,45 @@ def test_flash_attn_4_is_not_blamed_for_outputs_that_nothing_computed(real_user)
     assert answer["kernels"] == {"flash_attn": ["cute_bwd", "cute_fwd"]}
 
 
+@pytest.mark.exhaustive
+def test_the_hang_repro_sets_up_the_kernel_that_keeps_its_clusters_without_pairing(real_user):
+    start = "torch.manual_seed(0)"
+    witness = (
+        "from flash_attn.cute.flash_bwd_sm100 import FlashAttentionBackwardSm100 as Kernel\n"
+        "set_up = Kernel.__init__\n"
+        "def tell(self, *args, **kwargs):\n"
+        "    set_up(self, *args, **kwargs)\n"
+        "    print(self.cluster_shape_mn[0], self.use_2cta_instrs, self.deterministic)\n"
+        "Kernel.__init__ = tell"
+    )
+    answer = variant(real_user, "fa4-deterministic-hang", ('needs = ["sm100"]', 'card = "b200"'), (start, witness))
+    assert answer.file("run/stdout.log").splitlines() == ["The forward pass has ended.", "2 False True"]
+
+
+@pytest.mark.parametrize(
+    "repro",
+    [
+        pytest.param("flashinfer-workspace", marks=pytest.mark.long),
+        pytest.param("fa4-hdim192-softcap", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_a_blackwell_repro_is_untestable_on_a_hopper(real_user, repro):
+    answer = real_user.run(repro, "--card", "h100", *WITHOUT_CUBINS if repro == "flashinfer-workspace" else ())
+    assert answer["verdict"] == "untestable"
+    assert "SM100" in answer["reason"]
+
+
 @pytest.mark.long
-def test_a_workspace_as_large_as_declared_is_clean(real_user):
-    answer = variant(real_user, "flashinfer-workspace", ("256 << 20", "8 << 20"), ("* 129", "* 2"))
+def test_a_workspace_that_is_only_smaller_than_declared_is_a_lead(real_user):
+    no_lse = 'Version(flashinfer.__version__) >= Version("0.6.12")', "False"
+    answer = variant(real_user, "flashinfer-workspace", no_lse, options=WITHOUT_CUBINS)
+    assert answer["verdict"] == "untestable"
+    assert "has 268435456 bytes, but it has 8388608. That is only a lead" in answer["reason"]
+
+
+@pytest.mark.exhaustive
+def test_a_batch_that_fits_the_real_workspace_is_clean(real_user):
+    answer = variant(real_user, "flashinfer-workspace", ("* 129", "* 2"))
     assert answer["verdict"] == "clean", answer["reason"]
-    assert f"FlashInfer: {HOST_CODE}." in answer["notes"]
+    assert answer["packages"]["flashinfer-cubin"] == answer["packages"]["flashinfer-python"]
+    assert "That is enough for this batch" in answer["notes"][0]

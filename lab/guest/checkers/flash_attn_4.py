@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from types import ModuleType
@@ -10,9 +11,10 @@ from typing import Any
 from ..imports import after_import
 from ..kernels.call import KernelCall
 from ..kernels.flash_attn_4 import INTERFACE
-from ..reporting import cannot_follow
+from ..protocol import HostCodeOnly, OutputsNotComputed
+from ..reporting import cannot_follow, send_once
 from ..wrapping import Overlay
-from .host_code import card_in_use, leave_uncomputed, report_host_code_only
+from .cards import card_in_use
 
 
 def prepare() -> None:
@@ -27,9 +29,13 @@ def check(call: KernelCall) -> Any:
         cannot_follow("this flash-attn-4 cannot set up its kernels without a GPU")
     if any(getattr(value, "is_meta", False) for value in (*call.args, *call.kwargs.values())):
         cannot_follow("the flash-attn-4 checker needs tensors in memory, and a shapes-only run has none")
-    report_host_code_only(call)
+    send_once(HostCodeOnly(call.package, call.adapter))
     outputs = call.run()
-    leave_uncomputed(call, *(outputs or ()))
+    # NaN lets no comparison pass by luck, and the lab is told not to blame the package for one that fails.
+    for output in outputs or ():
+        if hasattr(output, "is_floating_point") and output.is_floating_point():
+            output.detach().fill_(math.nan)
+    send_once(OutputsNotComputed(call.package))
     return outputs
 
 

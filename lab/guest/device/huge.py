@@ -20,6 +20,7 @@ from .schemas import Call, Schema
 
 _device_bytes = ctypes.c_uint64.in_dll(library.load(), "lab_all_used_bytes")
 _META = torch.device("meta")
+_NOTE = f"Tensors of {HUGE_ELEMENTS:,} floats or more had no values, and nor had what was computed from them."
 
 
 def may_exist() -> bool:
@@ -34,6 +35,16 @@ def require_values(user: object, value: Any) -> None:
             f"{user} needs the values of a tensor that has none on the virtual GPU, as it is or comes from one of "
             f"{HUGE_ELEMENTS:,} floats or more; `--env LAB_HUGE_ELEMENTS=N` moves that limit"
         )
+
+
+def pass_on_lack_of_values(taken: list[torch.Tensor], written: list[torch.Tensor]) -> bool:
+    """Whether all that a kernel takes has values. If not, what it writes has none from now on."""
+    if not (may_exist() and any(map(_lacks_values, taken))):
+        return True
+    note(_NOTE)
+    for tensor in written:
+        contents_of(tensor).forget_values()
+    return False
 
 
 def is_involved(schema: Schema, call: Call, allocated_bytes: int) -> bool:
@@ -56,7 +67,7 @@ def skip(schema: Schema, call: Call, real_kernel: probes.RealKernel, device: tor
     require_values(f"the index of {schema}", schema.indices(call))
     # This reads the indices, and of the other tensors only their shapes.
     failures.report_bad_index(schema, call.map_tensors(host_alias))
-    note(f"Tensors of {HUGE_ELEMENTS:,} floats or more had no values, and nor had what was computed from them.")
+    note(_NOTE)
     outcome = probes.probe(schema, real_kernel, call)
     result = outcome.result if outcome.is_complete else _by_the_meta_kernel(schema, call, device)
     for tensor in (*written, *tensors_in(result)):

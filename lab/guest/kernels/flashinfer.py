@@ -10,6 +10,7 @@ from ..wrapping import wrap
 from .call import Handler, KernelCall
 
 NAME = "FlashInfer"
+_HOST_ONLY = ("plan", "workspace_size")
 
 _handlers: list[Handler] = []
 
@@ -20,8 +21,12 @@ def intercept(handle: Handler) -> None:
         # Other toolchains give one kernel, and not a module of functions.
         return NativeModule(module) if type(module).__module__ == "tvm_ffi.module" else module
 
+    def hook(core: Any) -> None:
+        if hasattr(core, "JitSpec"):
+            wrap(core.JitSpec, "build_and_load", load)
+
     _handlers.append(handle)
-    after_import("flashinfer.jit.core", lambda core: wrap(core.JitSpec, "build_and_load", load))
+    after_import("flashinfer.jit.core", hook)
 
 
 class NativeModule:
@@ -40,4 +45,10 @@ class NativeModule:
         function = getattr(self._module, name)
         if not callable(function) or name.startswith("_"):
             return function
-        return lambda *args, **kwargs: _handlers[-1](KernelCall(NAME, "flashinfer", name, function, args, kwargs))
+
+        def intercepted(*args: Any, **kwargs: Any) -> Any:
+            return _handlers[-1](KernelCall(NAME, "flashinfer", name, function, args, kwargs, name not in _HOST_ONLY))
+
+        # Older releases load a module as torch operators, and call their default overloads.
+        vars(intercepted)["default"] = intercepted
+        return intercepted
