@@ -22,8 +22,8 @@
 On SM100 this head size needs two thread blocks to work as a pair, and a softcap turns the pairing off. The
 assertion is in the host code that sets up the backward kernel.
 
-The pin is the first release with the crash. By 4.0.0b12 a torch built for CUDA 12 turns the pairing off too, so
-there the same assertion fails without a softcap.
+The pin is the first release with the crash. From 4.0.0b10 to 4.0.0b12, a torch built for CUDA 12 turns the pairing
+off too, so there the same assertion fails without a softcap.
 """
 
 import sys
