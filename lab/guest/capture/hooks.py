@@ -91,7 +91,9 @@ def _call_function(public: Any, function: Callable[..., Any], /, *args: Any, **k
 
 @contextmanager
 def _launching(call: KernelCall) -> Iterator[None]:
-    if call.adapter == kernels.triton.NAME and is_users_file(call.args[0].fn.__code__.co_filename):
+    # Inductor's kernels lie in a cache folder and belong to torch. Each is written for one set of sizes.
+    is_written_by_hand = call.adapter == kernels.triton.NAME and call.package != "torch"
+    if is_written_by_hand and is_users_file(call.args[0].fn.__code__.co_filename):
         kernel, args = call.args[0], call.args[1:]
         grid = kernels.triton.grid_of(kernel, args, call.kwargs)
         kwargs = {name: value for name, value in call.kwargs.items() if name not in ("grid", "warmup")}
