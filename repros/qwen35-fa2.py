@@ -4,7 +4,7 @@
 #
 # [tool.lab]
 # title = "Qwen3.5 with flash_attention_2 reads past the end of q"
-# environment = "cu128-torch2.10"
+# environment = "cu128-torch2.9.1"
 # report = "https://github.com/huggingface/transformers/issues/44910"
 # date = 2026-03-21
 # suspects = ["transformers"]
@@ -18,6 +18,8 @@
 
 The model hands its three rows of rotary positions to the attention layer, which takes them for three
 packed sequences and tells flash-attn about three times as many tokens as there are.
+
+The report has the crash on torch 2.9 and 2.10. flash-attn 2.8.3 has a wheel for 2.9, so a GPU run compiles nothing.
 """
 
 import torch

@@ -4,7 +4,7 @@
 #
 # [tool.lab]
 # title = "Does a fix for the Qwen3.5 crash keep packed sequences apart? Run it with --patch"
-# environment = "cu128-torch2.10"
+# environment = "cu128-torch2.9.1"
 # report = "https://github.com/huggingface/transformers/issues/44910"
 # date = 2026-03-21
 # must-reach = ["flash_attn"]

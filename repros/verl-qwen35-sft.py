@@ -4,8 +4,7 @@
 #
 # [tool.lab]
 # title = "verl's SFT of Qwen3.5 sends flash-attn past the end of q"
-# environment = "cu129-torch2.10"
-# report = "https://github.com/verl-project/verl/issues?q=Qwen3.5+FSDP+SFT+Bug"
+# environment = "cu128-torch2.9.1"
 # date = 2026-03-21
 # suspects = ["transformers"]
 # must-reach = ["flash_attn"]
@@ -18,6 +17,8 @@
 
 verl packs a batch into one row and gives the model four rows of positions: one for text and three rotary ones.
 The model hands the rotary rows to the attention layer, which counts the sequences of all three.
+
+The report, "Qwen3.5 FSDP SFT Bug" among verl's issues, has torch 2.10. flash-attn has a wheel only up to 2.9.
 """
 
 import torch

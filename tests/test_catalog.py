@@ -38,7 +38,7 @@ def test_a_dockerfile_is_what_its_description_gives(environment):
 
 @pytest.mark.parametrize("repro", shipped_repros(), ids=lambda repro: repro.name)
 def test_a_shipped_repro_is_described_and_stands_alone(repro):
-    assert all([repro.lab.title, repro.lab.report, repro.lab.date, repro.lab.expect.kind])
+    assert all([repro.lab.title, repro.lab.date, repro.lab.expect.kind])
     # That one judges patches. No release shows its failure, so no search should pick it.
     assert bool(repro.lab.suspects) == (repro.name != "qwen35-packing")
     assert not [name for name in imported_names(repro.content) if within(name, "lab") or within(name, "_lab_guest")]

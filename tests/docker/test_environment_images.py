@@ -34,7 +34,7 @@ def test_a_cuda_job_is_bisected_on_the_virtual_gpu(machine_user, job, before, af
 
 # The first test has built this environment's layers.
 ENVIRONMENTS = [
-    pytest.param(each, id=each.name, marks=[] if each.name == "cu128-torch2.10" else pytest.mark.exhaustive)
+    pytest.param(each, id=each.name, marks=[] if each.name == "cu128-torch2.9.1" else pytest.mark.exhaustive)
     for each in all_environments()
 ]
 

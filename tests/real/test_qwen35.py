@@ -18,7 +18,7 @@ def test_the_report_is_reproduced(real_user):
     assert [answer["packages"][name] for name in ("transformers", "flash-attn", "torch")] == [
         "5.3.0",
         "2.8.3",
-        "2.10.0",
+        "2.9.1",
     ]
 
 
