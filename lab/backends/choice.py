@@ -4,6 +4,8 @@ from lab.backends.base import Backend
 from lab.backends.venv import VenvBackend
 from lab.environments.resolution import Resolver
 from lab.environments.wanted import Wanted
+from lab.model.drivers import branch_of, driver_for_image
+from lab.model.machine import visible_gpus
 from lab.model.options import RunOptions
 from lab.support.errors import MachineFault
 
@@ -14,9 +16,14 @@ def choose_backend(options: RunOptions, wanted: Wanted, resolver: Resolver) -> B
         from lab.backends.current import CurrentBackend
 
         return CurrentBackend(options.python, resolver)
-    if choice == "docker" or (choice == "auto" and wanted.architectures and docker_passes_gpus()):
+    if choice == "docker" or (choice == "auto" and wanted.architectures and _can_use_docker(wanted)):
         return docker_backend(resolver)
     return VenvBackend(resolver)
+
+
+def _can_use_docker(wanted: Wanted) -> bool:
+    needed = driver_for_image(wanted.environment.cuda) if wanted.environment else 0
+    return all(branch_of(gpu.driver) >= needed for gpu in visible_gpus()) and docker_passes_gpus()
 
 
 def docker_backend(resolver: Resolver) -> Backend:
@@ -31,6 +38,6 @@ def docker_passes_gpus() -> bool:
     from lab.backends.docker.engine import Engine
 
     try:
-        return Engine().can_pass_gpus()
+        return Engine().can_pass_gpus([gpu.uuid for gpu in visible_gpus()])
     except MachineFault:
         return False

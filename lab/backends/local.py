@@ -22,8 +22,10 @@ INHERITED = (
     # The account.
     *("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE", "PYTHONUSERBASE"),
     # Which GPU, and where CUDA is.
-    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NVIDIA_VISIBLE_DEVICES"),
+    *("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"),
     *("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "LD_LIBRARY_PATH", "LIBRARY_PATH", "TRITON_LIBCUDA_PATH"),
+    # The compilers with which Triton and torch build their helpers.
+    *("CC", "CXX"),
     # Where models are cached.
     *("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_DATASETS_CACHE"),
     *("TRANSFORMERS_CACHE", "HF_HUB_OFFLINE", "TORCH_HOME", "MODELSCOPE_CACHE"),

@@ -5,11 +5,12 @@ from contextlib import ExitStack, contextmanager
 
 from lab.backends.base import Plan
 from lab.backends.local import LocalRuntime, compiling_ahead, shared_bytecode
-from lab.environments.compiled import installation_of, local_toolkit
+from lab.environments.compiled import installation_of
 from lab.environments.interpreter import interpreter_for
 from lab.environments.pins import name_of, read_pins
 from lab.environments.projects import with_projects_built
 from lab.environments.resolution import Resolver
+from lab.environments.toolkit import local_toolkit
 from lab.environments.venvs import base_of, is_in_the_base, venv_with
 from lab.environments.wanted import Wanted
 from lab.support.progress import Progress

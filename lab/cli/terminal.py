@@ -46,6 +46,9 @@ class _Shown(Progress):
         if MILESTONE.match(line):
             self._show_detail(plain(self._secrets.hide(line.strip())))
 
+    def warn(self, text: str) -> None:
+        print(plain(self._secrets.hide(text)), file=sys.stderr)
+
     def counted(self, text: str) -> None:
         if time.monotonic() >= self._next_count:
             self._next_count = time.monotonic() + self._seconds_between_counts

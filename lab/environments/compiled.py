@@ -7,7 +7,6 @@ answers an ordinary `uv pip install`, and one built for another torch or toolkit
 import os
 import platform
 import re
-import subprocess
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -16,9 +15,11 @@ from packaging.version import Version
 from lab.environments.downloads import download
 from lab.environments.pins import Pin, Pins
 from lab.environments.python_layers import python_layer
+from lab.environments.toolkit import families_of, what_a_build_lacks
+from lab.environments.torch_builds import TorchBuild, pinned_torch
+from lab.environments.uv import compile_jobs
 from lab.environments.uv_table import UvTable
 from lab.environments.wanted import Wanted
-from lab.model.machine import find_cuda_program
 from lab.support.errors import CannotInstall
 from lab.support.progress import Progress
 
@@ -34,16 +35,36 @@ class CompiledPackage:
     """Stated here because its setup.py will not say without torch and a compiler. Empty if its metadata does."""
     variable_prefix: str
     repository: str
+    build_time: str
+    cuda_12_names: Mapping[str, str]
+    """Older wheels name CUDA's minor version too. This has that name for the releases before each of these."""
     odd_tags: Mapping[str, str] = field(default_factory=dict)
     """Versions whose wheels are not under the tag vVERSION."""
 
 
 COMPILED = {
-    "flash-attn": CompiledPackage(("torch", "einops"), "FLASH_ATTENTION", "Dao-AILab/flash-attention"),
-    "causal-conv1d": CompiledPackage(
-        ("torch", "packaging", "ninja"), "CAUSAL_CONV1D", "Dao-AILab/causal-conv1d", {"1.6.1": "v1.6.1.post4"}
+    "flash-attn": CompiledPackage(
+        requires=("torch", "einops"),
+        variable_prefix="FLASH_ATTENTION",
+        repository="Dao-AILab/flash-attention",
+        build_time="hours",
+        cuda_12_names={"2.1.2": "121", "2.6.1": "122", "2.7": "123"},
     ),
-    "mamba-ssm": CompiledPackage((), "MAMBA", "state-spaces/mamba"),
+    "causal-conv1d": CompiledPackage(
+        requires=("torch", "packaging", "ninja"),
+        variable_prefix="CAUSAL_CONV1D",
+        repository="Dao-AILab/causal-conv1d",
+        build_time="many minutes",
+        cuda_12_names={"1.5": "122"},
+        odd_tags={"1.6.1": "v1.6.1.post4"},
+    ),
+    "mamba-ssm": CompiledPackage(
+        requires=(),
+        variable_prefix="MAMBA",
+        repository="state-spaces/mamba",
+        build_time="many minutes",
+        cuda_12_names={"2.2.3": "122"},
+    ),
 }
 _METADATA = {
     "dependency-metadata": [
@@ -105,14 +126,13 @@ def installation_of(
         path = makers_wheel(name, str(pins[name].version), present, python)
         if path and (wheel := download(f"{os.environ.get('LAB_GITHUB_URL', GITHUB)}/{path}", progress)):
             pins[name] = Pin(None, f"{name} @ {wheel.as_uri()}")
-        elif release := toolkit():
-            builds[name] = {**variables, "LAB_CUDA_TOOLKIT": release}
-            progress.detail(f"Building {name} from source unless that is cached; the first time can take hours")
         else:
-            raise CannotInstall(
-                f"no wheel of {name} {pins[name].version} could be had for torch {present['torch'].version}, and "
-                "building it needs nvcc; install the CUDA toolkit, or use --backend docker with an environment"
-            )
+            release, torch_build = toolkit(), _torch_among(present)
+            why = f"no wheel of {name} {pins[name].version} could be had for torch {torch_build.version}"
+            if lacking := what_a_build_lacks(release, torch_build, architectures):
+                raise CannotInstall(f"{why}, and building it needs {lacking}")
+            builds[name] = {**variables, "LAB_CUDA_TOOLKIT": str(release)}
+            progress.warn(_notice_of_a_build(name, why))
     # These are built in the environment itself, of which uv's cache knows nothing unless a variable tells it.
     unisolated = [name for name in pins if name in wanted.uv.unisolated or (name in builds and "torch" not in pins)]
     for name in [*unisolated, *builds] if torch_at else unisolated:
@@ -131,9 +151,27 @@ def installation_of(
     return Installation(pins, settings, wanted.uv.settings(_METADATA), tuple(wanted.uv.addresses), is_together)
 
 
+def _notice_of_a_build(name: str, why: str) -> str:
+    package = COMPILED[name]
+    return (
+        f"Building {name} from source, since {why} and this Python. Unless that is cached, it can take "
+        f"{package.build_time} (MAX_JOBS={compile_jobs()}). To avoid it, pass --with torch==VERSION for a torch that "
+        f"{GITHUB}/{package.repository}/releases has a wheel for, or --python with {name} installed, "
+        "or --device virtual."
+    )
+
+
+def _torch_among(pins: Pins) -> TorchBuild:
+    torch = pinned_torch(pins)
+    assert torch is not None
+    # The names of NVIDIA's libraries tell too, and the user's own environment has only those.
+    named = re.search(r"nvidia-\S+-cu(\d\d)\b", " ".join(pins))
+    return replace(torch, cuda=torch.cuda or (int(named[1]) if named else None))
+
+
 def build_variables(name: str, wanted: Wanted) -> dict[str, str]:
     prefix, architectures = COMPILED[name].variable_prefix, _architectures(wanted)
-    kernels = {"FLASH_ATTN_CUDA_ARCHS": _families(architectures)} if architectures else None
+    kernels = {"FLASH_ATTN_CUDA_ARCHS": ";".join(families_of(architectures))} if architectures else None
     return {f"{prefix}_FORCE_BUILD": "TRUE", **(kernels or {f"{prefix}_SKIP_CUDA_BUILD": "TRUE"})}
 
 
@@ -144,28 +182,20 @@ def _architectures(wanted: Wanted) -> tuple[str, ...]:
 
 def makers_wheel(name: str, version: str, pins: Pins, python: str, processor: str | None = None) -> str | None:
     """Where among its GitHub releases a package's wheel for this torch would be."""
-    cuda = re.search(r"nvidia-\S+-cu(\d\d)\b", " ".join(pins))
+    cuda = _torch_among(pins).cuda
     if cuda is None or pins["torch"].version is None:
         return None
     package, torch = COMPILED[name], Version(pins["torch"].version)
     # torch's wheels took the C++11 ABI in 2.7.
     abi = "TRUE" if torch.release >= (2, 7) else "FALSE"
     cpython = "cp{}{}".format(*Version(python).release)
-    build = f"cu{cuda[1]}torch{torch.major}.{torch.minor}cxx11abi{abi}"
+    build = f"cu{_cuda_name(package, version, cuda)}torch{torch.major}.{torch.minor}cxx11abi{abi}"
     file = f"{name.replace('-', '_')}-{version}+{build}-{cpython}-{cpython}-linux_{processor or platform.machine()}.whl"
     return f"{package.repository}/releases/download/{package.odd_tags.get(version, f'v{version}')}/{file}"
 
 
-def local_toolkit() -> str | None:
-    nvcc = find_cuda_program("nvcc")
-    return nvcc and toolkit_in(subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout)
-
-
-def toolkit_in(nvcc_version: str) -> str | None:
-    release = re.search(r"release (\d+\.\d+)", nvcc_version)
-    return release[1] if release else None
-
-
-def _families(architectures: tuple[str, ...]) -> str:
-    """flash-attn compiles once for each family, so only those at hand are built: sm86 runs the code for 80."""
-    return ";".join(sorted({f"{architecture[2:-1]}0" for architecture in architectures}))
+def _cuda_name(package: CompiledPackage, version: str, cuda: int) -> str:
+    older = next((name for before, name in package.cuda_12_names.items() if Version(version) < Version(before)), None)
+    if older is None or cuda > 12:
+        return str(cuda)
+    return older if cuda == 12 else "118"

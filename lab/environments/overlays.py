@@ -13,11 +13,12 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from lab.environments.compiled import COMPILED, Installation, installation_of, local_toolkit
+from lab.environments.compiled import COMPILED, Installation, installation_of
 from lab.environments.installed_files import install_undamaged, is_intact, record_files
 from lab.environments.interpreter import Interpreter
 from lab.environments.pins import Pin, Pins, name_of, write_pins
 from lab.environments.resolution import Resolution, Resolver
+from lab.environments.toolkit import local_toolkit
 from lab.environments.uv import run_uv
 from lab.environments.wanted import Wanted
 from lab.support.cache import cached_folder, content_key

@@ -7,6 +7,9 @@ from pathlib import Path
 
 from lab.environments.pins import Pins
 
+# Before this release, the wheels for aarch64 on the default index are built without CUDA.
+FIRST_TORCH_WITH_CUDA_ON_ARM = "2.11"
+
 _VERSION_IN_ADDRESS = re.compile(r"/torch-(\d+(?:\.\d+)+)")
 _CUDA_IN_VERSION = re.compile(r"(?:\+|%2B)cu(\d\d)\d")
 _CUDA_IN_VERSION_FILE = re.compile(r"^cuda\b[^=\n]*= *['\"](\d+)", re.MULTILINE)
@@ -29,7 +32,7 @@ def pinned_torch(pins: Pins) -> TorchBuild | None:
     in_address = _VERSION_IN_ADDRESS.search(pin.text)
     version = pin.version or (in_address[1] if in_address else "0")
     if "+" in version or "%2B" in pin.text:
-        named = _CUDA_IN_VERSION.search(pin.text)
+        named = _CUDA_IN_VERSION.search(f"{version} {pin.text}")
         return TorchBuild(version, int(named[1]) if named else None)
     runtimes = [each.version for name, each in pins.items() if name.startswith("nvidia-cuda-runtime") and each.version]
     return TorchBuild(version, max((int(runtime.partition(".")[0]) for runtime in runtimes), default=None))

@@ -3,16 +3,19 @@
 import datetime
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import distributions
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from lab.environments.compiled import BUILD_TOOLS, COMPILED, build_variables, local_toolkit
+from lab.environments.compiled import BUILD_TOOLS, COMPILED, build_variables
 from lab.environments.interpreter import Interpreter
 from lab.environments.pins import name_of
+from lab.environments.toolkit import local_toolkit, what_a_build_lacks
+from lab.environments.torch_builds import installed_torch
 from lab.environments.uv import run_uv
 from lab.environments.wanted import Wanted
-from lab.support.errors import CannotTest
+from lab.support.errors import CannotInstall, CannotTest
 from lab.support.progress import Progress
 
 
@@ -39,6 +42,7 @@ class Builder:
             run_uv("venv", "--python", self.python.path, python, progress=progress)
             tools = (self._torch, "setuptools", *BUILD_TOOLS)
             run_uv("pip", "install", "--python", python, *tools, settings=settings, progress=progress)
+            self._before_compiling(Path(python), progress)
         # Without a fixed time, each build of the same source would be another wheel.
         variables = {**self._variables, "SOURCE_DATE_EPOCH": "315532800"}
         command = ("build", "--wheel", "--python", python, "--out-dir", f"{scratch}/wheel", *options, str(source))
@@ -53,6 +57,15 @@ class Builder:
                 return next((scratch / "wheel").glob("*.whl"))
             raise obstacle from None
         return next((scratch / "wheel").glob("*.whl"))
+
+    def _before_compiling(self, venv: Path, progress: Progress) -> None:
+        if self.package not in COMPILED or not self.wanted.architectures:
+            return
+        for torch in distributions(name="torch", path=list(map(str, venv.glob("lib/*/site-packages")))):
+            if lacking := what_a_build_lacks(local_toolkit(), installed_torch(torch), self.wanted.architectures):
+                raise CannotInstall(f"building {self.package} for torch {torch.version} needs {lacking}")
+        time = COMPILED[self.package].build_time
+        progress.warn(f"Building {self.package}'s kernels can take {time}. With --device virtual, none are built.")
 
     @property
     def _needs_torch(self) -> bool:

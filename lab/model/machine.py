@@ -3,25 +3,14 @@
 import os
 import platform
 import shutil
-import subprocess
+from itertools import takewhile
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from lab.model.header import LabTable
+from lab.model.nvidia_smi import BrokenDriver, Gpu, index_of_card_with, listed_gpus
 from lab.model.vocabulary import DeviceChoice
-from lab.support.errors import CannotTest, MachineFault
-
-
-class Gpu(BaseModel):
-    """One real card."""
-
-    model_config = ConfigDict(frozen=True)
-
-    index: int
-    name: str
-    architecture: str
-    memory_mib: int | None
-    driver: str
+from lab.support.errors import CannotTest
 
 
 class Machine(BaseModel):
@@ -34,54 +23,44 @@ class Machine(BaseModel):
     cores: int | None
     memory_mib: int
     gpus: tuple[Gpu, ...]
+    driver_fault: str | None = Field(default=None, exclude=True)
+    """Why the cards cannot be listed. That stops only the runs that would use them."""
 
 
 def this_machine() -> Machine:
+    try:
+        gpus, driver_fault = visible_gpus(), None
+    except BrokenDriver as broken:
+        gpus, driver_fault = (), broken.finding
     return Machine(
         system=f"{platform.system()} {platform.release()} {' '.join(platform.libc_ver())}".strip(),
         processor=platform.machine(),
         cores=os.cpu_count(),
         memory_mib=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20,
-        gpus=visible_gpus(),
+        gpus=gpus,
+        driver_fault=driver_fault,
     )
 
 
 def visible_gpus() -> tuple[Gpu, ...]:
     """The GPUs that CUDA_VISIBLE_DEVICES leaves, in its order."""
-    if shutil.which("nvidia-smi") is None:
+    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if setting in ("", "-1"):
         return ()
-    query = ["nvidia-smi", "--query-gpu=index,uuid,compute_cap,memory.total,driver_version,name"]
-    try:
-        answer = subprocess.run([*query, "--format=csv,noheader,nounits"], capture_output=True, text=True, timeout=60)
-    except subprocess.TimeoutExpired:
-        raise MachineFault("nvidia-smi does not answer. The driver may be stuck; a reboot usually frees it.") from None
-    gpus = {}
-    for line in answer.stdout.splitlines() if answer.returncode == 0 else ():
-        index, uuid, capability, memory, driver, name = line.split(", ", 5)
-        gpus[uuid] = Gpu(
-            index=int(index),
-            name=name,
-            architecture="sm" + capability.replace(".", ""),
-            memory_mib=int(memory) if memory.isdigit() else None,
-            driver=driver,
-        )
-    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return tuple(gpus.values()) if chosen is None else _chosen(gpus, chosen)
+    gpus = listed_gpus()
+    if setting is None:
+        return tuple(gpus)
+    named = (_named(entry.strip(), gpus) for entry in setting.split(","))
+    # As in CUDA, the list ends at the first entry that names no card.
+    return tuple(filter(None, takewhile(bool, named)))
 
 
-def _chosen(gpus: dict[str, Gpu], setting: str) -> tuple[Gpu, ...]:
-    chosen = []
-    for entry in map(str.strip, setting.split(",")):
-        # This query does not list MIG slices; one counts as the first card.
-        found = [
-            gpu
-            for uuid, gpu in gpus.items()
-            if entry == str(gpu.index) or entry.startswith("MIG-") or (entry and uuid.startswith(entry))
-        ]
-        if not found:
-            break  # As CUDA does.
-        chosen.append(found[0])
-    return tuple(chosen)
+def _named(entry: str, gpus: list[Gpu]) -> Gpu | None:
+    if entry.startswith("MIG-") and gpus:
+        # Older drivers list a slice under another name than CUDA takes. It then counts as a part of the first card.
+        index = index_of_card_with(entry)
+        return next((gpu for gpu in gpus if gpu.index == index), gpus[0]).model_copy(update={"uuid": entry})
+    return next((gpu for gpu in gpus if entry == str(gpu.index) or (entry and gpu.uuid.startswith(entry))), None)
 
 
 def find_cuda_program(name: str) -> str | None:
@@ -92,6 +71,8 @@ def find_cuda_program(name: str) -> str | None:
 
 def choose_device(choice: DeviceChoice, lab: LabTable, machine: Machine) -> str:
     """The real hardware that holds the script's tensors. Under the virtual GPU, that is the CPU."""
+    if machine.driver_fault and choice in ("auto", "cuda"):
+        raise BrokenDriver(machine.driver_fault)
     if choice == "cuda" or (choice == "auto" and machine.gpus):
         return "cuda"
     return "meta" if lab.shapes_only else "cpu"

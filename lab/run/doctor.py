@@ -1,20 +1,26 @@
 """`lab doctor`: what this machine has, what a run would get, and how to mend what is missing."""
 
+import os
 import shutil
+import subprocess
 import sys
+import sysconfig
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from lab.backends.choice import choose_backend
-from lab.backends.docker.engine import Engine
-from lab.backends.docker.faults import DockerUnusable, NoNvidiaRuntime
+from lab.backends.docker.engine import FIRST_GPU, Engine
+from lab.backends.docker.faults import DockerUnusable
 from lab.backends.docker.images import Recipe
 from lab.environments.resolution import Resolver
+from lab.environments.torch_builds import FIRST_TORCH_WITH_CUDA_ON_ARM
 from lab.model.cards import CARDS, DEFAULT_CARD, OLDEST_TORCH
 from lab.model.catalog import Environment, all_environments
+from lab.model.drivers import branch_of, driver_for_image, driver_for_wheels
 from lab.model.machine import Machine, find_cuda_program, this_machine
+from lab.model.nvidia_smi import BrokenDriver
 from lab.model.options import RunOptions
 from lab.model.repro import read_repro
 from lab.model.vocabulary import Evidence
@@ -55,18 +61,21 @@ def diagnose(progress: Progress) -> Diagnosis:
     machine = this_machine()
     try:
         engine = Engine()
-        passes_gpus = engine.can_pass_gpus()
-        docker = [Check("docker", "ok", engine.version), _runtime(passes_gpus, machine)]
+        docker = [Check("docker", "ok", engine.version), _runtime(engine, machine)]
     except MachineFault as fault:
-        engine, passes_gpus = None, False
-        docker = [_absent("docker", fault), Check("nvidia runtime", "absent", "needs Docker")]
-    in_docker = engine if machine.gpus and passes_gpus else None
+        engine, docker = None, [_absent("docker", fault), Check("nvidia runtime", "absent", "needs Docker")]
+    startable = [each for each in all_environments() if _driver_of(machine) >= driver_for_image(each.cuda)]
+    in_docker = engine if startable and docker[-1].status == "ok" else None
     sanitizer = find_cuda_program("compute-sanitizer")
     checks = [*docker, *_gpus(machine), _virtual_gpu(machine), _sanitizer(sanitizer, bool(in_docker), machine)]
     checks += _disks(in_docker)
     if not machine.gpus:
         return Diagnosis("venv", "cpu-check", checks)
-    built = (e for e in all_environments() if in_docker and in_docker.image_id(Recipe.of(e).tag))
+    if machine.processor == "aarch64":
+        checks.append(_torch_on_arm())
+    if not in_docker:
+        checks.append(_c_compiler())
+    built = (each for each in startable if in_docker and in_docker.image_id(Recipe.of(each).tag))
     if (environment := next(built, None)) or sanitizer:
         checks.append(_self_test(machine, environment, progress))
     elif in_docker:
@@ -74,11 +83,13 @@ def diagnose(progress: Progress) -> Diagnosis:
     return Diagnosis("docker" if in_docker else "venv", "sanitizer" if in_docker or sanitizer else "gpu", checks)
 
 
-def _runtime(passes_gpus: bool, machine: Machine) -> Check:
-    if passes_gpus:
-        return Check("nvidia runtime", "ok", "Docker can pass a GPU through")
-    check = _absent("nvidia runtime", NoNvidiaRuntime())
-    return check if machine.gpus else replace(check, remedy=None)
+def _runtime(engine: Engine, machine: Machine) -> Check:
+    try:
+        engine.require_gpus([gpu.uuid for gpu in machine.gpus] or FIRST_GPU)
+    except DockerUnusable as fault:
+        check = _absent("nvidia runtime", fault)
+        return check if machine.gpus else replace(check, remedy=None)
+    return Check("nvidia runtime", "ok", "Docker can pass a GPU through")
 
 
 def _absent(name: str, fault: MachineFault) -> Check:
@@ -88,6 +99,9 @@ def _absent(name: str, fault: MachineFault) -> Check:
 
 
 def _gpus(machine: Machine) -> list[Check]:
+    if machine.driver_fault:
+        driver = Check("driver", "broken", machine.driver_fault, BrokenDriver.remedy)
+        return [Check("gpu", "absent", "needs a driver that works"), driver]
     if not machine.gpus:
         remedy = (
             "If there is one, check CUDA_VISIBLE_DEVICES, and that `nvidia-smi` lists it."
@@ -96,11 +110,49 @@ def _gpus(machine: Machine) -> list[Check]:
         )
         return [Check("gpu", "absent", "none found", remedy), Check("driver", "absent", "needs a GPU")]
     cards = [Check("gpu", "ok", f"{gpu.name}, {gpu.architecture}, {gpu.memory_mib or '?'} MiB") for gpu in machine.gpus]
-    driver = machine.gpus[0].driver
-    # The first driver for CUDA 12.
-    if int(driver.partition(".")[0]) < 525:
-        return [*cards, Check("driver", "broken", f"{driver} is too old for CUDA 12", "Install 570 or later.")]
-    return [*cards, Check("driver", "ok", driver)]
+    return [*cards, _driver(machine)]
+
+
+def _driver_of(machine: Machine) -> int:
+    return branch_of(machine.gpus[0].driver) if machine.gpus else 0
+
+
+def _driver(machine: Machine) -> Check:
+    version, branch, environments = machine.gpus[0].driver, _driver_of(machine), all_environments()
+    without_image = [each for each in environments if branch < driver_for_image(each.cuda)]
+    if not without_image:
+        return Check("driver", "ok", version)
+    remedy = f"Install {max(driver_for_image(each.cuda) for each in environments)} or later."
+    unusable = [each for each in without_image if branch < driver_for_wheels(each.cuda)]
+    if unusable == environments:
+        return Check("driver", "broken", f"{version} is too old for CUDA 12", remedy)
+    limits = [
+        f"{each.name} needs {driver_for_wheels(each.cuda)}"
+        if each in unusable
+        else f"{each.name} runs without Docker, as its image needs {driver_for_image(each.cuda)}"
+        for each in without_image
+    ]
+    return Check("driver", "absent" if without_image == environments else "ok", "; ".join([version, *limits]), remedy)
+
+
+def _torch_on_arm() -> Check:
+    first = FIRST_TORCH_WITH_CUDA_ON_ARM
+    remedy = f"Run with --with 'torch>={first}', or with --python and a CUDA build of your own."
+    return Check("torch", "absent", f"on aarch64, the default index has no CUDA build before {first}", remedy)
+
+
+def _c_compiler() -> Check:
+    """On a card, Triton builds its launcher from C. It looks for a compiler in this order."""
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang") or "gcc"
+    remedy = "Triton needs both on a GPU. On Debian and Ubuntu, run `apt install gcc python3-dev`."
+    command = [compiler, "-fsyntax-only", "-x", "c", f"-I{sysconfig.get_path('include')}", "-"]
+    try:
+        code = subprocess.run(command, input=b"#include <Python.h>\n", capture_output=True).returncode
+    except OSError:
+        return Check("c compiler", "absent", "no C compiler and Python.h were found", remedy)
+    if code:
+        return Check("c compiler", "absent", f"{compiler} cannot compile Python.h", remedy)
+    return Check("c compiler", "ok", f"{compiler}, with Python.h")
 
 
 def _virtual_gpu(machine: Machine) -> Check:

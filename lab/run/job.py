@@ -154,6 +154,8 @@ class Job:
             chosen["CUDA_VISIBLE_DEVICES"] = ""
         else:
             chosen["CUDA_LAUNCH_BLOCKING"] = "0" if self.options.no_launch_blocking else "1"
+            # The lab counts cards as nvidia-smi does, and by default CUDA puts the fastest first.
+            chosen.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
         return chosen
 
     @property

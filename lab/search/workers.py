@@ -59,7 +59,7 @@ class Workers:
 
 class _Processes(Workers):
     def __init__(self, count: int, job: Job) -> None:
-        gpus = [str(gpu.index) for gpu in job.machine.gpus] if job.device == "cuda" else []
+        gpus = [gpu.selector for gpu in job.machine.gpus] if job.device == "cuda" else []
         each = max(1, job.gpus)
         if gpus and count * each > len(gpus):
             raise UsageError(
@@ -70,8 +70,7 @@ class _Processes(Workers):
         self._is_closed = False
         self._slots: queue.SimpleQueue[dict[str, str]] = queue.SimpleQueue()
         for slot in range(count):
-            own = {"CUDA_VISIBLE_DEVICES": ",".join(gpus[slot * each :][:each]), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-            self._slots.put(own if gpus else {})
+            self._slots.put({"CUDA_VISIBLE_DEVICES": ",".join(gpus[slot * each :][:each])} if gpus else {})
 
     @property
     def count(self) -> int:

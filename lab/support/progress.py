@@ -12,6 +12,10 @@ class Progress:
     def detail(self, line: str) -> None:
         """A line of output from the tool that does the step."""
 
+    def warn(self, text: str) -> None:
+        """Something that must stay in view while the next steps run."""
+        self.detail(text)
+
     def counted(self, text: str) -> None:
         """How far a test suite has come. This is said again and again while it runs."""
 
@@ -39,3 +43,7 @@ class Transcript(Progress):
     def detail(self, line: str) -> None:
         self.lines.append(line)
         self._listener.detail(line)
+
+    def warn(self, text: str) -> None:
+        self.lines.append(f"# {text}")
+        self._listener.warn(text)

@@ -8,8 +8,11 @@ import threading
 
 import pytest
 
+from lab import run
+from lab.backends.docker import engine
+from lab.backends.docker.faults import GpuNotPassed
 from tests.test_bisect import BUG, bisect, changes, publish
-from tests.user import wait_until
+from tests.user import add_program, wait_until
 
 # The daemon and its first image alone take over a minute.
 pytestmark = [pytest.mark.docker, pytest.mark.long, pytest.mark.xdist_group("docker")]
@@ -32,6 +35,7 @@ def test_the_script_is_confined(docker_user):
         print(json.dumps({
             "root": os.getuid() == 0,
             "user": getpass.getuser(),
+            "own address": socket.gethostbyname(socket.gethostname()),
             "interfaces": [name for _, name in socket.if_nameindex() if name.startswith(("e", "lo"))],
             "writable": [os.access(place, os.W_OK) for place in places],
             "shared memory": shutil.disk_usage("/dev/shm").total,
@@ -43,6 +47,7 @@ def test_the_script_is_confined(docker_user):
     assert json.loads(answer.file("run/stdout.log")) == {
         "root": False,
         "user": "lab",
+        "own address": "127.0.0.1",
         "interfaces": ["lo"],
         "writable": [False, False, False, False, True, True, True],
         "shared memory": 2**30,
@@ -142,6 +147,42 @@ def test_no_nvidia_runtime_is_a_fault_and_auto_goes_around_it(docker_user, gpu_u
         ("docker", "ok"),
         ("nvidia runtime", "absent"),
     ]
+
+
+@pytest.fixture
+def gpu_requests(daemon, monkeypatch):
+    """The daemon starts each container without the GPUs that it is asked for, as Podman does. This lists them."""
+    requests, clients = [], set()
+    create = engine.docker.APIClient.create_host_config
+
+    def without_gpus(api, device_requests=(), **settings):
+        clients.add(api)
+        requests.extend(each["DeviceIDs"] for each in device_requests)
+        return create(api, **settings)
+
+    monkeypatch.setenv("DOCKER_HOST", daemon.variables["DOCKER_HOST"])
+    monkeypatch.setattr(engine.docker.APIClient, "create_host_config", without_gpus)
+    yield requests
+    for api in clients:
+        api.close()
+
+
+def test_docker_passes_a_gpu_only_if_the_container_starts_and_has_the_device(gpu_requests, monkeypatch):
+    assert not engine.Engine().can_pass_gpus()
+    monkeypatch.setattr(engine, "GPU_DEVICES", ["/dev/null"])
+    assert engine.Engine().can_pass_gpus()
+    with pytest.raises(GpuNotPassed, match="No such image"):
+        engine.Engine().require_gpus(image="gpu-repro-lab/absent")
+
+
+def test_cards_go_to_docker_by_uuid_and_keep_their_order(docker_user, gpu_user, gpu_requests, run_here, monkeypatch):
+    add_program(gpu_user, "nvidia-smi", "for n in 0 1 2; do echo $n, GPU-$n$n, 9.0, 81559, 570.86.10, H100; done")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,0")
+    monkeypatch.setattr(engine, "GPU_DEVICES", ["/dev/null"])
+    script = gpu_user.script("import os; assert os.environ['CUDA_VISIBLE_DEVICES'] == '1,0'")
+    result = run(script, sanitizer="none")
+    assert (result["verdict"], result["backend"]) == ("clean", "docker")
+    assert gpu_requests[-1] == ["GPU-22", "GPU-00"]
 
 
 def test_a_socket_that_may_not_be_used_says_how_to_get_in(docker_user, daemon):

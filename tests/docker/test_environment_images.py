@@ -23,6 +23,16 @@ def test_the_report_is_reproduced_and_its_fix_needs_no_rebuild(machine_user):
 
 
 @pytest.mark.exhaustive
+def test_torchrun_finds_its_own_host_without_a_network(machine_user):
+    machine_user.write("rank.py", "import torch.distributed as dist; dist.init_process_group('gloo'); dist.barrier()")
+    code = "import subprocess; subprocess.run('torchrun --standalone --nproc-per-node 2 {}'.split(), check=True)"
+    rank = machine_user.folder / "rank.py"
+    script = machine_user.script(code.format(rank), lab='environment = "cu128-torch2.9.1"')
+    answer = machine_user.run(script, "--backend=docker", "--mount", rank, "--timeout=90", CUDA_VISIBLE_DEVICES="")
+    assert answer["verdict"] == "clean", answer["reason"]
+
+
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("job", "before", "after"), [("trl-sft-qwen35", "5.3.0", "5.4.0"), ("gemma3-static-cache-mask", "5.16.1", "5.17.0")]
 )

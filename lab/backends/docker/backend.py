@@ -5,13 +5,13 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from lab.backends.base import Launch, Plan, Runtime, guest_command, guest_variables
 from lab.backends.docker.engine import Container, Engine
-from lab.backends.docker.faults import NoNvidiaRuntime
+from lab.backends.docker.faults import GpuNotPassed
 from lab.backends.docker.images import Image, Recipe, base_image, image_with
 from lab.environments.compiled import installation_of
 from lab.environments.dockerfile import PYTHON
@@ -20,6 +20,7 @@ from lab.environments.projects import with_projects_built
 from lab.environments.resolution import Resolver
 from lab.environments.wanted import Wanted
 from lab.model.machine import visible_gpus
+from lab.model.nvidia_smi import Gpu
 from lab.support.errors import CannotTest, MachineFault, UsageError
 from lab.support.paths import GUEST
 from lab.support.progress import Progress
@@ -44,9 +45,7 @@ class DockerBackend:
         self._memory = _memory_limit(engine)
 
     def plan(self, wanted: Wanted, progress: Progress) -> Plan:
-        if wanted.architectures and not self._engine.can_pass_gpus():
-            raise NoNvidiaRuntime
-        image = self.base_image(wanted, progress)
+        image = self._image_with_gpus(wanted, progress) if wanted.architectures else self.base_image(wanted, progress)
         if image.python not in wanted.requires_python:
             raise CannotTest(f"the script needs Python {wanted.requires_python}, and the image has {image.python}")
         # Packages are resolved here, for the Python that is there.
@@ -67,7 +66,16 @@ class DockerBackend:
         is_bare = not installation.pins and plan.wanted.environment is None
         is_trusted = plan.wanted.locked is None or plan.wanted.locked.is_trusted
         tag = base.tag if is_bare else image_with(self._engine, base, installation, progress, is_trusted=is_trusted)
-        yield DockerRuntime(self._engine, tag, base.sanitizer, self._memory, _gpu_ids() if architectures else ())
+        yield DockerRuntime(self._engine, tag, base.sanitizer, self._memory, visible_gpus() if architectures else ())
+
+    def _image_with_gpus(self, wanted: Wanted, progress: Progress) -> Image:
+        gpus = [gpu.uuid for gpu in visible_gpus()]
+        # A missing runtime is known before gigabytes are pulled. For the rest the real image has the last word.
+        with suppress(GpuNotPassed):
+            self._engine.require_gpus(gpus)
+        image = self.base_image(wanted, progress)
+        self._engine.require_gpus(gpus, image.tag)
+        return image
 
     def base_image(self, wanted: Wanted, progress: Progress) -> Image:
         if wanted.environment:
@@ -89,7 +97,7 @@ class DockerRuntime:
     image: str
     sanitizer: str | None
     memory: int
-    gpus: tuple[str, ...]
+    gpus: tuple[Gpu, ...]
 
     def find_sanitizer(self) -> str | None:
         return self.sanitizer
@@ -111,13 +119,19 @@ class DockerRuntime:
             command=guest_command(self, PYTHON, guest, script, _OUTPUT, launch),
             user=f"{os.getuid()}:{os.getgid()}" if os.getuid() else NOBODY,
             # torch asks for the user's name, and the image has none for this uid.
-            variables={"HOME": "/tmp", "USER": "lab", **guest_variables(guest, _OUTPUT, launch)},
+            variables={
+                "HOME": "/tmp",
+                "USER": "lab",
+                **_in_order(self.gpus),
+                **guest_variables(guest, _OUTPUT, launch),
+            },
             read_only_folders={str(_INPUT): _readable_copy(launch), **{path: Path(path) for path in mounts}},
             folder=folder if folder in mounts else "/tmp",
             has_network=launch.network,
             writable_folders={str(_OUTPUT): launch.output},
             memory=self.memory,
-            gpus=self.gpus,
+            # Slurm renumbers a job's cards, so an index could name another job's to the daemon.
+            gpus=[gpu.uuid for gpu in self.gpus],
         )
         ending = self.engine.run(container)
         if ending.out_of_memory:
@@ -152,9 +166,12 @@ def _keep_plain_files(output: Path) -> None:
             path.unlink()
 
 
-def _gpu_ids() -> tuple[str, ...]:
-    slices = re.findall(r"MIG-[^,\s]+", os.environ.get("CUDA_VISIBLE_DEVICES", ""))
-    return tuple(slices or (str(gpu.index) for gpu in visible_gpus()))
+def _in_order(gpus: tuple[Gpu, ...]) -> dict[str, str]:
+    """A container numbers its cards by their place on the bus, whatever order they were asked for in."""
+    on_the_bus = sorted(gpus, key=lambda gpu: gpu.index)
+    if list(gpus) == on_the_bus:
+        return {}
+    return {"CUDA_VISIBLE_DEVICES": ",".join(str(on_the_bus.index(gpu)) for gpu in gpus)}
 
 
 def _memory_limit(engine: Engine) -> int:

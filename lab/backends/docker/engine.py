@@ -19,7 +19,7 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.types import DeviceRequest, LogConfig, Mount
 from docker.utils.socket import frames_iter
 
-from lab.backends.docker.faults import DaemonGone, DockerUnusable, NoNvidiaRuntime
+from lab.backends.docker.faults import DaemonGone, DockerUnusable, GpuNotPassed, NoNvidiaRuntime
 from lab.environments.dockerfile import LABEL
 from lab.support.errors import MachineFault
 from lab.support.progress import Progress
@@ -31,6 +31,11 @@ VOLUMES = (f"{REPOSITORY}-uv", f"{REPOSITORY}-uv-replays")
 CONNECT_SECONDS = 10
 
 _NO_GPU_DRIVER = re.compile(r"could not select device driver|no known GPU vendor|unresolvable CDI devices")
+FIRST_GPU = ("0",)
+# A container that has a GPU has one of these. The second is WSL's.
+GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg")
+# The exit code of Docker's init for a file that is there, but is no program.
+_NOT_EXECUTABLE = 126
 
 
 @dataclass(frozen=True)
@@ -103,19 +108,34 @@ class Engine:
     def data_folder(self) -> Path:
         return Path(self._info["DockerRootDir"])
 
+    def can_pass_gpus(self, gpus: Sequence[str] = FIRST_GPU) -> bool:
+        try:
+            self.require_gpus(gpus)
+        except DockerUnusable:
+            return False
+        return True
+
+    def require_gpus(self, gpus: Sequence[str] = FIRST_GPU, image: str | None = None) -> None:
+        """Raises DockerUnusable unless a container starts and has the driver's device. Podman may start it without.
+
+        An image with no programs will do, since trying to execute the device tells whether it is there.
+        """
+        image = image or self._empty_image()
+        try:
+            if any(self.run(Container(image, [device], gpus=gpus)).code == _NOT_EXECUTABLE for device in GPU_DEVICES):
+                return
+        except (DaemonGone, DockerUnusable):
+            raise
+        except MachineFault as fault:
+            raise GpuNotPassed(" ".join(str(fault).split())[-300:]) from None
+        raise GpuNotPassed("the container started without it")
+
     @_faults_explained()
-    def can_pass_gpus(self) -> bool:
-        """Only a start tells. An empty image will do: its start fails either way, but for different reasons."""
+    def _empty_image(self) -> str:
         image = f"{REPOSITORY}/empty:latest"
         if self.image_id(image) is None:
             self._api.import_image_from_data(_tar({}).read(), repository=image.partition(":")[0])
-        try:
-            self.run(Container(image, ["/nothing"], gpus=["0"]))
-        except DaemonGone:
-            raise
-        except MachineFault as fault:
-            return not isinstance(fault, NoNvidiaRuntime)
-        return True
+        return image
 
     @_faults_explained()
     def image_id(self, image: str) -> str | None:
@@ -198,12 +218,15 @@ class Engine:
         settings = {**settings, "mounts": [*mounts, *settings.get("mounts", ())]}
         host = self._api.create_host_config(init=True, auto_remove=True, log_config=LogConfig(type="none"), **settings)
         name = f"{REPOSITORY}-{os.urandom(6).hex()}"
+        is_offline = settings["network_mode"] == "none"
         with ExitStack() as cleanup:
             cleanup.callback(self._remove, name)
             self._api.create_container(
                 container.image, name=name, entrypoint=list(container.command), command=[], user=container.user,
                 environment=dict(container.variables), working_dir=container.folder, labels={LABEL: ""},
-                stdin_open=True, host_config=host, use_config_proxy=settings["network_mode"] != "none",
+                stdin_open=True, host_config=host, use_config_proxy=not is_offline,
+                # Without a network no other name resolves, and torchrun would wait for its own host for ever.
+                hostname="localhost" if is_offline else None,
             )  # fmt: skip
             events = cleanup.enter_context(closing(self._api.events(filters={"container": name}, decode=True)))
             stream = self._api.attach_socket(name, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})

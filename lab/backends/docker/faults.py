@@ -22,6 +22,16 @@ class NoNvidiaRuntime(DockerUnusable):
         )
 
 
+class GpuNotPassed(DockerUnusable):
+    """Docker was asked for a GPU, and the container did not start or did not get it."""
+
+    def __init__(self, why: str) -> None:
+        remedy = "Check that `docker run --rm --gpus all ubuntu nvidia-smi` works"
+        if "unsatisfied condition" in why:
+            remedy = "Install a driver as new as the image's CUDA"
+        super().__init__(f"Docker cannot pass a GPU through: {why}", remedy)
+
+
 class DaemonGone(MachineFault):
     """The daemon answered at first, and then stopped."""
 

@@ -9,10 +9,11 @@ from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
 
 from lab.backends.docker.engine import REPOSITORY, VOLUMES, Container, Engine
-from lab.environments.compiled import COMPILED, Installation, toolkit_in
+from lab.environments.compiled import COMPILED, Installation
 from lab.environments.dockerfile import PYTHON, STAGE, plain_dockerfile
 from lab.environments.index_settings import Index, index_settings
 from lab.environments.pins import write_pins
+from lab.environments.toolkit import toolkit_in
 from lab.environments.uv import compile_jobs, uv_error
 from lab.model.catalog import Environment
 from lab.support.cache import content_key, only_builder, recall, remember
