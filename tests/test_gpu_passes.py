@@ -1,4 +1,7 @@
-"""The two passes, on a made-up GPU: the sanitizer is a script that runs the command and replays a stored log."""
+"""The two passes, on a made-up GPU: the sanitizer is a script that runs the command and replays a stored log.
+
+This is for the logs that only a card can give. `tests/real/test_sanitizer.py` has the real sanitizer.
+"""
 
 import json
 import os
@@ -48,7 +51,7 @@ def add_sanitizer(user, log, then='"$@"'):
         ("assert False", "05", '"$@"', "reproduced", "sanitizer"),
         ("assert False", "10", '"$@"', "other-failure", "gpu"),
         (SECOND_PASS + CRASH, "10", '"$@"', "reproduced", "gpu"),
-        ("pass", "01", "exit 255", "untestable", "gpu"),
+        (SECOND_PASS + CRASH, "11", '"$@"', "untestable", "gpu"),
         ("pass", "02", '"$@"', "untestable", "gpu"),
         ("pass", "08", '"$@"; exit 86', "untestable", "gpu"),
         ("pass", "09", '"$@"', "untestable", "gpu"),
@@ -64,10 +67,10 @@ def test_the_two_passes_give_one_verdict(gpu_user, code, log, then, verdict, evi
     assert (answer["verdict"], answer["evidence"], answer["device"]) == (verdict, evidence, "cuda")
 
 
-@pytest.mark.parametrize("trouble", ["import time; time.sleep(60)", "raise ValueError", OUT_OF_MEMORY])
+@pytest.mark.parametrize("trouble", ["raise ValueError", OUT_OF_MEMORY])
 def test_trouble_that_only_the_sanitizer_brings_is_not_the_bug(gpu_user, trouble):
     add_sanitizer(gpu_user, "10")
-    assert gpu_user.run(gpu_user.script(SECOND_PASS + trouble), "--timeout", "2")["verdict"] == "untestable"
+    assert gpu_user.run(gpu_user.script(SECOND_PASS + trouble))["verdict"] == "untestable"
 
 
 def test_each_pass_has_its_variables_and_its_logs(gpu_user):
@@ -112,11 +115,33 @@ def test_without_the_sanitizer_the_evidence_is_gpu_and_the_run_says_so(gpu_user,
     assert words in answer["notes"][0]
 
 
-def test_a_script_that_makes_no_cuda_call_is_clean_on_cpu_evidence(gpu_user):
-    line = "========= Error: Target application terminated before first instrumented API call"
-    add_sanitizer(gpu_user, "none", f'"$@"; echo "{line}" > $LAB_OUTPUT/sanitizer.1.log; exit 255')
-    answer = gpu_user.run(gpu_user.script("pass"))
-    assert (answer["verdict"], answer["evidence"]) == ("clean", "cpu")
+def test_allocator_settings_that_are_passed_through_stay_out_of_the_second_pass(gpu_user):
+    add_sanitizer(gpu_user, "04")
+    script = gpu_user.script("import os; print(os.environ.get('PYTORCH_ALLOC_CONF') is None)")
+    answer = gpu_user.run(script, "--env", "PYTORCH_ALLOC_CONF", PYTORCH_ALLOC_CONF="expandable_segments:True")
+    assert [answer.file(f"{name}/stdout.log") for name in ("run", "sanitizer")] == ["False\n", "True\n"]
+
+
+@pytest.mark.parametrize(
+    ("hangs_if", "verdict"), [("os.environ['CUDA_LAUNCH_BLOCKING'] == '1'", "untestable"), ("True", "reproduced")]
+)
+def test_a_hang_on_several_gpus_must_show_without_blocking_launches_too(gpu_user, hangs_if, verdict):
+    add_program(gpu_user, "nvidia-smi", "for n in 0 1; do echo $n, GPU-$n, 9.0, 81559, 570.86.10, NVIDIA H100; done")
+    answer = gpu_user.run(gpu_user.script(f"import os, time\nif {hangs_if}: time.sleep(60)"), "--timeout", "1.5")
+    assert (answer["verdict"], [each["name"] for each in answer["passes"]]) == (verdict, ["run", "run-unblocked"])
+
+
+def test_a_torch_without_cuda_is_named_and_work_that_it_skips_is_untestable(gpu_user, index):
+    files = {
+        "torch/__init__.py": "from . import cuda, version",
+        "torch/version.py": "__version__, cuda = '1.0', None",
+        "torch/cuda.py": "is_available = is_initialized = bool",
+    }
+    index.add("torch", "1.0", files=files)
+    script = gpu_user.script("import torch\nif torch.cuda.is_available(): assert 0", dependencies=["torch"])
+    answer = gpu_user.run(script)
+    assert answer["verdict"] == "untestable"
+    assert "torch 1.0 is built without CUDA" in answer["notes"][0]
 
 
 def test_a_cuda_graph_keeps_the_caching_allocator(gpu_user, index):
@@ -199,7 +224,9 @@ def test_a_compiled_package_is_built_once_for_each_torch_and_device(gpu_user, in
     add_program(gpu_user, "nvcc", "echo 'Cuda compilation tools, release 12.8, V12.8.93'")
     index.add("other", "1.0")
     assert compiled("--device", "cpu").file("run/stdout.log") == "['2.9.1', 'TRUE', None]\n"
-    assert compiled().file("run/stdout.log") == "['2.9.1', None, '90']\n"
+    built = compiled()
+    assert built.file("run/stdout.log") == "['2.9.1', None, '90']\n"
+    assert all(words in built.stderr for words in ("can take hours", "To avoid it"))
     assert compiled("--with", "torch==2.10.0").file("run/stdout.log") == "['2.10.0', None, '90']\n"
     assert "Built flash-attn" not in compiled("--with", "other==1.0").file("install.log")
 
@@ -213,10 +240,14 @@ def test_the_makers_wheel_is_used_where_there_is_one(index, compiled):
     assert f"/files/Dao-AILab/flash-attention/releases/download/v2.8.3/{file}" in index.requests
 
 
-def test_no_wheel_and_no_compiler_is_untestable(compiled):
+@pytest.mark.parametrize(("toolkit", "words"), [(None, "needs nvcc;"), ("13.0", "needs nvcc of CUDA 12")])
+def test_no_wheel_and_no_fitting_toolkit_is_untestable_before_any_build(gpu_user, compiled, toolkit, words):
+    if toolkit:
+        add_program(gpu_user, "nvcc", f"echo 'Cuda compilation tools, release {toolkit}, V{toolkit}.88'")
     answer = compiled()
     assert answer["verdict"] == "untestable"
-    assert "needs nvcc" in answer["reason"]
+    assert words in answer["reason"]
+    assert "Building" not in answer.stderr
 
 
 @pytest.mark.parametrize(("code", "verdict"), [("flash_attn_2_cuda.fwd()", "clean"), ("pass", "untestable")])

@@ -45,6 +45,37 @@ def test_a_finding_gives_the_kernel_the_access_its_size_and_its_distance(log, me
     assert read_failure(file.read_text()).message == message
 
 
+@pytest.mark.parametrize(("address", "outcome"), [(0x1FF0, "unchecked"), (0x1FF4, "errors")])
+def test_an_access_that_starts_inside_an_allocation_counts_only_if_it_ends_outside(address, outcome):
+    log = log_of(
+        "Invalid __global__ read of size 16 bytes",
+        f"    Address {address:#x} is out of bounds",
+        "    and is inside the nearest allocation at 0x1000 of size 4,096 bytes",
+    )
+    assert read_sanitizer_log(log).outcome == outcome
+
+
+AT = "    at mix_kernel(int *)+0x40 in mix.cu:7"
+
+
+@pytest.mark.parametrize(
+    ("lines", "kind"),
+    [
+        (["Tensor Memory column 64 being accessed by instruction tcgen05.st is not allocated.", AT], "illegal-address"),
+        (["Tensor Memory is not deallocated before CTA exit (tensor memory leak).", AT], "illegal-instruction"),
+        (["Invalid __global__ system-scoped atomic of size 4 bytes", AT], "illegal-address"),
+        (["Warp illegal address", AT], "illegal-address"),
+        (["Stack overflow", AT], "launch-failure"),
+        (["Potential invalid __shared__ write of size 8 bytes", AT], "race"),
+        (["WARNING: Race reported between Read access at mix_kernel(int *)+0x40 in mix.cu:7"], "race"),
+        (["Deadlock detected in Barrier called by threads starting at (0,0,0) in block (2,0,0)," + AT[3:]], "hang"),
+    ],
+)
+def test_each_headline_of_a_fault_is_a_finding_with_its_place(lines, kind):
+    finding = read_sanitizer_log(log_of(*lines)).finding
+    assert (finding.kind, finding.kernel, finding.kernel_line) == (kind, "mix_kernel", "mix.cu:7")
+
+
 def test_the_kernel_is_the_last_device_frame_and_the_site_comes_from_python_frames():
     finding = read_sanitizer_log(
         log_of(

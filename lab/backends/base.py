@@ -10,6 +10,7 @@ from lab.environments.interpreter import Interpreter
 from lab.environments.resolution import Resolution
 from lab.environments.torch_builds import TorchBuild, pinned_torch
 from lab.environments.wanted import Wanted
+from lab.guest.protocol import SANITIZER_VARIABLE
 from lab.support.progress import Progress
 
 EDITS = "edits.json"
@@ -117,4 +118,5 @@ def sanitizer_flags(tool: str, output: PurePath) -> list[str]:
 
 def guest_variables(guest: PurePath, output: PurePath, launch: Launch, overlay: Path | None = None) -> dict[str, str]:
     folders = (guest / "boot", launch.is_patched and output / _PATCHED, overlay, launch.variables.get("PYTHONPATH"))
-    return {**launch.variables, "LAB_OUTPUT": str(output), "PYTHONPATH": ":".join(map(str, filter(None, folders)))}
+    variables = {**launch.variables, "LAB_OUTPUT": str(output), "PYTHONPATH": ":".join(map(str, filter(None, folders)))}
+    return {**variables, SANITIZER_VARIABLE: launch.sanitizer} if launch.sanitizer else variables

@@ -5,13 +5,16 @@ import re
 from lab.failures.failure import Frame
 from lab.model.vocabulary import Kind
 
+# A card that drives a display ends a kernel after a few seconds.
+WATCHDOG = re.compile(r"the launch timed out|cudaErrorLaunchTimeout|CUDA_ERROR_LAUNCH_TIMEOUT")
+
 # The first row that matches decides.
 _SIGNS: tuple[tuple[Kind, str], ...] = (
     ("illegal-address", r"an illegal memory access|cudaErrorIllegalAddress|CUDA_ERROR_ILLEGAL_ADDRESS"),
     ("misaligned-address", r"(CUDA|Cuda|cuda).{0,80}misaligned address|cudaErrorMisalignedAddress"),
     ("illegal-instruction", r"an illegal instruction was encountered|cudaErrorIllegalInstruction"),
     ("device-assert", r"device-side assert triggered|cudaErrorAssert"),
-    ("launch-failure", r"unspecified launch failure|cudaErrorLaunchFailure|the launch timed out"),
+    ("launch-failure", rf"unspecified launch failure|cudaErrorLaunchFailure|{WATCHDOG.pattern}"),
     ("no-kernel-image", r"no kernel image is available|cudaErrorNoKernelImageForDevice"),
     (
         "out-of-memory",

@@ -19,15 +19,34 @@ _SUMMARY = re.compile(
 )
 # Any other headline may mean that something went unchecked, so it rules out "clean".
 _HARMLESS = re.compile(r"COMPUTE-SANITIZER$|LEAK SUMMARY: 0 bytes|ERROR SUMMARY: [\d,]+ errors? w(as|ere) not printed")
+# The start of a headline, in either case.
 _FINDINGS: tuple[tuple[Kind, str], ...] = (
-    ("illegal-address", r"Invalid __\w+__ \w+ of size|Out-of-range |Invalid address space|Malloc/Free error"),
-    ("misaligned-address", r"Misaligned "),
-    ("illegal-instruction", r"Illegal instruction|Invalid PC"),
-    ("race", r"(Error|Warning): (Race reported|(\(Warp Level Programming\) )?Potential \w+ hazard)|Barrier error"),
+    (
+        "illegal-address",
+        r"Invalid __\w+__ [\w -]+ of size|Out-of-range |Invalid address space|Malloc/Free error"
+        r"|(Lane|Warp|Device) illegal address|Tensor Memory column|Instruction tcgen05\S* of the warp",
+    ),
+    ("misaligned-address", r"(Lane )?Misaligned |tcgen05\.mma for matrix"),
+    (
+        "illegal-instruction",
+        r"Illegal instruction|Invalid PC"
+        r"|Illegal for a CTA|Invalid column allocation|Column mask is too large|Tensor Memory is not deallocated",
+    ),
+    ("launch-failure", r"(User |Hardware \w+ )?Stack overflow"),
+    (
+        "race",
+        r"(Error|Warning): (Race reported|(\(Warp Level Programming\) )?Potential \w+ hazard)|Barrier error"
+        r"|Potential invalid __shared__ ",
+    ),
+    ("hang", r"Deadlock detected"),
     ("uninitialised-read", r"Uninitialized __\w+__ memory read"),
 )
-_ACCESS = re.compile(r"Invalid __(\w+)__ (\w+) of size ([\d,]+)")
+_OWN_FAILURE = "Internal Sanitizer Error"
+_ACCESS = re.compile(r"Invalid __(\w+)__ ([\w -]+) of size ([\d,]+)")
 _DISTANCE = re.compile(r"is (?:([\d,]+) bytes? )?(after|before|inside) the nearest allocation at \S+ of size ([\d,]+)")
+_INSIDE = re.compile(
+    r"(0x[0-9a-f]+) is out of bounds and is inside the nearest allocation at (0x[0-9a-f]+) of size ([\d,]+)"
+)
 _LOCATIONS = (
     re.compile(r"0x[0-9a-f]+ in (?:(?P<place>[^:]+:\d+):)?(?P<function>.+)"),
     re.compile(r"(?P<function>.+?)[+:]0x[0-9a-f]+(?: in (?P<place>.+:\d+))?"),
@@ -44,6 +63,8 @@ class SanitizerLog:
     """The summary's total. It counts threads, and launches that were not checked."""
     doubts: tuple[str, ...]
     """Why the lack of a finding means nothing."""
+    mishaps: tuple[str, ...] = ()
+    """Those of the doubts at which the sanitizer may itself have ended the script's CUDA context."""
 
     @property
     def finding(self) -> Finding | None:
@@ -56,10 +77,14 @@ class SanitizerLog:
 
 def read_sanitizer_log(text: str) -> SanitizerLog:
     records: dict[Hashable, list[Failure]] = {}
-    errors, doubts = None, []
+    errors, doubts, mishaps = None, [], []
     for headline, details in _records(text):
-        kind = next((kind for kind, sign in _FINDINGS if re.match(sign, headline)), None)
-        if kind:
+        kind = next((kind for kind, sign in _FINDINGS if re.match(sign, headline, re.IGNORECASE)), None)
+        if kind and _is_false_alarm(headline, details):
+            mishaps.append(f"a false alarm, as expandable segments cause: {headline}, wholly inside its allocation")
+        elif headline.startswith(_OWN_FAILURE):
+            mishaps.append(headline)
+        elif kind:
             finding = _finding(kind, headline, details)
             records.setdefault(identity(finding), []).append(finding)
         elif summary := _SUMMARY.match(headline):
@@ -68,11 +93,18 @@ def read_sanitizer_log(text: str) -> SanitizerLog:
                 doubts.append(headline)
         elif not _HARMLESS.match(headline):
             doubts.append(headline)
-    if errors is None and not doubts:
+    if errors is None and not (doubts or mishaps):
         doubts.append("its log has no summary" if text.strip() else "it wrote no log")
-    return SanitizerLog(
-        tuple(Finding.of(same[0], [None] * len(same)) for same in records.values()), errors, tuple(doubts)
-    )
+    findings = tuple(Finding.of(same[0], [None] * len(same)) for same in records.values())
+    return SanitizerLog(findings, errors, (*mishaps, *doubts), tuple(mishaps))
+
+
+def _is_false_alarm(headline: str, details: list[str]) -> bool:
+    """An access that only starts inside an allocation is a real overrun."""
+    access, inside = _ACCESS.match(headline), _INSIDE.search(" ".join(details))
+    if access is None or inside is None:
+        return False
+    return 0 <= int(inside[1], 16) - int(inside[2], 16) <= _number(inside[3]) - _number(access[3])
 
 
 def _records(text: str) -> list[tuple[str, list[str]]]:
@@ -90,7 +122,10 @@ def _finding(kind: Kind, headline: str, details: list[str]) -> Failure:
     if any(line.endswith("is misaligned") for line in details):
         kind = "misaligned-address"
     is_race = " access at " in headline
+    # A race and a deadlock have their place in the headline.
     places = [headline.partition(" access at ")[2]] if is_race else []
+    if kind == "hang" and " at " in headline:
+        headline, places = headline.partition(" called by ")[0], [headline.rpartition(" at ")[2]]
     places += [line.removeprefix("at ") for line in details if line.startswith("at ")]
     # With device frames, `at` names a device function, and the kernel comes last.
     places += [line.removeprefix("Device Frame:").strip() for line in details if line.startswith("Device Frame:")]

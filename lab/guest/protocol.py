@@ -27,6 +27,14 @@ CHECKER_FILE = "checker.{pid}"
 """While a checker is at work in this process, its title. Otherwise the file is empty or absent."""
 ACTIVITY_FILE = "activity.{pid}"
 """One native double: the time at which the virtual GPU last finished an operator. During an operator it is infinite."""
+COMPILING_FILE = "compiling.{pid}.{call}"
+"""It is there while a compiler's function runs in this process."""
+COMPILE_TIME_FILE = "compile-time"
+"""From the supervisor to a test's time limit: for how many seconds the run has compiled so far."""
+TARGET_FILE = "target"
+"""Under the sanitizer: the id of the process that it has started, and of its own process above that one."""
+SANITIZER_VARIABLE = "LAB_SANITIZER"
+"""Set in the sanitizer's pass."""
 SELECTION_FILE = "selection.json"
 """From the supervisor to a relaunched test suite: the tests that are `done`, and the one to run `alone`, if any."""
 MOST_RELAUNCHES = 200
@@ -68,7 +76,11 @@ class Used(Event):
     """What the script's process had loaded when it stopped."""
 
     local_modules: list[str]
-    cuda: bool
+
+
+@dataclass(frozen=True)
+class CudaUsed(Event):
+    """On a real card: this process has started CUDA, or a program that is built for it."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +94,8 @@ class Ended(Event):
     """The programs that a command's shell had started and did not wait for."""
     left_running: list[int]
     """The processes that the supervisor had to kill."""
+    compile_seconds: float = 0
+    """For how many of the seconds some process was compiling."""
 
 
 # Processes
@@ -344,6 +358,7 @@ class TestOverdue(Event):
 
     limit: float
     frames: list[StackFrame]
+    compile_seconds: float = 0
 
 
 @dataclass(frozen=True)

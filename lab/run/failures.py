@@ -108,7 +108,7 @@ class Failures:
 
     def _overdue(self) -> Iterator[_Sighting]:
         for test, case in self._suite.cases.items():
-            if case.overdue:
+            if case.overdue and case.overdue.compile_seconds <= case.overdue.limit:
                 message = f"still running after {case.overdue.limit:g} s"
                 failure = failure_at("hang", message, frames_from(case.overdue.frames))
                 yield _Sighting(failure.model_copy(update={"test": test}), tests=(test,))

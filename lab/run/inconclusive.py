@@ -65,8 +65,10 @@ def caused_by_a_checker(
         yield f"the script needs values that a shapes-only run does not have: {failure.headline}"
 
 
-def only_slow(failure: Failure, seen: Observation) -> Iterator[str]:
+def only_slow(failure: Failure, job: Job, seen: Observation) -> Iterator[str]:
     """A card is hundreds of times faster, so a script that still computes at the timeout may have no fault."""
+    if failure.kind == "hang" and not failure.test and seen.compile_seconds > job.timeout:
+        yield f"compiling alone took more than the timeout of {job.timeout:g} s; raise --timeout"
     if failure.kind == "hang" and seen.was_still_computing:
         yield (
             "the virtual GPU was still computing at the timeout, and it is far slower than a card; "

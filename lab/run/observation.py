@@ -1,5 +1,6 @@
 """What one pass of a script left behind, read into facts. No verdict is decided here."""
 
+import re
 import signal
 from array import array
 from collections import defaultdict
@@ -22,6 +23,9 @@ from lab.run.processes import Process, processes_in
 from lab.run.suite import Suite
 from lab.support.errors import MachineFault
 
+# A command that starts one Python program and nothing else.
+_ONLY_PYTHON = re.compile(r"(\w+=\S* +)*(\S*/)?(python[\d.]*|pytest|torchrun|accelerate|deepspeed)( [^;&|`()\n]*)?")
+
 
 @dataclass(frozen=True)
 class Observation:
@@ -33,6 +37,7 @@ class Observation:
     """None if Python did not get as far as the script."""
     reached_end: bool
     used_cuda: bool
+    """On a real card: whether it did, or may have done unseen."""
     processes: list[Process]
     failures: list[Finding]
     """Each distinct failure that counts, earliest first."""
@@ -85,6 +90,10 @@ class Observation:
         """Whether a test ended in the last quarter of the run."""
         return any(self._is_late(sent.time) for sent in self.output.sent(protocol.TestEnded))
 
+    @property
+    def compile_seconds(self) -> float:
+        return self.output.all(protocol.Ended)[0].compile_seconds
+
     def _is_late(self, time: float) -> bool:
         end = self.output.sent(protocol.Ended)[0]
         return time > end.time - end.event.seconds / 4
@@ -129,12 +138,15 @@ def observe(job: Job, output: Output, variables: dict[str, str], sanitizer: str 
     processes = processes_in(output, suite, is_command=is_command, is_gate=job.is_gate)
     found = Failures(job, output, suite, processes, code)
     logs = {protocol.PROCESS_LOG.format(pid=pid): process.name for pid, process in processes.items() if is_command}
-    # A command's processes do not say whether they loaded CUDA, and it may have programs other than Python.
-    has_loaded_cuda = any(used.cuda for used in output.all(protocol.Used))
-    used_cuda = job.device == "cuda" and (is_command or has_loaded_cuda or bool(output.all(protocol.KernelCalled)))
+    # The shell's other programs cannot say whether they use CUDA.
+    has_other_programs = job.repro.command is not None and not _ONLY_PYTHON.fullmatch(job.repro.command.strip())
+    is_reported = bool(output.all(protocol.CudaUsed) or output.all(protocol.KernelCalled))
+    used_cuda = job.device == "cuda" and (has_other_programs or is_reported)
     failures = found.all if start else []
     printed = None if any(each.kind in STICKY for each in failures) else printed_cuda_error(output, job.repro.content)
-    failures = list(map(job.marked, [*failures, printed] if printed and used_cuda else failures))
+    # A command's process that is killed never gets to report.
+    is_printed_real = used_cuda or (is_command and job.device == "cuda")
+    failures = list(map(job.marked, [*failures, printed] if printed and is_printed_real else failures))
     return Observation(
         record=Pass(
             name=output.folder.name,
@@ -156,7 +168,7 @@ def observe(job: Job, output: Output, variables: dict[str, str], sanitizer: str 
         cases=results_of(suite, job, failures),
         sanitizer_log=_sanitizer_log(job, output, suite),
         of_helpers=list(map(Finding.of, found.of_helpers)),
-        mere_text=None if used_cuda else printed,
+        mere_text=None if is_printed_real else printed,
         stacks=found.stacks,
     )
 

@@ -13,7 +13,14 @@ from lab.guest.protocol import PROCESS_LOG, STDERR_FILE, BadPatch, GraphCaptured
 from lab.run.job import Job
 from lab.run.live_count import live_count
 from lab.run.observation import Observation, observe
-from lab.run.verdict import Decision, decide, is_short_of_gpu_memory, wants_the_sanitizer
+from lab.run.verdict import (
+    Decision,
+    after_unblocking,
+    decide,
+    is_short_of_gpu_memory,
+    may_hang_from_blocking,
+    wants_the_sanitizer,
+)
 from lab.support.errors import CannotTest, UsageError
 from lab.support.progress import Progress
 from lab.support.secrets import HIDDEN
@@ -37,6 +44,9 @@ class Passes:
     def run(self) -> Decision:
         job = self._job
         first = self._run_with_retry("run", job.variables)
+        if may_hang_from_blocking(job, self._plan, first):
+            unblocked = self._run_with_retry("run-unblocked", {**job.variables, "CUDA_LAUNCH_BLOCKING": "0"})
+            return after_unblocking(job, self._plan, unblocked)
         sanitized = None
         if wants_the_sanitizer(job, self._plan, first) and self._runtime.find_sanitizer():
             sanitized = self._run_with_retry("sanitizer", _sanitized(job, first), job.sanitizer)
@@ -47,6 +57,8 @@ class Passes:
         how = f"under compute-sanitizer {sanitizer}" if sanitizer else f"on {job.device}"
         if job.virtual_gpu:
             how = f"on a virtual {job.virtual_gpu.upper()}"
+        if name == "run-unblocked":
+            how += " again, without blocking launches"
         self._progress.stage(f"Running {job.repro.command or job.repro.path.name} {how}")
         seen = self._run_once(name, variables, sanitizer)
         if is_short_of_gpu_memory(job, seen.failures):
@@ -62,7 +74,7 @@ class Passes:
             self._runtime.execute(launch)
         output = Output(folder)
         _refuse_bad_patch(job, output)
-        seen = observe(job, output, {**dict.fromkeys(job.options.env.passed_through, HIDDEN), **variables}, sanitizer)
+        seen = observe(job, output, {**dict.fromkeys(_passed_through(job, sanitizer), HIDDEN), **variables}, sanitizer)
         _refuse_shadows(output)
         if job.repro.command:
             _refuse_what_could_not_start(seen)
@@ -81,7 +93,7 @@ def prepare_launch(
         (folder / EDITS).chmod(0o644)
     return Launch(
         script=job.repro.path,
-        variables={**job.options.env.passed_through, **variables, "LAB_CHANGED": " ".join(_guarded(plan))},
+        variables={**_passed_through(job, sanitizer), **variables, "LAB_CHANGED": " ".join(_guarded(plan))},
         timeout=job.timeout,
         output=folder,
         sanitizer=sanitizer,
@@ -91,6 +103,11 @@ def prepare_launch(
         network=job.options.network,
         working_folder=job.options.working_folder,
     )
+
+
+def _passed_through(job: Job, sanitizer: str | None) -> dict[str, str]:
+    left_out = _ALLOCATOR_SETTINGS if sanitizer else ()
+    return {name: value for name, value in job.options.env.passed_through.items() if name not in left_out}
 
 
 def _sanitized(job: Job, first: Observation) -> dict[str, str]:

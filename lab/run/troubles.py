@@ -25,6 +25,9 @@ OTHER_CARDS = Trouble(f"{NO_GPU.cause} (--gpus and --card change the virtual one
 CPU_TENSOR = Trouble("a GPU kernel was given a CPU tensor, which only --device cpu allows", of_the_machine=True)
 KILLED = Trouble("a process was killed from outside; the machine may be short of memory", of_the_machine=True)
 NO_ROOM = Trouble("the machine lacks something that the script needs", of_the_machine=True)
+NO_COMPILER = Trouble(
+    "a C compiler or Python.h is missing (on Debian and Ubuntu: apt install gcc python3-dev)", of_the_machine=True
+)
 NO_MODEL = Trouble("a model or a data set cannot be had here")
 NO_NUMPY = Trouble("torch lacks a numpy that it can use, which --with numpy adds")
 NO_NETWORK = Trouble("the script needs a server that it cannot reach")
@@ -49,8 +52,11 @@ _SIGNS = {
     r"|SignalException: Process \d+ got signal|returned non-zero exit status (137|143)\b",
     NO_ROOM: r"Too many open files|[Aa]ddress already in use|EADDRINUSE|insufficient shared memory|out of shared memory"
     r"|can't start new thread|Read-only file system|Cannot allocate memory: '|no display name and no \$DISPLAY"
-    r"|CUDA_HOME (environment variable is not set|does not exist)|Could not find nvcc|Failed to find C compiler"
-    r"|No working C\+\+ compiler|Ninja is required to load",
+    r"|CUDA_HOME (environment variable is not set|does not exist)|Could not find nvcc"
+    r"|No working C\+\+ compiler|Ninja is required to load|cannot find -lcuda\b",
+    # Triton's own C helpers always compile on a machine that has what they need. Inductor passes on only the text.
+    NO_COMPILER: r"Failed to find C compiler|Python\.h(: No such file|' file not found)"
+    r"|Command '\[.*/(cuda_utils|__triton_launcher)\.cpython",
     NO_MODEL: r"\b(LocalEntryNotFound|RepositoryNotFound|RevisionNotFound|GatedRepo|HFValidation|DatasetNotFound)Error"
     r"|OfflineModeIsEnabled|is not a local folder and is not a valid model identifier|couldn't connect to '"
     r"|Can't load (the )?\w+( \w+)? (of|for) '|Incorrect path_or_model_id|does not appear to have a file named"
@@ -90,6 +96,8 @@ def trouble_behind(failure: Failure, *, has_gpu: bool, is_virtual: bool = False)
             return _on_the_virtual_gpu(text) if is_virtual and trouble is NO_GPU else trouble
     if failure.kind not in GENERIC:
         return None
+    if any(frame.file.endswith("/triton/runtime/build.py") and frame.function == "_build" for frame in failure.frames):
+        return NO_COMPILER
     if is_virtual:
         if failure.circumstances.at_gpu_check or _asks_for_other_cards(failure):
             return OTHER_CARDS

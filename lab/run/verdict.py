@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from lab.backends.base import Plan
 from lab.failures.echoes import is_bare_exit, is_echo
 from lab.failures.failure import Finding, site_of
+from lab.failures.kinds import WATCHDOG
 from lab.failures.sanitizer import NO_CUDA_CALL
 from lab.guest.protocol import HostCodeOnly, OutputsNotComputed
 from lab.model.vocabulary import STICKY, Evidence, Verdict
@@ -17,6 +18,8 @@ from lab.run.job import Job
 from lab.run.observation import Observation
 from lab.run.troubles import FULL_DISK, Trouble, trouble_behind
 from lab.support.errors import CannotTest, MachineFault
+
+_STALLS = ("hang", "nccl-timeout")
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ def decide(job: Job, plan: Plan, first: Observation, sanitized: Observation | No
         return replace(decision, evidence="cpu-check" if first.kernels or job.virtual_gpu else "cpu")
     decision = replace(decision, evidence="gpu")
     if sanitized:
-        return _of_both_passes(decision, _of_sanitized_pass(job, plan, sanitized))
+        return _of_both_passes(decision, _of_sanitized_pass(job, plan, sanitized, first))
     return _without_the_sanitizer(job, first, decision) if _is_worth_a_second_pass(decision) else decision
 
 
@@ -61,6 +64,24 @@ def after_growing(clean: Decision, findings: list[Finding], grown: int, incomple
 def wants_the_sanitizer(job: Job, plan: Plan, first: Observation) -> bool:
     is_allowed = job.device == "cuda" and job.sanitizer != "none"
     return is_allowed and _is_worth_a_second_pass(_of_one_pass(_Case(job, plan, first, first.failures)))
+
+
+def may_hang_from_blocking(job: Job, plan: Plan, seen: Observation) -> bool:
+    """A blocking launch never returns if its kernel waits for a later one, as NCCL's do in one thread on two GPUs."""
+    is_blocking = job.device == "cuda" and not job.options.no_launch_blocking
+    if not (is_blocking and (len(job.machine.gpus) > 1 or seen.kernels)):
+        return False
+    decision = _of_one_pass(_Case(job, plan, seen, seen.failures))
+    return decision.verdict != "untestable" and bool(decision.failure and decision.failure.kind in _STALLS)
+
+
+def after_unblocking(job: Job, plan: Plan, unblocked: Observation) -> Decision:
+    """The first pass hung, and this one ran without blocking launches. A hang that comes and goes is not `clean`."""
+    decision = replace(_of_one_pass(_Case(job, plan, unblocked, unblocked.failures)), evidence="gpu")
+    if decision.verdict == "clean":
+        reason = "it hung only with CUDA_LAUNCH_BLOCKING=1, which the lab sets; pass --no-launch-blocking"
+        return Decision("untestable", reason, evidence="gpu", lasting=False)
+    return replace(decision, notes=("It hung with blocking launches, so the verdict is that of a pass without them.",))
 
 
 def is_short_of_gpu_memory(job: Job, failures: list[Finding]) -> bool:
@@ -97,7 +118,7 @@ class _Case:
         return [
             *seen.lost_track,
             *inconclusive.caused_by_a_checker(failure, seen.busy_checker, uncomputed, has_kernels=bool(seen.kernels)),
-            *inconclusive.only_slow(failure, seen),
+            *inconclusive.only_slow(failure, self.job, seen),
         ]
 
 
@@ -246,7 +267,7 @@ def _without_the_sanitizer(job: Job, seen: Observation, first: Decision) -> Deci
     why = "The sanitizer's pass was turned off" if job.sanitizer == "none" else "compute-sanitizer is not installed"
     notes: tuple[str, ...] = (f"{why}, so an overrun that does not crash goes unseen.",)
     if first.verdict == "clean" and not seen.used_cuda:
-        notes += ("The script's own process never loaded CUDA.",)
+        notes += ("The script never started CUDA.",)
         first = _untestable(inconclusive.kernels_not_reached(job, seen, ran_on_a_gpu=False)) or first
     return replace(first, evidence="gpu", notes=notes)
 
@@ -261,20 +282,26 @@ def _of_both_passes(first: Decision, second: Decision) -> Decision:
     return first if second.reason == first.reason else replace(first, notes=(f"In the second pass, {second.reason}",))
 
 
-def _of_sanitized_pass(job: Job, plan: Plan, seen: Observation) -> Decision:
+def _of_sanitized_pass(job: Job, plan: Plan, seen: Observation, first: Observation) -> Decision:
     log = seen.sanitizer_log
     if findings := [_with_python_stack(finding, seen) for finding in log.findings if not finding.accepted]:
         case = _Case(job, plan, seen, findings)
         decision = _expected_failure(case) or _any_failure(case)
         assert decision is not None
         return replace(decision, evidence="sanitizer")
-    if own := [failure for failure in seen.failures if _is_the_scripts_own(failure, job)]:
+    # Whatever else fails after one of these follows from it.
+    mishaps = [*log.mishaps, *(each.headline for each in seen.failures if WATCHDOG.search(each.message))]
+    if not mishaps and (own := [failure for failure in seen.failures if _is_the_scripts_own(failure, job)]):
         notes = ("compute-sanitizer did not locate the failure.",)
         return replace(_of_one_pass(_Case(job, plan, seen, own)), evidence="gpu", notes=notes)
-    if log.doubts == (NO_CUDA_CALL,) and seen.reached_end and not seen.used_cuda:
+    # The sanitizer then exits with a code of its own, so only the other failures are the script's.
+    has_ended_well = seen.reached_end and all(is_bare_exit(each) and not each.exception for each in seen.failures)
+    if log.doubts == (NO_CUDA_CALL,) and has_ended_well and not (seen.used_cuda or first.used_cuda):
         unreached = _untestable(inconclusive.kernels_not_reached(job, seen, ran_on_a_gpu=False))
         return replace(unreached or Decision("clean", "the script ran to its end"), evidence="cpu")
-    if seen.exit_code is None:
+    if mishaps:
+        doubt = mishaps[0]
+    elif seen.exit_code is None:
         doubt = f"it was still running after {job.timeout:g} s; it is slow, so raise --timeout"
     elif seen.failures and seen.failures[0].exception:
         doubt = seen.failures[0].headline

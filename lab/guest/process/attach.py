@@ -8,7 +8,7 @@ import signal
 
 from ..protocol import CAPTURE_VARIABLE, STACKS_FILE
 from ..reporting import OUTPUT
-from . import endings, files, gpus, identity, suites, unhandled
+from . import compiling, endings, files, gpus, identity, suites, unhandled
 from .bytecode import share_bytecode
 from .overlay import hide_beneath
 from .shadows import guard
@@ -31,6 +31,7 @@ def attach() -> None:
     suites.watch()
     unhandled.watch()
     gpus.set_up()
+    compiling.watch()
     if CAPTURE_VARIABLE in os.environ:
         from .. import capture
 

@@ -25,6 +25,7 @@ from ..protocol import (
     TestsCollected,
 )
 from ..reporting import OUTPUT, CheckerCannotFollow, send, send_exception
+from . import compiling
 from .gpus import wait_for_the_gpu
 
 # Of the text that a runner prints for one failed test.
@@ -76,13 +77,12 @@ class RunningTest:
         self._parameters, self._started = parameters, time.monotonic()
         self._outcome: Outcome = "passed"
         self._detail = ""
-        self._timer = None
+        self._has_ended = threading.Event()
         reporting.enter_test(test)
         send(TestBegan())
         if limit := os.environ.get("LAB_TEST_TIMEOUT"):
-            self._timer = threading.Timer(float(limit), _give_up, (float(limit), threading.get_ident()))
-            self._timer.daemon = True
-            self._timer.start()
+            arguments = (float(limit), threading.get_ident(), self._has_ended)
+            threading.Thread(target=_enforce_limit, args=arguments, daemon=True).start()
 
     def raised(self, error: BaseException) -> None:
         # A fixture's exception is raised again in each test that needs the fixture.
@@ -96,8 +96,7 @@ class RunningTest:
 
     def end(self) -> None:
         self._look_at_the_gpu()
-        if self._timer:
-            self._timer.cancel()
+        self._has_ended.set()
         seconds = round(time.monotonic() - self._started, 3)
         send(TestEnded(self._outcome, seconds, self._parameters, self._detail.encode(errors="replace").decode()))
         reporting.enter_test(None)
@@ -121,8 +120,13 @@ def report_skipped(test: str, reason: str) -> None:
     reporting.enter_test(None)
 
 
-def _give_up(limit: float, thread: int) -> None:
+def _enforce_limit(limit: float, thread: int, has_ended: threading.Event) -> None:
     """An exception could not interrupt native code, and would leave the GPU half updated. So the process ends."""
+    started, compiled_before, compiled = time.monotonic(), compiling.seconds_so_far(), 0.0
+    while (left := started + compiling.time_allowed(limit, compiled) - time.monotonic()) > 0:
+        if has_ended.wait(left):
+            return
+        compiled = compiling.seconds_so_far() - compiled_before
     stack = reversed(list(traceback.walk_stack(sys._current_frames()[thread])))
-    send(TestOverdue(limit, frames_of(stack)))
+    send(TestOverdue(limit, frames_of(stack), compiled))
     os._exit(1)

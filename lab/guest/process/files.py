@@ -80,7 +80,7 @@ class _Watcher:
             self.report(arguments[0] or ".", "listing")
         elif event in ("subprocess.Popen", "os.system"):
             # What a program other than Python reads is not seen, but the files that it is given are.
-            for word in _words_of(arguments[event == "subprocess.Popen"]):
+            for word in words_of(arguments[event == "subprocess.Popen"]):
                 self.report(word)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
@@ -131,7 +131,7 @@ def _is_listed_by_importlib() -> bool:
     return "importlib" in file or file.startswith(GUEST_FOLDER)
 
 
-def _words_of(command: object) -> list[str]:
+def words_of(command: object) -> list[str]:
     words = []
     for part in command if isinstance(command, (list, tuple)) else [command]:
         with suppress(TypeError, ValueError):

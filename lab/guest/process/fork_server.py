@@ -21,6 +21,7 @@ from contextlib import suppress
 from typing import IO, NoReturn
 
 from .. import device
+from ..mode import is_virtual
 from ..protocol import Forked, ProcessStarted
 from ..reporting import send, sent_types
 from . import inventory, supervisor
@@ -79,7 +80,16 @@ def _is_safe_to_fork(script: str) -> bool:
     is_alone = threading.active_count() == 1 and not supervisor.descendants()
     # What an import reported here would be missing from each child's events.
     has_reported = not sent_types <= {ProcessStarted}
-    return is_alone and not (inventory.has_started_cuda() or has_reported or inventory.modules_beside(script))
+    return is_alone and not (_has_loaded_cuda() or has_reported or inventory.modules_beside(script))
+
+
+def _has_loaded_cuda() -> bool:
+    if is_virtual():
+        # Its stand-in for the driver is loaded along with torch, used or not.
+        cuda = sys.modules.get("torch.cuda")
+        return bool(cuda and cuda.is_initialized())
+    with open("/proc/self/maps", "rb") as maps:
+        return b"/libcuda.so" in maps.read()
 
 
 def _fork(timeout: float) -> bool:

@@ -14,7 +14,7 @@ from ..mode import is_virtual
 from ..protocol import GraphCaptured, OperatorRan
 from ..reporting import send_exception, send_once
 from ..wrapping import before
-from . import missing_gpu
+from . import cuda_use, missing_gpu
 
 
 def set_up() -> None:
@@ -41,7 +41,10 @@ def _set_up_real() -> None:
     after_import("torch.cuda.graphs", lambda graphs: before(graphs.CUDAGraph, "capture_begin", report_graph))
     if "LAB_COMMAND" in os.environ:
         atexit.register(_report_late_error)
+    cuda_use.watch()
+    missing_gpu.watch_on_a_card()
     kernels.intercept()
+    kernels.triton.count_compiled_launches()
 
 
 def _set_up_virtual() -> None:

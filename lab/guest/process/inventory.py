@@ -1,4 +1,4 @@
-"""What this process can see: its packages, the user's own modules, and the GPU."""
+"""What this process can see: its packages, and the user's own modules."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import json
 import os
 import re
 import sys
-
-from ..mode import is_virtual
 
 _REPOSITORY = re.compile(r"(?:Project-URL: ([^,]*),|Home-page:) *(https?://git(?:hub|lab)\.com/[\w.-]+/[\w.-]+)")
 
@@ -62,13 +60,3 @@ def _lies_in(name: str, folder: str) -> bool:
         return False
     places = [*(spec.submodule_search_locations or ()), *([spec.origin] if spec.origin else ())]
     return any(os.path.dirname(place) == folder for place in places)
-
-
-def has_started_cuda() -> bool:
-    """Whichever library did it, a process that uses CUDA has loaded the driver."""
-    if is_virtual():
-        # Its stand-in for the driver is loaded along with torch, used or not.
-        cuda = sys.modules.get("torch.cuda")
-        return bool(cuda and cuda.is_initialized())
-    with open("/proc/self/maps", "rb") as maps:
-        return b"/libcuda.so" in maps.read()

@@ -16,13 +16,27 @@ from ..gpu_checks import line_that_left_for_this_card, line_that_skips_work
 from ..imports import after_import
 from ..mode import is_virtual
 from ..protocol import GpuMissed, WorkNotDone
-from ..reporting import send_once
+from ..reporting import note, send_once
 from ..wrapping import before, wrap
 
 
 def watch() -> None:
     after_import("torch.cuda", _watch_cuda)
     after_import("torch.multiprocessing.spawn", lambda spawn: before(spawn, "start_processes", _report_no_processes))
+
+
+def watch_on_a_card() -> None:
+    """torch may be unable to use the card: it is built without CUDA, or for a newer driver."""
+    watch()
+    after_import("torch.version", _note_build_without_cuda)
+
+
+def _note_build_without_cuda(version: ModuleType) -> None:
+    if getattr(version, "cuda", "unknown") is None:
+        text = f"torch {version.__version__} is built without CUDA, so it cannot use the GPU."
+        if os.uname().machine == "aarch64":
+            text += " On aarch64, the default index has CUDA builds from torch 2.11."
+        note(text)
 
 
 def report_skipped_work(script: str) -> None:
@@ -35,8 +49,18 @@ def report_skipped_work(script: str) -> None:
             send_once(
                 WorkNotDone(f"the script skips work at {place} unless it has more GPUs than {cards}; pass --gpus")
             )
-    elif os.environ["LAB_DEVICE"] != "cuda" and (line := line_that_skips_work(script)):
-        send_once(GpuMissed(f"{os.path.basename(script)}:{line}", by_user=False))
+    elif line := line_that_skips_work(script):
+        missed = GpuMissed(f"{os.path.basename(script)}:{line}", by_user=False)
+        if os.environ["LAB_DEVICE"] == "cuda":
+            atexit.register(_report_if_torch_has_no_card, missed)
+        else:
+            send_once(missed)
+
+
+def _report_if_torch_has_no_card(missed: GpuMissed) -> None:
+    cuda = sys.modules.get("torch.cuda")
+    if cuda is not None and not cuda.is_available():
+        send_once(missed)
 
 
 def _report_leaving_for_this_card(script: str) -> None:

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
 
-from ..protocol import CannotFollow, ReachedEnd, Started, Used
-from ..reporting import send, send_exception
+from ..protocol import SANITIZER_VARIABLE, TARGET_FILE, CannotFollow, ReachedEnd, Started, Used
+from ..reporting import OUTPUT, send, send_exception
 from . import files, inventory, slow_imports
 from .attach import attach
 from .gpus import wait_for_the_gpu
@@ -23,6 +23,9 @@ from .suites import report_uncalled_tests
 
 def report_start() -> None:
     attach()
+    if SANITIZER_VARIABLE in os.environ:
+        with open(os.path.join(OUTPUT, TARGET_FILE), "w") as file:
+            file.write(f"{os.getpid()} {os.getppid()}\n")
     send(Started(".".join(map(str, sys.version_info[:3])), *inventory.installed_packages()))
     name_guarded_modules(os.environ.get("LAB_CHANGED", "").split())
 
@@ -52,7 +55,7 @@ def run_script(script: str, last_preparation: Callable[[], None] = slow_imports.
         if os.getpid() == pid:
             send(ReachedEnd())
     finally:
-        send(Used(inventory.modules_beside(script), cuda=inventory.has_started_cuda()))
+        send(Used(inventory.modules_beside(script)))
 
 
 def _print_without_the_guest(error: BaseException) -> None:

@@ -16,16 +16,20 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
-from ..protocol import STACK_HEADING, STACKS_FILE, STDERR_FILE, STDOUT_FILE, Ended
+from ..protocol import STACK_HEADING, STACKS_FILE, STDERR_FILE, STDOUT_FILE, TARGET_FILE, Ended
 from ..reporting import OUTPUT, send
+from .compiling import CompileClock, time_allowed
 from .relaunching import Relaunches
 
 # Kept of each end of each stream. Both streams together then compress to well within an issue's attachment.
 KEPT_BYTES = 8 * 1024 * 1024
 POLL_SECONDS = 0.02
+# Looking for compilers reads all of /proc, so it is done less often.
+COMPILE_POLL_SECONDS = 0.25
 # Time for one process to write its stacks before the next is asked, so that they do not interleave.
 DUMP_SECONDS = 0.1
 MOST_DUMPS = 512
@@ -73,24 +77,24 @@ class BoundedLog:
             self._file.write(b"".join(self._tail))
 
 
-def descendants() -> list[int]:
-    """Every living process under this one, parents first."""
+def descendants(root: int | None = None) -> list[int]:
+    """Every living process under `root`, or else under this one, parents first."""
     children: dict[int, list[int]] = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, ValueError), open(f"/proc/{pid}/stat", "rb") as stat:
             state, parent = stat.read().rpartition(b")")[2].split()[:2]
             if state != b"Z" or len(os.listdir(f"/proc/{pid}/task")) > 1:
                 children.setdefault(int(parent), []).append(int(pid))
-    found = [os.getpid()]
+    found = [root or os.getpid()]
     for parent_pid in found:
         found += children.get(parent_pid, [])
     return found[1:]
 
 
-def background_jobs() -> list[str]:
+def background_jobs(root: int | None = None) -> list[str]:
     """The names of the living programs that a command's shell started. Those that a Python started are helpers."""
     names = []
-    for pid in descendants():
+    for pid in descendants(root):
         with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
             variables = file.read()
             # They are empty for a moment while a program starts.
@@ -120,14 +124,13 @@ def dump_stacks() -> None:
             time.sleep(DUMP_SECONDS)
 
 
-def kill_descendants() -> None:
+def kill_descendants(root: int | None = None) -> None:
     # A process stuck in a driver cannot be killed at all, so the wait has an end.
     deadline = time.monotonic() + 10
-    while (living := descendants()) and time.monotonic() < deadline:
+    while (living := descendants(root)) and time.monotonic() < deadline:
         for pid in living:
             send_signal(pid, signal.SIGKILL)
         time.sleep(POLL_SECONDS / 4)
-    reap()
 
 
 def reap() -> dict[int, int]:
@@ -165,39 +168,68 @@ Child = tuple[int, int, int]
 
 def supervise(timeout: float, child: Child, started: float, start_again: Callable[[], Child] | None = None) -> None:
     logs = [BoundedLog(os.path.join(OUTPUT, name)) for name in (STDOUT_FILE, STDERR_FILE)]
-    end, relaunches = _follow(child, logs, started, timeout), Relaunches()
+    compiling = CompileClock(COMPILE_POLL_SECONDS)
+    end, relaunches = _follow(child, logs, started, timeout, compiling), Relaunches()
     while end.code is not None and start_again and relaunches.prepare_next():
-        again = _follow(start_again(), logs, started, timeout)
+        again = _follow(start_again(), logs, started, timeout, compiling)
         # A test that is run again alone is expected to fail.
         code = end.code if relaunches.alone and again.code is not None else again.code
-        end = Ended(code, again.seconds, again.background, end.left_running + again.left_running)
+        end = replace(again, code=code, left_running=end.left_running + again.left_running)
     for log in logs:
         log.close()
     send(end)
 
 
-def _follow(child: Child, logs: list[BoundedLog], started: float, timeout: float) -> Ended:
+def _follow(child: Child, logs: list[BoundedLog], started: float, timeout: float, compiling: CompileClock) -> Ended:
     """Wait for one launch to end, and kill whatever it leaves."""
     pid, streams = child[0], dict(zip(child[1:], logs))
     code = None
     background: list[str] = []
+    left_running: list[int] = []
     try:
-        while code is None and time.monotonic() - started < timeout:
+        while code is None and time.monotonic() - started < time_allowed(timeout, compiling.seconds):
             copy_output(streams, POLL_SECONDS)
+            compiling.look(descendants)
             code = reap().get(pid)
+            if code is None and (sanitizer := _sanitizer_whose_target_has_ended()):
+                # It would wait for every helper that the script has left, and write no summary until then.
+                _wait_a_little(partial(descendants, sanitizer), streams)
+                background, left_running = background_jobs(sanitizer), descendants(sanitizer)
+                kill_descendants(sanitizer)
         seconds = time.monotonic() - started
         if code is None:
             dump_stacks()
-        while code == 0 and (background := background_jobs()) and time.monotonic() < started + seconds + GRACE_SECONDS:
-            copy_output(streams, POLL_SECONDS)
-        left_running = descendants()
+        if code == 0:
+            _wait_a_little(background_jobs, streams)
+            background += background_jobs()
+        left_running += descendants()
     finally:
         kill_descendants()
+        reap()
+        with contextlib.suppress(OSError):
+            os.unlink(os.path.join(OUTPUT, TARGET_FILE))
     while streams and copy_output(streams, 0):
         pass
     for descriptor in child[1:]:
         os.close(descriptor)
-    return Ended(code, round(seconds, 3), background, left_running)
+    return Ended(code, round(seconds, 3), background, left_running, round(compiling.seconds, 3))
+
+
+def _wait_a_little(remaining: Callable[[], Sequence[object]], streams: dict[int, BoundedLog]) -> None:
+    deadline = time.monotonic() + GRACE_SECONDS
+    while remaining() and time.monotonic() < deadline:
+        copy_output(streams, POLL_SECONDS)
+
+
+def _sanitizer_whose_target_has_ended() -> int | None:
+    """The sanitizer's process that adopts the script's orphans. It is named once for each launch."""
+    path = os.path.join(OUTPUT, TARGET_FILE)
+    with contextlib.suppress(OSError, ValueError), open(path) as file:
+        target, parent = map(int, file.read().split())
+        if not os.path.exists(f"/proc/{target}"):
+            os.unlink(path)
+            return parent if parent in descendants() else None
+    return None
 
 
 def _start(command: tuple[str, ...], started: list[subprocess.Popen[bytes]]) -> Child:
