@@ -1,5 +1,8 @@
 """Each session is one command, and forwards the arguments after `--`."""
 
+import subprocess
+import sys
+from importlib.metadata import distributions
 from pathlib import Path
 
 import nox
@@ -78,6 +81,20 @@ def lock(session: nox.Session) -> None:
 @nox.session
 def benchmark(session: nox.Session) -> None:
     """Run one file of benchmarks/, such as `-- startup`."""
-    install(session)
     name, *arguments = session.posargs or ["startup"]
-    session.run("python", f"benchmarks/{name}.py", *arguments)
+    if name == "agreement":
+        run_agreement(session, arguments)
+    else:
+        install(session)
+        session.run("python", f"benchmarks/{name}.py", *arguments)
+
+
+def run_agreement(session: nox.Session, arguments: list[str]) -> None:
+    """It must work offline, and `python` must stay the user's own, so it runs outside the session where it can."""
+    python = sys.executable
+    if not any(distributions(name=PROJECT["project"]["name"])):
+        install(session)
+        python = f"{session.bin}/python"
+    if code := subprocess.call([python, "benchmarks/agreement.py", *arguments]):
+        # nox would turn any failure into exit code 1, and 125 means that nothing could be compared.
+        sys.exit(code)
