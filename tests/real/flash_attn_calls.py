@@ -245,6 +245,7 @@ CALLS = {
     "short max_seqlen_k": lambda: short_max_seqlen_k(backward=True),
     "short max_seqlen_k in a window": lambda: short_max_seqlen_k(window_size=(4, 0)),
     "short max_seqlen_k with pages": lambda: paged(longest=256),
+    "keys that fall": lambda: call(cu_k=(0, 6, 4)),
     "shared rows": lambda: call(cu_q=(0, 6, 4, 8), cu_k=(0, 4, 4, 8)),
     "past in backward": backward_after_the_edges_changed,
     "absent page": lambda: paged(pages=(2, 3)),

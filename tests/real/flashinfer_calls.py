@@ -107,7 +107,7 @@ def as_sglang():
 
 
 def replayed(pages, use_tensor_cores):
-    """As in vLLM: the graph is captured on a dummy batch, and each step plans again from tables on the CPU."""
+    """As in vLLM: the graph is captured on a dummy batch, and each step fills the buffers and plans again."""
     batch, dummy = Batch(pages, (3, 16)), Batch(((0,), (0,)), (1, 1))
     buffers = ints([0] * 3), ints([-1] * 20), ints([0] * 2)
     made = flashinfer.BatchDecodeWithPagedKVCacheWrapper(WORKSPACE, "NHD", True, use_tensor_cores, *buffers)
@@ -116,7 +116,12 @@ def replayed(pages, use_tensor_cores):
     with torch.cuda.graph(graph):
         made.run(batch.q, batch.cache, out=out)
     indptr, indices, last, *sizes = batch.tables()
-    made.plan(indptr.cpu(), indices, last.cpu(), *sizes)
+    if use_tensor_cores and hasattr(flashinfer.decode, "fast_decode_plan"):
+        for buffer, table in zip(buffers, (indptr, indices, last), strict=True):
+            buffer[: len(table)] = table
+        flashinfer.decode.fast_decode_plan(made, indptr.cpu(), buffers[1], last.cpu(), *sizes)
+    else:
+        made.plan(indptr.cpu(), indices, last.cpu(), *sizes)
     graph.replay()
     return batch.error(out)
 

@@ -24,6 +24,7 @@ INVALID = {
     "short max_seqlen_k": "CheckerFinding: [wrong-result] max_seqlen_k is 3",
     "short max_seqlen_k in a window": "CheckerFinding: [wrong-result] max_seqlen_k is 3",
     "short max_seqlen_k with pages": "CheckerFinding: [wrong-result] max_seqlen_k is 256",
+    "keys that fall": "CheckerFinding: [wrong-result] cu_seqlens_k falls from 6 to 4 at index 2",
     "shared rows": "CheckerFinding: [wrong-result] cu_seqlens_q falls, so that two sequences both write token 4",
     "past in backward": "CheckerFinding: [illegal-address] cu_seqlens_q ends at 11",
     "absent page": "CheckerFinding: [illegal-address] block_table names page 3, but k has 3 pages",

@@ -42,7 +42,8 @@ class Packing:
             keys = [span if asking else range(0) for span, asking in zip(keys, queries)]
         _check_within("cu_seqlens_q", queries, "q", len(q))
         key_rows = self._key_rows(queries, keys, k, options)
-        _check_falls(queries, keys)
+        if self.seqused_k is None and self.leftpad_k is None:
+            _check_falls(queries, keys)
         _check_apart("cu_seqlens_q", queries)
         # The launch grid is sized from these, so tokens past them are skipped without a word.
         if _longest(queries) > self.max_seqlen_q:
@@ -51,6 +52,10 @@ class Packing:
             _check_apart("cu_seqlens_k", keys)
         if _longest(keys) > self.max_seqlen_k and (is_backward or self._forward_errs(q, k, queries, keys, options)):
             _report_longest("k", keys, self.max_seqlen_k)
+        if not is_backward and self._is_grouped_decoding(q, k) and len(q) != batch:
+            cannot_follow(
+                f"flash-attn may ignore cu_seqlens_q here, and take the {len(q)} tokens for {batch} sequences"
+            )
         _note_uncovered(queries, len(q))
         return list(zip(map(_as_slice, queries), key_rows))
 
@@ -71,6 +76,10 @@ class Packing:
         seen = [range(contract.first_key_seen(len(a), len(b), options), len(b)) for a, b in zip(queries, keys)]
         return [contract.paged_rows(index, span, self.block_table, k) for index, span in enumerate(seen)]
 
+    def _is_grouped_decoding(self, q: Tensor, k: Tensor) -> bool:
+        """Newer releases then treat the heads of a group as the tokens of a sequence."""
+        return bool(self.max_seqlen_q == 1 and q.shape[-2] > k.shape[-2])
+
     def _forward_errs(self, q: Tensor, k: Tensor, queries: list[range], keys: list[range], options: Options) -> bool:
         """Whether a `max_seqlen_k` that is too small changes the output. The plain kernel takes the real lengths."""
         stated, left, right = self.max_seqlen_k, options.window_left, 0 if options.causal else options.window_right
@@ -87,8 +96,7 @@ class Packing:
         blocks = math.ceil(stated / block)
         if _longest(keys) <= blocks * block:
             return False
-        is_grouped_decoding = self.max_seqlen_q == 1 and q.shape[-2] > k.shape[-2]
-        if is_grouped_decoding and blocks > 1:
+        if self._is_grouped_decoding(q, k) and blocks > 1:
             cannot_follow(
                 f"max_seqlen_k is {stated} for a sequence of {_longest(keys)} keys, and whether flash-attn skips "
                 "the rest depends on how it splits them among the card's processors"
@@ -125,13 +133,18 @@ def _check_within(source: str, spans: list[range], tensor: str, tokens: int) -> 
 
 
 def _check_falls(queries: list[range], keys: list[range]) -> None:
-    """A length below zero on both sides is an unused slot. On one side, it costs a sequence its attention."""
-    for index, pair in enumerate(zip(queries, keys)):
-        if any(pair) and any(span.stop < span.start for span in pair):
-            if installed().pads_heads:
-                cannot_follow("the flash-attn checker does not know what this release does with a length below zero")
-            note(f"Sequence {index} of a flash-attn call has a length below zero, so the kernel gives it only zeros.")
-            return
+    """A length below zero on both sides is an unused slot. On one side, it leaves a sequence with only zeros."""
+    for index, (asking, seen) in enumerate(zip(queries, keys)):
+        name, span, other = ("cu_seqlens_k", seen, asking) if asking else ("cu_seqlens_q", asking, seen)
+        if not other or span.stop >= span.start:
+            continue
+        message = f"{name} falls from {span.start} to {span.stop} at index {index + 1}"
+        if span.stop:
+            found("wrong-result", f"{message}, which makes a length of {span.stop - span.start}", argument=name)
+        # A padded batch may leave 0 in the slots whose outputs it never reads.
+        if installed().pads_heads:
+            cannot_follow(f"{message}, and the flash-attn checker does not know what this release does then")
+        note(f"{message}, so the kernel gives that sequence only zeros.")
 
 
 def _check_apart(name: str, spans: list[range]) -> None:

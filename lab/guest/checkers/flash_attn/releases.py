@@ -54,13 +54,17 @@ class Release:
         return self.forward_results > 4
 
 
+# For a script that calls the extension without the package.
+_NEWEST = Release({"fwd": 13, "varlen_fwd": 21, "bwd": 19, "varlen_bwd": 24, "fwd_kvcache": 20}, 4, False, False)
+
+
 @cache
 def installed() -> Release:
     package = find_spec("flash_attn")
     folders = (package and package.submodule_search_locations) or ()
     files = [file for folder in folders if (file := Path(folder, "flash_attn_interface.py")).is_file()]
     if not files:
-        cannot_follow("the flash-attn checker finds no flash_attn_interface.py, which says what the kernels take")
+        return _NEWEST
     source = files[0].read_text("utf-8")
     arguments, results = {}, {}
     for node in ast.walk(ast.parse(source)):

@@ -101,6 +101,8 @@ def _check_queries(call: Call, plan: Plan) -> None:
         call.cannot_follow("another qo_indptr than its plan had")
     if first < end and (first < 0 or end > len(q)):
         found("illegal-address", f"the plan has queries {first} to {end - 1}, but q has {len(q)}", argument="q")
+    if "qo_indptr" not in call.arguments and len(q) != end:
+        call.cannot_follow(f"a q of {len(q)} requests and a plan for {end}")
     if first:
         call.cannot_follow("a qo_indptr that does not start at 0")
 

@@ -43,6 +43,8 @@ def requests_of(call: Call, plan: Plan, k: Tensor, v: Tensor) -> list[Request]:
     if is_hopper and "page_stride" not in call.source:
         return [_by_offsets(call, span, k, page_count) for span in _spans(call, plan, plan.kv_indptr, page_size)]
     indptr = plan.kv_indptr if is_hopper else entries(call, "paged_kv_indptr", 0, plan.batch + 1, "the plan")
+    if not is_hopper and "qo_indptr" in call.arguments and call["paged_kv_indptr"][-1] < indptr[-1]:
+        call.cannot_follow("a paged_kv_indptr that goes on past the batch, since its last entry limits all reads")
     spans = _spans(call, plan, indptr, page_size)
     # An access outside a tensor comes first, since it explains more than a length that is wrong.
     read = [_pages_read(call, plan, span, page_size, page_count) for span in spans]
