@@ -18,7 +18,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from lab.support.cache import content_key
 
 HERE = Path(__file__).resolve().parent
-PAGES = ("qwen35-fa2", "verl-sft", "swift-fla", "fa4-sm100", "flashinfer-trtllm")
+PAGES = ("qwen35-fa2", "verl-sft", "swift-fla", "fa4-sm100", "flashinfer-trtllm", "overflows")
 FLA = "https://github.com/fla-org/flash-linear-attention"
 
 

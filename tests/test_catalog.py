@@ -17,8 +17,11 @@ from lab.environments.wanted import wanted_by
 from lab.model.catalog import Environment, all_environments
 from lab.model.options import RunOptions
 from lab.model.repro import read_repro, shipped_repros
+from lab.support.paths import REPROS
 from lab.support.progress import Progress
 from tests.imports import imported_names, within
+
+PATCHES = REPROS.parent / "results" / "patches"
 
 
 @pytest.mark.parametrize("environment", all_environments(), ids=lambda environment: environment.name)
@@ -39,8 +42,9 @@ def test_a_dockerfile_is_what_its_description_gives(environment):
 @pytest.mark.parametrize("repro", shipped_repros(), ids=lambda repro: repro.name)
 def test_a_shipped_repro_is_described_and_stands_alone(repro):
     assert all([repro.lab.title, repro.lab.date, repro.lab.expect.kind])
-    # That one judges patches. No release shows its failure, so no search should pick it.
-    assert bool(repro.lab.suspects) == (repro.name != "qwen35-packing")
+    # Some repros only judge a patch. No release changes their verdict, so no search should pick them.
+    judges_a_patch = repro.name == "qwen35-packing" or (PATCHES / f"{repro.name}.diff").exists()
+    assert bool(repro.lab.suspects) != judges_a_patch
     assert not [name for name in imported_names(repro.content) if within(name, "lab") or within(name, "_lab_guest")]
 
 

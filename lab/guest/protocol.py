@@ -42,7 +42,7 @@ MOST_RELAUNCHES = 200
 CHECKER_EXCEPTIONS = ("CheckerFinding", "CheckerCannotFollow")
 """A checker raises these after it has sent its event, so they tell the lab nothing new."""
 GRID_EXCEPTION = "GridTooLarge"
-"""The Triton checker raises this where a card refuses a launch for the size of its grid."""
+"""A checker raises this where a card refuses a launch for the size of its grid."""
 PRETEND_DEVICE_TYPE = "_CurrentDevice"
 """With `--device cpu`, the class of what `torch.cuda.current_device()` gives. An error may name it."""
 

@@ -168,6 +168,11 @@ def dropout_is_the_same_backward():
     return abs(float((v.float() * dv).sum().detach() / out.float().square().sum().detach()) - 1)
 
 
+def many_heads_in_few_groups():
+    q, k, v = tensor(1, 1, 65_536, 8), tensor(1, 3, 2, 8), tensor(1, 3, 2, 8)
+    return error_of(flash_attn_func(q, k, v)[0], reference(q[0], k[0], v[0]), ())
+
+
 def under_autocast():
     with torch.autocast(DEVICE, torch.bfloat16):
         return packed()
@@ -237,6 +242,10 @@ CALLS = {
     "dropout": dropout_is_the_same_backward,
     "autocast": under_autocast,
     "padding": lambda: call(cu_q=(0, 4, 6)),
+    "many heads in few groups": many_heads_in_few_groups,
+    "too many sequences": lambda: flash_attn_func(*[tensor(65_536, 1, 1, 8)] * 3),
+    "too many heads": lambda: flash_attn_func(*[tensor(1, 2, 65_536, 8)] * 3),
+    "too many heads to split": lambda: flash_attn_with_kvcache(*[tensor(256, 1, 256, 8)] * 3, num_splits=2),
     "past q": lambda: call(cu_q=(0, 4, 9)),
     "past k": lambda: call(k=tensor(6, 4, 16)),
     "negative": lambda: call(cu_q=(-1, 4, 8)),

@@ -13,7 +13,7 @@ VALID = [
     *("paged", "dropout", "autocast", "unused slots at the end", "max_seqlen_k that is not used"),
     *("cache", "cache that is only read", "cache with options", "cache with an odd head size"),
     *("cache entries and padding", "rotary in halves", "rotary in pairs", "paged cache", "garbage in unused slots"),
-    "dropped page before the window",
+    *("dropped page before the window", "many heads in few groups"),
 ]
 INVALID = {
     "past q": "CheckerFinding: [illegal-address] cu_seqlens_q ends at 9, but q has 8 tokens",
@@ -30,6 +30,9 @@ INVALID = {
     "absent page": "CheckerFinding: [illegal-address] block_table names page 3, but k has 3 pages",
     "too few pages": "CheckerFinding: [illegal-address] sequence 0 has 513 keys",
     "misaligned": "CheckerFinding: [misaligned-address] a row of q starts 8 bytes",
+    "too many sequences": "GridTooLarge: no GPU can launch a grid for 65536 sequences",
+    "too many heads": "GridTooLarge: no GPU can launch a grid for 65536 heads",
+    "too many heads to split": "GridTooLarge: no GPU can launch a grid for 65536 heads",
     "fp32": "Rejected: q is torch.float32",
     "mixed types": "Rejected: k is torch.bfloat16",
     "int64": "Rejected: cu_seqlens_q is torch.int64",

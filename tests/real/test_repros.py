@@ -48,6 +48,23 @@ def test_a_fixed_release_is_clean_forward_and_backward(real_user, repro, fix):
     assert "chunk_bwd_kernel_dqkwg" in answer["kernels"]["fla"]
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("repro", "line"),
+    [
+        ("liger-group-norm-overflow", "group_norm.py:68"),
+        ("liger-neighborhood-attention-overflow", "fused_neighborhood_attention.py:193"),
+        ("fla-hgrn-overflow", "chunk.py:120"),
+    ],
+)
+def test_an_offset_that_growing_found_wraps_until_it_is_patched(real_user, repro, line):
+    failure = real_user.run(repro)["failure"]
+    assert failure["wrapped"]
+    assert line in failure["message"]
+    patched = real_user.run(repro, "--patch", REPROS.parent / "results" / "patches" / f"{repro}.diff")
+    assert patched["verdict"] == "clean", patched["reason"]
+
+
 @pytest.mark.parametrize("repro", ["fa4-deterministic-hang", "flashinfer-trtllm-prefill"])
 def test_a_crash_inside_a_blackwell_kernel_is_untestable(real_user, repro):
     answer = real_user.run(repro)

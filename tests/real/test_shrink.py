@@ -63,6 +63,14 @@ def test_a_wrap_is_found_at_its_threshold_and_is_gone_with_wide_offsets(real_use
     assert grid["message"].startswith("fill passes the limit of a grid from columns 67,107,848 at 6")
 
 
+@pytest.mark.exhaustive
+def test_a_kernel_that_inductor_wrote_for_one_size_is_not_grown(real_user):
+    code = 'import torch\ntorch.compile(lambda x: x.sin() + 1)(torch.ones(6, 3000, device="cuda"))'
+    answer = real_user.run(real_user.script(code, lab=ENVIRONMENT), "--grow")
+    assert answer["kernels"]["torch"]
+    assert (answer["findings"], answer["grown"]) == ([], [])
+
+
 @pytest.mark.long
 def test_a_view_is_made_again_with_its_strides_and_its_offset(real_user):
     chance, views = random.Random(0), []

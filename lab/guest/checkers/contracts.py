@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..mode import is_virtual
 from ..reporting import CheckerCannotFollow, CheckerFinding, cannot_follow, found
+from .grids import GridTooLarge
 
 # The kernels move rows in 128-bit pieces.
 ALIGNMENT_BYTES = 16
@@ -29,7 +30,7 @@ def own_failures_are_gaps(checker: str, kernel: str) -> Iterator[None]:
     """The checker's own failure says nothing about the real kernel."""
     try:
         yield
-    except (Rejected, CheckerFinding, CheckerCannotFollow, torch.cuda.OutOfMemoryError):
+    except (Rejected, GridTooLarge, CheckerFinding, CheckerCannotFollow, torch.cuda.OutOfMemoryError):
         raise
     except Exception as error:
         cannot_follow(f"the {checker} checker could not compute {kernel}: {error}")

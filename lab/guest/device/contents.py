@@ -18,6 +18,7 @@ from .host import CPU
 
 HUGE_ELEMENTS = int(os.environ.get("LAB_HUGE_ELEMENTS") or 1 << 28)
 """A storage with at least this many floats has no values."""
+NO_VALUES_NOTE = f"Tensors of {HUGE_ELEMENTS:,} floats or more had no values, and nor had what was computed from them."
 
 MARKS = {size: int.from_bytes((b"\xf5\xff" * 4)[:size], "little", signed=True) for size in (1, 2, 4, 8)}
 """The mark of an unwritten element, as an integer of its size in bytes."""

@@ -14,13 +14,12 @@ import torch
 
 from ..reporting import cannot_follow, note
 from . import failures, library, probes
-from .contents import HUGE_ELEMENTS, Contents, contents_of, is_huge
+from .contents import HUGE_ELEMENTS, NO_VALUES_NOTE, Contents, contents_of, is_huge
 from .host import host_alias, map_tensors, tensors_in
 from .schemas import Call, Schema
 
 _device_bytes = ctypes.c_uint64.in_dll(library.load(), "lab_all_used_bytes")
 _META = torch.device("meta")
-_NOTE = f"Tensors of {HUGE_ELEMENTS:,} floats or more had no values, and nor had what was computed from them."
 
 
 def may_exist() -> bool:
@@ -41,7 +40,7 @@ def pass_on_lack_of_values(taken: list[torch.Tensor], written: list[torch.Tensor
     """Whether all that a kernel takes has values. If not, what it writes has none from now on."""
     if not (may_exist() and any(map(_lacks_values, taken))):
         return True
-    note(_NOTE)
+    note(NO_VALUES_NOTE)
     for tensor in written:
         contents_of(tensor).forget_values()
     return False
@@ -67,7 +66,7 @@ def skip(schema: Schema, call: Call, real_kernel: probes.RealKernel, device: tor
     require_values(f"the index of {schema}", schema.indices(call))
     # This reads the indices, and of the other tensors only their shapes.
     failures.report_bad_index(schema, call.map_tensors(host_alias))
-    note(_NOTE)
+    note(NO_VALUES_NOTE)
     outcome = probes.probe(schema, real_kernel, call)
     result = outcome.result if outcome.is_complete else _by_the_meta_kernel(schema, call, device)
     for tensor in (*written, *tensors_in(result)):

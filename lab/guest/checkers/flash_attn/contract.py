@@ -13,6 +13,7 @@ from torch import Tensor
 from ...reporting import found
 from ..attention import Options
 from ..contracts import require, written_integers
+from ..grids import LARGEST_GRID, GridTooLarge
 
 LARGEST_HEAD_SIZE = 256
 PAGE_MULTIPLE = 256
@@ -55,6 +56,19 @@ def require_options(dropout: float, softcap: float, slopes: Tensor | None, batch
     if slopes is not None:
         require(slopes.dtype == torch.float32, f"alibi_slopes is {slopes.dtype}, but must be torch.float32")
         require_shape("alibi_slopes", slopes, (heads,) if slopes.dim() == 1 else (batch, heads))
+
+
+def require_grid(sequences: int, heads: int) -> None:
+    """The kernels' grid has the sequences on its second axis and the heads on its third."""
+    for name, count, largest in (("sequences", sequences, LARGEST_GRID[1]), ("heads", heads, LARGEST_GRID[2])):
+        if count > largest:
+            raise GridTooLarge(f"no GPU can launch a grid for {count} {name} in flash-attn: the limit is {largest}")
+
+
+def heads_launched(q: Tensor, k: Tensor, sequences: int, options: Options) -> int:
+    """With one query in each sequence, the forward pass takes the heads of a group for the tokens of one head."""
+    is_plain = options.window_left < 0 and options.window_right < 0 and not options.dropout and options.slopes is None
+    return int((k if is_plain and q.shape[:-2].numel() == sequences else q).shape[-2])
 
 
 def require_paging(block_table: Tensor, batch: int, k: Tensor, leftpad_k: Tensor | None) -> None:

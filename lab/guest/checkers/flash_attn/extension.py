@@ -127,6 +127,7 @@ def _output(name: str, given: Tensor | None, model: Tensor, *, zeroed: bool) -> 
 def _forward(
     q: Tensor, k: Tensor, v: Tensor, out: Tensor, sequences: Sequences, options: Options, return_softmax: bool
 ) -> Tensor:
+    contract.require_grid(len(sequences), contract.heads_launched(q, k, len(sequences), options))
     if return_softmax:
         require(options.dropout > 0, "the attention probabilities can be returned only with dropout")
         cannot_follow("the flash-attn checker cannot return the attention probabilities")
@@ -148,6 +149,7 @@ def _backward(
     q, k, v = inputs
     require_like("out", out, q)
     require_like("dout", dout, q)
+    contract.require_grid(len(sequences), q.shape[-2])
     dq, dk, dv = (
         _output(name, gradient, tensor, zeroed=zeroed)
         for name, gradient, tensor in zip(("dq", "dk", "dv"), given, inputs)

@@ -131,6 +131,9 @@ def _require_fit(
     contract.require_qkv(q, cache.k, cache.v, q_dims=4, k_dims=4, any_size=True)
     contract.require_options(0.0, options.softcap, options.slopes, len(q), q.shape[2])
     require(num_splits <= MOST_SPLITS, f"num_splits is {num_splits}, but flash-attn stops at {MOST_SPLITS}")
+    if num_splits > 1:
+        # The splits take the second axis of the grid, so the heads of all sequences share the third.
+        contract.require_grid(1, len(q) * contract.heads_launched(q, cache.k, len(q), options))
     if cache.block_table is not None:
         require(cache.batch_index is None, "cache_batch_idx cannot be used with a block_table")
         contract.require_paging(cache.block_table, len(q), cache.k, cache.leftpad)

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from ...device.contents import HUGE_ELEMENTS
+from ...device.contents import NO_VALUES_NOTE
 from ...device.host import on_host
 from ...exceptions import frame_at
 from ...kernels.triton import NAME
 from ...mode import is_virtual
 from ...reporting import CheckerCannotFollow, CheckerFinding, cannot_follow, found, note, working_on
+from ..grids import LARGEST_GRID, GridTooLarge
 from . import autotune, formats, programs, sampling
 from .accesses import Accesses
 from .arguments import Arguments, NotOnTheGpu, bind, describe
@@ -32,14 +33,6 @@ from .walker import Walker
 
 if TYPE_CHECKING:
     from .compiled import CompiledKernel
-
-LARGEST_GRID = (2**31 - 1, 65_535, 65_535)
-
-
-class GridTooLarge(RuntimeError):
-    """On a card, Triton raises a RuntimeError that says `invalid argument`."""
-
-    __module__ = "builtins"
 
 
 class Launch:
@@ -123,7 +116,8 @@ class Launch:
 
     def _walk_within_limit(self, walker: Walker, accesses: Accesses, plan: Plan, budget: Budget) -> None:
         """The first batch shows what the others will cost, and how large they should be."""
-        note(_without_values_note())
+        note(NO_VALUES_NOTE if is_virtual() else "Shapes only: tensors had no values.")
+        note("Triton kernels that took a tensor without values had their addresses checked, and computed no floats.")
         total, size = math.prod(self._grid), programs.batch_size(plan, only_addresses=True)
         self._walk(walker, range(min(size, total)), size)
         affordable = max(1, MOST_WORK // max(budget.work(), 1)) * size
@@ -200,8 +194,3 @@ def _argument(parameter: Value, value: Region | float, memory: Memory) -> Any:
 
 def _short(line: Line) -> str:
     return f"{os.path.basename(line.file)}:{line.number}"
-
-
-def _without_values_note() -> str:
-    which = f"Tensors of {HUGE_ELEMENTS:,} floats or more have" if is_virtual() else "Shapes only: tensors have"
-    return f"{which} no values. The Triton kernels that take them had their addresses checked, and computed no floats."
