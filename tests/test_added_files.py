@@ -21,7 +21,7 @@ from lab.support.errors import LabError, UsageError
 from tests.test_result_texts import filled
 from tests.test_sharing import TOKEN, maintainer  # noqa: F401
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
 @pytest.fixture

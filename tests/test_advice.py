@@ -9,7 +9,7 @@ import pytest
 
 from tests.test_bisect import BUG, FINE, publish
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
 def rows(answer, label):

@@ -2,7 +2,7 @@ import pytest
 
 from tests.test_overlays import own_python  # noqa: F401
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 VERSION = "from importlib.metadata import version\n"
 

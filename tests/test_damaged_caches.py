@@ -18,7 +18,7 @@ from lab.environments.venvs import venv_with
 from lab.support.progress import Progress
 from tests.local_index import wheel_bytes
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 CODE = "def work(): return 1\n"
 MAINTENANCE = 200, "text/html", b'<html>Down for maintenance. See <a href="/status">the status</a>.</html>'

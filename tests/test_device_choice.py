@@ -13,7 +13,7 @@ from lab.environments.torch_builds import TorchBuild, pinned_torch
 from lab.run.virtual_gpu import cards_for_launchers
 from tests.test_bisect import changes
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 # It prints LAB_DEVICE, and then the name of each card.
 SHOW = """

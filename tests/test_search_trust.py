@@ -5,7 +5,7 @@ import pytest
 from tests.test_bisect import bisect, changes, verdicts
 from tests.test_blame import blame, culprits, locks
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 CRASH = "RuntimeError('CUDA error: an illegal memory access was encountered')"
 CODE = {

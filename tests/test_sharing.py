@@ -20,7 +20,7 @@ from tests.repository import BUG, Repository
 from tests.test_bisect import bisect, changes, publish
 from tests.user import User
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 STORED = Path(__file__).with_name("stored")
 TOKEN = "hf_" + "Zx81kQ0pLm27VbN4sT9aWc53YdE6uHj0"

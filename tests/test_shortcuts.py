@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 TORCH = """
 import os, random, importlib.metadata, importlib.util

@@ -74,6 +74,7 @@ def assert_clean(answer):
     assert answer["verdict"] == "clean", answer["reason"]
 
 
+@pytest.mark.long
 def test_the_ladder_is_clean(run):
     answer = run("python", HERE / "climb.py", "tensors", "training", "graphs")
     assert_clean(answer)
