@@ -40,8 +40,8 @@ _CHECKED = ("flash_attn", "fla", "liger_kernel")
 _CALLED = ("transformers", "flashinfer")
 _PLACEHOLDER = "illegal-address"
 # A card and the Triton checker refuse a grid that is too large in different words.
-GRID_MESSAGE = "launch a grid|invalid (configuration )?argument"
-_GRID_ERROR = re.compile(r"(?:CUDA error|\[CUDA\]): invalid (?:configuration )?argument")
+GRID_MESSAGE = "launch a grid|invalid (configuration )?argument|invalid value"
+_GRID_ERROR = re.compile(r"invalid configuration argument|CUDA\W+(?:[Ee]rror\W+)?invalid (?:argument|value)")
 OLDEST_PYTHON = "3.11"
 # The parts of a message that change from run to run.
 _VARYING = re.compile(r"\d|(?<!\w)/|\w:\\|\n")

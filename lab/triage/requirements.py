@@ -59,7 +59,7 @@ def packages_for(read: Triage, *, has_gpu: bool) -> Packages:
         notes.append(f"the code imports {', '.join(unknown)}; add what provides them to `dependencies`")
     others = (name for name in listed if is_known(name) and name not in (*names, "torch", "triton"))
     preferred = [pin for name in others if (pin := _pin(name, listed[name])) and "*" not in pin]
-    return Packages(environment, [*dependencies, *torch], preferred, notes)
+    return Packages(environment, list(dict.fromkeys([*dependencies, *torch])), preferred, notes)
 
 
 def _too_old_for_the_virtual_gpu(listed: dict[str, str]) -> str | None:

@@ -19,7 +19,8 @@ _PRINTED: tuple[tuple[Kind, str], ...] = (
     ("device-assert", r"block: \[[\d,]+\], thread: \[[\d,]+\] Assertion"),
     (
         "segfault",
-        r"^Segmentation fault|(?:Segmentation fault|Bus error) +\(core dumped\)|\d Segmentation fault|\(SIGSEGV\)"
+        r"^Segmentation fault|(?:Segmentation fault|Bus error) +\(core dumped\)|\d Segmentation fault"
+        r"|(?<!segmentation fault )\(SIGSEGV\)"
         r"|(?:[Cc]aught|with|by) signal (?:11|SIGSEGV)|SIGSEGV received|(?:exit ?code|return code) *[:=]? *-11\b"
         r"|: Segmentation fault|段错误 ?\(",
     ),
@@ -28,7 +29,7 @@ _PRINTED: tuple[tuple[Kind, str], ...] = (
 )
 _WRONG = (
     r"wrong|incorrect|garbage|nonsense|corrupt(?:ed)?|inconsistent|different(?! \w+ format)|all zeros?|inaccurate"
-    r"|invalid|unexpected|impossible|bogus|not correct"
+    r"|invalid|unexpected|impossible|false(?= (?:result|output))|bogus|not correct"
 )
 _CONSTANT = r"(?:always|exactly|all|constantly|stuck at) (?:-?[\d.]+(?!\.?\w| [a-z]{2,}s\b)|zeros?|the same)|constant"
 _RESULT = (
@@ -47,6 +48,7 @@ _DESCRIBED: tuple[tuple[Kind, str], ...] = (
     ("misaligned-address", r"misaligned address"),
     ("illegal-instruction", r"(?:cuda|an) illegal instruction"),
     ("device-assert", r"device[- ]side assert(?!ions\.)"),
+    ("exception", r"invalid configuration argument"),
     ("nccl-timeout", r"nccl (?:watchdog )?(?:time-?out|times out|超时)"),
     ("segfault", r"seg(?:mentation)?[- ]?fault|sigsegv|段错误"),
     ("out-of-memory", r"\bout[- ]of[- ](?:gpu )?memory|\booms?\b|显存(?:不足|溢出|爆)|爆显存"),
@@ -90,6 +92,7 @@ _LAST_WORDS = re.compile(
 )
 _ABORT = re.compile(r"what\(\): +(\S.*)|(LLVM ERROR: .+|(?:python[\d.]*: )?\S+:\d+: .*Assertion .* failed.*)")
 _QUOTED_EXCEPTION = re.compile(rf"(?<![\w.])({EXCEPTION}: [^`]+)")
+_HANDLES_OR_RAISES = re.compile(r"^\s*except\b|\braise [\w.]+\(")
 _DENIAL = re.compile(
     r"\b(?:no|not|never|without|neither|nor|avoid\w*|prevents?|in case|whether|would|could|might|may|if you)\b"
     r"(?:(?!\bbut\b|\band\b|\bjust\b)[^,;:]){0,30}$|n't (?:\w+ ){0,3}$|(?:没有?|不会|不是|未|避免)[^,。]{0,6}$",
@@ -121,7 +124,7 @@ def last_words(line: Line) -> tuple[Kind, str] | None:
 def quoted_exception(line: Line) -> str | None:
     """`Type: message` in the middle of a sentence or of a log's line."""
     found = _QUOTED_EXCEPTION.search(line.text) if "Error: " in line.text or "Exception: " in line.text else None
-    return found[1].strip(' "') if found and not re.search(r"\b(?:except|raise) ", line.text[: found.start()]) else None
+    return found[1].strip(' "') if found and not _HANDLES_OR_RAISES.search(line.text[: found.start()]) else None
 
 
 def described(line: Line) -> Iterator[tuple[Kind, str]]:

@@ -144,3 +144,16 @@ def test_what_is_not_a_report_is_refused_by_name(content, words, tmp_path):
         (tmp_path / "report").write_bytes(content)
     with pytest.raises(UsageError, match=words):
         read_excerpts(str(tmp_path / "report"))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Indexing a long tensor causes invalid configuration argument",
+        "It will raise `RuntimeError: Triton Error [CUDA]: invalid argument`",
+        "RuntimeError: CUDA: Error- invalid value",
+    ],
+)
+def test_each_wording_of_a_refused_grid_expects_the_checkers_words_too(words):
+    header, _ = draft(f"{words}\n```python\n{SCRIPT}\n```")
+    assert re.search(header.tool.lab.expect.message, "no GPU can launch a grid of (1, 65536, 1)")
