@@ -43,6 +43,7 @@ _PLACEHOLDER = "illegal-address"
 GRID_MESSAGE = "launch a grid|invalid (configuration )?argument|invalid value"
 _GRID_ERROR = re.compile(r"invalid configuration argument|CUDA\W+(?:[Ee]rror\W+)?invalid (?:argument|value)")
 OLDEST_PYTHON = "3.11"
+_TRITON_3_DAY = datetime.date(2024, 7, 9)
 # The parts of a message that change from run to run.
 _VARYING = re.compile(r"\d|(?<!\w)/|\w:\\|\n")
 _TOKEN = re.compile(r"\b(?:hf_|sk-|ghp_)[A-Za-z0-9]{20,}")
@@ -108,10 +109,20 @@ def _header(read: Triage, packages: Packages, mark: str | None) -> str:
         "prefer": packages.preferred,
         "suspects": _suspects(read, packages),
         "must-reach": [site] if failure and failure.kind in STICKY and site in _CHECKED else None,
-        "env": read.code.variables if read.code else None,
+        "env": _variables(read),
     }
     expect = {**_symptom(read), "site": site if site and site.isidentifier() else None, "as-reported": mark}
     return header_of({"requires-python": f">={python}", "dependencies": packages.dependencies}, table, expect)
+
+
+def _variables(read: Triage) -> dict[str, str]:
+    if read.code is None:
+        return {}
+    triton = read.setup.packages.get("triton")
+    is_early = Version(triton).major < 3 if triton else bool(read.date and read.date < _TRITON_3_DAY)
+    # Before Triton 3 a kernel could read any global, and the draft may get a later Triton than the report's.
+    allowed = {"TRITON_ALLOW_NON_CONSTEXPR_GLOBALS": "1"} if is_early and "triton.jit" in read.code.text else {}
+    return {**allowed, **read.code.variables}
 
 
 def _suspects(read: Triage, packages: Packages) -> list[str]:

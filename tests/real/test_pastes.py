@@ -16,7 +16,9 @@ def paste(name):
 
 def run(user, report, *options):
     user.write("report.txt", report)
-    user.lab("new", "case.py", "--from", "report.txt")
+    # The real tests share a folder, and `lab new` never overwrites.
+    (user.folder / "case.py").unlink(missing_ok=True)
+    assert user.lab("new", "case.py", "--from", "report.txt").code == 0
     answer = user.run("case.py", *options)
     return answer["verdict"], answer["failure"] and answer["failure"]["kind"]
 

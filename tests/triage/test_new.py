@@ -157,3 +157,10 @@ def test_what_is_not_a_report_is_refused_by_name(content, words, tmp_path):
 def test_each_wording_of_a_refused_grid_expects_the_checkers_words_too(words):
     header, _ = draft(f"{words}\n```python\n{SCRIPT}\n```")
     assert re.search(header.tool.lab.expect.message, "no GPU can launch a grid of (1, 65536, 1)")
+
+
+@pytest.mark.parametrize(("triton", "is_allowed"), [("2.1.0", True), ("3.2.0", False)])
+def test_a_kernel_of_triton_2_may_read_plain_globals(triton, is_allowed):
+    kernel = "import triton\n\n@triton.jit\ndef fill(x):\n    pass\n\nfill[(1,)](0)"
+    header, _ = draft(f"triton=={triton}\n```python\n{kernel}\n```\n{ILLEGAL}")
+    assert ("TRITON_ALLOW_NON_CONSTEXPR_GLOBALS" in header.tool.lab.env) == is_allowed
