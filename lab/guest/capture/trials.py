@@ -17,14 +17,17 @@ from weakref import WeakSet
 
 from .. import reporting
 from ..imports import after_import
+from ..process.memory_guard import end_this_process_above
 from ..protocol import STOP_FILE, TRIAL_FILE
 from ..wrapping import before
 
 _POLL_SECONDS = 0.002
 
 
-def serve(most_seconds: float, *, tunes_afresh: bool) -> None:
-    """The process ends when the lab says so, or when a trial takes longer than `most_seconds`."""
+def serve(most_seconds: float, *, most_bytes: int | None, tunes_afresh: bool) -> None:
+    """The process ends when the lab says so, or when a trial takes more time or memory than it may."""
+    if most_bytes:
+        end_this_process_above(most_bytes)
     threading.Thread(target=_stop_when_told, daemon=True).start()
     mailbox = os.path.join(reporting.OUTPUT, TRIAL_FILE)
     tuners: WeakSet[Any] = WeakSet()

@@ -29,6 +29,7 @@ from lab.support.errors import CannotTest
 from lab.support.progress import Progress
 
 TRIAL_SECONDS = 25
+TRIAL_BYTES = 3 << 30
 
 
 def run_and_grow(repro: Repro, options: RunOptions, progress: Progress) -> Result:
@@ -62,7 +63,9 @@ class _GrowingRun:
         growths: list[tuple[str, Growth]] = []
         groups = captured.distinct()
         try:
-            with one_process(self.job, self._backend, TRIAL_SECONDS, ADDRESSES_ONLY, tunes_afresh=False) as trials:
+            with one_process(
+                self.job, self._backend, TRIAL_SECONDS, ADDRESSES_ONLY, most_bytes=TRIAL_BYTES, tunes_afresh=False
+            ) as trials:
                 for number, group in enumerate(groups, 1):
                     candidate = _best_example(group)
                     self._progress.stage(f"Growing {candidate.call.title}, call {number} of {len(groups)}")

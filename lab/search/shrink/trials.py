@@ -43,7 +43,7 @@ class Outcome:
         return self.failure is None and self.reason is None
 
 
-CUT_SHORT = Outcome(reason="a trial crashed, or took too long")
+CUT_SHORT = Outcome(reason="a trial crashed, or took too long or too much memory")
 
 
 class Trials(Protocol):
@@ -146,12 +146,19 @@ class OneProcess:
 
 @contextmanager
 def one_process(
-    job: Job, backend: Backend, most_seconds: float, variables: dict[str, str], *, tunes_afresh: bool = True
+    job: Job,
+    backend: Backend,
+    most_seconds: float,
+    variables: dict[str, str],
+    *,
+    most_bytes: int | None = None,
+    tunes_afresh: bool = True,
 ) -> Iterator[Trials]:
     """Raises CannotTest if the packages cannot be had, or cannot use the virtual GPU."""
     with tempfile.TemporaryDirectory(prefix="lab-trials-", ignore_cleanup_errors=True) as scratch:
         server = Path(scratch, "serve.py")
-        server.write_text(f"from _lab_guest.capture.trials import serve\n\nserve({most_seconds}, {tunes_afresh=})\n")
+        call = f"serve({most_seconds}, {most_bytes=}, {tunes_afresh=})"
+        server.write_text(f"from _lab_guest.capture.trials import serve\n\n{call}\n")
         job = for_script(on_the_virtual_gpu(job), server)
         plan = backend.plan(job.wanted, Progress())
         job = replace(job, options=replace(job.options, device="virtual")).with_torch(plan.torch)
