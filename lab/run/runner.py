@@ -13,6 +13,7 @@ from lab.backends.choice import choose_backend
 from lab.backends.output import Output
 from lab.environments.pins import name_of, write_pins
 from lab.environments.resolution import Resolver
+from lab.environments.wanted import Wanted
 from lab.failures.failure import Finding
 from lab.failures.sameness import is_same
 from lab.guest.protocol import FileUsed
@@ -52,11 +53,12 @@ def run_job(
     folder: Path,
     progress: Progress,
     on_start: Callable[[Plan], None] = lambda _: None,
-    follow_up: Callable[[Result, list[Output]], Result] = lambda result, _: result,
+    follow_up: Callable[[Result, list[Output], Wanted], Result] = lambda result, *_: result,
 ) -> Result:
     """Plan the environment, prepare it, run the passes, and write the result into `folder`.
 
-    `follow_up` can read what the passes left behind, and add to the result before it is written.
+    `follow_up` can read what the passes left behind, and add to the result before it is written. It also gets the
+    packages that were wanted in the end, with any that the run had to add.
     """
     transcript = Transcript(progress)
     with tempfile.TemporaryDirectory(prefix="lab-run-", ignore_cleanup_errors=True) as parent:
@@ -79,7 +81,7 @@ def run_job(
         if plan and counted:
             result = _with_what_was_seen(result, job, plan, counted)
         result = result.model_copy(update={"passes": tuple(seen.record for seen in passes)})
-        result = follow_up(result, [seen.output for seen in counted])
+        result = follow_up(result, [seen.output for seen in counted], job.wanted)
         stored = write_result(folder, result, _files(job, plan, result, counted, transcript, scratch), job.secrets)
         return stored.model_copy(update={"files_used": result.files_used})
 

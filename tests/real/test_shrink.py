@@ -64,6 +64,18 @@ def test_a_wrap_is_found_at_its_threshold_and_is_gone_with_wide_offsets(real_use
 
 
 @pytest.mark.exhaustive
+def test_a_module_is_grown_without_building_its_weights_on_the_host(real_user):
+    code = """
+        import torch
+        from liger_kernel.transformers import LigerRMSNorm
+
+        LigerRMSNorm(64).cuda()(torch.ones(2, 64, device="cuda"))
+    """
+    answer = real_user.run(real_user.script(code, dependencies=["liger-kernel==0.8.7"], lab=ENVIRONMENT), "--grow")
+    assert answer["grown"] == [{"call": "LigerRMSNorm", "gaps": []}]
+
+
+@pytest.mark.exhaustive
 def test_a_kernel_that_inductor_wrote_for_one_size_is_not_grown(real_user):
     code = 'import torch\ntorch.compile(lambda x: x.sin() + 1)(torch.ones(6, 3000, device="cuda"))'
     answer = real_user.run(real_user.script(code, lab=ENVIRONMENT), "--grow")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lab.backends.base import Backend
 from lab.backends.output import Output
+from lab.environments.wanted import Wanted
 from lab.failures.failure import Failure, is_own_code
 from lab.failures.sameness import is_same
 from lab.guest.protocol import CapturePlan
@@ -72,7 +73,8 @@ class Finder:
     def _capture(self, plan: CapturePlan) -> tuple[Captured, Failure]:
         captured: list[Captured] = []
 
-        def read(result: Result, outputs: list[Output]) -> Result:
+        def read(result: Result, outputs: list[Output], wanted: Wanted) -> Result:
+            self._job = replace(self._job, wanted=wanted)
             captured.append(Captured(outputs))
             return result
 

@@ -9,6 +9,7 @@ from lab.backends.base import Backend
 from lab.backends.choice import choose_backend
 from lab.backends.output import Output
 from lab.environments.resolution import Resolver
+from lab.environments.wanted import Wanted
 from lab.failures.failure import Failure, Finding
 from lab.guest.protocol import CapturePlan
 from lab.model.machine import this_machine
@@ -52,7 +53,8 @@ class _GrowingRun:
         self.not_wrapped: list[str] = []
         """Set if the run must be made again, to record the calls of these."""
 
-    def follow_up(self, result: Result, outputs: list[Output]) -> Result:
+    def follow_up(self, result: Result, outputs: list[Output], wanted: Wanted) -> Result:
+        self.job = replace(self.job, wanted=wanted)
         if result.verdict != "clean":
             return result
         captured = Captured(outputs[:1])

@@ -176,7 +176,13 @@ class _Writer:
             if built.is_training is None and line == _wrapped(f"{variable} = {maker}", arguments):
                 return variable
         variable = self._variable(name)
-        self._objects.append(_wrapped(f"{variable} = {maker}", arguments, ending))
+        sizes = self._recipe.sizes
+        if built.is_training is not None and any(sizes.now(length) > length for length in sizes.names):
+            # Grown weights may not fit in the host's memory.
+            line = _wrapped(f"    {variable} = {maker}", arguments, ending)
+            self._objects.append(f'with torch.device("cuda"):\n{line}')
+        else:
+            self._objects.append(_wrapped(f"{variable} = {maker}", arguments, ending))
         return variable
 
     def _tensor(self, tensor: Tensor, name: str) -> str:
