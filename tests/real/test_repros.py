@@ -65,6 +65,19 @@ def test_an_offset_that_growing_found_wraps_until_it_is_patched(real_user, repro
     assert patched["verdict"] == "clean", patched["reason"]
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("repro", "kernel"),
+    [("liger-mlp-large-batch", "_swiglu_kernel_forward"), ("fla-large-batch", "chunk_fwd_kernel_o")],
+)
+def test_a_grid_that_growing_found_is_refused_until_it_is_patched(real_user, repro, kernel):
+    answer = real_user.run(repro)
+    assert answer["verdict"] == "reproduced", answer["reason"]
+    assert f"65536, 1) for {kernel}" in answer["failure"]["message"]
+    patched = real_user.run(repro, "--patch", REPROS.parent / "results" / "patches" / f"{repro}.diff")
+    assert patched["verdict"] == "clean", patched["reason"]
+
+
 @pytest.mark.parametrize("repro", ["fa4-deterministic-hang", "flashinfer-trtllm-prefill"])
 def test_a_crash_inside_a_blackwell_kernel_is_untestable(real_user, repro):
     answer = real_user.run(repro)
