@@ -59,6 +59,12 @@ def expect(found: object, *said: object) -> str:
     return ""
 
 
+def survey(package: str) -> dict[str, Any]:
+    """What `survey/grow_suites.py` has stored for a package, over all its runs."""
+    runs = json.loads((HERE / "survey" / f"{package}.json").read_text())
+    return {key: [each for run in runs for each in run[key] or ()] for key in ("files", "grown", "findings")}
+
+
 def table(search: Any) -> str:
     rows = [f"| {search['package']} | verdict | why |", "| --- | --- | --- |"]
     for (verdict, reason), probes in groupby(search["probes"], lambda probe: (probe["verdict"], cell(probe["reason"]))):
@@ -83,6 +89,7 @@ def main() -> None:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
+    templates.globals["survey"] = survey
     templates.filters |= {"table": table, "cell": cell}
     rows, answers = ["| report | answer |", "| --- | --- |"], dict[str, object]()
     for name in PAGES:
