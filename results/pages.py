@@ -89,12 +89,12 @@ def main() -> None:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.globals["survey"] = survey
+    templates.globals |= {"expect": expect, "survey": survey, "FLA": FLA}
     templates.filters |= {"table": table, "cell": cell}
     rows, answers = ["| report | answer |", "| --- | --- |"], dict[str, object]()
     for name in PAGES:
         page = Page(settings)
-        text = templates.get_template(f"{name}.md").render(page=page, lab=page.lab, expect=expect, FLA=FLA).lstrip()
+        text = templates.get_template(f"{name}.md").render(page=page, lab=page.lab).lstrip()
         commands = "\n".join(page.commands)
         text += f"\n## Run it again\n\nEvidence: {' and '.join(sorted(page.evidence))}.\n\n```sh\n{commands}\n```\n"
         (HERE / f"{name}.md").write_text(text)
