@@ -14,7 +14,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from lab.guest.protocol import CAPTURE_VARIABLE, CapturePlan
+from lab.guest.protocol.calls import CAPTURE_VARIABLE, CapturePlan
 
 HERE = Path(__file__).resolve().parent
 JOB = HERE.parent / "tests" / "real" / "jobs" / "trl-sft-qwen35.py"

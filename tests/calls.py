@@ -3,7 +3,7 @@
 import itertools
 import math
 
-from lab.guest.protocol import Argument, Call, Constant, Imported, Tensor
+from lab.guest.protocol.calls import Argument, Call, Constant, Imported, Tensor
 from lab.search.shrink.recipe import Recipe
 
 _identities = itertools.count()

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lab.guest.protocol import Argument, Built, Constant, Container, Imported, Opaque, OwnKernel
+from lab.guest.protocol.calls import Argument, Built, Constant, Container, Imported, Opaque, OwnKernel
 from lab.search.shrink.matters import what_matters
 from lab.search.shrink.script import code_of
 from lab.search.shrink.smaller import Shrinker, real_values_in, with_threshold

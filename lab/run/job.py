@@ -8,7 +8,7 @@ from lab.environments.torch_builds import TorchBuild
 from lab.environments.wanted import Wanted, wanted_by
 from lab.failures.failure import Finding
 from lab.failures.sameness import lasting_name
-from lab.guest.protocol import CAPTURE_VARIABLE, CapturePlan
+from lab.guest.protocol.calls import CAPTURE_VARIABLE, CapturePlan
 from lab.model.cards import DEFAULT_CARD, MOST_CARDS, variables_for
 from lab.model.checks import checks_a_result
 from lab.model.header import Expectation, mark_of

@@ -15,7 +15,7 @@ from functools import partial
 from types import ModuleType
 
 from ..imports import after_import
-from ..protocol import CAPTURE_VARIABLE, CapturePlan
+from ..protocol.calls import CAPTURE_VARIABLE, CapturePlan
 from ..reporting import cannot_follow
 
 

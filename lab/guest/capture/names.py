@@ -14,7 +14,8 @@ from typing import Any
 import torch
 
 from ..exceptions import GUEST_FOLDER, installed_package, is_users_file
-from ..protocol import Imported, NotWrapped
+from ..protocol import NotWrapped
+from ..protocol.calls import Imported
 from ..reporting import send
 from . import read_plan
 

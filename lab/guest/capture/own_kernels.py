@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from ..exceptions import is_users_file
-from ..protocol import Opaque, OwnKernel
+from ..protocol.calls import Opaque, OwnKernel
 
 _described: dict[Any, OwnKernel | Opaque] = {}
 

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 
 from .. import reporting
-from ..protocol import Call, Moment, Returned, Tensor
+from ..protocol.calls import Call, Moment, Returned, Tensor
 from . import names, read_plan, ring, values
 
 # Of a model's outputs, the first few include its loss and its logits.

@@ -11,7 +11,7 @@ import os
 import threading
 from collections.abc import Hashable, Sequence
 
-from ..protocol import CALLS_FILE, Call, Constant, Moment, Returned, Tensor
+from ..protocol.calls import CALLS_FILE, Call, Constant, Moment, Returned, Tensor
 from ..reporting import OUTPUT, note
 
 BYTES_OF_A_TURN = 8 << 20

@@ -7,7 +7,7 @@ from contextlib import suppress
 import torch
 
 from ..mode import is_virtual
-from ..protocol import Opaque, Tensor
+from ..protocol.calls import Opaque, Tensor
 
 MOST_VALUES = 1 << 16
 

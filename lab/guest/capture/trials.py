@@ -18,7 +18,7 @@ from weakref import WeakSet
 from .. import reporting
 from ..imports import after_import
 from ..process.memory_guard import end_this_process_above
-from ..protocol import STOP_FILE, TRIAL_FILE
+from ..protocol.calls import STOP_FILE, TRIAL_FILE
 from ..wrapping import before
 
 _POLL_SECONDS = 0.002

@@ -6,7 +6,8 @@ import faulthandler
 import os
 import signal
 
-from ..protocol import CAPTURE_VARIABLE, STACKS_FILE
+from ..protocol import STACKS_FILE
+from ..protocol.calls import CAPTURE_VARIABLE
 from ..reporting import OUTPUT
 from . import compiling, endings, files, gpus, identity, suites, unhandled
 from .bytecode import share_bytecode

@@ -9,7 +9,8 @@ from pydantic import TypeAdapter
 
 from lab.backends.output import Output
 from lab.failures.failure import Failure
-from lab.guest.protocol import CALLS_FILE, Call, Constant, Moment, NotWrapped, Returned, Tensor
+from lab.guest.protocol import NotWrapped
+from lab.guest.protocol.calls import CALLS_FILE, Call, Constant, Moment, Returned, Tensor
 from lab.search.shrink.recipe import Recipe
 
 # A fault that shows late, such as a read of unwritten memory, may come from any of the latest calls.

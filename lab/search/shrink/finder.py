@@ -11,7 +11,7 @@ from lab.backends.output import Output
 from lab.environments.wanted import Wanted
 from lab.failures.failure import Failure, is_own_code
 from lab.failures.sameness import is_same
-from lab.guest.protocol import CapturePlan
+from lab.guest.protocol.calls import CapturePlan
 from lab.results.record import Result
 from lab.run.job import Job
 from lab.run.runner import run_job

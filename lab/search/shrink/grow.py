@@ -11,7 +11,7 @@ from lab.backends.output import Output
 from lab.environments.resolution import Resolver
 from lab.environments.wanted import Wanted
 from lab.failures.failure import Failure, Finding
-from lab.guest.protocol import CapturePlan
+from lab.guest.protocol.calls import CapturePlan
 from lab.model.machine import this_machine
 from lab.model.options import RunOptions
 from lab.model.repro import Repro

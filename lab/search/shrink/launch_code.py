@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from lab.guest.protocol import Tensor
+from lab.guest.protocol.calls import Tensor
 from lab.search.shrink.recipe import Recipe, integer_in
 from lab.search.shrink.sizes import TILE
 from lab.search.shrink.tensor_code import NameOfSize

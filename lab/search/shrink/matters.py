@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from lab.guest.protocol import Constant, Container
+from lab.guest.protocol.calls import Constant, Container
 from lab.search.shrink.launch_code import is_grid_explained
 from lab.search.shrink.recipe import Recipe
 from lab.search.shrink.sizes import SMALLEST_FEATURE

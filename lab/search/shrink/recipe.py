@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
-from lab.guest.protocol import Argument, Built, Call, Constant, Container, Opaque, Tensor, Value
+from lab.guest.protocol.calls import Argument, Built, Call, Constant, Container, Opaque, Tensor, Value
 from lab.search.shrink.sizes import Sizes
 
 Place = tuple[str, ...]

@@ -5,7 +5,7 @@ import keyword
 import math
 import re
 
-from lab.guest.protocol import Argument, Built, Constant, Container, Imported, OwnKernel, Tensor, Value
+from lab.guest.protocol.calls import Argument, Built, Constant, Container, Imported, OwnKernel, Tensor, Value
 from lab.search.shrink import launch_code
 from lab.search.shrink.recipe import Recipe, chosen, integer_in
 from lab.search.shrink.tensor_code import is_contiguous, laid_out, tensor_code

@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from lab.guest.protocol import Argument, Constant, Tensor
+from lab.guest.protocol.calls import Argument, Constant, Tensor
 
 # Kernels often take no smaller head or channel size.
 SMALLEST_FEATURE = 16

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from lab.guest.protocol import Argument, Container, Tensor, Value
+from lab.guest.protocol.calls import Argument, Container, Tensor, Value
 from lab.search.shrink.launch_code import is_grid_explained
 from lab.search.shrink.recipe import TARGET, Place, Recipe, chosen, integer_in
 from lab.search.shrink.sizes import SMALLEST_FEATURE, is_floating

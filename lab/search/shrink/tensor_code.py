@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from lab.guest.protocol import Tensor
+from lab.guest.protocol.calls import Tensor
 from lab.search.shrink.recipe import Recipe, vocabulary_of
 from lab.search.shrink.sizes import is_floating
 

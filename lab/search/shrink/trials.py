@@ -14,7 +14,8 @@ from lab.backends.base import Backend, Plan, Runtime
 from lab.backends.output import Output
 from lab.failures.failure import Failure
 from lab.failures.from_guest import failure_of_exception, failure_of_finding
-from lab.guest.protocol import EVENTS_FILE, STOP_FILE, TRIAL_FILE, CannotFollow, Found, Raised, TestReachedKernel
+from lab.guest.protocol import EVENTS_FILE, CannotFollow, Found, Raised, TestReachedKernel
+from lab.guest.protocol.calls import STOP_FILE, TRIAL_FILE
 from lab.model.cards import CARDS, DEFAULT_CARD
 from lab.model.options import options_for_a_script
 from lab.model.repro import read_repro
