@@ -110,7 +110,7 @@ def entered(intercepted: Intercepted) -> Iterator[tuple[_Record, ...]]:
 
 def _watch_outputs(chain: tuple[_Record, ...], result: Any) -> None:
     outputs = dict(itertools.islice(_tensors_in(result, ""), MOST_OUTPUTS))
-    ring.add(chain[-1].entry, Returned(chain[-1].entry.number, list(outputs)))
+    ring.add(chain[-1].entry, Returned(chain[-1].entry.call.number, list(outputs)))
     for path, tensor in outputs.items():
         if tensor.grad_fn is not None:
             tensor.register_hook(partial(_enter_backward, chain, path))
@@ -128,7 +128,7 @@ def _is_below_a_function(title: str) -> bool:
     chain = _thread.chain or (_thread.differentiated if is_backward else ())
     if not chain:
         return names.report_functions_above()
-    if (key := (chain[-1].entry.title, title)) not in _walked:
+    if (key := (chain[-1].entry.call.title, title)) not in _walked:
         _walked[key] = names.report_functions_above()
     return _walked[key]
 
@@ -161,13 +161,13 @@ def _enter_backward(chain: tuple[_Record, ...], path: str, gradient: torch.Tenso
 def _announce(chain: tuple[_Record, ...], *, has_failed: bool = False, is_backward: bool = False) -> None:
     entries = [record.entry for record in chain]
     gradients = [record.gradients for record in chain]
-    numbers = [entry.number for entry in entries]
+    numbers = [entry.call.number for entry in entries]
     moment = Moment(numbers, gradients, has_failed, reporting.rank(), reporting.current_test, time.time())
     ring.write(entries, moment)
     if has_failed:
-        ring.keep(entries, moment, ("failed", reporting.current_test, entries[-1].title))
+        ring.keep(entries, moment, ("failed", reporting.current_test, entries[-1].call.title))
     elif _plan.every_call and (len(chain) == 1 or not any(record.can_be_rebuilt for record in chain[:-1])):
-        ring.keep(entries, moment, (entries[-1].signature, is_backward and tuple(chain[-1].gradients)))
+        ring.keep(entries, moment, (entries[-1].signature(), is_backward and tuple(chain[-1].gradients)))
 
 
 def _tensors_in(result: Any, path: str) -> Iterator[tuple[str, torch.Tensor]]:

@@ -24,10 +24,12 @@ class Entry:
     """A call's lines, and the files that have them."""
 
     def __init__(self, call: Call) -> None:
-        self.number, self.title, self.lines = call.number, call.title, _line(call)
-        self.signature = (call.title, call.grad_enabled, *(_outline(each.value) for each in call.arguments))
+        self.call, self.lines = call, _line(call)
         self.turn = -1
         self.is_kept = False
+
+    def signature(self) -> Hashable:
+        return self.call.title, self.call.grad_enabled, *(_outline(each.value) for each in self.call.arguments)
 
 
 class _Files:
