@@ -35,6 +35,16 @@ def test_a_wrap_is_found_along_each_size_at_its_threshold():
     assert [limit.recipe.sizes.now(limit.size) for limit in growth.limits] == [1_118_482, 16_777_217, 35_791_400]
 
 
+def test_a_wrap_within_one_sequence_is_found_from_a_batch_of_two():
+    (limit,) = grown(lambda batch, tokens, channels: WRAP if tokens * min(channels, 64) > 2**31 else CLEAN).limits
+    assert [limit.recipe.sizes.now(size) for size in (2, 30, 64)] == [1, 33_554_433, 64]
+
+
+def test_a_package_that_refuses_a_batch_of_one_is_still_fully_grown():
+    growth = grown(lambda batch, tokens, channels: REFUSAL if batch == 1 else CLEAN)
+    assert (growth.limits, growth.gaps) == ([], [])
+
+
 def test_a_size_that_the_package_refuses_is_neither_a_finding_nor_a_gap():
     growth = grown(lambda batch, tokens, channels: REFUSAL if tokens > 8192 or channels > 64 else CLEAN)
     assert (growth.limits, growth.gaps) == ([], [])

@@ -99,6 +99,11 @@ class Grower:
         # A package takes few features, so one of those is never the size that goes all the way with a partner.
         for start in _with_partners(recipe, [] if size in features else partners):
             yield (attempt := self._try(start, size))
+            # In a batch of two, a sequence has half of the elements, which is too few for an offset within it to wrap.
+            unchanged = [each for each in partners if start.sizes.now(each) == recipe.sizes.now(each)]
+            if attempt.is_checked and not attempt.limit and (single := _with_one_outer(start, size, unchanged)):
+                yield (within_one := self._try(single, size))
+                attempt = within_one if within_one.limit or within_one.is_cut_short else attempt
             # Below a grid's limit, a larger partner may still make an offset wrap.
             is_settled = attempt.limit.failure.wrapped if attempt.limit else attempt.is_checked
             if is_settled or attempt.is_cut_short:
@@ -175,6 +180,16 @@ def _with_partners(recipe: Recipe, partners: list[int]) -> Iterator[Recipe]:
         for partner in partners:
             if recipe.sizes.now(partner) < length:
                 yield recipe.resized(recipe.sizes.with_size(partner, length))
+
+
+def _with_one_outer(recipe: Recipe, size: int, others: list[int]) -> Recipe | None:
+    """The sizes of `others` that come before `size` in the largest tensor are made as small as they can be."""
+    sizes = recipe.sizes
+    shape = max((tensor.shape for _, tensor in recipe.tensors() if size in tensor.shape), key=math.prod)
+    for outer in shape[: shape.index(size)]:
+        if outer in others and size not in sizes.features:
+            sizes = sizes.with_size(outer, sizes.steps[outer])
+    return None if sizes == recipe.sizes else recipe.resized(sizes)
 
 
 def _length_for(recipe: Recipe, size: int, elements: int, *, floats: bool) -> int:
