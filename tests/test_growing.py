@@ -54,7 +54,10 @@ def test_a_size_that_the_package_refuses_is_neither_a_finding_nor_a_gap():
     ("with_tokens", "words"),
     [
         (lambda tokens: OVERRUN if tokens > 5000 else CLEAN, "may come from the inputs that the lab made: overruns"),
-        (lambda tokens: WRAP if tokens > 10**7 else OVERRUN if tokens > 5000 else CLEAN, "the lab made: wraps"),
+        (
+            lambda tokens: WRAP if tokens > 10**7 else OVERRUN if tokens > 5000 else CLEAN,
+            "the lab made: wraps. One step below, it is not clean either: overruns",
+        ),
         (lambda tokens: REFUSAL if tokens != 30 else CLEAN, "it stops: ValueError: too long"),
         (lambda tokens: Outcome(reason="it reads a value") if tokens > 5000 else CLEAN, "it stops: it reads a value"),
         (lambda tokens: CUT_SHORT if tokens > 5000 else CLEAN, "took too long"),

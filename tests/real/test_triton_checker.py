@@ -79,7 +79,7 @@ EXPECTED = {
 CORRECT_ON_A_CARD = [
     *("fits_the_card", "configuration_that_does_not_fit_is_skipped", "second_card", "huge_training_step", "sampled"),
     *("small_tensors_keep_their_values", "rows_from_loaded_indexes", "written_later", "own_nan_is_no_finding"),
-    *("unwritten_but_masked_in_a_kernel", "unwritten_but_masked_by_torch"),
+    *("unwritten_but_masked_in_a_kernel", "unwritten_but_masked_by_torch", "huge_convolution"),
 ]
 UNWRITTEN = {
     "unwritten_reaches_item": "the host reads a value that comes from memory that was never written: `buffer`, the bf",

@@ -93,10 +93,16 @@ def _on_meta(call: Call) -> Call:
     return Call(twins.args, {**twins.kwargs, "device": _META}) if "device" in twins.kwargs else twins
 
 
+def _run_on_meta(schema: Schema, twins: Call) -> Any:
+    if schema.base == "_convolution":
+        # Only the public operator has a meta kernel. It lacks the last arguments, which are cuDNN's settings.
+        return torch.convolution(*twins.args[: schema.names.index("benchmark")])
+    return schema.operator(*twins.args, **twins.kwargs)
+
+
 def _makes_a_huge_tensor(schema: Schema, call: Call) -> bool:
     try:
-        twins = _on_meta(call)
-        made = tensors_in(schema.operator(*twins.args, **twins.kwargs))
+        made = tensors_in(_run_on_meta(schema, _on_meta(call)))
     except Exception:
         # Its shapes depend on values, which the CPU kernel has.
         return False
@@ -107,7 +113,7 @@ def _by_the_meta_kernel(schema: Schema, call: Call, device: torch.device) -> Any
     """For the operators whose CUDA code cannot be run to its end, such as those that call cuBLAS."""
     twins = _on_meta(call)
     try:
-        result = schema.operator(*twins.args, **twins.kwargs)
+        result = _run_on_meta(schema, twins)
     except Exception as error:
         require_values(schema, call)
         failures.blame_the_virtual_gpu(error, schema)

@@ -140,8 +140,8 @@ class Grower:
                 return _Try(is_refused=True, gap="it reaches no kernel")
             if outcome.is_clean:
                 return _Try(is_checked=True) if goes_all_the_way else _Try(gap=_TOO_MANY_INTEGERS)
-            if _is_a_limit(outcome.failure) and (limit := self._limit(large, size, least)):
-                return _Try(is_checked=True, limit=limit)
+            if _is_a_limit(outcome.failure):
+                return self._find_limit(large, size, least)
             if outcome.failure and outcome.failure.is_finding and outcome.failure.kind != "out-of-memory":
                 return _Try(fault=_why(outcome))
             if not (outcome.failure and outcome.failure.kind == "out-of-memory"):
@@ -150,15 +150,18 @@ class Grower:
             goes_all_the_way = True
         return _Try(gap="it does not fit the card at any size that was tried")
 
-    def _limit(self, large: Recipe, size: int, least: int) -> Limit | None:
+    def _find_limit(self, large: Recipe, size: int, least: int) -> _Try:
         recipe = with_threshold(large, size, lambda each: _is_a_limit(self._outcome(each).failure), least)
-        below = recipe.sizes.now(size) - recipe.sizes.steps[size]
-        # A clean run just below shows that inputs which are made in this way are valid.
-        if below < least or not self._outcome(recipe.resized(recipe.sizes.with_size(size, below))).is_clean:
-            return None
         failure = self._outcome(recipe).failure
         assert failure is not None
-        return Limit(recipe, size, failure)
+        below = recipe.sizes.now(size) - recipe.sizes.steps[size]
+        if below < least:
+            return _Try(fault=_why(self._outcome(recipe)))
+        # A clean run just below shows that inputs which are made in this way are valid.
+        smaller = self._outcome(recipe.resized(recipe.sizes.with_size(size, below)))
+        if not smaller.is_clean:
+            return _Try(fault=f"{_why(self._outcome(recipe))}. One step below, it is not clean either: {_why(smaller)}")
+        return _Try(is_checked=True, limit=Limit(recipe, size, failure))
 
     def _outcome(self, recipe: Recipe) -> Outcome:
         code = code_of(recipe)

@@ -26,6 +26,14 @@ def huge_training_step():
 
 
 @case
+def huge_convolution():
+    layer = torch.nn.Conv2d(4, 8, 3, stride=2, dtype=torch.bfloat16)
+    y = layer(torch.randn(32, 4, 4096, 4096, dtype=torch.bfloat16))
+    y.sum().backward()
+    assert (y.shape, layer.weight.grad.shape) == ((32, 8, 2047, 2047), (8, 4, 3, 3))
+
+
+@case
 def small_tensors_keep_their_values():
     total = huge().sum()
     assert total.fill_(2).item() + torch.arange(4).sum().item() == 8
