@@ -42,6 +42,12 @@ def test_pytest(user, test, options, verdict, words):
     assert words in answer["reason"]
 
 
+def test_a_checker_that_gives_up_before_the_tests_start_is_named_as_the_reason(user):
+    user.write("conftest.py", "from _lab_guest.reporting import cannot_follow\ncannot_follow('its library is gone')")
+    answer = run(user, "pytest")
+    assert (answer["verdict"], answer["reason"]) == ("untestable", "its library is gone")
+
+
 @pytest.mark.parametrize(("fault", "kind"), [("{}['k']", "exception"), ("ctypes.string_at(0)", "segfault")])
 def test_the_earliest_failure_decides_and_each_process_has_a_log(user, fault, kind):
     user.write("launch.py", LAUNCHER)

@@ -129,7 +129,9 @@ def _wrong_packages(case: _Case) -> Decision | None:
 def _no_test_ran(case: _Case) -> Decision | None:
     # A test runner's own exit code is no failure of the code under test.
     only_exits = all(map(is_bare_exit, case.failures)) and not any(inconclusive.killed(case.seen))
-    return _untestable(inconclusive.no_test_ran(case.seen)) if only_exits else None
+    reasons = list(inconclusive.no_test_ran(case.seen)) if only_exits else []
+    # A checker that gave up, such as in a conftest.py, is the cause of it.
+    return _untestable(reasons and [*case.seen.lost_track, *reasons])
 
 
 def _killed(case: _Case) -> Decision | None:
