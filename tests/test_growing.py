@@ -14,6 +14,7 @@ CLEAN = Outcome(reached_kernel=True)
 WRAP = Outcome(Failure(kind="illegal-address", message="wraps", wrapped=True, found_by="checker"))
 OVERRUN = Outcome(Failure(kind="illegal-address", message="overruns", found_by="checker"))
 REFUSAL = Outcome(Failure(kind="exception", message="ValueError: too long", exception="ValueError"))
+FULL = Outcome(Failure(kind="out-of-memory", message="the card is full"))
 
 
 def grown(kernel):
@@ -43,6 +44,14 @@ def test_a_wrap_within_one_sequence_is_found_from_a_batch_of_two():
 def test_a_package_that_refuses_a_batch_of_one_is_still_fully_grown():
     growth = grown(lambda batch, tokens, channels: REFUSAL if batch == 1 else CLEAN)
     assert (growth.limits, growth.gaps) == ([], [])
+
+
+def test_a_wrap_that_lies_past_the_memory_of_the_card_is_neither_a_finding_nor_a_gap():
+    def kernel(batch, tokens, channels):
+        elements = batch * tokens * channels
+        return WRAP if elements > 2**31 else FULL if elements > 2**30 else CLEAN
+
+    assert (grown(kernel).limits, grown(kernel).gaps) == ([], [])
 
 
 def test_a_size_that_the_package_refuses_is_neither_a_finding_nor_a_gap():

@@ -141,27 +141,28 @@ class Grower:
             if outcome.is_clean:
                 return _Try(is_checked=True) if goes_all_the_way else _Try(gap=_TOO_MANY_INTEGERS)
             if _is_a_limit(outcome.failure):
-                return self._find_limit(large, size, least)
-            if outcome.failure and outcome.failure.is_finding and outcome.failure.kind != "out-of-memory":
-                return _Try(fault=_why(outcome))
-            if not (outcome.failure and outcome.failure.kind == "out-of-memory"):
-                return _Try(is_refused=outcome.failure is not None, gap=f"it stops: {_why(outcome)}")
+                if attempt := self._find_limit(large, size, least):
+                    return attempt
+            elif not _is_out_of_memory(outcome):
+                return _stopped_by(outcome.failure, _why(outcome))
             # What the card cannot hold, none of its users can reach.
             goes_all_the_way = True
         return _Try(gap="it does not fit the card at any size that was tried")
 
-    def _find_limit(self, large: Recipe, size: int, least: int) -> _Try:
+    def _find_limit(self, large: Recipe, size: int, least: int) -> _Try | None:
+        """None if the card is full before the limit is reached."""
         recipe = with_threshold(large, size, lambda each: _is_a_limit(self._outcome(each).failure), least)
         failure = self._outcome(recipe).failure
         assert failure is not None
         below = recipe.sizes.now(size) - recipe.sizes.steps[size]
         if below < least:
-            return _Try(fault=_why(self._outcome(recipe)))
+            return _stopped_by(failure, _why(self._outcome(recipe)))
         # A clean run just below shows that inputs which are made in this way are valid.
         smaller = self._outcome(recipe.resized(recipe.sizes.with_size(size, below)))
-        if not smaller.is_clean:
-            return _Try(fault=f"{_why(self._outcome(recipe))}. One step below, it is not clean either: {_why(smaller)}")
-        return _Try(is_checked=True, limit=Limit(recipe, size, failure))
+        if smaller.is_clean:
+            return _Try(is_checked=True, limit=Limit(recipe, size, failure))
+        why = f"{_why(self._outcome(recipe))}. One step below, it is not clean either: {_why(smaller)}"
+        return None if _is_out_of_memory(smaller) else _stopped_by(failure, why)
 
     def _outcome(self, recipe: Recipe) -> Outcome:
         code = code_of(recipe)
@@ -209,6 +210,16 @@ def _length_for(recipe: Recipe, size: int, elements: int, *, floats: bool) -> in
 
 def _is_a_limit(failure: Failure | None) -> bool:
     return failure is not None and (failure.wrapped or failure.exception == GRID_EXCEPTION)
+
+
+def _is_out_of_memory(outcome: Outcome) -> bool:
+    return outcome.failure is not None and outcome.failure.kind == "out-of-memory"
+
+
+def _stopped_by(failure: Failure | None, why: str) -> _Try:
+    if failure and failure.is_finding:
+        return _Try(fault=why)
+    return _Try(is_refused=failure is not None, gap=f"it stops: {why}")
 
 
 def _why(outcome: Outcome) -> str:
