@@ -83,3 +83,15 @@ def test_a_size_that_was_not_checked_leaves_a_gap_though_another_was_clean(with_
 def test_a_trial_that_reaches_no_kernel_has_checked_nothing():
     assert not grown(lambda *sizes: Outcome()).has_kernel
     assert grown(lambda batch, tokens, channels: CLEAN if batch * tokens * channels < 10**6 else Outcome()).gaps
+
+
+def test_packed_sequences_keep_their_tokens_while_a_size_within_them_grows():
+    class Trials:
+        def run(self, code):
+            tokens.append(int(re.search(r"tokens, heads, head_size = (\w+)", code)[1]))
+            return CLEAN
+
+    tokens = []
+    packed = recipe(q=tensor(1, 30, 4, 64), cu_seqlens=tensor(3, values=[0, 10, 30]))
+    assert Grower(Trials()).grow(Candidate(packed.call, [], {}, None)).gaps == []
+    assert min(tokens) == 30

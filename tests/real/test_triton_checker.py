@@ -33,6 +33,7 @@ OVERRUNS = {
     "wrap_triton_overruns": "copy loads from offset 100 of `x`",
     "wrapped_program_id": f"offset {-(2**31)} of `x`, which has 2621440000 {WRAPPED} {2**31}",
     "wrapped_back_inside": f"offset 0 of `x`, which has 4587520000 {WRAPPED} {2**32}",
+    "divisor_wraps": "elements; a 32-bit offset wrapped",
     "wrapped_counter": f"{WRAPPED} {2**31}",
     "wrapped_with_values": f"offset {-(2**31)} of `x`, which has {2**31 + 1} {WRAPPED} {2**31}",
     "moving_pointer_overruns": "offset 15999 of `x`, which has 15999 elements",

@@ -191,7 +191,9 @@ def _with_one_outer(recipe: Recipe, size: int, others: list[int]) -> Recipe | No
     sizes = recipe.sizes
     shape = max((tensor.shape for _, tensor in recipe.tensors() if size in tensor.shape), key=math.prod)
     for outer in shape[: shape.index(size)]:
-        if outer in others and size not in sizes.features:
+        # Packed sequences cannot share a single token.
+        is_packed = sizes.packing is not None and outer == sizes.packing.tokens
+        if outer in others and size not in sizes.features and not is_packed:
             sizes = sizes.with_size(outer, sizes.steps[outer])
     return None if sizes == recipe.sizes else recipe.resized(sizes)
 

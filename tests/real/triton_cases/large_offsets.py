@@ -39,6 +39,17 @@ def wrapped_with_values():
     touch_rows[(1,)](torch.empty(2**31 + 1, dtype=torch.int8), 3, 2**30, False)
 
 
+@triton.jit
+def split_and_join(x, first, rows, columns):
+    index, total = first + tl.arange(0, 16), rows * columns
+    tl.store(x + index // total * total + index % total, 1, mask=index // total < 1)
+
+
+@case
+def divisor_wraps():
+    split_and_join[(1,)](without_values(32_769, 65_536), 32_769 * 65_536, 32_769, 65_536)
+
+
 @case
 def wide_counter():
     touch_rows[(1,)](without_values(40_000, 65_536), 40_000, 65_536, True)

@@ -257,5 +257,8 @@ def _bad_address(access: Access, region: Region, position: tuple[int, ...]) -> F
     message = f"{access.verb} offset {region.offset(address)} of {region.describe()}"
     if meant == address:
         return Fault("illegal-address", message, position, region.argument)
-    message += f"; a 32-bit offset wrapped, and should be {region.offset(meant)}"
+    message += "; a 32-bit offset wrapped"
+    # Exact values are not followed through a division, after which the offset that was meant can come out negative.
+    if meant >= region.start:
+        message += f", and should be {region.offset(meant)}"
     return Wrapped("illegal-address", message, position, region.argument)
