@@ -85,6 +85,7 @@ def main() -> None:
     settings = parser.parse_args()
     templates = Environment(
         loader=FileSystemLoader(HERE / "templates"),
+        extensions=["jinja2.ext.do"],
         undefined=StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,

@@ -2,7 +2,7 @@
 
     python results/survey/grow_suites.py NAME FOLDER PYTHON FILE...
 
-FOLDER holds the tests, and PYTHON has the package. It takes an hour, so `nox -s results` reads the stored answers.
+FOLDER holds the tests, and PYTHON has the package. It takes hours, so `nox -s results` reads the stored answers.
 """
 
 import argparse
