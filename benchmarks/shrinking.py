@@ -44,7 +44,8 @@ def main() -> None:
     print(f"grow: {grow:.0f} s, {grow / plain:.1f} times one run of the script")
     plan = json.dumps(asdict(CapturePlan([], [], every_call=False)))
     steps = json.loads(timed("run", STEPS, f"--env={CAPTURE_VARIABLE}={plan}")[2])
-    share = statistics.median(steps["recorded"]) / statistics.median(steps["plain"]) - 1
+    # The machine's speed drifts, so each step is compared with its neighbour.
+    share = statistics.median(a / b for a, b in zip(steps["recorded"], steps["plain"], strict=True)) - 1
     print(f"recording: {share:.1%} of a training step of {statistics.median(steps['plain']) * 1000:.0f} ms")
     if shrink > MOST_SHRINK_SECONDS or grow > MOST_GROW_SECONDS or share > MOST_SHARE:
         sys.exit("A figure missed its limit.")

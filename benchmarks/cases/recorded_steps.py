@@ -24,7 +24,7 @@ model = LlamaForCausalLM(config).cuda()
 optimizer = torch.optim.AdamW(model.parameters())
 choices = {"recorded": recording.is_wanted, "plain": lambda package: False}
 seconds = {name: [] for name in choices}
-for _ in range(40):
+for _ in range(120):
     for name, recording.is_wanted in choices.items():
         ids = torch.randint(config.vocab_size, (2, 128), device="cuda")
         started = time.process_time()
