@@ -129,9 +129,10 @@ def _wrong_packages(case: _Case) -> Decision | None:
 def _no_test_ran(case: _Case) -> Decision | None:
     # A test runner's own exit code is no failure of the code under test.
     only_exits = all(map(is_bare_exit, case.failures)) and not any(inconclusive.killed(case.seen))
-    reasons = list(inconclusive.no_test_ran(case.seen)) if only_exits else []
-    # A checker that gave up, such as in a conftest.py, is the cause of it.
-    return _untestable(reasons and [*case.seen.lost_track, *reasons])
+    if only_exits and (reasons := list(inconclusive.no_test_ran(case.seen))):
+        # If a checker gave up, such as in a conftest.py, that is why no test ran.
+        return _untestable(case.seen.lost_track or reasons)
+    return None
 
 
 def _killed(case: _Case) -> Decision | None:

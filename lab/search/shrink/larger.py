@@ -189,11 +189,13 @@ def _with_partners(recipe: Recipe, partners: list[int]) -> Iterator[Recipe]:
 def _with_one_outer(recipe: Recipe, size: int, others: list[int]) -> Recipe | None:
     """The sizes of `others` that come before `size` in the largest tensor are made as small as they can be."""
     sizes = recipe.sizes
+    if size in sizes.features:
+        return None
     shape = max((tensor.shape for _, tensor in recipe.tensors() if size in tensor.shape), key=math.prod)
     for outer in shape[: shape.index(size)]:
         # Packed sequences cannot share a single token.
         is_packed = sizes.packing is not None and outer == sizes.packing.tokens
-        if outer in others and size not in sizes.features and not is_packed:
+        if outer in others and not is_packed:
             sizes = sizes.with_size(outer, sizes.steps[outer])
     return None if sizes == recipe.sizes else recipe.resized(sizes)
 
