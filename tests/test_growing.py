@@ -14,7 +14,8 @@ CLEAN = Outcome(reached_kernel=True)
 WRAP = Outcome(Failure(kind="illegal-address", message="wraps", wrapped=True, found_by="checker"))
 OVERRUN = Outcome(Failure(kind="illegal-address", message="overruns", found_by="checker"))
 REFUSAL = Outcome(Failure(kind="exception", message="ValueError: too long", exception="ValueError"))
-FULL = Outcome(Failure(kind="out-of-memory", message="the card is full"))
+FULL = Outcome(Failure(kind="out-of-memory", message="torch.OutOfMemoryError: CUDA out of memory"))
+HOST_FULL = Outcome(Failure(kind="out-of-memory", message="MemoryError"))
 
 
 def grown(kernel):
@@ -46,6 +47,11 @@ def test_a_package_that_refuses_a_batch_of_one_is_still_fully_grown():
     assert (growth.limits, growth.gaps) == ([], [])
 
 
+def test_a_batch_of_one_that_could_not_be_checked_leaves_a_gap():
+    growth = grown(lambda batch, tokens, channels: Outcome(reason="it reads a value") if batch == 1 else CLEAN)
+    assert growth.gaps == ["with a larger `tokens`, in a batch of one, it stops: it reads a value"]
+
+
 def test_a_wrap_that_lies_past_the_memory_of_the_card_is_neither_a_finding_nor_a_gap():
     def kernel(batch, tokens, channels):
         elements = batch * tokens * channels
@@ -69,6 +75,8 @@ def test_a_size_that_the_package_refuses_is_neither_a_finding_nor_a_gap():
         ),
         (lambda tokens: REFUSAL if tokens != 30 else CLEAN, "it stops: ValueError: too long"),
         (lambda tokens: Outcome(reason="it reads a value") if tokens > 5000 else CLEAN, "it stops: it reads a value"),
+        (lambda tokens: HOST_FULL if tokens > 5000 else CLEAN, "it stops: MemoryError"),
+        (lambda tokens: WRAP if tokens > 10**7 else HOST_FULL if tokens > 10**6 else CLEAN, "either: MemoryError"),
         (lambda tokens: CUT_SHORT if tokens > 5000 else CLEAN, "took too long"),
     ],
 )

@@ -84,6 +84,11 @@ class Failure(BaseModel):
     circumstances: Circumstances = Field(default=Circumstances(), exclude=True)
 
     @property
+    def is_a_full_card(self) -> bool:
+        """Whether the memory that ran out is the GPU's, and not the host's."""
+        return self.kind == "out-of-memory" and "CUDA" in self.message
+
+    @property
     def is_finding(self) -> bool:
         """Whether a checker, the sanitizer or CUDA itself has reported it."""
         return self.found_by is not None or self.kind in REPORTED_BY_CUDA

@@ -243,7 +243,7 @@ def _leading(failures: list[Finding]) -> Finding:
 
 def _is_steady(failure: Finding, job: Job) -> bool:
     """Memory and time run out by how busy the machine is, unless that is the bug. A virtual card is never busy."""
-    if job.virtual_gpu and failure.kind == "out-of-memory" and "CUDA" in failure.message:
+    if job.virtual_gpu and failure.is_a_full_card:
         return True
     return failure.kind not in ("out-of-memory", "hang") or failure.kind == job.expected.kind
 

@@ -59,6 +59,8 @@ class _Try:
     fault: str | None = None
     """A finding that is not shown to come from the size alone."""
     gap: str | None = None
+    is_in_a_batch_of_one: bool = False
+    """No other try checks what this one does, so its gap stands even if they are clean."""
 
 
 class Grower:
@@ -102,7 +104,7 @@ class Grower:
             # In a batch of two, a sequence has half of the elements, which is too few for an offset within it to wrap.
             unchanged = [each for each in partners if start.sizes.now(each) == recipe.sizes.now(each)]
             if attempt.is_checked and not attempt.limit and (single := _with_one_outer(start, size, unchanged)):
-                yield (within_one := self._try(single, size))
+                yield (within_one := replace(self._try(single, size), is_in_a_batch_of_one=True))
                 attempt = within_one if within_one.limit or within_one.is_cut_short else attempt
             # Below a grid's limit, a larger partner may still make an offset wrap.
             is_settled = attempt.limit.failure.wrapped if attempt.limit else attempt.is_checked
@@ -114,6 +116,8 @@ class Grower:
             return CUT_SHORT.reason
         if faults := [each.fault for each in tries if each.fault]:
             return f"it shows a fault that may come from the inputs that the lab made: {faults[0]}"
+        if missed := [each.gap for each in tries if each.is_in_a_batch_of_one and each.gap and not each.is_refused]:
+            return f"in a batch of one, {missed[0]}"
         if any(each.is_checked for each in tries):
             return None
         if tries[0].is_refused:
@@ -143,7 +147,7 @@ class Grower:
             if _is_a_limit(outcome.failure):
                 if attempt := self._find_limit(large, size, least):
                     return attempt
-            elif not _is_out_of_memory(outcome):
+            elif not _fills_the_card(outcome):
                 return _stopped_by(outcome.failure, _why(outcome))
             # What the card cannot hold, none of its users can reach.
             goes_all_the_way = True
@@ -162,7 +166,7 @@ class Grower:
         if smaller.is_clean:
             return _Try(is_checked=True, limit=Limit(recipe, size, failure))
         why = f"{_why(self._outcome(recipe))}. One step below, it is not clean either: {_why(smaller)}"
-        return None if _is_out_of_memory(smaller) else _stopped_by(failure, why)
+        return None if _fills_the_card(smaller) else _stopped_by(failure, why)
 
     def _outcome(self, recipe: Recipe) -> Outcome:
         code = code_of(recipe)
@@ -216,14 +220,15 @@ def _is_a_limit(failure: Failure | None) -> bool:
     return failure is not None and (failure.wrapped or failure.exception == GRID_EXCEPTION)
 
 
-def _is_out_of_memory(outcome: Outcome) -> bool:
-    return outcome.failure is not None and outcome.failure.kind == "out-of-memory"
+def _fills_the_card(outcome: Outcome) -> bool:
+    return outcome.failure is not None and outcome.failure.is_a_full_card
 
 
 def _stopped_by(failure: Failure | None, why: str) -> _Try:
-    if failure and failure.is_finding:
-        return _Try(fault=why)
-    return _Try(is_refused=failure is not None, gap=f"it stops: {why}")
+    # The host's lack of memory says nothing about the package.
+    if failure is None or failure.kind == "out-of-memory":
+        return _Try(gap=f"it stops: {why}")
+    return _Try(fault=why) if failure.is_finding else _Try(is_refused=True, gap=f"it stops: {why}")
 
 
 def _why(outcome: Outcome) -> str:
