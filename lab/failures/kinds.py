@@ -5,21 +5,40 @@ import re
 from lab.failures.failure import Frame
 from lab.model.vocabulary import Kind
 
+
+def _named(*errors: str) -> str:
+    """A pattern for CUDA's errors, as the runtime and the driver spell them: cudaErrorAssert, CUDA_ERROR_ASSERT."""
+    return "|".join(f"cudaError{name}|CUDA_ERROR{re.sub('(?=[A-Z])', '_', name).upper()}" for name in errors)
+
+
 # A card that drives a display ends a kernel after a few seconds.
-WATCHDOG = re.compile(r"the launch timed out|cudaErrorLaunchTimeout|CUDA_ERROR_LAUNCH_TIMEOUT")
+WATCHDOG = re.compile(r"the launch timed out|" + _named("LaunchTimeout"))
 
 # The first row that matches decides.
 _SIGNS: tuple[tuple[Kind, str], ...] = (
-    ("illegal-address", r"an illegal memory access|cudaErrorIllegalAddress|CUDA_ERROR_ILLEGAL_ADDRESS"),
-    ("misaligned-address", r"(CUDA|Cuda|cuda).{0,80}misaligned address|cudaErrorMisalignedAddress"),
-    ("illegal-instruction", r"an illegal instruction was encountered|cudaErrorIllegalInstruction"),
-    ("device-assert", r"device-side assert triggered|cudaErrorAssert"),
-    ("launch-failure", rf"unspecified launch failure|cudaErrorLaunchFailure|{WATCHDOG.pattern}"),
-    ("no-kernel-image", r"no kernel image is available|cudaErrorNoKernelImageForDevice"),
+    (
+        "illegal-address",
+        r"an illegal memory access|operation not supported on global/shared address space|"
+        + _named("IllegalAddress", "InvalidAddressSpace"),
+    ),
+    ("misaligned-address", r"(CUDA|Cuda|cuda).{0,80}misaligned address|" + _named("MisalignedAddress")),
+    (
+        "illegal-instruction",
+        r"an illegal instruction was encountered|invalid program counter|tensor memory not completely freed|"
+        + _named("IllegalInstruction", "InvalidPc", "TensorMemoryLeak"),
+    ),
+    ("device-assert", r"device-side assert triggered|" + _named("Assert")),
+    (
+        "launch-failure",
+        rf"unspecified launch failure|hardware stack error|{WATCHDOG.pattern}|"
+        + _named("LaunchFailure", "LaunchFailed", "HardwareStackError"),
+    ),
+    ("no-kernel-image", r"no kernel image is available|" + _named("NoKernelImageForDevice", "NoBinaryForGpu")),
     (
         "out-of-memory",
-        r"(CUDA|Cuda|cuda).{0,80}out of memory|cudaErrorMemoryAllocation|CUBLAS_STATUS_ALLOC_FAILED"
-        r"|^(\w+\.)*(OutOf)?MemoryError\b|DefaultCPUAllocator: (can't allocate|not enough) memory",
+        r"(CUDA|Cuda|cuda).{0,80}out of memory|CUBLAS_STATUS_ALLOC_FAILED"
+        r"|^(\w+\.)*(OutOf)?MemoryError\b|DefaultCPUAllocator: (can't allocate|not enough) memory|"
+        + _named("MemoryAllocation", "OutOfMemory"),
     ),
     ("nccl-timeout", r"Watchdog caught collective operation timeout"),
     ("triton-out-of-resources", r"OutOfResources\b|out of resource: (shared|tensor) memory"),
