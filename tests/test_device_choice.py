@@ -108,25 +108,6 @@ def test_a_bad_choice_is_refused(user, options, lab, words):
     assert (answer.code, words in answer["error"]) == (129, True)
 
 
-@pytest.mark.parametrize(
-    ("code", "verdict"),
-    [
-        ("if cuda.device_count() < 2: sys.exit()", "untestable"),
-        ("if cuda.device_count() > 1: work()", "untestable"),
-        ("assert cuda.device_count() >= 2", "untestable"),
-        ("raise RuntimeError('this needs at least 2 GPUs')", "untestable"),
-        ("raise RuntimeError('only Hopper is supported')", "untestable"),
-        ("if cuda.device_count() > 0: work()", "clean"),
-        ("if not cuda.is_available(): sys.exit()", "clean"),
-        ("raise RuntimeError('Expected all tensors to be on one device, but found cuda:0 and cpu')", "reproduced"),
-    ],
-)
-def test_a_script_that_wants_other_cards_has_no_verdict(user, code, verdict):
-    start = "import sys, types\ncuda = types.SimpleNamespace(device_count=lambda: 1, is_available=lambda: True)\n"
-    answer = user.run(user.script(f"{start}def work(): pass\n{code}"), "--device", "virtual")
-    assert answer["verdict"] == verdict, answer["reason"]
-
-
 def test_a_stored_verdict_is_for_one_card_and_a_replay_has_the_same_cards(user, index):
     for version in ("1.0", "2.0"):
         index.add("toy", version)

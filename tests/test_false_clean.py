@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.suites.conftest import KERNELS
+
 pytestmark = pytest.mark.slow
 
 CUDA_ERROR = "CUDA error: an illegal memory access was encountered"
@@ -33,7 +35,7 @@ BEGUN = "until [ -e began ]; do sleep 0.05; done"
         ("pytest test_crash.py; echo done", "reproduced", "Segmentation fault"),
         ("python killed.py; echo done", "untestable", "killed.py was killed"),
         ("python killed.py & python ok.py; wait", "untestable", "killed.py was killed"),
-        ("timeout 1 python hangs.py; python ok.py", "untestable", "hangs.py was stopped from outside"),
+        ("timeout 1 python hangs.py; python ok.py", "untestable", "hangs.py was killed by the job itself"),
         (f"python hangs.py & {BEGUN}; kill $!", "untestable", "hangs.py was stopped from outside"),
         ("pyhton ok.py; echo done", "untestable", "pyhton: command not found"),
         ("cd nowhere && python raises.py; python ok.py", "untestable", "nowhere: No such file"),
@@ -159,6 +161,17 @@ TORCH = {
     "torch/__init__.py": "from . import cuda",
     "torch/cuda.py": "is_available = is_initialized = bool\ndevice_count = int\ndef manual_seed_all(seed): pass",
 }
+ONE_A100 = {
+    "torch/__init__.py": "from . import cuda, version",
+    "torch/version.py": "cuda = None",
+    "torch/cuda.py": """
+        is_initialized = bool
+        def is_available(): return True
+        def device_count(): return 1
+        def get_device_capability(): return 8, 0
+        def get_device_name(index): return "A100"
+    """,
+}
 
 
 @pytest.mark.parametrize(
@@ -177,6 +190,12 @@ def test_a_script_that_skips_its_work_without_a_gpu_is_not_clean(run_here, code,
     assert run_here(f"import torch\n{code}", files=TORCH)["verdict"] == verdict
 
 
+@pytest.mark.parametrize("kind", ["race", "illegal-instruction", "launch-failure", "no-kernel-image", "nccl-timeout"])
+def test_a_fault_that_only_a_card_shows_is_never_ruled_out_without_one(run_here, kind):
+    result = run_here("import kernels; kernels.launch('sum')", files={"kernels.py": KERNELS}, expect=kind)
+    assert (result["verdict"], "only a real GPU can show that" in result["reason"]) == ("untestable", True)
+
+
 def test_a_kernels_fault_cannot_be_ruled_out_where_no_kernel_ran(run_here):
     result = run_here("pass", expect="illegal-address")
     assert (result["verdict"], "no kernel was run or checked" in result["reason"]) == ("untestable", True)
@@ -193,9 +212,23 @@ def test_a_kernels_fault_cannot_be_ruled_out_where_no_kernel_ran(run_here):
         ("if cuda.get_device_capability()[0] < 8: sys.exit()\nwork()", "clean"),
         ("if cuda.get_device_capability()[0] < 9:\n    work(); sys.exit()", "clean"),
         ("done = True\nwork()\nif cuda.get_device_capability() and done: sys.exit()", "clean"),
+        ("if cuda.device_count() < 2: sys.exit()", "untestable"),
+        ("if cuda.device_count() > 1: work()", "untestable"),
+        ("from torch.cuda import device_count\nneeded = 4\nif device_count() >= needed: work()", "untestable"),
+        ("def enough(): return cuda.device_count() >= 2\nif not enough(): sys.exit()\nwork()", "untestable"),
+        ("assert cuda.device_count() >= 2", "untestable"),
+        ("raise RuntimeError('this needs at least 2 GPUs')", "untestable"),
+        ("raise RuntimeError('only Hopper is supported')", "untestable"),
+        ("if cuda.device_count() > 0: work()", "clean"),
+        ("if cuda.device_count() > 1: sys.exit()\nwork()", "clean"),
+        ("if not cuda.is_available(): sys.exit()", "clean"),
+        ("for step in range(5):\n    if cuda.is_available() and step > 2: work()", "clean"),
+        ("for step in range(5):\n    if cuda.device_count() and step > 2: work()", "clean"),
+        ("def unused():\n    if cuda.device_count() < 2: return\n    work()", "clean"),
+        ("for step in range(5):\n    if cuda.is_available() and step > 2: raise KeyError(step)", "reproduced"),
+        ("raise RuntimeError('Expected all tensors to be on one device, but found cuda:0 and cpu')", "reproduced"),
     ],
 )
-def test_a_script_that_leaves_because_of_the_card_has_no_verdict(run_here, code, verdict):
-    a100 = "types.SimpleNamespace(get_device_capability=lambda: (8, 0), get_device_name=lambda index: 'A100')"
-    result = run_here(f"import sys, types\ncuda = {a100}\ndef work(): pass\n{code}", device="virtual")
+def test_a_script_that_wants_other_cards_has_no_verdict(run_here, code, verdict):
+    result = run_here(f"import sys\nfrom torch import cuda\ndef work(): pass\n{code}", files=ONE_A100, device="virtual")
     assert result["verdict"] == verdict, result["reason"]

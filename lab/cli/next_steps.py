@@ -88,7 +88,9 @@ class Advisor:
     def _shrink(self, result: Result) -> Iterator[str]:
         """For a job that met a fault, or failed in a package with kernels. A script with `expect` is a repro."""
         failure = result.failure
-        is_in_a_call = failure and failure.kind != "hang" and (failure.is_finding or (result.kernels and failure.site))
+        is_in_a_call = (
+            failure and failure.kind != "hang" and (failure.is_kernel_fault or (result.kernels and failure.site))
+        )
         if is_in_a_call and not self._repro.lab.expect.is_given:
             words = ["shrink"] if self._repro.command else ["shrink", self._name]
             yield f"{_command_line(words, self._options)}  # a short script for a maintainer"

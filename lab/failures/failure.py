@@ -16,6 +16,12 @@ FRAMEWORKS = frozenset({"torch", "triton", *TEST_RUNNERS})
 _BAD_ACCESSES = ("illegal-address", "misaligned-address")
 _SYMPTOMS = (None, *_BAD_ACCESSES, "launch-failure", "wrong-result")
 _VAGUE_LIBRARY_ERROR = re.compile(r"CUBLAS_STATUS|CUDNN_STATUS|cuDNN error")
+_FATAL_KINDS = ("segfault", "triton-out-of-resources", "nccl-timeout")
+_REFUSED_OR_CRASHED = re.compile(
+    r"^Fatal Python error|CUDA error|Triton Error|CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|NCCL error|CUDA graph"
+    r"|Expected all tensors to be on the same device|_(cuda|gpu)\w*\" not implemented for"
+    r"|\b(CompilationError|PTXASError|InductorError|GridTooLarge)\b"
+)
 _PYTHONS_OWN = re.compile(r"^<(?!string)|/lib(64)?/python3\.\d+/(?!(site|dist)-packages/)|/bin/[\w-]+$")
 _PASSES_ON = re.compile(r"__getattr__|wrap|decorate|^inner$|_call_impl$")
 _NO_SUCH_CALL = re.compile(
@@ -49,6 +55,19 @@ class Circumstances(BaseModel):
     filename: str | None = None
     is_typo: bool = False
     at_gpu_check: bool = False
+    in_the_lab: bool = False
+    """The process crashed in the lab's own code."""
+
+
+class Statement(BaseModel):
+    """The statement behind a failure, named without a line number or a path of a machine."""
+
+    model_config = ConfigDict(frozen=True)
+
+    file: str
+    """From the root of its package, or else from the working directory."""
+    function: str
+    text: str
 
 
 class Failure(BaseModel):
@@ -74,6 +93,9 @@ class Failure(BaseModel):
     """The kernel's argument that is at fault."""
     wrapped: bool = False
     """Whether a 32-bit offset overflowed."""
+    statement: Statement | None = None
+    in_launch: bool = False
+    """Whether it was raised while a kernel was compiled or launched."""
     found_by: Literal["checker", "sanitizer"] | None = None
     rank: int | None = None
     test: str | None = None
@@ -89,9 +111,17 @@ class Failure(BaseModel):
         return self.kind == "out-of-memory" and "CUDA" in self.message
 
     @property
-    def is_finding(self) -> bool:
-        """Whether a checker, the sanitizer or CUDA itself has reported it."""
+    def is_kernel_fault(self) -> bool:
+        """Whether a checker, the sanitizer or CUDA itself has reported a fault in a kernel's work."""
         return self.found_by is not None or self.kind in REPORTED_BY_CUDA
+
+    @property
+    def is_finding(self) -> bool:
+        """Whether a card would refuse this or die of it. A missed tolerance or an ordinary Python error is neither."""
+        if self.is_kernel_fault or self.in_launch or self.is_a_full_card or self.kind in _FATAL_KINDS:
+            return True
+        is_a_hung_test = self.kind == "hang" and self.test is not None
+        return is_a_hung_test or (self.kind == "exception" and _REFUSED_OR_CRASHED.search(self.headline) is not None)
 
     @property
     def headline(self) -> str:
@@ -116,9 +146,9 @@ class Failure(BaseModel):
     def _may_show_as(self, symptom: Expectation) -> bool:
         """What a card makes of a bad access depends on what lies at the address."""
         if symptom.kind == "wrong-result" and self.kind in ("assertion", "uninitialised-read"):
-            return self.is_finding or (bool(self.frames) and is_own_code(self.frames[-1]))
+            return self.is_kernel_fault or (bool(self.frames) and is_own_code(self.frames[-1]))
         is_vague = symptom.kind == "exception" and _VAGUE_LIBRARY_ERROR.search(symptom.message or "") is not None
-        return self.is_finding and self.kind in _BAD_ACCESSES and (symptom.kind in _SYMPTOMS or is_vague)
+        return self.is_kernel_fault and self.kind in _BAD_ACCESSES and (symptom.kind in _SYMPTOMS or is_vague)
 
 
 class Finding(Failure):

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import cast
 
 from lab.failures.echoes import is_echo
-from lab.failures.failure import Circumstances, Failure, Frame, site_of
+from lab.failures.failure import Circumstances, Failure, Frame, Statement, site_of
 from lab.failures.reader import Chain, exception_failure, failure_at, most_telling, read_printed_failure
 from lab.guest.protocol import ExceptionInfo, Found, Raised, StackFrame
 from lab.model.vocabulary import Kind
@@ -18,6 +18,7 @@ def failure_of_finding(found: Found) -> Failure:
         "kernel_source": found.source,
         "argument": found.argument,
         "wrapped": found.wrapped,
+        "statement": found.statement and Statement(**asdict(found.statement)),
     }
     return failure.model_copy(update={**place, "found_by": "checker", "during_import": False})
 
@@ -50,7 +51,10 @@ def _chain(infos: list[ExceptionInfo]) -> Chain:
 def _failure(info: ExceptionInfo) -> Failure:
     failure = exception_failure(info.type, info.message, frames_from(info.frames), during_import=info.during_import)
     circumstances = Circumstances(filename=info.filename, is_typo=info.is_typo, at_gpu_check=info.at_gpu_check)
-    return failure.model_copy(update={"circumstances": circumstances})
+    statement = info.statement and Statement(**asdict(info.statement))
+    return failure.model_copy(
+        update={"circumstances": circumstances, "in_launch": info.in_launch, "statement": statement}
+    )
 
 
 def _quoted_in(message: str) -> Failure | None:

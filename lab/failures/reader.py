@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 
 from lab.failures.echoes import is_echo
-from lab.failures.failure import TEST_RUNNERS, Failure, Frame, site_of
+from lab.failures.failure import TEST_RUNNERS, Circumstances, Failure, Frame, site_of
 from lab.failures.kinds import kind_in, kind_of
 from lab.failures.sanitizer import read_sanitizer_log
-from lab.failures.tracebacks import Link, read_exceptions, read_stack_dump
+from lab.failures.tracebacks import Link, is_computing_in_the_lab, read_exceptions, read_stack_dump
 from lab.model.vocabulary import GENERIC, STICKY, Kind
 
 # Enough for any message that a person reads. The logs keep the rest.
@@ -15,6 +15,7 @@ LONGEST_MESSAGE = 20_000
 
 _FATAL = re.compile(r"^Fatal Python error: (.+)", re.MULTILINE)
 _MEMORY_FAULTS = ("Segmentation fault", "Bus error")
+_PARSERS = ("click", "typer", "fire")
 _IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
 
 Chain = list[tuple[Link | None, Failure]]
@@ -49,7 +50,14 @@ def most_telling(chains: list[Chain]) -> Failure | None:
 def read_crash(text: str) -> Failure | None:
     """A death with no exception: faulthandler's dump, or a native library's last words."""
     fatal = _FATAL.search(text)
-    frames = read_stack_dump(_FATAL.split(text[fatal.start() :])[2]) if fatal else ()
+    dump = _FATAL.split(text[fatal.start() :])[2] if fatal else ""
+    failure = _crash_in(text, fatal, read_stack_dump(dump))
+    if failure and is_computing_in_the_lab(dump):
+        return failure.model_copy(update={"circumstances": Circumstances(in_the_lab=True)})
+    return failure
+
+
+def _crash_in(text: str, fatal: re.Match[str] | None, frames: tuple[Frame, ...]) -> Failure | None:
     if fatal and fatal[1].startswith(_MEMORY_FAULTS):
         return failure_at("segfault", fatal[1].strip(), frames)
     for line in text.splitlines():
@@ -70,6 +78,8 @@ def failure_at(kind: Kind, message: str, frames: tuple[Frame, ...] = ()) -> Fail
 
 def _failure_of(chain: Chain) -> Failure:
     """A chain's last exception, unless that only passes on, or follows from, a more telling one."""
+    if len(chain) > 1 and _only_passes_on(chain[-1][1]):
+        return _failure_of(chain[:-1])
     failures = [failure for _, failure in chain]
     first_cause = len(chain) - 1
     while first_cause > 0 and chain[first_cause][0] == "cause":
@@ -85,7 +95,14 @@ def _failure_of(chain: Chain) -> Failure:
         return last
     # Lazy loaders turn a failed import into an error of their own.
     during_import = last.during_import or any(cause.during_import for cause in causes)
-    return last.model_copy(update={"cause": causes[0].message, "during_import": during_import})
+    in_launch = last.in_launch or any(cause.in_launch for cause in causes)
+    return last.model_copy(update={"cause": causes[0].message, "during_import": during_import, "in_launch": in_launch})
+
+
+def _only_passes_on(failure: Failure) -> bool:
+    """Hydra and others print an error and exit. A parser of arguments does so too, but its exit says more."""
+    by_a_parser = any(frame.file.endswith("/argparse.py") or frame.package in _PARSERS for frame in failure.frames[-1:])
+    return failure.exception == "SystemExit" and not (by_a_parser or failure.circumstances.at_gpu_check)
 
 
 def exception_failure(exception: str, message: str, frames: tuple[Frame, ...], *, during_import: bool) -> Failure:

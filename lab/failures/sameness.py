@@ -8,7 +8,7 @@ import re
 from collections.abc import Hashable
 from pathlib import PurePath
 
-from lab.failures.failure import FRAMEWORKS, TEST_RUNNERS, Failure, is_own_code
+from lab.failures.failure import FRAMEWORKS, TEST_RUNNERS, Failure, Statement, is_own_code
 from lab.model.vocabulary import GENERIC
 
 _PATH = re.compile(r"(?:[\w.~-]*[/\\])+[\w.~-]*|\b[\w-]+\.(?:py|cc|cpp|cu|cuh|h|so)\b")
@@ -36,21 +36,34 @@ def identity(failure: Failure) -> Hashable:
     """Equal for two failures of one run that are listed as one."""
     if failure.kernel_line:
         # Tests launch one kernel from many places.
-        return failure.kind, failure.kernel, failure.kernel_line, failure.argument
+        return failure.kind, failure.kernel, failure.kernel_line, failure.argument, failure.statement
     line = failure.frames[-1].line if failure.frames else None
-    return failure.kind, _place(failure), line, failure.argument, tuple(_words(failure))
+    # A finding is accepted by its statement, so one at another statement must not be listed under it.
+    statement = failure.statement if failure.is_finding else None
+    return failure.kind, _place(failure), line, failure.argument, statement, tuple(_words(failure))
 
 
 def lasting_name(finding: Failure) -> str:
-    """One line that names a finding in a file of accepted ones. It has no line number, size or path of a machine."""
-    callers = [frame for frame in finding.frames if is_own_code(frame) or frame.package not in (None, *FRAMEWORKS)]
-    if finding.kernel and finding.kernel_line:
-        place = f"{PurePath(finding.kernel_line.rpartition(':')[0]).name}:{finding.kernel}"
-    else:
-        place = f"{PurePath(callers[-1].file).name}:{callers[-1].function}" if callers else finding.kernel or "?"
+    """One line that names a finding in a file of accepted ones. It survives edits around the faulty statement."""
+    statement = finding.statement or _by_its_line(finding)
     argument = f", argument {finding.argument}" if finding.argument else ""
-    words = finding.kernel_source.split() if finding.kernel_source else _words(finding)
-    return " ".join([*f"{finding.kind} in {place}{argument}:".split(), *words])
+    # A kernel's own statement says what is wrong. A caller's statement may lead to many faults.
+    words = "" if finding.statement and finding.kernel_line else f" - {' '.join(_words(finding))}"
+    function = (finding.kernel_line and finding.kernel) or statement.function
+    name = f"{finding.kind} in {statement.file}:{function}{argument}: {statement.text}{words}"
+    return " ".join(name.split())
+
+
+def _by_its_line(finding: Failure) -> Statement:
+    """A crash dump and the sanitizer's log show no source, so only the line's number tells two statements apart."""
+    file, _, line = (finding.kernel_line or "").rpartition(":")
+    function = finding.kernel or "?"
+    callers = [frame for frame in finding.frames if is_own_code(frame) or frame.package not in (None, *FRAMEWORKS)]
+    if callers and not line:
+        file, line, function = callers[-1].file, str(callers[-1].line), callers[-1].function
+    _, installed, inside = file.rpartition("-packages/")
+    path = inside if installed else "/".join(PurePath(file).parts[-2:])
+    return Statement(file=path, function=function, text=f"line {line or '?'}")
 
 
 def _place(failure: Failure) -> tuple[object, ...]:

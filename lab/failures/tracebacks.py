@@ -21,6 +21,8 @@ _BARE_CAUSE = re.compile(r"(?P<type>[\w.]*(?:Error|Exception))(?::|$)")
 _GROUP_MARGIN = re.compile(r" +[|+](?: |$)")
 _GROUP_RULE = re.compile(r" +(\+-)?\+-{10,}.*")
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/(?:[^/]+\.egg/)?([^/.]+)")
+_COMPUTING = re.compile(r"/lab/guest/(device|checkers)/")
+_USED_TO_COMPUTE = re.compile(r"-packages/(torch|numpy)/")
 _THREAD = re.compile(r"^(Current thread|Thread|Stack) .*most recent call first\):$", re.MULTILINE)
 
 
@@ -73,13 +75,23 @@ def read_exceptions(text: str, owners: Mapping[str, str]) -> list[Raised]:
 
 def read_stack_dump(text: str) -> tuple[Frame, ...]:
     """The stack of the thread that faulted, or else of the main thread, which comes last. Outermost first."""
+    return tuple(frame for match in reversed(_dumped_frames(text)) for frame in frames_in(match, {}))
+
+
+def is_computing_in_the_lab(dump: str) -> bool:
+    """Whether that thread was in the virtual GPU or a checker, or in a call that one of them made to torch or numpy."""
+    files = (match["file"] for match in _dumped_frames(dump))
+    return _COMPUTING.search(next((file for file in files if not _USED_TO_COMPUTE.search(file)), "")) is not None
+
+
+def _dumped_frames(text: str) -> list[re.Match[str]]:
+    """Innermost first."""
     _, *parts = _THREAD.split(text)
     threads = list(zip(parts[::2], parts[1::2], strict=True))
     if not threads:
-        return ()
+        return []
     stack = next((stack for title, stack in threads if title == "Current thread"), threads[-1][1])
-    matches = filter(None, map(_FRAME.match, reversed(stack.splitlines())))
-    return tuple(frame for match in matches for frame in frames_in(match, {}))
+    return list(filter(None, map(_FRAME.match, stack.splitlines())))
 
 
 def frames_in(match: re.Match[str], owners: Mapping[str, str]) -> list[Frame]:

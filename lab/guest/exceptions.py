@@ -1,4 +1,4 @@
-"""Turns a live exception or stack into the protocol's data."""
+"""Turns a live exception into the protocol's data."""
 
 from __future__ import annotations
 
@@ -7,79 +7,27 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterable
-from functools import cache
 from types import FrameType, ModuleType
 from typing import Literal
 
+from .frames import (
+    GUEST_FOLDER,
+    STANDARD_LIBRARY,
+    frames_of,
+    installed_package,
+    is_importing_package,
+    is_users_file,
+    is_users_frame,
+)
 from .gpu_checks import is_at_gpu_check
-from .protocol import ExceptionInfo, StackFrame
+from .protocol import ExceptionInfo
+from .statements import statement_behind
 
 # A message can hold a whole tensor or file. Its two ends are kept.
 LONGEST_MESSAGE = 100_000
 
-GUEST_FOLDER = os.path.dirname(__file__) + "/"
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
-_INSTALLED = re.compile(r".*(?:site|dist)-packages/(?:[^/]+\.egg/)?([^/.]+)")
+_KERNEL_CALLS = GUEST_FOLDER + "kernels/"
 _WRONG_CALL = re.compile(r"(\w+)[\w.]*\(\) (?:missing|takes|got)")
-
-Stack = Iterable[tuple[FrameType, int]]
-
-
-def installed_package(file: str) -> str | None:
-    """The import name of the package in site-packages that has this file."""
-    installed = _INSTALLED.match(file)
-    return installed[1] if installed else None
-
-
-def package_of(frame: FrameType) -> str | None:
-    """The import name of the package whose code this is. None for a script and for the standard library."""
-    file = frame.f_code.co_filename
-    if package := installed_package(file):
-        return package
-    if file.startswith((_STANDARD_LIBRARY, GUEST_FOLDER, "<frozen")):
-        return None
-    # An editable install lies anywhere.
-    return str(frame.f_globals.get("__package__") or "").partition(".")[0] or None
-
-
-def frame_at(file: str, line: int, function: str) -> StackFrame:
-    """For a line that Python does not run itself, such as a kernel's."""
-    if installed := installed_package(file):
-        return StackFrame(file, line, function, installed)
-    modules = (vars(module) for module in list(sys.modules.values()) if isinstance(module, ModuleType))
-    package = next((module.get("__package__") for module in modules if module.get("__file__") == file), None)
-    return StackFrame(file, line, function, str(package or "").partition(".")[0] or None)
-
-
-@cache
-def is_users_file(file: str) -> bool:
-    system = (_STANDARD_LIBRARY, GUEST_FOLDER, "<frozen", os.path.join(sys.prefix, "bin", ""))
-    return not (file.startswith(system) or _INSTALLED.match(file))
-
-
-def is_users_frame(frame: FrameType) -> bool:
-    return is_users_file(frame.f_code.co_filename) and package_of(frame) is None
-
-
-def is_importing_package(frame: FrameType) -> bool:
-    is_module = frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__"
-    return is_module and package_of(frame) is not None
-
-
-def frames_of(stack: Stack) -> list[StackFrame]:
-    """Without the guest's own frames, and with a function's calls to itself shown once."""
-    frames: list[StackFrame] = []
-    for frame, line in stack:
-        file = frame.f_code.co_filename
-        described = StackFrame(file, line, frame.f_code.co_name, package_of(frame))
-        if not file.startswith(GUEST_FOLDER) and frames[-1:] != [described]:
-            frames.append(described)
-    if frames and frames[-1].line:
-        last = frames[-1]
-        source = linecache.getline(last.file, last.line or 0).strip()
-        frames[-1] = StackFrame(last.file, last.line, last.function, last.package, source)
-    return frames
 
 
 def describe(error: BaseException) -> list[list[ExceptionInfo]]:
@@ -110,21 +58,21 @@ def _chain_of(error: BaseException) -> list[ExceptionInfo]:
 
 
 def _info_of(error: BaseException, link: Literal["cause", "context"] | None) -> ExceptionInfo:
-    stack = [
-        (frame, line)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if not frame.f_code.co_filename.startswith(GUEST_FOLDER)
-    ]
+    whole_stack = list(traceback.walk_tb(error.__traceback__))
+    stack = [(frame, line) for frame, line in whole_stack if not frame.f_code.co_filename.startswith(GUEST_FOLDER)]
+    frames = frames_of(stack)
     filename = getattr(error, "filename", None) if isinstance(error, OSError) else None
     return ExceptionInfo(
         type=type(error).__name__,
         message=_message_of(error),
-        frames=frames_of(stack),
+        frames=frames,
         link=link,
         during_import=any(is_importing_package(frame) for frame, _ in stack),
         filename=os.fsdecode(filename) if isinstance(filename, (str, bytes, os.PathLike)) else None,
         is_typo=bool(stack) and _is_typo(error, stack[-1][0]),
         at_gpu_check=bool(stack) and is_at_gpu_check(stack[-1][0].f_code.co_filename, stack[-1][1]),
+        in_launch=any(frame.f_code.co_filename.startswith(_KERNEL_CALLS) for frame, _ in whole_stack),
+        statement=statement_behind(frames),
     )
 
 
@@ -196,6 +144,6 @@ def _is_not_a_packages(thing: object) -> bool:
         file = getattr(thing, "__file__", None)
         if file is None:
             return thing.__name__ in sys.builtin_module_names
-        return not _INSTALLED.match(file) and (file.startswith(_STANDARD_LIBRARY) or not thing.__package__)
+        return not installed_package(file) and (file.startswith(STANDARD_LIBRARY) or not thing.__package__)
     parts = thing.__mro__[:-1] if isinstance(thing, type) else [thing]
     return all(getattr(part, "__module__", None) == "__main__" for part in parts)

@@ -8,6 +8,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from .own_errors import forwards_a_call, mark_as_replaced
+
 ModuleAction = Callable[[ModuleType], None]
 
 _before_import: dict[str, list[ModuleAction]] = {}
@@ -64,6 +66,7 @@ def _is_stood_in_for(name: str) -> bool:
     return name not in _owners or (_real_spec(name) is None and _real_spec(_owners[name]) is not None)
 
 
+@forwards_a_call
 def _real_spec(name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> ModuleSpec | None:
     for finder in sys.meta_path[sys.meta_path.index(_Finder) + 1 :]:
         spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
@@ -77,6 +80,7 @@ class _StandInLoader:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
+        mark_as_replaced(module)
         _stand_ins[module.__name__](module)
         for action in _after_import.get(module.__name__, ()):
             action(module)
@@ -89,6 +93,7 @@ class _NotifyingLoader:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
+    @forwards_a_call
     def exec_module(self, module: Any) -> None:
         name = module.__spec__.name
         module.__loader__ = module.__spec__.loader = self._loader

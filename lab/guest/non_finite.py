@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from .exceptions import is_users_frame
+from .frames import is_users_frame
 from .imports import after_import
 from .reporting import found
 from .wrapping import wrap

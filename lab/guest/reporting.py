@@ -8,14 +8,15 @@ import linecache
 import os
 import sys
 import time
-import traceback
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import NoReturn
 
-from .exceptions import describe, frames_of
+from .exceptions import describe
+from .frames import current_frames
+from .own_errors import describe_own_error
 from .protocol import (
     CHECKER_EXCEPTIONS,
     CHECKER_FILE,
@@ -30,6 +31,7 @@ from .protocol import (
     Repeated,
     StackFrame,
 )
+from .statements import statement_behind, statement_of
 
 OUTPUT = os.environ["LAB_OUTPUT"]
 # A script may catch and repeat a failure without end. These limits are for each process.
@@ -107,6 +109,12 @@ def cannot_follow(reason: str) -> NoReturn:
     raise CheckerCannotFollow(reason)
 
 
+def stop_if_own_error(error: Exception) -> None:
+    """The script must not catch an error of the lab's own and go on, as if a card had raised it."""
+    if type(error).__name__ not in CHECKER_EXCEPTIONS and (reason := describe_own_error(error)):
+        cannot_follow(reason)
+
+
 def found(
     kind: str,
     message: str,
@@ -121,10 +129,11 @@ def found(
 
     `inner_frames` are lines of the kernel itself, which continue Python's stack.
     """
-    frames = [*frames_of(reversed(list(traceback.walk_stack(sys._getframe())))), *inner_frames]
+    frames = [*current_frames(), *inner_frames]
     file, _, number = (line or "").rpartition(":")
     source = linecache.getline(file, int(number)).strip() if line else None
-    finding = Found(0, kind, message, frames, kernel or current_kernel(), line, source, argument, wrapped)
+    statement = statement_of(inner_frames) if line and inner_frames else statement_behind(frames)
+    finding = Found(0, kind, message, frames, kernel or current_kernel(), line, source, argument, wrapped, statement)
     _failures.send(finding, (kind, finding.kernel, argument, *frames[-1:]))
     raise CheckerFinding(f"[{kind}] {message}")
 
@@ -160,6 +169,8 @@ def send_exception(error: BaseException, fate: Fate) -> int | None:
     """Report an exception, and return the number that names it. None if it was not sent."""
     if type(error).__name__ in CHECKER_EXCEPTIONS:
         return None
+    if reason := describe_own_error(error):
+        lost_track(reason)
     chains = describe(error)
     last = chains[0][-1]
     return _failures.send(Raised(0, fate, chains), (fate, last.type, *last.frames[-1:]))

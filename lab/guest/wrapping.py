@@ -6,15 +6,22 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+from .own_errors import forwards_a_call
+
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Replace a function or method with one that calls `wrapper(original, ...)`."""
     original = getattr(owner, name)
+    forwards_a_call(wrapper)
 
     @wraps(original)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
 
+    # `wraps` leaves out the methods of a cached function.
+    vars(wrapped).update(
+        {key: getattr(original, key) for key in ("cache_clear", "cache_info") if hasattr(original, key)}
+    )
     setattr(owner, name, wrapped)
 
 

@@ -1,4 +1,4 @@
-"""A file of accepted findings. Each line names one finding, as a run's own `findings.txt` does."""
+"""A file of accepted findings. Each line names a finding or an unchecked test, as a run's own `findings.txt` does."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,16 +7,21 @@ from typing import get_args
 from lab.model.vocabulary import Kind
 from lab.support.errors import UsageError
 
-LARGEST_FILE = 1_000_000
+LARGEST_FILE = 10_000_000
+UNCHECKED_TEST = "untestable"
 
 
 @dataclass(frozen=True)
 class Accepted:
-    """The findings that do not fail a run."""
+    """The findings and the unchecked tests that do not fail a run."""
 
     lines: tuple[str, ...] = ()
     path: str = ""
     """As the user typed it."""
+
+
+def line_for_unchecked(test: str) -> str:
+    return " ".join([UNCHECKED_TEST, *test.split()])
 
 
 def read_accepted(file: str) -> Accepted:
@@ -33,7 +38,7 @@ def read_accepted(file: str) -> Accepted:
     for number, words in enumerate(map(str.split, text.splitlines()), 1):
         if not words or words[0].startswith("#"):
             continue
-        if words[0] not in get_args(Kind) or len(words) == 1:
+        if words[0] not in (*get_args(Kind), UNCHECKED_TEST) or len(words) == 1:
             raise UsageError(f"Line {number} of {file} names no finding. Copy lines from a result's findings.txt.")
         lines.append(" ".join(words))
     return Accepted(tuple(lines), file)

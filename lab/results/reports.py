@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 from lab.failures.failure import Finding
 from lab.failures.sameness import lasting_name
+from lab.model.accepted import line_for_unchecked
 from lab.results.markdown import fenced, markdown_text
 from lab.results.record import Result
 from lab.results.suites import CaseResult
@@ -26,11 +27,16 @@ _NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 def reports_of(result: Result, cases: Sequence[CaseResult], folder: Path) -> dict[str, str]:
     """By their names in the result's folder. `folder` is the one that the suite ran in."""
+    unchecked = [line_for_unchecked(case.id) for case in cases if case.outcome == "untestable"]
+    lines = dict.fromkeys([*map(lasting_name, result.findings), *unchecked])
+    to_accept = {"findings.txt": "".join(f"{line}\n" for line in lines)}
+    if not result.tests:
+        return to_accept if lines or result.request.accepted else {}
     return {
+        **to_accept,
         "tests.json": json.dumps([case.model_dump() for case in cases], indent=1) + "\n",
         "junit.xml": _junit(result, cases),
         "findings.sarif": json.dumps(_sarif(result, folder), indent=2) + "\n",
-        "findings.txt": "".join(f"{name}\n" for name in dict.fromkeys(map(lasting_name, result.findings))),
         SUMMARY_FILE: _summary(result),
     }
 
@@ -62,7 +68,8 @@ def _testcase(case: CaseResult) -> ElementTree.Element:
     element.set("time", f"{case.seconds:.3f}")
     if case.outcome != "passed":
         preface = {"untestable": "Not checked: ", "failed": "" if case.counts else "Failed, which does not count: "}
-        child = ElementTree.SubElement(element, "failure" if case.counts else "skipped", type=case.kind or case.outcome)
+        tag = "skipped" if not case.counts else "error" if case.outcome == "untestable" else "failure"
+        child = ElementTree.SubElement(element, tag, type=case.kind or case.outcome)
         child.set("message", _xml_text(preface.get(case.outcome, "") + case.reason))
         child.text = _xml_text(case.detail)
     return element

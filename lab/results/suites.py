@@ -38,7 +38,7 @@ class CaseResult(BaseModel):
     kind: str | None = None
     """Of its failure."""
     counts: bool = False
-    """Whether its failure counts towards the verdict."""
+    """Whether its failure, or that it was not checked, counts towards the verdict."""
     reached_kernel: bool = False
     alone: Literal["passed", "failed"] | None = None
     """After a sticky CUDA error, its outcome in a process of its own."""

@@ -8,7 +8,6 @@ from lab.guest.protocol import MOST_RELAUNCHES
 from lab.results.suites import CaseResult, Outcome, SuiteCounts
 from lab.run.job import Job
 from lab.run.suite import Case, Suite
-from lab.run.troubles import trouble_behind
 
 # Of the reasons for not checking a test, and of the tests that were run again alone.
 MOST_NOTED = 5
@@ -17,7 +16,7 @@ MOST_NOTED = 5
 def results_of(suite: Suite, job: Job, failures: Sequence[Finding]) -> list[CaseResult]:
     """`failures` are all those of the run, whether they count or not."""
     telling: dict[str, Finding] = {}
-    for failure in sorted(failures, key=lambda failure: (not failure.is_finding, failure.accepted)):
+    for failure in sorted(failures, key=lambda failure: (not job.counts(failure), not failure.is_finding)):
         for test in failure.tests:
             telling.setdefault(test, failure)
     return [_result_of(test, case, telling.get(test), job) for test, case in suite.cases.items()]
@@ -56,12 +55,13 @@ def _result_of(test: str, case: Case, failure: Finding | None, job: Job) -> Case
     outcome, reason = _outcome_of(case, failure, job)
     ended = case.ended
     failure = failure if outcome == "failed" else None
+    counts = job.counts(failure) if failure else outcome == "failed" and not job.options.findings_only
     return CaseResult(
         id=test,
         outcome=outcome,
         reason=reason,
         kind=failure.kind if failure else None,
-        counts=job.counts(failure) if failure else outcome == "failed" and not job.options.findings_only,
+        counts=not job.accepts_unchecked(test) if outcome == "untestable" else counts,
         reached_kernel=case.reached_kernel,
         alone=case.alone,
         seconds=ended.seconds if ended else case.overdue.limit if case.overdue else 0,
@@ -71,12 +71,12 @@ def _result_of(test: str, case: Case, failure: Finding | None, job: Job) -> Case
 
 
 def _outcome_of(case: Case, failure: Finding | None, job: Job) -> tuple[Outcome, str]:
-    if failure and failure.is_finding:
+    if failure and failure.is_kernel_fault:
         return "failed", failure.headline
     if case.why_not_followed:
         return "untestable", case.why_not_followed
     if failure:
-        if trouble := trouble_behind(failure, has_gpu=job.device == "cuda", is_virtual=bool(job.virtual_gpu)):
+        if trouble := job.trouble_behind(failure):
             return "untestable", f"{trouble.cause}: {failure.headline}"
         if failure.during_import or failure.exception == "ModuleNotFoundError":
             return "untestable", f"an import failed: {failure.headline}"
@@ -87,4 +87,6 @@ def _outcome_of(case: Case, failure: Finding | None, job: Job) -> tuple[Outcome,
         return "untestable", "its process ended before the test did; the machine may be short of memory"
     if case.ended is None:
         return "untestable", "the run ended before it began"
+    if case.work_not_done and case.ended.outcome == "passed":
+        return "untestable", case.work_not_done
     return case.ended.outcome, case.ended.detail.strip().rpartition("\n")[2]

@@ -24,8 +24,10 @@ from lab.guest.protocol import (
     STDOUT_FILE,
     Collected,
     Found,
+    ProcessStarted,
     Raised,
     Repeated,
+    SignalSent,
 )
 from lab.model.vocabulary import GENERIC, STICKY
 from lab.results.record import Stack
@@ -62,6 +64,7 @@ class Failures:
         """Where each process stood at the timeout."""
         self.of_helpers: list[Failure] = []
         """Ordinary exceptions of children, whose parents may have expected them."""
+        self._of_the_users_children: list[Failure] = []
         sightings = sorted([*self._reported(), *self._crashed()], key=lambda sighting: sighting.time)
         if job.device == "cuda":
             # Without a card, a test that passes its limit may only be slow.
@@ -94,7 +97,8 @@ class Failures:
             event, key = sent.event, (sent.pid, sent.event.number)
             times: list[Sent[Found | Raised | Repeated]] = [sent, *repeats[key]]
             is_handled = collected[key] >= len(times)
-            tests = tuple(each.test for each in times if self._is_telling(each, is_finding=isinstance(event, Found)))
+            is_bad_access = isinstance(event, Found) and event.kind in STICKY
+            tests = tuple(each.test for each in times if self._is_telling(each, is_bad_access=is_bad_access))
             if not tests:
                 continue
             failure = failure_of_finding(event) if isinstance(event, Found) else failure_of_exception(event)
@@ -102,9 +106,9 @@ class Failures:
             if isinstance(event, Found) or self._counts(event, failure, sent.pid, is_handled=is_handled):
                 yield _Sighting(failure, sent.time, tests, isinstance(event, Raised) and event.fate == "printed")
 
-    def _is_telling(self, sent: Sent[Found | Raised | Repeated], *, is_finding: bool) -> bool:
-        """An exception in a test that a checker could not follow may be the checker's doing."""
-        return not self._suite.is_in_a_rerun(sent.time) and (is_finding or self._suite.is_followed(sent.test))
+    def _is_telling(self, sent: Sent[Found | Raised | Repeated], *, is_bad_access: bool) -> bool:
+        """In a test in which the lab has skipped something, any other failure may follow from that."""
+        return not self._suite.is_in_a_rerun(sent.time) and (is_bad_access or self._suite.is_followed(sent.test))
 
     def _overdue(self) -> Iterator[_Sighting]:
         for test, case in self._suite.cases.items():
@@ -129,6 +133,8 @@ class Failures:
         if (process and process.role == "leader") or (failure.kind not in GENERIC and not failure.during_import):
             return True
         self.of_helpers.append(failure)
+        if process and process.role != "helper" and not is_echo(failure):
+            self._of_the_users_children.append(failure)
         return False
 
     def _has_failed_the_job(self, process: Process) -> bool:
@@ -173,9 +179,23 @@ class Failures:
     def _without_echoes(self, failures: list[Finding]) -> list[Finding]:
         if real := [failure for failure in failures if not is_echo(failure)]:
             return real
-        if failures and self.of_helpers and passes_on_a_childs_failure(failures[0]):
-            return _distinct([_Sighting(self.of_helpers.pop())])
+        is_passed_on = (
+            passes_on_a_childs_failure(failures[0]) if failures else has_killed_itself(self._output, self._code)
+        )
+        if is_passed_on and self.of_helpers:
+            # A launcher's own error comes last and only says that a rank has failed. A library's probes come first.
+            latest = [failure for failure in reversed(self.of_helpers) if not is_echo(failure)]
+            cause = [*self._of_the_users_children, *latest, self.of_helpers[-1]][0]
+            self.of_helpers.remove(cause)
+            return _distinct([_Sighting(cause)])
         return failures[:1]
+
+
+def has_killed_itself(output: Output, code: int | None) -> bool:
+    """Whether the signal that ended the run was sent from within it, to the script or to a program of the command."""
+    starts = output.sent(ProcessStarted)
+    on_top = {sent.pid for sent in starts if sent is starts[0] or sent.event.leads}
+    return any(code == -sent.signal and sent.target in on_top for sent in output.all(SignalSent))
 
 
 def printed_cuda_error(output: Output, script: bytes) -> Finding | None:

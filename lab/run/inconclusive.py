@@ -10,10 +10,13 @@ from packaging.version import InvalidVersion, Version
 
 from lab.backends.base import Plan
 from lab.environments.pins import name_of
+from lab.failures.echoes import is_echo
 from lab.failures.failure import Failure
+from lab.failures.kinds import kind_in
+from lab.failures.reader import read_printed_failure
 from lab.guest import protocol
 from lab.model.checks import ADVICE
-from lab.model.vocabulary import KERNEL_FAULTS
+from lab.model.vocabulary import KERNEL_FAULTS, Kind
 from lab.run.case_results import tests_were
 from lab.run.job import Job
 from lab.run.observation import Observation
@@ -24,6 +27,8 @@ _DETACHING = re.compile(r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)|\bunset PYTHONPATH
 _PROGRAM_NOT_RUN = re.compile(
     r"^(?:\S*bash|\S+\.sh): line \d+: (.+: (?:command not found|No such file or directory|Permission denied))$", re.M
 )
+_ONLY_ON_A_CARD = ("race", "illegal-instruction", "launch-failure", "no-kernel-image", "nccl-timeout")
+_ON_THE_GPU = (*KERNEL_FAULTS, *_ONLY_ON_A_CARD, "uninitialised-read", "triton-out-of-resources", "out-of-memory")
 _NO_VALUES = re.compile(r"cannot be called on meta tensors|Cannot copy out of meta tensor|with Meta tensors")
 
 
@@ -91,12 +96,14 @@ def no_test_ran(seen: Observation) -> Iterator[str]:
 
 
 def suite_not_checked(job: Job, seen: Observation) -> Iterator[str]:
-    """A suite may leave some tests unchecked and still be clean, but it must have come to each, and checked one."""
+    """A suite must have come to each test, and checked all but those that are accepted as unchecked."""
     tests, unchecked = seen.tests, [case for case in seen.cases if case.outcome == "untestable"]
     if tests and unchecked and not tests.checked:
         yield f"no test was checked: {unchecked[0].reason}"
     if never_begun := seen.suite.never_begun:
         yield f"the suite stopped early, and {tests_were(len(never_begun))} never begun"
+    if new := [case for case in unchecked if case.counts]:
+        yield f"{tests_were(len(new))} not checked{', such as' if new[1:] else ':'} {new[0].id}: {new[0].reason}"
     if tests and job.options.findings_only:
         has_operators = job.device == "cuda" or bool(seen.output.all(protocol.OperatorRan))
         checked = [case for case in seen.cases if case.outcome in ("passed", "failed")]
@@ -106,13 +113,21 @@ def suite_not_checked(job: Job, seen: Observation) -> Iterator[str]:
 
 
 def killed(seen: Observation) -> Iterator[str]:
-    if seen.killed_by:
+    """Signals from outside come first, since a job that has lost a process ends its other processes itself."""
+    lost = [process for process in seen.processes if process.is_lost]
+    if seen.killed_by and not seen.has_killed_itself:
         yield f"the script was killed from outside ({seen.killed_by}); the machine may be short of memory"
-    for process in seen.processes:
-        if process.is_lost and process.was_terminated:
+    for process in (each for each in lost if not each.was_signalled):
+        if process.was_terminated:
             yield f"{process.name} was stopped from outside (SIGTERM) before its end"
-        elif process.is_lost:
+        else:
             yield f"{process.name} was killed before its end; the machine may be short of memory"
+    if seen.killed_by or lost:
+        yield from seen.lost_track
+        errors = seen.output.tail(protocol.STDERR_FILE)
+        printed = read_printed_failure(errors[errors.find("Traceback (most recent call last)") :])
+        why = f", after this error: {printed.headline}" if printed and not is_echo(printed) else ""
+        yield f"{'the script' if seen.killed_by else lost[0].name} was killed by the job itself{why}"
 
 
 def work_not_done(job: Job, seen: Observation) -> Iterator[str]:
@@ -135,19 +150,32 @@ def work_not_done(job: Job, seen: Observation) -> Iterator[str]:
     for missed in output.all(protocol.GpuMissed):
         if missed.by_user or not seen.kernels:
             yield f"the script needs a GPU that it cannot get, and went on without one at {missed.place}"
-    yield from (each.reason for each in output.all(protocol.WorkNotDone))
+    yield from (sent.event.reason for sent in output.sent(protocol.WorkNotDone) if sent.test is None)
 
 
 def kernels_not_reached(job: Job, seen: Observation, *, ran_on_a_gpu: bool) -> Iterator[str]:
     if missed := [package for package in job.must_reach if package not in seen.kernels]:
         yield f"the script ended, but no kernel of {' or '.join(missed)} was seen to run"
-    if job.expected.kind not in KERNEL_FAULTS or seen.kernels or ran_on_a_gpu:
-        return
-    expects = f"the repro expects a kernel's fault ({job.expected.kind})"
-    if not seen.output.all(protocol.OperatorRan):
-        yield f"{expects}, but no kernel was run or checked"
-    elif job.expected.kind != "device-assert":
-        yield f"{expects}, but only torch's own kernels ran, and the virtual GPU cannot see such a fault inside them"
+    kind = job.expected.kind or kind_in(job.expected.message or "")
+    if kind and not ran_on_a_gpu and (why := _why_unseen(kind, job, seen)):
+        yield f"the repro expects {kind}, but {why}"
+
+
+def _why_unseen(kind: Kind, job: Job, seen: Observation) -> str | None:
+    """Why a run in which no real kernel ran cannot rule out this kind of fault."""
+    has_operators = bool(seen.output.all(protocol.OperatorRan))
+    if kind in _ON_THE_GPU and not (seen.kernels or has_operators):
+        return "no kernel was run or checked"
+    # A report's launch failure counts as a bad access, which the checkers do see.
+    if kind in _ONLY_ON_A_CARD and not (kind == "launch-failure" and job.expected.as_reported):
+        return "only a real GPU can show that"
+    if kind in KERNEL_FAULTS - {"device-assert"} and not seen.kernels:
+        return "only torch's own kernels ran, and the virtual GPU cannot see such a fault inside them"
+    if kind in (*_ON_THE_GPU, "hang", "wrong-result") and (host_only := seen.output.first(protocol.HostCodeOnly)):
+        return f"of {host_only.title}, host code only was checked, and no kernel"
+    if kind == "segfault" and job.expected.site in seen.kernels:
+        return f"a checker stood in for the compiled code of {job.expected.site}"
+    return None
 
 
 def report_not_answered(job: Job, seen: Observation) -> Iterator[str]:

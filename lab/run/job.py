@@ -6,9 +6,10 @@ from importlib.util import decode_source
 
 from lab.environments.torch_builds import TorchBuild
 from lab.environments.wanted import Wanted, wanted_by
-from lab.failures.failure import Finding
+from lab.failures.failure import Failure, Finding
 from lab.failures.sameness import lasting_name
 from lab.guest.protocol.calls import CAPTURE_VARIABLE, CapturePlan
+from lab.model.accepted import line_for_unchecked
 from lab.model.cards import DEFAULT_CARD, MOST_CARDS, variables_for
 from lab.model.checks import checks_a_result
 from lab.model.header import Expectation, mark_of
@@ -16,12 +17,16 @@ from lab.model.machine import Machine, choose_device, require_hardware
 from lab.model.options import RunOptions
 from lab.model.packages import module_of
 from lab.model.repro import Repro
+from lab.model.vocabulary import Kind
+from lab.run.troubles import Trouble, trouble_behind
 from lab.run.virtual_gpu import cards_for_launchers, why_unsupported
 from lab.support.errors import CannotTest, UsageError
 from lab.support.secrets import Secrets
 
 # The lab's verdicts rest on these.
 _RESERVED = ("LAB_DEVICE", "LAB_OUTPUT", "LAB_VIRTUAL_GPU")
+# On a card, these faults do not crash, and only one of the sanitizer's tools sees each.
+TOOL_THAT_SEES: dict[Kind | None, str] = {"race": "racecheck", "uninitialised-read": "initcheck"}
 
 
 @dataclass(frozen=True)
@@ -107,7 +112,7 @@ class Job:
     def sanitizer(self) -> str:
         if self.options.sanitizer != "auto":
             return self.options.sanitizer
-        return "racecheck" if self.expected.kind == "race" else "memcheck"
+        return TOOL_THAT_SEES.get(self.expected.kind, "memcheck")
 
     @property
     def must_reach(self) -> tuple[str, ...]:
@@ -123,9 +128,18 @@ class Job:
         """Whether some failed tests will not count."""
         return self.options.findings_only or bool(self.accepted)
 
+    def trouble_behind(self, failure: Failure) -> Trouble | None:
+        return trouble_behind(failure, has_gpu=self.device == "cuda", is_virtual=bool(self.virtual_gpu))
+
     def marked(self, failure: Finding) -> Finding:
+        if failure.in_launch and self.trouble_behind(failure):
+            # The machine or the set-up has stopped the launch, and not the card.
+            failure = failure.model_copy(update={"in_launch": False})
         is_accepted = failure.is_finding and lasting_name(failure) in self.accepted
         return failure.model_copy(update={"accepted": is_accepted})
+
+    def accepts_unchecked(self, test: str) -> bool:
+        return line_for_unchecked(test) in self.accepted
 
     def counts(self, failure: Finding) -> bool:
         """Whether a failure that has been `marked` may decide the verdict."""

@@ -9,6 +9,7 @@ from lab.backends.base import Plan
 from lab.environments.pins import name_of
 from lab.failures.sameness import lasting_name
 from lab.guest.protocol import Capped, GraphCaptured, HostCodeOnly, Note
+from lab.model.accepted import line_for_unchecked
 from lab.run.case_results import notes_on, tests_were
 from lab.run.job import Job
 from lab.run.observation import Observation
@@ -16,6 +17,7 @@ from lab.run.virtual_gpu import why_unsupported
 
 # A checker may have a remark on every call. Past this many, one more note says how many are left out.
 MOST_NOTES = 50
+MOST_STALE_LINES = 3
 
 
 def remarks(passes: list[Observation]) -> list[str]:
@@ -63,11 +65,25 @@ def differences(job: Job, plan: Plan, seen: Observation) -> list[str]:
         )
     if not seen.tests and (job.options.findings_only or job.options.test_timeout):
         notes.append("--findings-only and --test-timeout are for pytest and unittest, and neither of them ran.")
-    if gone := set(job.accepted) - set(map(lasting_name, (*seen.not_counted, *seen.sanitizer_log.findings))):
-        notes.append(f"Of the accepted findings, this run did not show {len(gone):,}, such as: {min(gone)}")
     if seen.local_modules:
         notes.append(f"The result does not hold {', '.join(seen.local_modules)}, imported from beside the script.")
     return notes
+
+
+def about_the_accept_file(job: Job, passes: list[Observation]) -> Iterator[str]:
+    """How to accept unchecked tests, and which accepted lines match nothing any more."""
+    seen = passes[0]
+    unchecked = [case for case in seen.cases if case.outcome == "untestable"]
+    findings = (*seen.not_counted, *passes[-1].sanitizer_log.findings)
+    shown = {*map(lasting_name, findings), *(line_for_unchecked(case.id) for case in unchecked)}
+    stale = [line for line in job.accepted if line not in shown]
+    file = (job.options.accept and job.options.accept.path) or "the file of accepted findings"
+    if stale:
+        count = "1 line" if len(stale) == 1 else f"{len(stale):,} lines"
+        yield f"{count} of {file} matched nothing. To write the file anew, review and copy this result's findings.txt."
+        yield from (f"It matched nothing: {line}" for line in stale[:MOST_STALE_LINES])
+    if any(case.counts for case in unchecked):
+        yield "To let unchecked tests pass, give --accept their lines from this result's findings.txt."
 
 
 def beyond_the_folder(job: Job, seen: Observation | None) -> Iterator[str]:

@@ -17,7 +17,7 @@ from lab.model.vocabulary import STICKY
 from lab.results.record import Pass, Stack
 from lab.results.suites import CaseResult, SuiteCounts
 from lab.run.case_results import counts_of, results_of
-from lab.run.failures import OUTSIDE_SIGNALS, Failures, printed_cuda_error
+from lab.run.failures import OUTSIDE_SIGNALS, Failures, has_killed_itself, printed_cuda_error
 from lab.run.job import Job
 from lab.run.processes import Process, processes_in
 from lab.run.suite import Suite
@@ -42,7 +42,7 @@ class Observation:
     failures: list[Finding]
     """Each distinct failure that counts, earliest first."""
     not_counted: list[Finding]
-    """Accepted findings, and with --findings-only the other failures of tests."""
+    """Those of accepted findings and tests, and with --findings-only the other failures of tests."""
     suite: Suite
     cases: list[CaseResult]
     sanitizer_log: SanitizerLog
@@ -64,6 +64,10 @@ class Observation:
     @property
     def killed_by(self) -> str | None:
         return next((known.name for known in OUTSIDE_SIGNALS if self.exit_code == -known), None)
+
+    @property
+    def has_killed_itself(self) -> bool:
+        return has_killed_itself(self.output, self.exit_code)
 
     @cached_property
     def kernels(self) -> dict[str, list[str]]:
@@ -147,6 +151,12 @@ def observe(job: Job, output: Output, variables: dict[str, str], sanitizer: str 
     # A command's process that is killed never gets to report.
     is_printed_real = used_cuda or (is_command and job.device == "cuda")
     failures = list(map(job.marked, [*failures, printed] if printed and is_printed_real else failures))
+    cases = results_of(suite, job, failures)
+    excused = {case.id for case in cases if case.outcome == "untestable" and not case.counts}
+
+    def counts(failure: Finding) -> bool:
+        return job.counts(failure) and not (failure.tests and excused.issuperset(failure.tests))
+
     return Observation(
         record=Pass(
             name=output.folder.name,
@@ -162,10 +172,10 @@ def observe(job: Job, output: Output, variables: dict[str, str], sanitizer: str 
         reached_end=start is not None and (is_command or bool(output.all(protocol.ReachedEnd))),
         used_cuda=used_cuda,
         processes=list(processes.values()),
-        failures=list(filter(job.counts, failures)),
-        not_counted=[failure for failure in failures if not job.counts(failure)],
+        failures=list(filter(counts, failures)),
+        not_counted=[failure for failure in failures if not counts(failure)],
         suite=suite,
-        cases=results_of(suite, job, failures),
+        cases=cases,
         sanitizer_log=_sanitizer_log(job, output, suite),
         of_helpers=list(map(Finding.of, found.of_helpers)),
         mere_text=None if is_printed_real else printed,

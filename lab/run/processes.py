@@ -27,10 +27,12 @@ class Process:
     was_terminated: bool
     """By SIGTERM. A process that has no exit code and was not terminated was killed, or crashed."""
     is_one_liner: bool
+    was_signalled: bool
+    """By a process of the run, which may be itself."""
 
     @property
     def is_lost(self) -> bool:
-        """Whether a part of the job was ended from outside before it was done."""
+        """Whether a part of the job was killed before it was done."""
         return self.role not in ("main", "helper") and self.exit_code is None and not self.was_told_to_stop
 
     @property
@@ -45,7 +47,7 @@ def processes_in(output: Output, suite: Suite, *, is_command: bool, is_gate: boo
     # A command's first process only reports the environment, and then becomes the shell.
     starts = {each.pid: each.event for each in announced[1 if is_command else 0 :]}
     parents = {each.pid: each.event.parent for each in output.sent(WorkerStarted)}
-    stopped = _told_to_stop(output)
+    stopped, signalled = _told_to_stop(output), {sent.target for sent in output.all(SignalSent)}
     endings = {pid: output.content(ENDING_FILE.format(pid=pid)) for pid in (*starts, *parents)}
     # The tests of a runner that was relaunched tell how it has ended. Only a gate excuses a kill from outside.
     stopped |= {pid for pid in suite.runners_replaced() if is_gate or len(endings.get(pid, b"")) == 1}
@@ -65,6 +67,7 @@ def processes_in(output: Output, suite: Suite, *, is_command: bool, is_gate: boo
             was_told_to_stop=pid in stopped or is_killed_server,
             was_terminated=was_terminated,
             is_one_liner=bool(start and start.is_one_liner and pid not in parents),
+            was_signalled=pid in signalled,
         )
     return processes
 
@@ -78,6 +81,7 @@ def _role(start: ProcessStarted | None, parent: Process | None) -> Role:
 
 
 def _told_to_stop(output: Output) -> set[int]:
-    """Packages kill their workers when they shut down. The user's own SIGKILL cuts work short."""
-    asked = {sent.target for sent in output.all(SignalSent) if sent.by_package or sent.signal != signal.SIGKILL}
+    """Packages kill their workers when they shut down. Killing oneself, or the user's SIGKILL, cuts work short."""
+    signals = [sent.event for sent in output.sent(SignalSent) if sent.event.target != sent.pid]
+    asked = {each.target for each in signals if each.by_package or each.signal != signal.SIGKILL}
     return asked | {pid for ended in output.all(Ended) for pid in ended.left_running}

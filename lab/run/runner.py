@@ -25,7 +25,7 @@ from lab.results.record import PATCH_FILE, REQUIRES_FILE, Request, Result
 from lab.results.reports import reports_of
 from lab.results.texts import with_texts_changed
 from lab.run.job import Job
-from lab.run.notes import beyond_the_folder, differences, remarks
+from lab.run.notes import about_the_accept_file, beyond_the_folder, differences, remarks
 from lab.run.observation import Observation
 from lab.run.parameters import with_parameters
 from lab.run.passes import Passes
@@ -150,7 +150,7 @@ def _with_what_was_seen(result: Result, job: Job, plan: Plan, passes: list[Obser
     findings = [failure for failure in failures if failure.is_finding]
     others = [failure for failure in failures if not failure.is_finding]
     passed = sorted(case.id for case in seen.cases if case.outcome == "passed")
-    notes = [*remarks(passes), *result.notes, *differences(job, plan, seen)]
+    notes = [*about_the_accept_file(job, passes), *remarks(passes), *result.notes, *differences(job, plan, seen)]
     for name, listed in (("findings", findings), ("other failures", others)):
         if len(listed) > MOST_LISTED:
             notes.append(f"Of {len(listed):,} distinct {name}, the first {MOST_LISTED:,} are listed.")
@@ -228,7 +228,7 @@ def _files(
     if job.options.locked and passes:
         requires = passes[0].start.requires if passes[0].start else []
         files[REQUIRES_FILE] = "".join(f"{line}\n" for line in requires).encode()
-    if result.tests:
+    if passes:
         # Secrets are hidden first, since each format escapes them in its own way.
         hide, working_folder = job.secrets.hide, Path(job.options.working_folder or ".").resolve()
         cases = [with_texts_changed(case, hide) for case in passes[0].cases]

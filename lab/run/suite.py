@@ -18,6 +18,7 @@ class Case:
     ended: protocol.TestEnded | None = None
     overdue: protocol.TestOverdue | None = None
     why_not_followed: str | None = None
+    work_not_done: str | None = None
     has_begun: bool = False
     is_cut_short: bool = False
     """A process began it, and did not end it."""
@@ -85,6 +86,8 @@ class Suite:
             case.overdue = overdue.event
         for case, lost in self._about_tests(protocol.CannotFollow):
             case.why_not_followed = case.why_not_followed or lost.event.reason
+        for case, skipped in self._about_tests(protocol.WorkNotDone):
+            case.work_not_done = skipped.event.reason
         for case, _ in self._about_tests(protocol.TestReachedKernel):
             case.reached_kernel = True
 

@@ -28,6 +28,9 @@ NO_ROOM = Trouble("the machine lacks something that the script needs", of_the_ma
 NO_COMPILER = Trouble(
     "a C compiler or Python.h is missing (on Debian and Ubuntu: apt install gcc python3-dev)", of_the_machine=True
 )
+NO_MEMORY = Trouble("the machine ran out of memory", of_the_machine=True)
+NO_TOOLKIT = Trouble("the machine lacks a CUDA toolkit that suits this torch", of_the_machine=True)
+LABS_CRASH = Trouble("the lab itself crashed while it stood in for the GPU", of_the_machine=True)
 NO_MODEL = Trouble("a model or a data set cannot be had here")
 NO_NUMPY = Trouble("torch lacks a numpy that it can use, which --with numpy adds")
 NO_NETWORK = Trouble("the script needs a server that it cannot reach")
@@ -51,9 +54,17 @@ _SIGNS = {
     r"|killed by signal: (Killed|Terminated)"
     r"|SignalException: Process \d+ got signal|returned non-zero exit status (137|143)\b",
     NO_ROOM: r"Too many open files|[Aa]ddress already in use|EADDRINUSE|insufficient shared memory|out of shared memory"
-    r"|can't start new thread|Read-only file system|Cannot allocate memory: '|no display name and no \$DISPLAY"
-    r"|CUDA_HOME (environment variable is not set|does not exist)|Could not find nvcc"
-    r"|No working C\+\+ compiler|Ninja is required to load|cannot find -lcuda\b",
+    r"|can't start new thread|Read-only file system|no display name and no \$DISPLAY"
+    r"|No working C\+\+ compiler|Ninja is required to load|Resource temporarily unavailable$",
+    NO_MEMORY: r"^[\w.]*(?<!OutOf)MemoryError\b|DefaultCPUAllocator: |Cannot allocate memory|std::bad_alloc"
+    r"|failed to map segment from shared object|Memory allocation still failed|memory allocation of \d+ bytes failed"
+    r"|LLVM ERROR: out of memory|cc1plus: out of memory|Killed signal terminated program",
+    NO_TOOLKIT: r"CUDA_HOME (environment variable is not set|does not exist)|Could not find nvcc"
+    r"|nvcc'?: (command )?not found|No such file or directory: '[^']*nvcc'|Permission denied: 'nvcc'"
+    r"|CUDAMismatchException|The detected CUDA version .* mismatches|nvcc fatal +: (Unsupported|Unknown|Value)"
+    r"|unsupported (GNU|clang) version|CUDA compiler and CUDA toolkit headers are incompatible"
+    r"|cannot find -l(cu|nv|nccl)\w*|libcudart\.so[.\d]*: cannot open shared object"
+    r"|fatal error: ((cu(da|blas|sparse|solver|rand|dnn|fft)|nv|nccl)\w*\.h|(nv|cub|cuda|thrust|crt)/\S+): No such",
     # Triton's own C helpers always compile on a machine that has what they need. Inductor passes on only the text.
     NO_COMPILER: r"Failed to find C compiler|Python\.h(: No such file|' file not found)"
     r"|Command '\[.*/(cuda_utils|__triton_launcher)\.cpython",
@@ -81,6 +92,7 @@ _LACK = re.compile(
     re.I,
 )
 _OTHER_CARDS = re.compile(r"\b(gpus|[ahb][12]00s?|hopper|blackwell|sm_?\d{2,3}a?|compute capability)\b", re.I)
+_RANKS_THAT_TORCHRUN_ENDED = re.compile(r"^Failures:$.*?^Root Cause", re.MULTILINE | re.DOTALL)
 _ASKS_FOR_A_GPU = re.compile(r"assert .*(\.is_cuda\b|\.type\s*==\s*[\"']cuda)")
 _FILE_ERRORS = ("FileNotFoundError", "IsADirectoryError", "NotADirectoryError", "PermissionError")
 _FILE_WORDS = re.compile(r"No such file or directory|(?i:\b(file|folder|directory|path)\b.*(does not exist|not found))")
@@ -90,7 +102,10 @@ _NAME_ERRORS = ("AttributeError", "ImportError", "ModuleNotFoundError", "NameErr
 def trouble_behind(failure: Failure, *, has_gpu: bool, is_virtual: bool = False) -> Trouble | None:
     if failure.found_by:
         return None
+    if failure.circumstances.in_the_lab:
+        return LABS_CRASH
     text = f"{failure.message}\n{failure.cause or ''}\n{failure.circumstances.related_messages}"
+    text = _RANKS_THAT_TORCHRUN_ENDED.sub("", text)
     for trouble, pattern in _PATTERNS.items():
         if pattern.search(text) and (failure.kind in GENERIC or trouble.of_the_machine):
             return _on_the_virtual_gpu(text) if is_virtual and trouble is NO_GPU else trouble

@@ -14,9 +14,9 @@ from lab.failures.sanitizer import NO_CUDA_CALL
 from lab.guest.protocol import HostCodeOnly, OutputsNotComputed
 from lab.model.vocabulary import STICKY, Evidence, Verdict
 from lab.run import inconclusive
-from lab.run.job import Job
+from lab.run.job import TOOL_THAT_SEES, Job
 from lab.run.observation import Observation
-from lab.run.troubles import FULL_DISK, Trouble, trouble_behind
+from lab.run.troubles import FULL_DISK, LABS_CRASH
 from lab.support.errors import CannotTest, MachineFault
 
 _STALLS = ("hang", "nccl-timeout")
@@ -103,11 +103,8 @@ class _Case:
     def failure(self) -> Finding | None:
         """The one that decides, where none is the expected one."""
         # Tests are independent, so one that lacks a file does not hide another that fails.
-        telling = [each for each in self.failures if not (each.test and self.trouble(each))]
+        telling = [each for each in self.failures if not (each.test and self.job.trouble_behind(each))]
         return _leading(telling or self.failures) if self.failures else None
-
-    def trouble(self, failure: Finding) -> Trouble | None:
-        return trouble_behind(failure, has_gpu=self.job.device == "cuda", is_virtual=bool(self.job.virtual_gpu))
 
     def doubts(self, failure: Finding) -> list[str]:
         """Why the failure may be a checker's doing. A bad access never is."""
@@ -123,7 +120,7 @@ class _Case:
 
 
 def _wrong_packages(case: _Case) -> Decision | None:
-    return _untestable(inconclusive.packages_not_tested(case.job, case.plan, case.seen), lasting=False)
+    return _untestable(inconclusive.packages_not_tested(case.job, case.plan, case.seen))
 
 
 def _no_test_ran(case: _Case) -> Decision | None:
@@ -138,15 +135,16 @@ def _no_test_ran(case: _Case) -> Decision | None:
 def _killed(case: _Case) -> Decision | None:
     # The others of a job fail, or wait for ever, when one of its processes is gone.
     only_consequences = all(failure.kind == "hang" or is_echo(failure) for failure in case.failures)
-    return _untestable(inconclusive.killed(case.seen), lasting=False) if only_consequences else None
+    return _untestable(inconclusive.killed(case.seen)) if only_consequences else None
 
 
 def _expected_failure(case: _Case) -> Decision | None:
     expected = case.job.expected
     for failure in case.failures if expected.is_given else ():
-        trouble = case.trouble(failure)
+        trouble = case.job.trouble_behind(failure)
         is_the_machines = trouble is not None and trouble.of_the_machine
-        if failure.matches(expected) and not case.doubts(failure) and (expected.message or not is_the_machines):
+        is_asked_for = not is_the_machines or (expected.message and trouble is not LABS_CRASH)
+        if failure.matches(expected) and not case.doubts(failure) and is_asked_for:
             return _about(failure, "reproduced", lasting=not trouble and _is_steady(failure, case.job))
         if is_the_machines and not failure.test and not any(each.kind in STICKY for each in case.failures):
             # What fails after this follows from it.
@@ -155,16 +153,14 @@ def _expected_failure(case: _Case) -> Decision | None:
 
 
 def _checker_lost_track(case: _Case) -> Decision | None:
-    if case.failure:
-        return _untestable(case.doubts(case.failure), lasting=case.failure.kind != "hang")
-    return _untestable(case.seen.lost_track)
+    return _untestable(case.doubts(case.failure) if case.failure else case.seen.lost_track)
 
 
 def _trouble_with_the_setup(case: _Case) -> Decision | None:
     if case.failure and is_short_of_gpu_memory(case.job, case.failures):
         reason = "the GPU ran out of memory twice, which is not the bug; free it, or make the script smaller"
         return Decision("untestable", reason, case.failure, lasting=False)
-    if case.failure and (trouble := case.trouble(case.failure)):
+    if case.failure and (trouble := case.job.trouble_behind(case.failure)):
         if trouble is FULL_DISK:
             raise MachineFault(f"The script ran out of disk: {case.failure.cause or case.failure.headline}")
         return _about(case.failure, "untestable", f"{trouble.cause}: ", lasting=False)
@@ -187,7 +183,7 @@ def _any_failure(case: _Case) -> Decision | None:
 
 
 def _suite_not_checked(case: _Case) -> Decision | None:
-    return _untestable(inconclusive.suite_not_checked(case.job, case.seen), lasting=False)
+    return _untestable(inconclusive.suite_not_checked(case.job, case.seen))
 
 
 def _work_not_done(case: _Case) -> Decision | None:
@@ -196,11 +192,13 @@ def _work_not_done(case: _Case) -> Decision | None:
 
 def _kernels_not_reached(case: _Case) -> Decision | None:
     # On a GPU the sanitizer's pass tells whether any kernel ran.
-    return _untestable(inconclusive.kernels_not_reached(case.job, case.seen, ran_on_a_gpu=case.job.device == "cuda"))
+    return _untestable(
+        inconclusive.kernels_not_reached(case.job, case.seen, ran_on_a_gpu=case.job.device == "cuda"), lasting=True
+    )
 
 
 def _report_not_answered(case: _Case) -> Decision | None:
-    return _untestable(inconclusive.report_not_answered(case.job, case.seen))
+    return _untestable(inconclusive.report_not_answered(case.job, case.seen), lasting=True)
 
 
 _TABLE: tuple[Callable[[_Case], Decision | None], ...] = (
@@ -253,7 +251,8 @@ def _about(failure: Finding, verdict: Verdict, preface: str = "", *, lasting: bo
     return Decision(verdict, f"{rank}{preface}{failure.headline}", failure, lasting=lasting)
 
 
-def _untestable(reasons: Iterable[str], *, lasting: bool = True) -> Decision | None:
+def _untestable(reasons: Iterable[str], *, lasting: bool = False) -> Decision | None:
+    """Most reasons can also come from the machine's state, so only a few are stored."""
     return next((Decision("untestable", reason, lasting=lasting) for reason in reasons), None)
 
 
@@ -265,8 +264,9 @@ def _is_worth_a_second_pass(first: Decision) -> bool:
 
 
 def _without_the_sanitizer(job: Job, seen: Observation, first: Decision) -> Decision:
-    if first.verdict == "clean" and job.expected.kind == "race":
-        return Decision("untestable", "only compute-sanitizer's racecheck can see a race", evidence="gpu")
+    if first.verdict == "clean" and (tool := TOOL_THAT_SEES.get(job.expected.kind)):
+        reason = f"the repro expects {job.expected.kind}, which only compute-sanitizer's {tool} can see"
+        return Decision("untestable", reason, evidence="gpu", lasting=False)
     why = "The sanitizer's pass was turned off" if job.sanitizer == "none" else "compute-sanitizer is not installed"
     notes: tuple[str, ...] = (f"{why}, so an overrun that does not crash goes unseen.",)
     if first.verdict == "clean" and not seen.used_cuda:
@@ -312,8 +312,8 @@ def _of_sanitized_pass(job: Job, plan: Plan, seen: Observation, first: Observati
         doubt = log.doubts[0]
     elif (alone := _of_one_pass(_Case(job, plan, seen, seen.failures))).verdict != "clean":
         doubt = alone.reason
-    elif job.expected.kind == "race" and job.sanitizer != "racecheck":
-        doubt = f"{job.sanitizer} cannot see a race"
+    elif TOOL_THAT_SEES.get(job.expected.kind, job.sanitizer) != job.sanitizer:
+        doubt = f"the repro expects {job.expected.kind}, which {job.sanitizer} cannot see"
     else:
         return Decision("clean", f"{alone.reason}; {job.sanitizer} found nothing", evidence="sanitizer")
     return Decision("untestable", f"compute-sanitizer did not check the run: {doubt}", evidence="gpu", lasting=False)

@@ -95,7 +95,7 @@ def _confined(options: RunOptions, repro: Repro, notes: list[str], *, needs_file
 
 def _look_for_the_fix(done: ReportRun, result: Result, repro: Repro, options: RunOptions, progress: Progress) -> None:
     assert result.failure is not None
-    if result.failure.is_finding:
+    if result.failure.is_kernel_fault:
         # The search follows the fault that was found, and not the symptom that the report tells.
         options = replace(options, expect=result.failure.kind)
     for package, version in list(dict(_suspects(result, repro)).items())[:MOST_SUSPECTS]:

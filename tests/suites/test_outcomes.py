@@ -62,9 +62,13 @@ def test_each_finding_is_listed_once_with_its_tests(run_suite, command):
     assert "1 test was not checked: the checker does not know `tt.odd`" in result["notes"]
 
 
-def test_findings_only_lists_a_missed_tolerance_and_passes(run_suite):
+def test_findings_only_passes_a_missed_tolerance_and_an_accepted_unchecked_test(user, run_suite):
     assert run_suite(NO_FINDING)["verdict"] == "reproduced"
     result = run_suite(NO_FINDING, "python -m pytest -q -x", findings_only=True)
+    assert (result["verdict"], result["failure"]) == ("untestable", None)
+    assert result["reason"].startswith("1 test was not checked: test_ops.py::test_unknown: the checker does not know")
+    user.write("accepted.txt", Path(result["path"], "findings.txt").read_text())
+    result = run_suite(NO_FINDING, "python -m pytest -q -x", findings_only=True, accept="accepted.txt")
     assert (result["verdict"], result["failure"]) == ("clean", None)
     assert outcomes(result) == {"test_tolerance": "failed", "test_unknown": "untestable", "test_sound": "passed"}
     assert "1 passed, 1 failed, 1 not checked" in result["reason"]
@@ -103,7 +107,7 @@ def test_a_slow_test_is_stopped_and_the_others_run(run_suite):
     """
     result = run_suite(tests, test_timeout=1)
     assert outcomes(result) == {"test_first": "passed", "test_slow": "untestable", "test_last": "passed"}
-    assert result["verdict"] == "clean"
+    assert result["verdict"] == "untestable"
     assert "1 test was not checked: it passed the limit of 1 s; raise --test-timeout" in result["notes"]
 
 

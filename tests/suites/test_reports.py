@@ -25,11 +25,11 @@ def file_of(result, name):
 
 def test_junit_fails_only_what_counts(run_suite):
     (suite,) = ElementTree.fromstring(file_of(run_suite(MIXED, findings_only=True), "junit.xml"))
-    assert [suite.get(count) for count in ("tests", "failures", "errors", "skipped")] == ["10", "4", "0", "3"]
+    assert [suite.get(count) for count in ("tests", "failures", "errors", "skipped")] == ["10", "4", "1", "2"]
     cases = {case.get("name"): case for case in suite}
     assert cases["test_rope[60-8]"].get("classname") == "test_ops"
     assert cases["test_rope[60-8]"].find("failure").get("message") == "rope overruns `x`"
-    assert cases["test_unknown"].find("skipped").get("message").startswith("Not checked: ")
+    assert cases["test_unknown"].find("error").get("message").startswith("Not checked: ")
 
 
 def test_junit_is_not_green_when_nothing_was_checked(run_suite):

@@ -13,8 +13,9 @@ from typing import Any
 import torch
 
 from .. import kernels
-from ..exceptions import is_users_file
+from ..frames import is_users_file
 from ..kernels.call import KernelCall
+from ..own_errors import forwards_a_call
 from ..wrapping import wrap
 from . import names, recording, values
 from .recording import Intercepted
@@ -75,6 +76,7 @@ def _call_method(name: str, method: Callable[..., Any], module: Any, /, *args: A
     return recording.run(intercepted, partial(method, module, *args, **kwargs))
 
 
+@forwards_a_call
 def _apply(apply: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if torch.compiler.is_compiling() or not recording.is_wanted(names.package_of(function)):
         return apply(*args, **kwargs)
@@ -83,6 +85,7 @@ def _apply(apply: Callable[..., Any], function: Any, /, *args: Any, **kwargs: An
     return recording.run(intercepted, partial(apply, *args, **kwargs))
 
 
+@forwards_a_call
 def _call_function(public: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if torch.compiler.is_compiling() or not recording.is_wanted(function.__module__.partition(".")[0]):
         return function(*args, **kwargs)

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from ..exceptions import GUEST_FOLDER, installed_package, is_users_file
+from ..frames import GUEST_FOLDER, installed_package, is_users_file
 from ..protocol import NotWrapped
 from ..protocol.calls import Imported
 from ..reporting import send

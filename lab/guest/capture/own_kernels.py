@@ -6,7 +6,7 @@ import ast
 from types import ModuleType
 from typing import Any
 
-from ..exceptions import is_users_file
+from ..frames import is_users_file
 from ..protocol.calls import Opaque, OwnKernel
 
 _described: dict[Any, OwnKernel | Opaque] = {}

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 
 from .. import reporting
+from ..own_errors import forwards_a_call
 from ..protocol.calls import Call, Moment, Returned, Tensor
 from . import names, read_plan, ring, values
 
@@ -76,6 +77,7 @@ def harmlessly() -> Iterator[None]:
         reporting.note(f"A call could not be recorded: {type(error).__name__}: {str(error)[:200]}")
 
 
+@forwards_a_call
 def run(intercepted: Intercepted, make_call: Callable[[], Any]) -> Any:
     with entered(intercepted) as chain:
         result = make_call()

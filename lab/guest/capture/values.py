@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from ..exceptions import GUEST_FOLDER
+from ..frames import GUEST_FOLDER
 from ..protocol.calls import Argument, Built, Constant, Container, Imported, Opaque, Value
 from . import names, own_kernels
 from .tensors import describe_tensor

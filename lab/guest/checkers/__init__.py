@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from .. import kernels
 from ..kernels.call import KernelCall
-from ..reporting import working_on
+from ..reporting import stop_if_own_error, working_on
 from . import flash_attn, flash_attn_4, flashinfer, triton
 
 
@@ -43,4 +43,8 @@ def _check(call: KernelCall) -> Any:
 
 def _check_untraced(call: KernelCall) -> Any:
     with working_on(call.adapter, call.name):
-        return CHECKERS[call.adapter].check(call)
+        try:
+            return CHECKERS[call.adapter].check(call)
+        except Exception as error:
+            stop_if_own_error(error)
+            raise

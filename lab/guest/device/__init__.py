@@ -20,7 +20,9 @@ from types import ModuleType
 from typing import Any
 
 from ..imports import after_import
+from ..own_errors import forwards_a_call
 
+BUILT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "built", os.uname().machine)
 _PROGRAMS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bin")
 # Packages whose compiled code links or opens NVIDIA's libraries. Those that use ctypes need no entry.
 _CUDA_USERS = frozenset({"torch", "triton", "cuda", "cupy", "cupy_backends", "pycuda"})
@@ -32,6 +34,8 @@ def install() -> None:
     if _LoadBeforeCudaUsers in sys.meta_path:
         return
     _offer_nvidia_smi()
+    # Otherwise Triton finds no driver, and packages such as Unsloth then run `ldconfig` to mend the machine.
+    os.environ["TRITON_LIBCUDA_PATH"] = BUILT
     after_import("ctypes", _load_when_opened)
     after_import("torch", _take_over_torch)
     # It goes last, because the hooks above put their own finder first, and that one ends the search.
@@ -65,6 +69,7 @@ class _LoadBeforeCudaUsers:
 def _load_when_opened(ctypes: Any) -> None:
     open_library = ctypes._dlopen
 
+    @forwards_a_call
     def open_stand_in_first(name: Any, *args: Any) -> Any:
         if isinstance(name, str) and (soname := _DRIVER_LIBRARIES.get(name.removesuffix(".1"))):
             from . import library

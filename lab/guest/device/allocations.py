@@ -10,7 +10,8 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from ..exceptions import GUEST_FOLDER
+from ..frames import GUEST_FOLDER
+from ..own_errors import forwards_a_call
 from ..reporting import note
 from . import graphs, huge, probes, unwritten
 from .contents import INTEGERS, MARKABLE, MARKS, Contents, Origin, contents_of, is_huge
@@ -28,6 +29,7 @@ _COMPOSITE = torch._C.DispatchKey.CompositeExplicitAutograd
 
 def overrides() -> list[Override]:
     @untraced
+    @forwards_a_call
     def empty(size: Any, **options: Any) -> torch.Tensor:
         with on_host():
             if CAN_KEEP_KERNELS:
@@ -37,6 +39,7 @@ def overrides() -> list[Override]:
             return _marked(tensor, sys._getframe().f_back.f_back)  # type: ignore[union-attr]
 
     @untraced
+    @forwards_a_call
     def empty_like(tensor: torch.Tensor, **options: Any) -> torch.Tensor:
         with on_host():
             caller: Any = sys._getframe().f_back

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch._C._distributed_c10d import ProcessGroup, _create_work_from_future
 
+from ..own_errors import forwards_a_call
 from ..reporting import cannot_follow
 from . import graphs, huge, reductions, registration
 from .exchange import Exchange, Parcels
@@ -118,6 +119,7 @@ def _all_to_all_one(
     exchange.swap(_rows(input, input_split_sizes, exchange.size), _rows(output, output_split_sizes, exchange.size))
 
 
+@forwards_a_call
 def _send(exchange: Exchange, tensors: Tensors, dst: int) -> None:
     """As with NCCL, the script goes on at once and tags are ignored. A thread waits for the delivery."""
     work = exchange.backend.send([_memory_of(tensors[0]).clone()], dst, 0)
@@ -131,6 +133,7 @@ def _send(exchange: Exchange, tensors: Tensors, dst: int) -> None:
     threading.Thread(target=deliver, args=[exchange.backend], daemon=False).start()
 
 
+@forwards_a_call
 def _receive(exchange: Exchange, tensors: Tensors, src: int) -> Any:
     """Returns gloo's work, which may be unfinished."""
     return exchange.backend.recv([_memory_of(tensors[0])], src, 0)
@@ -217,6 +220,7 @@ def _start_coalescing(group: Any, device: torch.device) -> None:
     _coalesced = []
 
 
+@forwards_a_call
 def _end_coalescing(group: Any, device: torch.device) -> Any:
     global _coalesced
     works, _coalesced = _coalesced or [], None

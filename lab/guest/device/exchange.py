@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch._C._distributed_c10d import ProcessGroupGloo
 
+from ..own_errors import forwards_a_call
 from ..reporting import cannot_follow
 from .host import CPU
 
@@ -21,6 +22,7 @@ from .host import CPU
 Parcels = Sequence[Sequence[Tensor]]
 
 
+@forwards_a_call
 def local_gloo(store: Any, rank: int, size: int, timeout: timedelta | None = None) -> Any:
     """A backend for ranks on this machine. It listens only on the loopback interface."""
     options = ProcessGroupGloo._Options()
@@ -39,6 +41,7 @@ class Exchange:
         is_nccl = group._get_backend_name() == "nccl"
         self._card = zlib.crc32(str(torch.cuda.get_device_properties(device).uuid).encode()) if is_nccl else None
 
+    @forwards_a_call
     def swap(self, sent: Parcels, received: Parcels) -> None:
         sent_bytes, received_bytes = _sizes(sent), _sizes(received)
         incoming = torch.zeros(sum(received_bytes), dtype=torch.uint8, device=CPU)
@@ -63,6 +66,7 @@ class Exchange:
     def only(self, rank: int, tensors: Sequence[Tensor]) -> Parcels:
         return [tensors if other == rank else [] for other in range(self.size)]
 
+    @forwards_a_call
     def _check_that_ranks_agree(self, sent_bytes: list[int], received_bytes: list[int]) -> None:
         call = zlib.crc32(self.name.encode())
         mine = torch.tensor([[call, size, self._card or 0] for size in sent_bytes], device=CPU)

@@ -31,7 +31,7 @@ class RefusedByACard(Exception):
 def explain(error: Exception, schema: Schema, call: Call, raise_host_error: Callable[[], None]) -> NoReturn:
     """`call` has CPU tensors, and `raise_host_error` raises whatever torch's real CUDA code raises for it."""
     if isinstance(error, (CheckerFinding, CheckerCannotFollow, Warning, torch.linalg.LinAlgError)):
-        raise error
+        raise error.with_traceback(None)
     if isinstance(error, RefusedByACard):
         raise RuntimeError(str(error)) from None
     try:

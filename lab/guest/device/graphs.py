@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 
+from ..own_errors import forwards_a_call
 from . import library
 from .host import on_host, untraced
 
@@ -54,6 +55,7 @@ def install() -> None:
     replay = torch.cuda.CUDAGraph.replay
 
     @wraps(replay)
+    @forwards_a_call
     def replay_and_raise(*args: Any, **kwargs: Any) -> Any:
         _replay.error = None
         try:

@@ -12,6 +12,7 @@ from functools import wraps
 from typing import Any
 
 from ..imports import after_import
+from ..own_errors import forwards_a_call
 from ..reporting import note
 from ..wrapping import wrap
 
@@ -29,6 +30,7 @@ def _adapt(modeling_utils: Any) -> None:
     load = model_class.from_pretrained.__func__
 
     @wraps(load)
+    @forwards_a_call
     def from_pretrained(*args: Any, **kwargs: Any) -> Any:
         earlier = _is_unasked.set(not kwargs.get("use_kernels") and kwargs.get("kernel_config") is None)
         try:

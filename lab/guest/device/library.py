@@ -10,9 +10,9 @@ from functools import cache
 from typing import Any
 
 from ..reporting import CheckerCannotFollow, cannot_follow
+from . import BUILT
 from .card import CUDA_VERSION, DRIVER_VERSION, card_count, current_card
 
-BUILT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "built", os.uname().machine)
 # cudaErrorNotSupported, which every gap returns.
 NOT_SUPPORTED = 801
 

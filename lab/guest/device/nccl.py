@@ -9,6 +9,7 @@ import torch
 import torch.distributed.device_mesh
 import torch.distributed.distributed_c10d as c10d
 
+from ..own_errors import forwards_a_call
 from ..reporting import cannot_follow
 from . import collectives
 from .exchange import local_gloo
@@ -45,6 +46,7 @@ def install() -> None:
     _copy_between_cards_without_nccl()
 
 
+@forwards_a_call
 def _split_group(
     parent_pg: Any = None,
     split_ranks: Sequence[Sequence[int]] | None = None,

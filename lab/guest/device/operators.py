@@ -20,6 +20,7 @@ from .host import CPU, LOWEST_ADDRESS, host_alias, map_tensors, quick_alias, ten
 from .schemas import Call, Schema
 
 _MOST_PLANS = 1000
+_has_names = getattr(torch.Tensor, "has_names", lambda tensor: False)
 
 
 class Plan(NamedTuple):
@@ -47,6 +48,7 @@ class Operator:
         if probes.state.is_probing:
             return probes.call_real_kernel(schema, self._real_kernel, call)
         library.raise_unnoticed_gap()
+        call = call.map_tensors(_plain)
         if graphs.is_capturing():
             return self._capture(call)
         plan = self._plan_for(call)
@@ -218,6 +220,14 @@ class Operator:
         for tensor, copy in zip(written, schema.written(on_host)):
             originals[id(copy)] = tensor.resize_(copy.shape)
         return results.to_device(schema, result, None, device, originals)
+
+
+def _plain(tensor: torch.Tensor) -> torch.Tensor:
+    """A kernel sees a tensor's memory, whatever its Python class says. A lazy parameter refuses to tell its shape."""
+    if _has_names(tensor):
+        cannot_follow("the virtual GPU has no named tensors")
+    is_plain = type(tensor).shape is torch.Tensor.shape
+    return tensor if is_plain else torch.Tensor._make_subclass(torch.Tensor, tensor)
 
 
 def _describe(values: Any, with_floats: bool) -> tuple[object, ...]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ..own_errors import forwards_a_call
 from ..reporting import cannot_follow
 from .schemas import Call
 
@@ -25,6 +26,7 @@ class Override:
         self._real_kernel = torch.library.get_kernel(name, key) if CAN_KEEP_KERNELS else None
         self._register()
 
+    @forwards_a_call
     def call_real_kernel(self, call: Call) -> Any:
         keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, self._key))
         if self._real_kernel is not None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ..reporting import stop_if_own_error
 from . import allocations, sparse
 from .host import on_host, untraced
 from .operators import Operator
@@ -92,7 +93,11 @@ def _replace(name: str) -> Override:
             # A script uses few of the many operators, so each is set up at its first call.
             if operator is None:
                 operator = Operator(name, override.call_real_kernel)
-            return operator.call(args, kwargs)
+            try:
+                return operator.call(args, kwargs)
+            except Exception as error:
+                stop_if_own_error(error)
+                raise
 
     override = Override(name, kernel)
     return override

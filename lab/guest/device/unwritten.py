@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from ..exceptions import frame_at
+from ..frames import frame_at
 from ..reporting import found
 from .computing import compute
 from .contents import INTEGERS, MARKABLE, MARKS, Origin, contents_of

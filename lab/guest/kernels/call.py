@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ..own_errors import forwards_a_call
+
 
 @dataclass(frozen=True)
 class KernelCall:
@@ -23,6 +25,7 @@ class KernelCall:
     is_launch: bool = True
     """False if the kernel is only compiled, or its grid is empty."""
 
+    @forwards_a_call
     def run(self) -> Any:
         return self.function(*self.args, **self.kwargs)
 

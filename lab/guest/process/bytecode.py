@@ -18,6 +18,8 @@ from importlib.util import cache_from_source, source_hash
 from io import BufferedReader
 from types import CodeType
 
+from ..own_errors import forwards_a_call
+
 # The files that scripts had to compile, which their next versions will have to as well.
 JOURNAL = "compiled.txt"
 
@@ -25,6 +27,7 @@ JOURNAL = "compiled.txt"
 def share_bytecode(folder: str) -> None:
     own_code = SourceFileLoader.get_code
 
+    @forwards_a_call
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         # A subclass may rewrite the source.
         is_installed = type(loader) is SourceFileLoader and "/site-packages/" in loader.path
@@ -69,6 +72,7 @@ def _stored(entry: str, path: str) -> CodeType | None:
     return None
 
 
+@forwards_a_call
 def _compile_and_store(source: bytes, path: str, entry: str) -> CodeType:
     code = compile(source, path, "exec", dont_inherit=True)
     with suppress(OSError):

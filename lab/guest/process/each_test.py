@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any
 
 from .. import reporting
-from ..exceptions import frames_of
+from ..frames import frames_of
 from ..protocol import (
     PROCESS_LOG,
     SELECTION_FILE,

@@ -9,18 +9,20 @@ import os
 import signal
 import sys
 import traceback
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ..exceptions import package_of
+from ..frames import package_of
 from ..imports import after_import
 from ..protocol import ENDING_FILE, SignalSent, WorkerStarted
-from ..reporting import OUTPUT, send
+from ..reporting import OUTPUT, send, send_exception
 from ..wrapping import before
 
 # Far above the descriptors that a script opens, so that one which closes them all does not get this number back.
 _HIGH_DESCRIPTOR = 200
 _PF_EXITING = 4
+_ENDING_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGQUIT, signal.SIGINT)
 
 _descriptor = -1
 
@@ -39,6 +41,7 @@ def record() -> None:
         faulthandler.register(signal.SIGTERM, _descriptor, chain=True)
     os.register_at_fork(after_in_child=lambda: _write_to(os.devnull))
     before(os, "kill", _report_signal)
+    before(os, "killpg", lambda group, signum: _report_signal(-group, signum))
     after_import("multiprocessing.process", lambda module: before(module.BaseProcess, "_bootstrap", _report_worker))
 
 
@@ -72,10 +75,25 @@ def _record_exit_code() -> None:
 
 
 def _report_signal(pid: int, signum: int) -> None:
-    if signum and pid != os.getpid() and _is_alive(pid):
-        packages = {package_of(frame) for frame, _ in traceback.walk_stack(sys._getframe())}
-        # These only pass on what the user's own code asks of them.
-        send(SignalSent(pid, int(signum), by_package=bool(packages - {None, "psutil", "_pytest", "pytest", "pluggy"})))
+    if not signum:
+        return
+    targets = list(filter(_is_alive, [pid] if pid > 0 else _members_of(-pid or os.getpgrp())))
+    packages = {package_of(frame) for frame, _ in traceback.walk_stack(sys._getframe())}
+    # These only pass on what the user's own code asks of them.
+    by_package = bool(packages - {None, "psutil", "_pytest", "pytest", "pluggy"})
+    error = sys.exc_info()[1]
+    if isinstance(error, Exception) and signum in _ENDING_SIGNALS and {os.getpid(), os.getppid()} & set(targets):
+        # A server's worker takes the whole server down in this way when it has failed.
+        send_exception(error, "fatal")
+    for target in targets:
+        send(SignalSent(target, int(signum), by_package))
+
+
+def _members_of(group: int) -> Iterator[int]:
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            if os.getpgid(pid) == group:
+                yield pid
 
 
 def _is_alive(pid: int) -> bool:

@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from ..exceptions import GUEST_FOLDER
+from ..frames import GUEST_FOLDER
+from ..own_errors import forwards_a_call
 from ..protocol import FileUsed, state_of
 from ..reporting import OUTPUT, send
 
@@ -47,6 +48,7 @@ class _Lookup:
     def __init__(self, original: Callable[..., Any], watcher: _Watcher) -> None:
         self.__wrapped__, self.__name__, self._watcher = original, original.__name__, watcher
 
+    @forwards_a_call
     def __call__(self, path: object, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("dir_fd") is None:
             self._watcher.report(path)

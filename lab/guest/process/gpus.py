@@ -11,6 +11,7 @@ from .. import checkers, device, kernels
 from ..device import extensions, hub_kernels, inductor, triton_driver
 from ..imports import after_import
 from ..mode import is_virtual
+from ..own_errors import forwards_a_call
 from ..protocol import GraphCaptured, OperatorRan
 from ..reporting import send_exception, send_once
 from ..wrapping import before
@@ -26,6 +27,7 @@ def set_up() -> None:
         _set_up_none()
 
 
+@forwards_a_call
 def wait_for_the_gpu() -> None:
     """CUDA errors surface late, and a sticky one surfaces again even if it was caught."""
     cuda = sys.modules.get("torch.cuda")

@@ -9,10 +9,10 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from ..exceptions import is_users_file
+from ..frames import is_users_file
+from ..own_errors import forwards_a_call
 from ..protocol import PROCESS_LOG, ProcessStarted
 from ..reporting import OUTPUT, rank, send
-from .missing_gpu import report_skipped_work
 from .suites import report_uncalled_tests
 
 # Of what each process prints. The run's own logs keep far more.
@@ -31,7 +31,6 @@ def announce() -> None:
     send(ProcessStarted(_name(), leads, is_users, is_one_liner=program == "-c", in_background=in_background))
     if leads and program.endswith(".py"):
         report_uncalled_tests(program)
-        report_skipped_work(program)
     if "LAB_COMMAND" in os.environ:
         _OwnLog().follow()
 
@@ -69,6 +68,7 @@ class _OwnLog:
     def _copy(self, stream: Any) -> None:
         write = stream.write
 
+        @forwards_a_call
         def write_both(text: str) -> Any:
             if self._room > 0 and isinstance(text, str):
                 with suppress(OSError):

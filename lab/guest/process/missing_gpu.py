@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import sys
 import traceback
 from collections.abc import Callable
-from types import ModuleType
+from functools import partial
+from types import FrameType, ModuleType
 from typing import Any
 
-from ..device.card import card_count
-from ..exceptions import GUEST_FOLDER, is_importing_package, is_users_frame, package_of
-from ..gpu_checks import line_that_left_for_this_card, line_that_skips_work
+from .. import reporting
+from ..frames import GUEST_FOLDER, is_importing_package, is_users_frame, package_of
+from ..gpu_checks import QUESTIONS, answers_by_file, line_that_wants_another_card, line_that_wants_more_cards
 from ..imports import after_import
 from ..mode import is_virtual
-from ..protocol import GpuMissed, WorkNotDone
-from ..reporting import note, send_once
+from ..protocol import GpuMissed, SuiteStarted, WorkNotDone
+from ..reporting import note, send_once, send_once_per_test
 from ..wrapping import before, wrap
 
 
 def watch() -> None:
     after_import("torch.cuda", _watch_cuda)
+    after_import("torch.cuda", _watch_questions)
+    after_import("torch.accelerator", _watch_questions)
     after_import("torch.multiprocessing.spawn", lambda spawn: before(spawn, "start_processes", _report_no_processes))
 
 
@@ -39,35 +41,34 @@ def _note_build_without_cuda(version: ModuleType) -> None:
         note(text)
 
 
-def report_skipped_work(script: str) -> None:
-    if os.environ["LAB_DEVICE"] == "cuda":
-        atexit.register(_report_leaving_for_this_card, script)
-    if is_virtual():
-        cards = card_count()
-        if line := line_that_skips_work(script, cards):
-            place = f"{os.path.basename(script)}:{line}"
-            send_once(
-                WorkNotDone(f"the script skips work at {place} unless it has more GPUs than {cards}; pass --gpus")
-            )
-    elif line := line_that_skips_work(script):
-        missed = GpuMissed(f"{os.path.basename(script)}:{line}", by_user=False)
-        if os.environ["LAB_DEVICE"] == "cuda":
-            atexit.register(_report_if_torch_has_no_card, missed)
-        else:
-            send_once(missed)
+def _watch_questions(module: ModuleType) -> None:
+    for name in QUESTIONS:
+        if hasattr(module, name):
+            wrap(module, name, partial(_ask, name))
 
 
-def _report_if_torch_has_no_card(missed: GpuMissed) -> None:
-    cuda = sys.modules.get("torch.cuda")
-    if cuda is not None and not cuda.is_available():
-        send_once(missed)
+def _ask(name: str, question: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    answer, asker = question(*args, **kwargs), sys._getframe(2)
+    answers = answers_by_file[asker.f_code.co_filename]
+    if (asker.f_lineno, name) not in answers:
+        answers[asker.f_lineno, name] = answer
+        # A suite asks at collection in order to choose its tests, and those that it skips are counted as such.
+        if is_users_frame(asker) and (reporting.current_test or SuiteStarted not in reporting.sent_types):
+            _report_skipped_work(asker, has_no_card=name in ("is_available", "device_count") and not answer)
+    return answer
 
 
-def _report_leaving_for_this_card(script: str) -> None:
-    if line := line_that_left_for_this_card(script, vars(sys.modules["__main__"])):
+def _report_skipped_work(asker: FrameType, *, has_no_card: bool) -> None:
+    file, variables = asker.f_code.co_filename, {**asker.f_globals, **asker.f_locals}
+    name = os.path.basename(file)
+    if line := line_that_wants_more_cards(file, variables):
+        advice = "; pass --gpus" if is_virtual() else ""
+        wants_more = WorkNotDone(f"the script skips work at {name}:{line} unless it has more GPUs{advice}")
+        send_once_per_test(GpuMissed(f"{name}:{line}", by_user=False) if has_no_card else wants_more)
+    elif line := line_that_wants_another_card(file, variables):
         advice = "; --card and --gpus change the virtual one" if is_virtual() else ""
-        place = f"{os.path.basename(script)}:{line}"
-        send_once(WorkNotDone(f"the script wants another GPU, and leaves at {place} without its work{advice}"))
+        reason = f"the script wants another GPU, and leaves at {name}:{line} without its work{advice}"
+        send_once_per_test(WorkNotDone(reason))
 
 
 def _watch_cuda(cuda: ModuleType) -> None:

@@ -10,6 +10,8 @@ import sys
 from importlib.machinery import PathFinder
 from typing import Any
 
+from ..own_errors import forwards_a_call
+
 
 def hide_beneath(description: str) -> None:
     overlay = json.loads(description)
@@ -19,9 +21,11 @@ def hide_beneath(description: str) -> None:
     finder: Any = PathFinder
     find_module, find_distributions = finder._get_spec, finder.find_distributions
 
+    @forwards_a_call
     def module_above(name: str, path: Any, target: Any = None) -> Any:
         return find_module(name, [entry for entry in path if entry not in beneath] if name in modules else path, target)
 
+    @forwards_a_call
     def distributions_above(*arguments: Any, **settings: Any) -> Any:
         for found in find_distributions(*arguments, **settings):
             place, info = os.path.split(str(found._path))

@@ -16,7 +16,6 @@ from ..reporting import OUTPUT, send, send_exception
 from . import files, inventory, slow_imports
 from .attach import attach
 from .gpus import wait_for_the_gpu
-from .missing_gpu import report_skipped_work
 from .shadows import name_guarded_modules
 from .suites import report_uncalled_tests
 
@@ -35,7 +34,6 @@ def run_script(script: str, last_preparation: Callable[[], None] = slow_imports.
     pid = os.getpid()
     code = _compile(script)
     report_uncalled_tests(script)
-    report_skipped_work(script)
     os.environ.update(LAB_SCRIPT=script, LAB_STARTED=str(time.time()))
     files.watch(script)
     namespace = _become_main(script)

@@ -12,10 +12,10 @@ import warnings
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType, TracebackType
-from typing import Any, NoReturn
+from typing import Any
 from weakref import WeakKeyDictionary
 
-from ..exceptions import is_users_file
+from ..frames import is_users_file
 from ..imports import after_import
 from ..protocol import Collected, WorkNotDone
 from ..reporting import send, send_exception, send_once
@@ -34,7 +34,8 @@ def watch() -> None:
     after_import("concurrent.futures._base", _watch_futures)
     after_import("asyncio.base_events", _watch_tasks)
     if "LAB_COMMAND" in os.environ:
-        wrap(sys, "exit", _report_exit)
+        before(sys, "exit", _report_exit)
+        before(os, "_exit", lambda status: _report_exit(status if sys.exc_info()[1] else None))
 
 
 def _watch_hooks() -> None:
@@ -54,14 +55,15 @@ def _watch_hooks() -> None:
     before(sys, "unraisablehook", in_exit_handler)
 
 
-def _report_exit(leave: Callable[..., NoReturn], code: object = None, /) -> NoReturn:
+def _report_exit(code: object = None, /) -> None:
     """No hook sees the SystemExit that ends a process, so it is reported where it is raised."""
     if code not in (None, 0):
         trace = None
         for frame, line in traceback.walk_stack(sys._getframe()):
             trace = TracebackType(trace, frame, frame.f_lasti, line)
-        send_exception(SystemExit(code).with_traceback(trace), "exit")
-    leave(code)
+        stop = SystemExit(code).with_traceback(trace)
+        stop.__context__ = sys.exc_info()[1]
+        send_exception(stop, "exit")
 
 
 def _report_printed(format_it: Callable[..., None], self: object, /, *args: Any, **kwargs: Any) -> None:

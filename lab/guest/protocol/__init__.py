@@ -123,7 +123,7 @@ class WorkerStarted(Event):
 
 @dataclass(frozen=True)
 class SignalSent(Event):
-    """This process has signalled another."""
+    """This process has signalled itself or another."""
 
     target: int
     signal: int
@@ -145,6 +145,16 @@ class StackFrame:
 
 
 @dataclass(frozen=True)
+class Statement:
+    """The statement behind a failure, named without a line number or a path of this machine."""
+
+    file: str
+    """From the root of its package, or else from the working directory."""
+    function: str
+    text: str
+
+
+@dataclass(frozen=True)
 class ExceptionInfo:
     """One exception of a chain."""
 
@@ -162,6 +172,9 @@ class ExceptionInfo:
     """The user's own code uses a name or a call that no release of any package could make right."""
     at_gpu_check: bool
     """It was raised by a statement that checks whether there is a GPU."""
+    in_launch: bool
+    """It was raised while a kernel was compiled or launched."""
+    statement: Statement | None
 
 
 Fate = Literal["fatal", "uncaught", "exit", "stored", "printed"]
@@ -201,6 +214,7 @@ class Found(Event):
     argument: str | None
     wrapped: bool = False
     """The address is wrong because a 32-bit offset overflowed."""
+    statement: Statement | None = None
 
 
 @dataclass(frozen=True)

@@ -228,7 +228,7 @@ def _stopped_by(failure: Failure | None, why: str) -> _Try:
     # The host's lack of memory says nothing about the package.
     if failure is None or failure.kind == "out-of-memory":
         return _Try(gap=f"it stops: {why}")
-    return _Try(fault=why) if failure.is_finding else _Try(is_refused=True, gap=f"it stops: {why}")
+    return _Try(fault=why) if failure.is_kernel_fault else _Try(is_refused=True, gap=f"it stops: {why}")
 
 
 def _why(outcome: Outcome) -> str:

@@ -148,7 +148,7 @@ class Shrink:
             last = witness.run(code_of(history[-1]))
             if last.is_clean:
                 self.shrunk.notes.append(f"The script is clean on the newest {called[0]}, so its inputs are valid.")
-            elif last.failure and last.failure.is_finding and witness.run(code_of(history[0])).is_clean:
+            elif last.failure and last.failure.is_kernel_fault and witness.run(code_of(history[0])).is_clean:
                 invalid = lowest(lambda step: not witness.run(code_of(history[step])).is_clean, 1, len(history) - 1)
                 self.shrunk.notes.append(f"A smaller script also failed on the newest {called[0]}, so it was not kept.")
                 self._keep(history[invalid - 1])

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from ...own_errors import forwards_a_call
 from ...reporting import note
 from ...wrapping import wrap
 
@@ -100,6 +101,7 @@ def _choose(prune: Callable[..., Any], tuner: Any, kwargs: dict[str, Any]) -> li
     return configs[:1]
 
 
+@forwards_a_call
 def _try(tuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Trial | None:
     """None if Triton's autotuner would skip the configuration, as it does for a failed `tl.static_assert`."""
     trial = Trial()
@@ -122,6 +124,7 @@ def _fits(trial: Trial | None) -> bool:
     return trial is not None
 
 
+@forwards_a_call
 def _launch_once(launch: Callable[[], None], *args: Any, **kwargs: Any) -> list[float]:
     launch()
     return [1.0] * 3

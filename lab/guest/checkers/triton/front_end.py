@@ -12,6 +12,7 @@ from triton.compiler import compiler
 from triton.compiler.compiler import make_backend
 
 from ...mode import is_virtual
+from ...own_errors import forwards_a_call
 from . import stored
 from .mlir import Module
 
@@ -22,6 +23,7 @@ _CAPABILITY_WITHOUT_DESCRIPTORS = 80
 class Source:
     """A kernel with the types and constants of one launch, for one card."""
 
+    @forwards_a_call
     def __init__(self, src: Any, target: Any, options: dict[str, Any]) -> None:
         self._src, self.target = src, target
         self.backend = make_backend(target)
@@ -83,6 +85,7 @@ class Source:
         return str(module.str())
 
 
+@forwards_a_call
 def call_by_name(function: Callable[..., Any], **offered: Any) -> Any:
     return function(**{name: offered[name] for name in inspect.signature(function).parameters if name in offered})
 

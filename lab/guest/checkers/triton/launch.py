@@ -14,9 +14,10 @@ import numpy as np
 
 from ...device.contents import NO_VALUES_NOTE
 from ...device.host import on_host
-from ...exceptions import frame_at
+from ...frames import frame_at
 from ...kernels.triton import NAME
 from ...mode import is_virtual
+from ...own_errors import forwards_a_call
 from ...reporting import CheckerCannotFollow, CheckerFinding, cannot_follow, found, note, working_on
 from ..grids import LARGEST_GRID, GridTooLarge
 from . import autotune, formats, programs, sampling
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 class Launch:
     """A kernel with its grid and its arguments."""
 
+    @forwards_a_call
     def __init__(self, kernel: CompiledKernel, grid: tuple[Any, ...]) -> None:
         self._kernel = kernel
         self._grid: Grid = tuple(map(operator.index, grid))
@@ -47,6 +49,10 @@ class Launch:
 
     def start(self, given: tuple[Any, ...]) -> None:
         """Run it now, or at each replay of the graph that is being captured."""
+        if is_virtual():
+            from ...device import library
+
+            library.raise_unnoticed_gap()
         if not all(0 <= length <= largest for length, largest in zip(self._grid, LARGEST_GRID)):
             raise GridTooLarge(
                 f"no GPU can launch a grid of {self._grid} for {self._kernel.name}: the limits are {LARGEST_GRID}"
