@@ -104,7 +104,9 @@ def test_a_finding_without_python_frames_takes_the_scripts_stack(gpu_user, index
 )
 def test_the_tool_can_be_chosen_and_must_be_able_to_see_the_bug(gpu_user, arguments, tool, verdict):
     add_sanitizer(gpu_user, "04")
-    assert gpu_user.run(gpu_user.script("pass"), *arguments)["verdict"] == verdict
+    answer = gpu_user.run(gpu_user.script("pass"), *arguments)
+    assert answer["verdict"] == verdict
+    assert any("shared memory only" in note for note in answer["notes"]) == (tool == "racecheck")
     assert (gpu_user.folder / "flags").read_text().startswith(f"--tool {tool} ")
 
 

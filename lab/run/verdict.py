@@ -258,6 +258,8 @@ def _untestable(reasons: Iterable[str], *, lasting: bool = False) -> Decision | 
 
 # On a GPU
 
+_ONLY_SHARED_MEMORY = "racecheck sees races in shared memory only, and none between blocks, streams or the host."
+
 
 def _is_worth_a_second_pass(first: Decision) -> bool:
     return first.verdict != "untestable" and not (first.failure and first.failure.kind in ("hang", "out-of-memory"))
@@ -315,7 +317,8 @@ def _of_sanitized_pass(job: Job, plan: Plan, seen: Observation, first: Observati
     elif TOOL_THAT_SEES.get(job.expected.kind, job.sanitizer) != job.sanitizer:
         doubt = f"the repro expects {job.expected.kind}, which {job.sanitizer} cannot see"
     else:
-        return Decision("clean", f"{alone.reason}; {job.sanitizer} found nothing", evidence="sanitizer")
+        limits = (_ONLY_SHARED_MEMORY,) if job.sanitizer == "racecheck" else ()
+        return Decision("clean", f"{alone.reason}; {job.sanitizer} found nothing", evidence="sanitizer", notes=limits)
     return Decision("untestable", f"compute-sanitizer did not check the run: {doubt}", evidence="gpu", lasting=False)
 
 
