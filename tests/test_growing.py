@@ -5,7 +5,6 @@ import re
 import pytest
 
 from lab.failures.failure import Failure
-from lab.search.shrink.captured import Candidate
 from lab.search.shrink.larger import Grower
 from lab.search.shrink.trials import CUT_SHORT, Outcome
 from tests.calls import recipe, tensor
@@ -24,7 +23,7 @@ def grown(kernel):
             sizes = re.search(r"batch, tokens, channels = (.*)", code)[1]
             return kernel(*map(int, sizes.split(",")))
 
-    return Grower(Trials()).grow(Candidate(recipe(x=tensor(2, 30, 64)).call, [], {}, None))
+    return Grower(Trials()).grow(recipe(x=tensor(2, 30, 64)))
 
 
 def test_a_sound_kernel_is_fully_grown():
@@ -101,5 +100,5 @@ def test_packed_sequences_keep_their_tokens_while_a_size_within_them_grows():
 
     tokens = []
     packed = recipe(q=tensor(1, 30, 4, 64), cu_seqlens=tensor(3, values=[0, 10, 30]))
-    assert Grower(Trials()).grow(Candidate(packed.call, [], {}, None)).gaps == []
+    assert Grower(Trials()).grow(packed).gaps == []
     assert min(tokens) == 30

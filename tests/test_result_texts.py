@@ -84,7 +84,7 @@ def test_nothing_that_pack_writes_keeps_a_planted_secret(tmp_path_factory, secre
     assert RANDOM not in f"{archive}{packed.path.name}{packed.comment.read_text()}"
 
 
-@pytest.mark.parametrize("word", ["reproduced", "transformers", "2.10.0+cu128"])
+@pytest.mark.parametrize("word", ["reproduced", "transformers", "4.5.0.1"])
 def test_a_passed_value_that_spells_a_name_by_chance_goes_only_from_free_text(word):
     result = filled(Result, lambda _: word)
     stored = with_texts_changed(result, Secrets(passed_through=[word]).hide)

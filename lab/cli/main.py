@@ -12,9 +12,9 @@ import typer
 
 from lab import __version__
 from lab.cli import arguments
+from lab.cli.known_secrets import known_secrets
 from lab.model.options import RunOptions, SearchOptions
 from lab.support.errors import LabError, UsageError
-from lab.support.secrets import Secrets
 
 INTERRUPTED = 130
 
@@ -357,7 +357,7 @@ def main() -> NoReturn:
 
 
 def _fail(message: str, code: int) -> int:
-    message = Secrets().hide(message)
+    message = known_secrets().hide(message)
     print(f"lab: {message}", file=sys.stderr)
     if "--json" in sys.argv:
         print(json.dumps({"error": message}))

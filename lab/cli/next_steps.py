@@ -163,9 +163,11 @@ class Advisor:
 
 
 def _command_line(words: list[str], options: RunOptions) -> str:
-    secrets = Secrets(options.env.given)
+    secrets = Secrets(options.env.given, command=options.command)
     # A secret is not printed, so it is passed through from the shell.
-    private = {name: value for name, value in options.env.given.items() if secrets.hide(value) != value}
+    private = {
+        name: value for name, value in options.env.given.items() if secrets.hide(f"{name}={value}") != f"{name}={value}"
+    }
     given = {name: value for name, value in options.env.given.items() if name not in private}
     options = replace(options, env=Variables(given, {**options.env.passed_through, **private}))
     if options.backend == "current" and options.implies_own_python:

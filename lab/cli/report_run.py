@@ -1,11 +1,11 @@
 """What `lab triage --run` prints."""
 
-import json
 import shlex
 import sys
 import textwrap
 from pathlib import Path
 
+from lab.cli.known_secrets import known_secrets
 from lab.cli.search_view import shown_search
 from lab.cli.summaries import show_result
 from lab.cli.terminal import short_path, show_report
@@ -14,7 +14,6 @@ from lab.model.vocabulary import EXIT_CODES
 from lab.results.summary import plain
 from lab.sharing.reply import reply_to
 from lab.sharing.report_run import run_report
-from lab.support.secrets import Secrets
 from lab.triage.report import Triage
 
 
@@ -32,7 +31,7 @@ def run_and_reply(read: Triage, options: RunOptions, *, trust: bool, as_json: bo
         searches = [search.as_json() for search in done.searches]
         facts = {"verdict": done.verdict, "reason": done.reason, "script": script, "notes": done.notes, "reply": reply}
         runs = {"run": result.as_json() if result else None, "searches": searches}
-        print(Secrets().hide(json.dumps({**read.as_json(), **facts, **runs})))
+        print(known_secrets().hide_in_json({**read.as_json(), **facts, **runs}))
         return EXIT_CODES[done.verdict]
     notes = [("draft", note) for note in done.notes]
     if result and script:

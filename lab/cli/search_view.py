@@ -9,10 +9,10 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from lab.cli.known_secrets import known_secrets
 from lab.cli.terminal import MILESTONE, VERDICT_STYLES
 from lab.results.summary import MARKS, plain, short
 from lab.support.progress import Progress
-from lab.support.secrets import Secrets
 
 
 def strip(versions: Sequence[str], verdicts: Mapping[str, str], running: str | None = None) -> Text:
@@ -29,7 +29,7 @@ class SearchView(Progress):
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, soft_wrap=True, highlight=False)
-        self._secrets = Secrets()
+        self._secrets = known_secrets()
         self._last_detail = ""
 
     @contextmanager

@@ -34,7 +34,9 @@ def pack_result(result: Path | None, output: Path | None, add: list[Path], as_js
         words += [word for file in (*add, *packed.worth_adding) for word in ("--add", str(file))]
         rows.append(("next", "A replay may need files of yours. If you can share them, pack again:"))
         rows.append(("next", shlex.join(words)))
-    rows.append(("next", "Read the comment, since no redaction knows every secret. Paste it, and attach the archive."))
+    rows.append(
+        ("next", "Read both first: names, data and secrets of unknown forms may remain. Then paste and attach them.")
+    )
     show_report("packed", "green", short_path(str(folder)), rows)
 
 
@@ -63,7 +65,7 @@ def replay_archive(file: Path, options: RunOptions, trust: bool, as_json: bool) 
 
 def _manifest_rows(manifest: Manifest) -> list[Row]:
     removed = ", ".join(f"{kind} ({count})" for kind, count in manifest.removed.items())
-    rows: list[Row] = [("removed", removed or "nothing private was found")]
+    rows: list[Row] = [("removed", removed or "nothing that the lab recognises")]
     rows += [("added", name) for name in manifest.added]
     rows += [("altered", path) for path in manifest.altered]
     rows += [("check", sentence) for sentence in manifest.to_check]

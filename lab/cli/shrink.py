@@ -1,12 +1,12 @@
 """`lab shrink`."""
 
-import json
 from pathlib import Path
 
+from lab.cli.known_secrets import known_secrets
 from lab.cli.next_steps import SHARE, Advisor
 from lab.cli.terminal import VERDICT_STYLES, Row, short_path, show_report, shown_progress
 from lab.failures.failure import FRAMEWORKS
-from lab.model.options import RunOptions, options_for_a_script
+from lab.model.options import RunOptions
 from lab.model.repro import read_repro, required_repro
 from lab.model.vocabulary import EXIT_CODES
 from lab.results.summary import place_of, telling_frames
@@ -36,11 +36,11 @@ def shrink_and_show(
             code = INTERRUPTED
     shrunk = shrink.shrunk
     if as_json:
-        print(json.dumps(_facts(shrunk)))
+        print(known_secrets().hide_in_json(_facts(shrunk)))
     elif shrunk.path is None:
         show_report("no script", VERDICT_STYLES["untestable"], shrunk.reason, [])
     else:
-        show_report("wrote", "green", short_path(str(shrunk.path)), _rows(shrunk, shrunk.path, options))
+        show_report("wrote", "green", short_path(str(shrunk.path)), _rows(shrunk, shrunk.path))
     return code if shrunk.path else EXIT_CODES["untestable"]
 
 
@@ -71,7 +71,7 @@ def _facts(shrunk: Shrunk) -> dict[str, object]:
     }
 
 
-def _rows(shrunk: Shrunk, path: Path, options: RunOptions) -> list[Row]:
+def _rows(shrunk: Shrunk, path: Path) -> list[Row]:
     rows: list[Row] = [("call", f"{shrunk.call}, a {shrunk.level}")]
     if failure := shrunk.failure:
         rows.append(("failure", f"{failure.kind}: {failure.headline}"))
@@ -81,7 +81,7 @@ def _rows(shrunk: Shrunk, path: Path, options: RunOptions) -> list[Row]:
         rows.append(("reruns", f"it failed in {shrunk.failed_runs} of {shrunk.runs} new processes"))
     rows += [("note", note) for note in shrunk.notes]
     if shrunk.result:
-        advisor = Advisor(read_repro(path), short_path(str(path)), options_for_a_script(options))
+        advisor = Advisor(read_repro(path), short_path(str(path)), shrunk.options)
         searches = [step for step in advisor.after_run(shrunk.result) if step.startswith("lab bisect")]
         rows += [("result", short_path(shrunk.result.path)), *(("next", step) for step in (*searches, SHARE))]
     return rows

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
+from lab.cli.known_secrets import known_secrets
 from lab.results.summary import plain
 from lab.support.progress import Progress
-from lab.support.secrets import Secrets
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -36,7 +36,7 @@ class _Shown(Progress):
         self, show_stage: Callable[[str], None], show_detail: Callable[[str], None], seconds_between_counts: float = 0
     ) -> None:
         self._show_stage, self._show_detail = show_stage, show_detail
-        self._secrets = Secrets()
+        self._secrets = known_secrets()
         self._seconds_between_counts, self._next_count = seconds_between_counts, 0.0
 
     def stage(self, text: str) -> None:
@@ -86,10 +86,11 @@ def show_report(word: str, style: str, headline: str, rows: Iterable[Row]) -> No
     from rich.text import Text
 
     console = Console(soft_wrap=True, highlight=False)
-    console.print(Text.assemble((word, f"bold {style}"), ": ", (plain(headline), "bold")))
+    hide = known_secrets().hide
+    console.print(Text.assemble((word, f"bold {style}"), ": ", (plain(hide(headline)), "bold")))
     console.print()
     previous = None
     for label, text in rows:
-        shown = plain(text) if isinstance(text, str) else text
+        shown = plain(hide(text)) if isinstance(text, str) else text
         console.print(Text.assemble((f"  {label if label != previous else '':<9} ", "dim"), shown))
         previous = label

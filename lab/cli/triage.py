@@ -1,19 +1,18 @@
 """`lab triage`: the failure, where it lies, with which versions, and what to try next."""
 
 import datetime
-import json
 import shlex
 from collections.abc import Iterator
 from pathlib import PureWindowsPath
 
 from packaging.version import Version
 
+from lab.cli.known_secrets import known_secrets
 from lab.cli.terminal import short_path, show_report, shown_progress
 from lab.failures.failure import FRAMEWORKS, Frame
 from lab.model.packages import group_of, module_of
 from lab.model.vocabulary import STICKY
 from lab.support.paths import ANSWERS
-from lab.support.secrets import Secrets
 from lab.triage.excerpts import read_excerpts
 from lab.triage.findings import Finding, Standing
 from lab.triage.fingerprint import Fingerprint
@@ -43,9 +42,8 @@ def read_report(file: str, date: datetime.date | None, *, fingerprint: bool) -> 
 
 
 def show_triage(read: Triage, file: str, as_json: bool) -> None:
-    hide = Secrets().hide
     if as_json:
-        print(hide(json.dumps(read.as_json())))
+        print(known_secrets().hide_in_json(read.as_json()))
         return
     first = read.findings.first
     if first is None:
@@ -53,7 +51,7 @@ def show_triage(read: Triage, file: str, as_json: bool) -> None:
         show_report("no failure", "green", "the text has no error, and describes no hang or wrong result", rows)
         return
     rows = [*_failure(read, first), *_stack(read), *_versions(read), *_advice(read), *_next_steps(read, file)]
-    show_report(first.failure.kind, "red", hide(first.failure.headline), [(label, hide(text)) for label, text in rows])
+    show_report(first.failure.kind, "red", first.failure.headline, rows)
 
 
 def _failure(read: Triage, first: Finding) -> Iterator[Row]:

@@ -104,7 +104,7 @@ class PackageIndex:
     def download(self, file: DistributionPackage) -> bytes:
         """A file of a release, with the credentials of the index that serves it."""
         host = urlsplit(file.url).hostname
-        logins = (index.credentials for index in self._indexes if urlsplit(index.url or "").hostname == host)
+        logins = (index.credentials for index in self._indexes if index.serves(file.url))
         try:
             if file.url.startswith("file:"):
                 return Path(url2pathname(urlsplit(file.url).path)).read_bytes()

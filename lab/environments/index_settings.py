@@ -8,6 +8,7 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from lab.support.errors import MachineFault
 
@@ -26,6 +27,11 @@ class Index:
         prefix = "UV_INDEX_" + re.sub(r"\W", "_", self.name or "").upper()
         password = os.environ.get(f"{prefix}_PASSWORD")
         return (os.environ.get(f"{prefix}_USERNAME", ""), password) if password else None
+
+    def serves(self, url: str) -> bool:
+        """Whether its credentials may go to this address. Another port or plain HTTP may be someone else."""
+        own, other = urlsplit(self.url or ""), urlsplit(url)
+        return (own.scheme, own.netloc.rpartition("@")[2]) == (other.scheme, other.netloc.rpartition("@")[2])
 
 
 @dataclass(frozen=True)

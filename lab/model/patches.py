@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lab.support.errors import UsageError
+from lab.support.inputs import read_input
 
 # Far above any fix, and low enough to refuse a file that was named by mistake.
 LARGEST_PATCH = 10_000_000
@@ -54,10 +55,7 @@ def read_patch(file: str) -> Patch:
     path = Path(file).expanduser()
     if not path.exists() or path.is_dir():
         raise UsageError(f"There is no patch file {file}.")
-    with path.open("rb") as opened:
-        content = opened.read(LARGEST_PATCH + 1)
-    if len(content) > LARGEST_PATCH:
-        raise UsageError(f"{file} is larger than {LARGEST_PATCH // 10**6} MB, the limit for a patch.")
+    content = read_input(path, LARGEST_PATCH, "a patch")
     return replace(patch_of(path.name, content), path=file)
 
 

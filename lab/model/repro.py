@@ -9,6 +9,7 @@ from pathlib import Path
 from lab.model.catalog import Environment, find_environment
 from lab.model.header import Header, LabTable, parse_header
 from lab.support.errors import UsageError, suggestion
+from lab.support.inputs import read_input
 from lab.support.paths import REPROS
 
 # Far above any script, and low enough to refuse a checkpoint or a log that was named by mistake.
@@ -79,12 +80,10 @@ def shipped_repros() -> list[Repro]:
 
 
 def read_repro(path: Path) -> Repro:
-    if path.stat().st_size > LARGEST_SCRIPT:
-        raise UsageError(f"{path} is larger than {LARGEST_SCRIPT // 10**6} MB, the limit for a script.")
     if path.suffix == ".ipynb":
         # A notebook's JSON can be a valid Python expression, which would run and come out clean.
         raise UsageError(f"{path} is a notebook. Export it first: jupyter nbconvert --to script {path}")
-    content = path.read_bytes()
+    content = read_input(path, LARGEST_SCRIPT, "a script")
     try:
         source = decode_source(content)
     except (SyntaxError, UnicodeDecodeError):

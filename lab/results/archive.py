@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from lab.results.folder import parse_result
 from lab.results.record import Record, Stored
 from lab.support.errors import LabError, UsageError
+from lab.support.inputs import TooLarge, read_input
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -117,11 +118,14 @@ def _files_in(file: Path) -> Files:
 
 
 def _unzipped(file: Path) -> bytes:
-    if not file.is_file():
+    if file.is_dir() or not file.exists():
         raise UsageError(f"There is no archive {file}.")
-    if file.stat().st_size > LARGEST_ARCHIVE:
-        raise LabError(f"{file} is larger than {LARGEST_ARCHIVE // 10**6} MB, the limit for an archive.")
-    with gzip.open(file) as zipped:
+    try:
+        packed = read_input(file, LARGEST_ARCHIVE, "an archive")
+    except TooLarge as error:
+        # Every other refusal of an archive's content has this exit code too.
+        raise LabError(str(error)) from None
+    with gzip.open(io.BytesIO(packed)) as zipped:
         content = zipped.read(LARGEST_UNPACKED + 1)
     if len(content) > LARGEST_UNPACKED:
         raise LabError(f"{file} unpacks to more than {LARGEST_UNPACKED // 10**6} MB, the limit for an archive.")

@@ -3,6 +3,7 @@
 import datetime
 import itertools
 import json
+import os
 import re
 import shutil
 import tempfile
@@ -13,15 +14,20 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
+from lab.results.ignoring import EVERYTHING, IGNORE_FILE, ignore, narrow_blanket_ignore
 from lab.results.record import FORMAT, Result, Stored
 from lab.results.searches import Bisection, Blame, Matrix
 from lab.results.texts import with_texts_changed
 from lab.support.cache import content_key
 from lab.support.errors import LabError, MachineFault, UsageError
+from lab.support.inputs import read_input
+from lab.support.outputs import write_file
 from lab.support.paths import runs_folder
 from lab.support.secrets import Secrets
 
 AnyStored = TypeVar("AnyStored", bound=Stored)
+
+LARGEST_RECORD = 200_000_000
 
 _RECORDS: dict[str, type[Stored]] = {"run": Result, "bisect": Bisection, "blame": Blame, "matrix": Matrix}
 
@@ -32,9 +38,9 @@ def draft_folder() -> Iterator[Path]:
     runs = runs_folder()
     try:
         runs.mkdir(parents=True, exist_ok=True)
-        # Keeps a checkout clean, for `git bisect run`.
-        (runs / ".gitignore").write_text("*\n")
+        narrow_blanket_ignore(runs, _results_in(runs))
         holder = Path(tempfile.mkdtemp(prefix=".partial-", dir=runs))
+        write_file(holder / IGNORE_FILE, EVERYTHING, None)
     except OSError as error:
         raise MachineFault(f"Results cannot be written to {runs}: {error.strerror}.") from None
     try:
@@ -50,6 +56,7 @@ def folder_name(text: str) -> str:
 
 
 def publish(draft: Path, result: AnyStored, name: str) -> AnyStored:
+    ignore(draft, draft.rglob("*"))
     stem = f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{folder_name(name)}"
     for attempt in itertools.count(1):
         folder = runs_folder() / (stem if attempt == 1 else f"{stem}-{attempt}")
@@ -62,11 +69,14 @@ def publish(draft: Path, result: AnyStored, name: str) -> AnyStored:
 
 
 def write_result(folder: Path, result: AnyStored, files: dict[str, bytes | Path], secrets: Secrets) -> AnyStored:
+    # The lab wrote the pins and the reports, where a plain word may be a package or a tag.
+    in_code = secrets.for_code()
     for name, source in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_bytes(secrets.hide_in_bytes(source if isinstance(source, bytes) else source.read_bytes()))
+        content = source if isinstance(source, bytes) else source.read_bytes()
+        write_file(folder / name, content, secrets if name.endswith((".log", ".sh", ".py", ".diff")) else in_code)
+    # The record's strings are hidden one by one, so that it stays JSON and keeps its names and versions.
     stored = with_texts_changed(result, secrets.hide)
-    (folder / "result.json").write_bytes(record_bytes(stored))
+    write_file(folder / "result.json", record_bytes(stored), None)
     return stored
 
 
@@ -75,10 +85,20 @@ def record_bytes(result: Stored) -> bytes:
 
 
 def latest_folder() -> Path:
-    results = runs_folder().glob("[!.]*/result.json")
+    results = (folder / "result.json" for folder in _results_in(runs_folder()))
     if latest := max(results, key=lambda file: (file.stat().st_mtime_ns, file), default=None):
         return latest.parent
     raise UsageError(f"There is no result in {runs_folder()}. Run `lab run` or `lab bisect` first, or name a folder.")
+
+
+def _results_in(runs: Path) -> Iterator[Path]:
+    """Other tools keep their runs here too, and some of them also write a result.json."""
+    for file in runs.glob("[!.]*/result.json"):
+        if file.is_file() and os.access(file, os.R_OK):
+            with file.open("rb") as opened:
+                start = opened.read(1_000)
+            if b'"lab_version"' in start:
+                yield file.parent
 
 
 def open_run(folder: Path) -> Result:
@@ -90,7 +110,7 @@ def open_run(folder: Path) -> Result:
 
 def open_result(folder: Path) -> Stored:
     try:
-        content = (folder / "result.json").read_bytes()
+        content = read_input(folder / "result.json", LARGEST_RECORD, "a result")
     except (FileNotFoundError, NotADirectoryError):
         raise UsageError(f"{folder} is not a result's folder: it has no result.json.") from None
     return parse_result(content, str(folder)).model_copy(update={"path": str(folder.absolute())})

@@ -174,5 +174,6 @@ class Job:
 
     @property
     def secrets(self) -> Secrets:
-        addresses = {"addresses": " ".join(self.wanted.uv.addresses)}
-        return Secrets({**self.options.env.given, **addresses}, self.options.env.passed_through.values())
+        addresses = ("addresses", " ".join([*self.wanted.uv.addresses, *self.options.with_packages]))
+        variables = [*self.repro.lab.env.items(), *self.options.env.given.items(), addresses]
+        return Secrets(variables, self.options.env.passed_through.values(), self.repro.command)

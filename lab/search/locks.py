@@ -1,6 +1,5 @@
 """The exact packages of a set-up, from a list by pip or conda, a uv.lock, or one of the lab's own results."""
 
-import json
 import re
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -15,6 +14,7 @@ from lab.results.folder import open_run
 from lab.results.record import Result
 from lab.search.lock_formats import entries_in
 from lab.support.errors import UsageError
+from lab.support.inputs import encoding_of, read_input
 
 LARGEST_LOCK = 20_000_000
 LONGEST_LINE = 5_000
@@ -73,12 +73,9 @@ def _pins_of(packages: dict[str, str], provided: Collection[str]) -> Pins:
 def _text_of(path: Path) -> str:
     if not path.exists():
         raise UsageError(f"There is no {path}.")
-    with path.open("rb") as file:
-        content = file.read(LARGEST_LOCK + 1)
-    if len(content) > LARGEST_LOCK:
-        raise UsageError(f"{path} is larger than {LARGEST_LOCK // 10**6} MB, the limit for a lock.")
-    # PowerShell's `>` writes UTF-16. A stray byte can only matter in a requirement, and that is then refused.
-    return content.decode(json.detect_encoding(content), errors="replace")
+    content = read_input(path, LARGEST_LOCK, "a lock")
+    # A stray byte can only matter in a requirement, and that is then refused.
+    return content.decode(encoding_of(content), errors="replace")
 
 
 def _requirement_in(line: str, where: str) -> Requirement | None:

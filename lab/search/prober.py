@@ -28,6 +28,7 @@ from lab.search.worker import Task
 from lab.search.workers import workers_for
 from lab.support.errors import MachineFault
 from lab.support.progress import Progress
+from lab.support.secrets import Secrets
 
 AnySearch = TypeVar("AnySearch", bound=Search)
 
@@ -74,6 +75,8 @@ class Prober(ExitStack):
         self.job = Job.of(repro, options, this_machine())
         self.notes: list[str] = []
         self._counts = Counter[str]()
+        self._variables: list[tuple[str, str]] = []
+        """Those of all the probes so far. A matrix gives each its own."""
         self._forking: ForkingBackend | None = None
         self._prefetcher: Prefetcher | None = None
         self._workers = workers_for(search, self.job)
@@ -99,6 +102,7 @@ class Prober(ExitStack):
 
     def run(self, trials: Sequence[Trial], progress: Progress, *, possible: Sequence[Trial] = ()) -> Iterator[Probed]:
         """Run the trials, and yield them in order. `possible` is what may be asked for next."""
+        self._variables += [setting for trial in trials for setting in trial.options.env.given.items()]
         tasks = [Task(self.repro, trial.options, self._reuse(trial), self._folder_for(trial)) for trial in trials]
         elsewhere = self._workers.run(tasks, progress) if self._workers else None
         for number, (trial, task) in enumerate(zip(trials, tasks, strict=True)):
@@ -150,11 +154,15 @@ class Prober(ExitStack):
         }
 
     def publish(self, search: AnySearch) -> AnySearch:
-        stored = write_result(self.folder, search, inputs_of(self.job), self.job.secrets)
+        stored = write_result(self.folder, search, inputs_of(self.job), self._secrets)
         return publish(self.folder, stored, f"{stored.as_json()['command']}-{self.repro.name}")
 
     def pins_of(self, probed: Probed) -> Pins:
         return read_pins((self.folder / probed.folder / "requirements.txt").read_text())
+
+    @property
+    def _secrets(self) -> Secrets:
+        return self.job.secrets.with_variables(self._variables)
 
     def _reuse(self, trial: Trial) -> Reuse:
         if self._search.is_sampling:
@@ -164,7 +172,7 @@ class Prober(ExitStack):
         return "any" if self._forking and not trial.plain else "plain"
 
     def _folder_for(self, trial: Trial) -> Path:
-        name = folder_name(trial.name)
+        name = folder_name(self._secrets.for_code().hide(trial.name))
         self._counts[name] += 1
         return self.folder / "probes" / (name if self._counts[name] == 1 else f"{name}-run-{self._counts[name]}")
 

@@ -57,12 +57,15 @@ def run_or_recall(
     result = run_job(job, backend, folder, progress, on_start)
     contradicted = stored if stored and stored.verdict != result.verdict else None
     discard(entry)
+    used = json.dumps(list(map(asdict, result.files_used)))
+    # A file with a secret in its name cannot be written down, so a change to it would go unseen.
+    can_be_stored = result.reusable and not contradicted and job.secrets.hide(used) == used
     # A script that was edited meanwhile is not the one in the key.
-    if key and result.reusable and not contradicted and job.repro.path.read_bytes() == job.repro.content:
+    if key and can_be_stored and job.repro.path.read_bytes() == job.repro.content:
         with only_builder("verdicts", key, Progress()):
             if not entry.exists():
                 new = shutil.copytree(folder, entry.with_suffix(".new"), dirs_exist_ok=True)
-                (new / _FILES_USED).write_text(json.dumps(list(map(asdict, result.files_used))))
+                (new / _FILES_USED).write_text(used)
                 new.rename(entry)
     return Run(result, contradicted=contradicted)
 

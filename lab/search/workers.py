@@ -15,7 +15,9 @@ from lab.run.job import Job
 from lab.search.stored_verdicts import Run
 from lab.search.worker import Answer, Task, in_a_process
 from lab.support.errors import LabError, MachineFault, UsageError
+from lab.support.outputs import write_file
 from lab.support.progress import Progress
+from lab.support.secrets import Secrets
 
 TRIES = 3
 CONNECT_SECONDS = 5
@@ -43,8 +45,8 @@ class Workers:
                         raise
                     future = self._submit(task)
             for name, content in files.items():
-                (task.folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (task.folder / name).write_bytes(content)
+                # The worker has hidden the secrets that it knows, which may be fewer than this machine has.
+                write_file(task.folder / name, content, None if name.endswith(".json") else Secrets())
             yield run
 
     def close(self) -> None:

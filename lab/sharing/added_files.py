@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from lab.results.archive import ADDED_FOLDER, Archive, Files
 from lab.results.record import Stored
 from lab.support.errors import LabError, UsageError
+from lab.support.inputs import read_input
 
 LARGEST_FILE = 1_000_000
 LARGEST_TOTAL = 10_000_000
@@ -54,9 +55,7 @@ def _content_of(path: Path) -> bytes:
         raise UsageError(f"There is no file {path}.")
     if not path.is_file():
         raise UsageError(f"--add takes a file, and {path} is not one. Name each file with an --add of its own.")
-    if path.stat().st_size > LARGEST_FILE:
-        raise UsageError(f"{path} is larger than {LARGEST_FILE // 10**6} MB, the limit for an added file.")
-    return path.read_bytes()
+    return read_input(path, LARGEST_FILE, "an added file")
 
 
 def worth_adding(result: Stored, script: str, added: Collection[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import html
 import re
+import zlib
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -20,7 +21,7 @@ from lab.sharing.redaction import Redactor
 
 # GitHub's limit for a comment.
 LONGEST_COMMENT = 65_536
-_SIGNATURE = "<!-- gpu-repro-lab -->"
+_SIGNATURE = "<!-- gpu-repro-lab "
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,13 @@ class Documents:
         self._result = parse_result(files["result.json"], "the archive")
 
     @staticmethod
-    def is_comment(text: str) -> bool:
-        return _SIGNATURE in text
+    def is_unedited_comment(content: bytes) -> bool:
+        return content == _signed(content.decode(errors="replace").rpartition(_SIGNATURE)[0]).encode()
 
     def comment(self, archive: str) -> str:
         archive, room = self._redactor.in_text(archive), LONGEST_EXCERPT
         # GitHub counts characters; counting bytes is on the safe side.
-        while len((text := self._render("comment.md", archive=archive, room=room)).encode()) > LONGEST_COMMENT:
+        while len((text := _signed(self._render("comment.md", archive=archive, room=room))).encode()) > LONGEST_COMMENT:
             room //= 2
         return text
 
@@ -105,7 +106,7 @@ class Documents:
         added = {name: self._text(f"{ADDED_FOLDER}/{name}") for name in self._manifest.added}
         document = _templates().get_template(template).render(
             result=result, summary=summarise(result), manifest=self._manifest, runs=self._runs, telling=telling,
-            command=result.as_json()["command"], marks=MARKS, signature=_SIGNATURE,
+            command=result.as_json()["command"], marks=MARKS,
             added={name: text for name, text in added.items() if "\0" not in text},
             script=self._text(result.request.script), patch=self._text(PATCH_FILE),
             pins=re.sub(r" \\\n +--hash=\S+", "", self._text(f"{telling.folder}requirements.txt")), **more,
@@ -118,6 +119,11 @@ class Documents:
         """The redacted text that the documents quote."""
         whole = [self._text(path) for path in self._files if not path.endswith(".log")]
         return "\n".join([*whole, *(run.log for run in self._runs)])
+
+
+def _signed(comment: str) -> str:
+    """The checksum shows whether the user has edited a comment, which must then not be replaced."""
+    return f"{comment}{_SIGNATURE}{zlib.crc32(comment.encode()):08x} -->\n"
 
 
 def _label_of(probe: Probe) -> str:

@@ -1,6 +1,5 @@
 """`lab pack`: a result's folder, redacted, as an archive and a comment."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,13 +14,15 @@ from lab.results.archive import (
     Files,
     Manifest,
     archive_bytes,
+    open_archive,
 )
 from lab.results.folder import open_result, parse_result
-from lab.results.record import PATCH_FILE, Stored
+from lab.results.record import PATCH_FILE, Result, Stored
 from lab.sharing.added_files import AddedFiles, read_added, worth_adding
-from lab.sharing.documents import Documents
+from lab.sharing.documents import LONGEST_COMMENT, Documents
 from lab.sharing.redacted_files import RedactedFiles
 from lab.support.errors import LabError, UsageError
+from lab.support.outputs import NotOurs, require_free, write_file
 
 # Past these shares of the limits, logs are cut down; the rest is for the documents and tar's own headers.
 _ROOM = 0.8
@@ -66,11 +67,17 @@ def pack(folder: Path, output: Path | None, add: Sequence[Path] = ()) -> Packed:
         share = _ROOM * min(1, LARGEST_ARCHIVE / len(draft.content))
         longest = int(min(longest, max(map(len, files.values()))) * share)
     path = output if output and not output.is_dir() else (output or Path()) / (draft.name + _SUFFIX)
-    comment = _comment_beside(path)
-    for target, written in ((path, draft.content), (comment, draft.documents.comment(path.name).encode())):
-        partial = target.with_name(f".{target.name}.partial")
-        partial.write_bytes(written)
-        os.replace(partial, target)
+    comment = path.with_name(re.sub(r"\.t(ar\.)?gz$", ".md", path.name))
+    for target, is_ours in ((path, _is_an_archive), (comment, _is_a_comment)):
+        try:
+            require_free(target, is_ours)
+        except NotOurs:
+            raise UsageError(
+                f"`lab pack` would replace {target}, which is another file or was edited. Choose another name with -o."
+            ) from None
+    # The redactor has hidden the secrets in each of the archive's files, and in all that the comment quotes.
+    write_file(path, draft.content, None, _is_an_archive)
+    write_file(comment, draft.documents.comment(path.name), None, _is_a_comment)
     script = files.get(original.request.script, b"").decode(errors="replace")
     offer = worth_adding(original, script, added.files)
     return Packed(path.absolute(), comment.absolute(), draft.manifest, len(draft.content), offer)
@@ -83,19 +90,32 @@ def _check_output(path: Path) -> None:
         raise UsageError(f"There is no folder {path.parent}.")
 
 
-def _comment_beside(archive: Path) -> Path:
-    comment = archive.with_name(re.sub(r"\.t(ar\.)?gz$", ".md", archive.name))
-    if comment.exists() and not Documents.is_comment(comment.read_text(errors="replace")):
-        raise UsageError(f"The comment would replace {comment}, which is another file. Choose another name with -o.")
-    return comment
+def _is_an_archive(path: Path) -> bool:
+    try:
+        open_archive(path)
+    except LabError:
+        return False
+    return True
+
+
+def _is_a_comment(path: Path) -> bool:
+    return path.stat().st_size <= LONGEST_COMMENT and Documents.is_unedited_comment(path.read_bytes())
 
 
 def _files_of(folder: Path, result: Stored) -> Files:
     """Only what the lab wrote: anything else that was put there, or a link, may be private."""
-    known = {"result.json", "requirements.txt", PATCH_FILE, result.request.script}
-    known |= {script.name for script in folder.glob("grown/*.py")}
-    files = (file for file in sorted(folder.rglob("*")) if file.is_file() and not file.is_symlink())
-    return {str(f.relative_to(folder)): f.read_bytes() for f in files if f.name in known or f.suffix == ".log"}
+    present = {str(file.relative_to(folder)) for file in folder.rglob("*") if file.is_file() and not file.is_symlink()}
+    names = ["result.json", "requirements.txt", "install.log", PATCH_FILE, result.request.script]
+    if isinstance(result, Result):
+        names += [finding.script for finding in result.findings if finding.script]
+        passes = {each.name for each in result.passes}
+        names += [name for name in present if name.endswith(".log") and name.rpartition("/")[0] in passes]
+    files = {name: (folder / name).read_bytes() for name in sorted(present.intersection(names))}
+    for record in sorted(name for name in present if re.fullmatch(r"probes/[^/]+/result\.json", name)):
+        probe = record.removesuffix("result.json")
+        own = _files_of(folder / probe, open_result(folder / probe))
+        files |= {probe + name: content for name, content in own.items()}
+    return files
 
 
 def _draft(original: Stored, stored: Files, added: AddedFiles, longest: int) -> _Draft:

@@ -1,6 +1,5 @@
 """Redacts all the files of an archive, and their names."""
 
-import codecs
 import os
 import re
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from lab.results.searches import Bisection, Search
 from lab.results.texts import with_texts_changed
 from lab.sharing.redaction import Redactor
 from lab.support.errors import UsageError
+from lab.support.inputs import encoding_of
 from lab.support.secrets import HIDDEN
 
 
@@ -122,15 +122,14 @@ def is_record(path: str) -> bool:
 
 def _as_text(path: str, content: bytes) -> _Text | None:
     """None for an added file that is binary, since a change of its length would break it."""
-    if path.startswith(f"{ADDED_FOLDER}/"):
-        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            try:
-                return _Text(path, content.decode("utf-16"), "utf-16")
-            except UnicodeDecodeError:
-                return None
-        if b"\0" in content:
+    is_added = path.startswith(f"{ADDED_FOLDER}/")
+    # Without its byte order mark, UTF-16 cannot be told from an array of small integers.
+    if is_added and encoding_of(content) == "utf-16":
+        try:
+            return _Text(path, content.decode("utf-16"), "utf-16")
+        except UnicodeDecodeError:
             return None
-    return _Text(path, content.decode(errors="surrogateescape"), "utf-8")
+    return None if is_added and b"\0" in content else _Text(path, content.decode(errors="surrogateescape"), "utf-8")
 
 
 def _words_in_use(record: Stored) -> set[str]:

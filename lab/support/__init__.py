@@ -1,1 +1,1 @@
-"""Plumbing that every other folder uses: errors, paths, the cache, progress and secrets."""
+"""Plumbing that every other folder uses: errors, paths, the cache, inputs, outputs, progress and secrets."""

@@ -16,6 +16,7 @@ from lab.model.header import mark_of
 from lab.model.packages import group_of, module_of
 from lab.model.vocabulary import GENERIC, STICKY
 from lab.support.errors import UsageError
+from lab.support.outputs import write_file
 from lab.support.secrets import Secrets
 from lab.triage.body import TO_DO, body_of
 from lab.triage.report import Triage
@@ -69,9 +70,7 @@ def check_target(file: str) -> Path:
 
 
 def write_draft(path: Path, draft: Draft) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("x", encoding="utf-8") as file:
-        file.write(draft.text)
+    write_file(path, draft.text, Secrets())
 
 
 def draft_from(read: Triage, *, has_gpu: bool = False) -> Draft:

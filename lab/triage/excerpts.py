@@ -1,7 +1,6 @@
 """A report's text: all of a short one, and the parts that matter of a long log, in bounded memory."""
 
 import io
-import json
 import re
 import sys
 from collections import defaultdict
@@ -11,7 +10,10 @@ from pathlib import Path
 from typing import TextIO
 
 from lab.support.errors import UsageError
+from lab.support.inputs import encoding_of, finite
 
+# The first takes about a minute to search. The second is copied in about a second.
+LARGEST_FILE, LARGEST_PIPE = 2_000_000_000, 250_000_000
 # Far above anything that a person pastes. A text up to this size is read whole.
 BLOCK = 500_000
 # Environments are printed at a log's start, and last words at its end.
@@ -55,10 +57,13 @@ def read_excerpts(file: str) -> list[Excerpt]:
         raise UsageError(
             f"{file} is a folder. Name one report or log." if path.exists() else f"There is no file {file}."
         )
-    with open(sys.stdin.fileno() if file == "-" else path, "rb", closefd=file != "-") as stream:
-        encoding = json.detect_encoding(stream.peek(4)[:4])
-        with io.TextIOWrapper(stream, encoding, errors="replace") as text:
-            return excerpts_of(text, name)
+    with (
+        open(sys.stdin.fileno() if file == "-" else path, "rb", closefd=file != "-") as source,
+        finite(source, name, "a report", of_a_file=LARGEST_FILE, of_a_pipe=LARGEST_PIPE) as stream,
+    ):
+        start = stream.read(4)
+        stream.seek(-len(start), io.SEEK_CUR)
+        return excerpts_of(io.TextIOWrapper(stream, encoding_of(start), errors="replace"), name)
 
 
 def excerpts_of(stream: TextIO, name: str) -> list[Excerpt]:

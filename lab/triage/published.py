@@ -95,7 +95,7 @@ class PublishedFiles:
         with requests.Session() as session:
             retry = Retry(total=2, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
             session.mount(f"{urlsplit(url).scheme}://", HTTPAdapter(max_retries=retry))
-            homes = (index for index in self._settings if urlsplit(index.url or "")[:2] == urlsplit(url)[:2])
+            homes = (index for index in self._settings if index.serves(url))
             session.auth = next((index.credentials for index in homes), None)
             with io.BufferedReader(_RemoteFile(session, url, archive.filename), READ_AHEAD) as file:
                 yield file

@@ -10,7 +10,7 @@ from tests.triage.reading import stack
 
 pytestmark = pytest.mark.slow
 
-ADDRESS = "https://github.com/some/where/issues/7"
+ISSUE = "/some/where/issues/7"
 CODE = "import peft\nopen('ran', 'w').close()\npeft.go()"
 REPORT = f"```python\n{CODE}\n```\n" + stack("KeyError: 'lost @all'", "peft/__init__.py")
 BROKEN, MENDED = "def go():\n    raise KeyError('lost @all')", "def go():\n    pass"
@@ -49,7 +49,14 @@ def github(user):
 def test_an_issues_address_ends_in_a_reply_that_names_the_fix(user, index, github):
     for month, code in enumerate((BROKEN, BROKEN, BROKEN, MENDED, MENDED), 1):
         index.add("peft", f"0.{month}.0", code, day=f"2024-0{month}-01")
-    answer = user.lab("triage", f"{ADDRESS}#issuecomment-1", "--run", "--trust", "--json", GH_TOKEN="a-token-of-ours")
+    answer = user.lab(
+        "triage",
+        f"{user.variables['GITHUB_API_URL']}{ISSUE}#issuecomment-1",
+        "--run",
+        "--trust",
+        "--json",
+        GH_TOKEN="a-token-of-ours",
+    )
     assert (answer.code, answer["date"], answer["run"]["packages"]) == (1, "2024-02-10", {"peft": "0.2.0"})
     assert "Fixed between peft 0.3.0 and 0.4.0. Install peft==0.4.0." in answer["reply"]
     assert "@all" not in answer["reply"]
@@ -60,13 +67,13 @@ def test_an_issues_address_ends_in_a_reply_that_names_the_fix(user, index, githu
 @pytest.mark.parametrize(
     ("address", "code", "words"),
     [
-        (f"{ADDRESS}0", 129, "GitHub has no some/where/issues/70"),
-        (ADDRESS.replace("7", "9"), 128, "limit on requests"),
-        ("https://github.com/some/where", 129, "only GitHub's issues"),
+        (f"{ISSUE}0", 129, "GitHub has no some/where/issues/70"),
+        (ISSUE.replace("7", "9"), 128, "limit on requests"),
+        ("/some/where", 129, "only GitHub's issues"),
     ],
 )
 def test_an_address_that_gives_no_issue_says_why(user, github, address, code, words):
-    answer = user.lab("new", "case.py", "--from", address)
+    answer = user.lab("new", "case.py", "--from", user.variables["GITHUB_API_URL"] + address)
     assert (answer.code, words in answer.stderr, (user.folder / "case.py").exists()) == (code, True, False)
 
 

@@ -1,10 +1,11 @@
 """Records the calls that lead to kernels, so that the lab can write a script that makes one of them again.
 
-- `hooks` intercepts calls, `recording` follows them forward and backward, and `ring` writes them to files.
+- `hooks` and `functions` intercept calls, `recording` follows them forward and backward, and `ring` stores them.
 - `values` describes an argument as data, with `tensors`, `names` and `own_kernels`.
+- `strings` finds the user's own strings in a call.
 - `trials` runs the lab's candidate scripts one after another, in one process.
 
-Only this file loads before torch does.
+Only this file and `functions` load before torch does.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from types import ModuleType
 from ..imports import after_import
 from ..protocol.calls import CAPTURE_VARIABLE, CapturePlan
 from ..reporting import cannot_follow
+from .functions import record_calls_of
 
 
 def read_plan() -> CapturePlan:
@@ -28,7 +30,7 @@ def install() -> None:
     for function in read_plan().functions:
         module, _, name = function.partition(":")
         if module.partition(".")[0] != "torch":
-            after_import(module, partial(_hook_function, name))
+            after_import(module, partial(record_calls_of, name))
 
 
 def _hook_torch(torch: ModuleType) -> None:
@@ -42,10 +44,4 @@ def _hook_torch(torch: ModuleType) -> None:
     for function in read_plan().functions:
         module, _, name = function.partition(":")
         if module.partition(".")[0] == "torch":
-            after_import(module, partial(_hook_function, name))
-
-
-def _hook_function(name: str, module: ModuleType) -> None:
-    from . import hooks
-
-    hooks.record_calls_of(module, name)
+            after_import(module, partial(record_calls_of, name))

@@ -7,17 +7,15 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from types import ModuleType
 from typing import Any
 
 import torch
 
 from .. import kernels
-from ..frames import is_users_file
 from ..kernels.call import KernelCall
 from ..own_errors import forwards_a_call
 from ..wrapping import wrap
-from . import names, recording, values
+from . import functions, names, recording, values
 from .recording import Intercepted
 
 
@@ -32,19 +30,7 @@ def install() -> None:
 
     torch.autograd.Function.apply = classmethod(apply)
     kernels.witnesses.append(_launching)
-
-
-def record_calls_of(module: ModuleType, name: str) -> None:
-    """`name` is a function of the module, a method of its classes, or a class whose objects are passed to calls."""
-    found = vars(module).get(name)
-    if isinstance(found, type):
-        wrap(found, "__init__", _construct)
-    elif inspect.isfunction(found):
-        wrap(module, name, lambda *args, **kwargs: _call_function(vars(module)[name], *args, **kwargs))
-    for owner in list(vars(module).values()):
-        is_defined_here = isinstance(owner, type) and owner.__module__ == module.__name__
-        if is_defined_here and inspect.isfunction(vars(owner).get(name)):
-            wrap(owner, name, partial(_call_method, name))
+    functions.recorders.update({"constructor": _construct, "function": _call_function, "method": _call_method})
 
 
 def _construct_module(construct: Callable[..., None], module: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -54,6 +40,7 @@ def _construct_module(construct: Callable[..., None], module: Any, /, *args: Any
             values.remember_construction(module, sys._getframe().f_back)
 
 
+@forwards_a_call
 def _construct(construct: Callable[..., None], thing: Any, /, *args: Any, **kwargs: Any) -> None:
     construct(thing, *args, **kwargs)
     # A base class's constructor returns first, so the outermost one is remembered last.
@@ -68,6 +55,7 @@ def _call_module(call: Callable[..., Any], module: Any, /, *args: Any, **kwargs:
     return recording.run(intercepted, partial(call, module, *args, **kwargs))
 
 
+@forwards_a_call
 def _call_method(name: str, method: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
     is_of_a_module = isinstance(module, torch.nn.Module) and not torch.compiler.is_compiling()
     if not is_of_a_module or not recording.is_wanted(values.package_of_object(module)):
@@ -96,7 +84,7 @@ def _call_function(public: Any, function: Callable[..., Any], /, *args: Any, **k
 def _launching(call: KernelCall) -> Iterator[None]:
     # Inductor's kernels lie in a cache folder and belong to torch. Each is written for one set of sizes.
     is_written_by_hand = call.adapter == kernels.triton.NAME and call.package != "torch"
-    if is_written_by_hand and is_users_file(call.args[0].fn.__code__.co_filename):
+    if is_written_by_hand and names.is_jobs_file(call.args[0].fn.__code__.co_filename):
         kernel, args = call.args[0], call.args[1:]
         grid = kernels.triton.grid_of(kernel, args, call.kwargs)
         kwargs = {name: value for name, value in call.kwargs.items() if name not in ("grid", "warmup")}

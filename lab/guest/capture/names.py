@@ -36,7 +36,17 @@ def package_of(thing: Any) -> str | None:
 
 @cache
 def _package_of_module(name: str | None) -> str | None:
-    return installed_package(getattr(sys.modules.get(name or ""), "__file__", None) or "")
+    file = _file_of(name or "")
+    return None if is_jobs_file(file) else installed_package(file)
+
+
+def is_jobs_file(file: str) -> bool:
+    """The module that `python -m` runs is the job's own code even if it is installed, as no script can import it."""
+    return is_users_file(file) or file == _file_of("__main__")
+
+
+def _file_of(module: str) -> str:
+    return getattr(sys.modules.get(module), "__file__", None) or ""
 
 
 def imported(thing: Any) -> Imported | None:
@@ -57,7 +67,7 @@ def report_functions_above() -> bool:
     """Name the public functions on the stack, up to the user's code. True if a call of one went unrecorded."""
     is_below_one = False
     for frame in _frames():
-        if is_users_file(frame.f_code.co_filename):
+        if is_jobs_file(frame.f_code.co_filename):
             break
         if frame.f_code not in _functions:
             _functions[frame.f_code] = _public_function(frame)
@@ -91,7 +101,7 @@ def _frames() -> Iterator[FrameType]:
 
 def _imported_by_callers(name: str) -> Iterator[str]:
     for file in dict.fromkeys(frame.f_code.co_filename for frame in _frames()):
-        if is_users_file(file):
+        if is_jobs_file(file):
             yield from (module for module, each in _from_imports(file) if each == name)
 
 

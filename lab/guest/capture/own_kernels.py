@@ -6,8 +6,8 @@ import ast
 from types import ModuleType
 from typing import Any
 
-from ..frames import is_users_file
 from ..protocol.calls import Opaque, OwnKernel
+from .names import is_jobs_file
 
 _described: dict[Any, OwnKernel | Opaque] = {}
 
@@ -24,17 +24,21 @@ def describe(kernel: Any) -> OwnKernel | Opaque:
         except LookupError as error:
             _described[kernel.fn] = Opaque(f"a kernel that uses {error}")
         else:
-            source = "\n\n\n".join(definitions.values())
-            _described[kernel.fn] = OwnKernel(kernel.fn.__name__, list(dict.fromkeys(imports)), source)
+            # Constants come first, so that all from the first kernel on is code that the user wrote.
+            parts = sorted(definitions.values(), key=lambda part: part.startswith("@"))
+            constants = ast.walk(ast.parse("\n".join(part for part in parts if not part.startswith("@"))))
+            strings = [node.value for node in constants if isinstance(node, ast.Constant) and type(node.value) is str]
+            source = "\n\n\n".join(parts)
+            _described[kernel.fn] = OwnKernel(kernel.fn.__name__, list(dict.fromkeys(imports)), source, strings)
     return _described[kernel.fn]
 
 
 def _define(name: str, thing: Any, imports: list[str], definitions: dict[str, str]) -> None:
     """Raises LookupError for something of the user's that has no source to carry."""
     home = getattr(getattr(thing, "fn", thing), "__module__", None) or ""
-    if isinstance(thing, ModuleType) and not is_users_file(getattr(thing, "__file__", None) or "<frozen"):
+    if isinstance(thing, ModuleType) and not is_jobs_file(getattr(thing, "__file__", None) or "<frozen"):
         imports.append(f"import {thing.__name__}" + ("" if thing.__name__ == name else f" as {name}"))
-    elif is_kernel(thing) and is_users_file(thing.fn.__code__.co_filename):
+    elif is_kernel(thing) and is_jobs_file(thing.fn.__code__.co_filename):
         _define_kernel(name, thing, imports, definitions)
     elif type(thing) in (bool, int, float, str):
         definitions[name] = f"{name} = {thing!r}"

@@ -20,7 +20,7 @@ import torch
 from .. import reporting
 from ..own_errors import forwards_a_call
 from ..protocol.calls import Call, Moment, Returned, Tensor
-from . import names, read_plan, ring, values
+from . import names, read_plan, ring, strings, values
 
 # Of a model's outputs, the first few include its loss and its logits.
 MOST_OUTPUTS = 4
@@ -145,12 +145,13 @@ def _record(intercepted: Intercepted) -> _Record:
     autocast = str(torch.get_autocast_dtype("cuda")) if torch.is_autocast_enabled() else None
     call = Call(
         next(_numbers), title, level, target, intercepted.method, arguments, intercepted.grid,
-        torch.is_grad_enabled(), autocast, _is_below_a_function(title),
+        torch.is_grad_enabled(), autocast, _is_below_a_function(title), strings.users_strings(target, arguments),
     )  # fmt: skip
     can_be_rebuilt = values.can_be_rebuilt(target) and all(
         argument.is_optional or values.can_be_rebuilt(argument.value) for argument in arguments
     )
-    return _Record(ring.Entry(call), values.package_in(target), can_be_rebuilt)
+    # A call may not fail without the user's strings, so those below it are recorded too.
+    return _Record(ring.Entry(call), values.package_in(target), can_be_rebuilt and not call.users_strings)
 
 
 def _enter_backward(chain: tuple[_Record, ...], path: str, gradient: torch.Tensor | None) -> None:

@@ -17,11 +17,10 @@ import torch
 from ..frames import GUEST_FOLDER
 from ..protocol.calls import Argument, Built, Constant, Container, Imported, Opaque, Value
 from . import names, own_kernels
+from .strings import LONGEST_STRING, declared
 from .tensors import describe_tensor
 
 MOST_ITEMS = 256
-# A longer string, or one with a space or a slash, is the user's text or a path, and not a setting.
-_SETTING = re.compile(r"[\w.+-]{0,40}")
 # A configuration's sizes are listed even at their defaults, so that they can be made smaller.
 _SIZE = re.compile(r"(hidden|intermediate|vocab)_size$|layers?$|heads?$|experts$|_dim$|^(n_embd|d_model|d_ff|depth)$")
 _NOT_SETTINGS = re.compile(r"^_|^(architectures|auto_map|id2label|label2id|model_type|transformers_version)$|dtype$")
@@ -52,7 +51,7 @@ def describe(value: Any, *, with_floats: bool = False) -> Value:
     if value is None or type(value) in (bool, int, float):
         return Constant(value)
     if type(value) is str:
-        return Constant(value) if _SETTING.fullmatch(value) else Opaque("text")
+        return Constant(value) if len(value) <= LONGEST_STRING else Opaque("text")
     if isinstance(value, torch.dtype):
         return Constant(None, str(value))
     if isinstance(value, torch.device):
@@ -84,6 +83,7 @@ def arguments_of(
 ) -> list[Argument]:
     if function not in _parameters:
         _parameters[function] = list(inspect.signature(function).parameters.values())
+        declared.update(each.name for each in _parameters[function])
     positional = [each for each in _parameters[function] if each.kind <= each.POSITIONAL_OR_KEYWORD]
     required = {each.name for each in _parameters[function] if each.default is each.empty}
     arguments = []
@@ -152,7 +152,7 @@ def _container(value: Any, with_floats: bool) -> Value:
     if not isinstance(value, dict):
         items = [Argument("", describe(item, with_floats=with_floats), False) for item in value]
         return Container("list" if isinstance(value, list) else "tuple", items)
-    if not all(type(key) is str and _SETTING.fullmatch(key) for key in value):
+    if not all(type(key) is str and len(key) <= LONGEST_STRING for key in value):
         return Opaque("dict")
     return Container("dict", [Argument(key, describe(each), True, True) for key, each in value.items()])
 
@@ -204,5 +204,7 @@ def _describe_config(config: Any) -> Value:
 def _defaults_of(config_class: type) -> dict[str, Any]:
     # Some configurations have no defaults, and refuse in their own ways.
     with suppress(Exception):
-        return dict(vars(config_class()))
+        defaults = dict(vars(config_class()))
+        declared.update(defaults)
+        return defaults
     return {}

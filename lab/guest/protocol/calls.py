@@ -5,7 +5,7 @@ These are not events. They go to files of their own, which the lab reads and doe
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Union
 
 CAPTURE_VARIABLE = "LAB_CAPTURE"
@@ -102,6 +102,8 @@ class OwnKernel:
     name: str
     imports: list[str]
     source: str
+    strings: list[str] = field(default_factory=list)
+    """The values of those constants that are strings."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,8 @@ class Call:
     autocast: str | None
     is_below_a_function: bool
     """The user's code got here through a function whose call was not recorded."""
+    users_strings: list[str] = field(default_factory=list)
+    """Its strings, keys and keywords that the source of its packages does not have."""
 
 
 @dataclass(frozen=True)

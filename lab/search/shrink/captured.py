@@ -81,12 +81,18 @@ class Captured:
         # A test of an error message makes a call that is invalid at any size.
         raised = {(process, moment.calls[0]) for process, moment in self._moments if moment.has_failed}
         for process, moment in sorted(self._moments, key=lambda pair: pair[1].time):
-            is_within_another = any((process, number) in latest for number in moment.calls[:-1])
+            is_within_another = any(
+                not latest[process, number].call.users_strings
+                for number in moment.calls[:-1]
+                if (process, number) in latest
+            )
             if (process, moment.calls[0]) not in raised and not is_within_another:
                 for candidate in self._chain(process, moment, skipping=set()):
                     if candidate.recipe():
                         latest[process, candidate.call.number] = candidate
-                        break
+                        # Without the user's strings a call may take another path, so those below it count too.
+                        if not candidate.call.users_strings:
+                            break
         groups: dict[Hashable, list[Candidate]] = {}
         for candidate in latest.values():
             groups.setdefault(_form_of(candidate.call), []).append(candidate)

@@ -6,7 +6,7 @@ from pathlib import Path
 from lab.failures.failure import is_own_code
 from lab.model.cards import CARDS
 from lab.model.options import VARIABLE_NAME, RunOptions
-from lab.model.patches import patch_of
+from lab.model.patches import read_patch
 from lab.model.repro import Repro, command_repro, read_repro
 from lab.results.folder import open_run
 from lab.results.record import PATCH_FILE, Result
@@ -42,7 +42,7 @@ def job_of_result(folder: Path, options: RunOptions) -> tuple[Repro, RunOptions]
     given = {
         name: value for name in RunOptions.declared() if (value := getattr(options, name)) != getattr(defaults, name)
     }
-    patch = patch_of(PATCH_FILE, (folder / PATCH_FILE).read_bytes()) if request.patch else None
+    patch = read_patch(str(folder / PATCH_FILE)) if request.patch else None
     env = options.env.updated({name: value for name, value in stored.items() if name not in options.env.names})
     options = replace(replace(recorded, command=request.command, patch=patch), **{**given, "env": env})
     return command_repro(request.command) if request.command else _script(folder, result), options

@@ -1,24 +1,27 @@
 """Runs the job while its calls are recorded, and finds the outermost call that fails when it is made alone."""
 
+import itertools
 import tempfile
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from lab.backends.base import Backend
+from lab.backends.base import Backend, Plan
 from lab.backends.output import Output
 from lab.environments.wanted import Wanted
-from lab.failures.failure import Failure, is_own_code
+from lab.failures.failure import TEST_RUNNERS, Failure, is_own_code, site_of
 from lab.failures.sameness import is_same
 from lab.guest.protocol.calls import CapturePlan
 from lab.results.record import Result
 from lab.run.job import Job
 from lab.run.runner import run_job
 from lab.search.shrink.captured import Candidate, Captured
+from lab.search.shrink.header import addresses_in
 from lab.search.shrink.recipe import Recipe
 from lab.search.shrink.script import code_of
 from lab.search.shrink.smaller import first_tries
+from lab.search.shrink.strings import versions_of, without_stand_ins
 from lab.search.shrink.trials import ADDRESSES_ONLY, NewProcesses, Outcome, Trials, one_process
 from lab.support.errors import CannotTest
 from lab.support.progress import Progress
@@ -31,13 +34,18 @@ class NoScript(Exception):
 class Finder:
     """What it has learnt so far is in its attributes, also when it ends with NoScript."""
 
-    def __init__(self, job: Job, backend: Backend, progress: Progress, servers: ExitStack) -> None:
+    def __init__(
+        self, job: Job, backend: Backend, progress: Progress, servers: ExitStack, *, real_values: bool
+    ) -> None:
         """`servers` ends the processes that run trials."""
         self._job, self._backend, self._progress, self._servers = job, backend, progress, servers
+        self._real_values = real_values
         self._ways: list[Trials] = []
         self._outcomes: dict[tuple[int, str], Outcome] = {}
         self.result: Result | None = None
         """Of the job's last run."""
+        self.addresses: dict[str, str] = {}
+        """Of the job's packages that are not from an index."""
 
     @property
     def trials_run(self) -> int:
@@ -68,7 +76,7 @@ class Finder:
             elif candidates and not plan.floats_of:
                 plan = replace(plan, floats_of=sorted({each.call.title for each in candidates}))
             else:
-                raise NoScript(_why_no_call(candidates))
+                raise NoScript(_why_no_call(candidates, self._real_values))
 
     def _capture(self, plan: CapturePlan) -> tuple[Captured, Failure]:
         captured: list[Captured] = []
@@ -78,11 +86,14 @@ class Finder:
             captured.append(Captured(outputs))
             return result
 
+        def note(installed: Plan) -> None:
+            self.addresses = addresses_in(installed)
+
         if self.result:
             self._progress.stage(f"Recording {'values' if plan.floats_of else 'more calls'} in another run")
         with tempfile.TemporaryDirectory(prefix="lab-capture-") as folder:
             job = replace(self._job, capture=plan)
-            result = run_job(job, self._backend, Path(folder), self._progress, follow_up=read)
+            result = run_job(job, self._backend, Path(folder), self._progress, note, read)
         earlier, failure = self.result.failure if self.result else None, result.failure
         if earlier and not (failure and is_same(earlier, failure)):
             raise NoScript(f"the job did not fail in the same way when it was run again: {result.reason}")
@@ -91,7 +102,7 @@ class Finder:
             raise NoScript(f"there is no failure to shrink, as the job is {result.verdict}: {result.reason}")
         if failure.kind == "hang":
             raise NoScript("the job hangs, and a hang cannot be told from a slow call, so it is not shrunk")
-        return captured[0], failure
+        return captured[0], _with_main_as_own_code(failure)
 
     def _first_that_fails(self, candidates: list[Candidate], failure: Failure) -> tuple[Recipe, Failure] | None:
         for trials in self._ways_to_try(failure) if candidates else ():
@@ -101,7 +112,8 @@ class Finder:
                     continue
                 self._progress.stage(f"Trying {candidate.call.title} alone")
                 recipe = replace(recipe, reads_results=failure.kind == "uninitialised-read")
-                for attempt in first_tries(recipe):
+                versions = versions_of(recipe, self._job.secrets.for_code(), real_values=self._real_values)
+                for attempt in (each for version in versions for each in first_tries(version)):
                     if (shown := self.outcome(attempt).failure) and is_the_jobs(shown, failure):
                         return attempt, shown
         return None
@@ -125,11 +137,22 @@ def is_the_jobs(failure: Failure, of_the_job: Failure) -> bool:
     """A script's stack is not the job's, so a fault in a kernel is known by the kernel alone."""
     if failure.kernel_source and of_the_job.kernel_source and failure.found_by == of_the_job.found_by:
         return in_the_kernel(failure) == in_the_kernel(of_the_job)
-    return is_same(failure, of_the_job)
+    return is_same(without_stand_ins(failure), without_stand_ins(of_the_job))
 
 
 def in_the_kernel(failure: Failure) -> Hashable:
     return failure.kind, failure.kernel, failure.kernel_source, failure.argument, failure.wrapped
+
+
+def _with_main_as_own_code(failure: Failure) -> Failure:
+    """The module that `python -m` runs is the job, even if it is installed. No script can import it."""
+    started = (frame for runner, frame in itertools.pairwise(failure.frames) if runner.function == "_run_code")
+    if (main := next(started, None)) is None or main.package in (None, *TEST_RUNNERS):
+        return failure
+    frames = tuple(
+        each.model_copy(update={"package": None}) if each.file == main.file else each for each in failure.frames
+    )
+    return failure.model_copy(update={"frames": frames, "site": site_of(frames)})
 
 
 def _functions_on_the_stack(failure: Failure) -> Iterator[str]:
@@ -143,13 +166,15 @@ def _functions_on_the_stack(failure: Failure) -> Iterator[str]:
             yield f"{module}:{frame.function}"
 
 
-def _why_no_call(candidates: list[Candidate]) -> str:
+def _why_no_call(candidates: list[Candidate], real_values: bool) -> str:
     if not candidates:
         return (
             "no single call shows the failure: it lies in the job's own code, and not in a package or a Triton kernel"
         )
     titles = list(dict.fromkeys(each.call.title for each in candidates))[:4]
+    has_strings = not real_values and any(each.call.users_strings for each in candidates)
     return (
         f"no single call shows the failure. Made alone, none of these fails in that way: {', '.join(titles)}. "
         "It may need the job's weights, its earlier calls or its other ranks"
+        + (". The job's own strings were left out; pass --real-values to try them" if has_strings else "")
     )

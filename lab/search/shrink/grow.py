@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from lab.backends.base import Backend
+from lab.backends.base import Backend, Plan
 from lab.backends.choice import choose_backend
 from lab.backends.output import Output
 from lab.environments.resolution import Resolver
@@ -21,12 +21,15 @@ from lab.run.job import Job
 from lab.run.runner import run_job
 from lab.run.verdict import Decision, after_growing
 from lab.search.shrink.captured import Candidate, Captured
-from lab.search.shrink.header import script_of
+from lab.search.shrink.header import addresses_in, script_of
 from lab.search.shrink.larger import Grower, Growth, Limit
 from lab.search.shrink.matters import threshold_of
 from lab.search.shrink.script import code_of
+from lab.search.shrink.strings import versions_of
 from lab.search.shrink.trials import ADDRESSES_ONLY, one_process
+from lab.search.shrink.variables import JobVariables
 from lab.support.errors import CannotTest
+from lab.support.outputs import write_file
 from lab.support.progress import Progress
 
 TRIAL_SECONDS = 25
@@ -40,7 +43,7 @@ def run_and_grow(repro: Repro, options: RunOptions, progress: Progress) -> Resul
     while True:
         with draft_folder() as draft:
             run = _GrowingRun(replace(job, capture=plan), backend, draft, progress)
-            result = run_job(run.job, backend, draft, progress, follow_up=run.follow_up)
+            result = run_job(run.job, backend, draft, progress, run.note_plan, run.follow_up)
             if not run.not_wrapped:
                 return publish(draft, result, repro.name)
         progress.stage("Recording the calls of plain functions in another run")
@@ -52,6 +55,10 @@ class _GrowingRun:
         self.job, self._backend, self._folder, self._progress = job, backend, folder, progress
         self.not_wrapped: list[str] = []
         """Set if the run must be made again, to record the calls of these."""
+        self._addresses: dict[str, str] = {}
+
+    def note_plan(self, plan: Plan) -> None:
+        self._addresses = addresses_in(plan)
 
     def follow_up(self, result: Result, outputs: list[Output], wanted: Wanted) -> Result:
         self.job = replace(self.job, wanted=wanted)
@@ -71,7 +78,10 @@ class _GrowingRun:
                 for number, group in enumerate(groups, 1):
                     candidate = _best_example(group)
                     self._progress.stage(f"Growing {candidate.call.title}, call {number} of {len(groups)}")
-                    growths.append((candidate.call.title, growth := Grower(trials).grow(candidate)))
+                    recipe = candidate.recipe()
+                    assert recipe is not None
+                    growth = Grower(trials).grow(next(versions_of(recipe, self.job.secrets.for_code())))
+                    growths.append((candidate.call.title, growth))
                     for limit in growth.limits:
                         if (key := _key(limit.failure)) not in findings:
                             findings[key] = self._finding(limit, candidate, result)
@@ -86,9 +96,16 @@ class _GrowingRun:
             update={
                 **facts,
                 "findings": (*found, *result.findings),
-                "notes": (*_notes_on(growths), *result.notes),
+                "notes": (*_notes_on(growths), *(self._left_out() if found else ()), *result.notes),
                 "grown": grown,
             }
+        )
+
+    def _left_out(self) -> list[str]:
+        variables = JobVariables.of(self.job)
+        names = ", ".join([*variables.if_needed, *variables.withheld])
+        return (
+            [f"The grown scripts do not hold your values of {names}. Add any that matter with --env."] if names else []
         )
 
     def _finding(self, limit: Limit, candidate: Candidate, result: Result) -> Finding:
@@ -97,9 +114,9 @@ class _GrowingRun:
         threshold = f"{candidate.call.title} {threshold_of(limit.recipe, limit.size, verb)}"
         name = folder_name(f"{candidate.call.title}-{len(list(self._folder.glob('grown/*'))) + 1}")
         script = self._folder / "grown" / f"{name}.py"
-        script.parent.mkdir(exist_ok=True)
-        text = script_of(limit.recipe, failure, threshold, self.job, result)
-        script.write_text(text, encoding="utf-8")
+        settings = JobVariables.of(self.job).settings
+        text = script_of(limit.recipe, failure, threshold, self.job, result, settings, self._addresses)
+        write_file(script, text, self.job.secrets.for_code())
         header_lines = text.count("\n") - code_of(limit.recipe).count("\n")
         facts = {
             "message": f"{threshold}: {_in_the_script(failure.message, script, header_lines)}",

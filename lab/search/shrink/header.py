@@ -2,6 +2,8 @@
 
 from packaging.version import InvalidVersion, Version
 
+from lab.backends.base import Plan
+from lab.environments.pins import name_of
 from lab.failures.failure import FRAMEWORKS, TEST_RUNNERS, Failure, is_own_code
 from lab.guest.protocol import GRID_EXCEPTION
 from lab.model.cards import DEFAULT_CARD
@@ -12,13 +14,27 @@ from lab.results.record import Result
 from lab.run.job import Job
 from lab.search.shrink.recipe import Recipe
 from lab.search.shrink.script import code_of, imports_of
+from lab.support.secrets import URL_CREDENTIALS
 from lab.triage.drafting import GRID_MESSAGE, header_of, steady_start_of
 
 # Kernel packages import these without declaring them, and the Triton checker needs numpy.
 _UNDECLARED = ("numpy", "packaging")
 
 
-def script_of(recipe: Recipe, failure: Failure, title: str, job: Job, result: Result) -> str:
+def addresses_in(plan: Plan) -> dict[str, str]:
+    """The packages that came from a folder, a file or a repository, and not from an index."""
+    requirements = (*plan.wanted.dependencies, *plan.wanted.changes)
+    return {name_of(each): each.url for each in requirements if each.url}
+
+
+def is_local(address: str) -> bool:
+    return address.startswith("file:") or URL_CREDENTIALS.search(address) is not None
+
+
+def script_of(
+    recipe: Recipe, failure: Failure, title: str, job: Job, result: Result,
+    variables: dict[str, str], addresses: dict[str, str],
+) -> str:  # fmt: skip
     """`result` is of a run that made the call, and tells the versions and the kernels."""
     used = distributions_used(recipe, failure, result)
     versions = {name: _public(version) for name, version in result.packages.items()}
@@ -26,7 +42,7 @@ def script_of(recipe: Recipe, failure: Failure, title: str, job: Job, result: Re
         (each for each in (job.repro.environment, *all_environments()) if each and _has(each.packages, versions)), None
     )
     frameworks = [] if environment else ["torch", "triton"]
-    pins = [f"{name}=={versions[name]}" for name in (*used, *frameworks) if name in versions]
+    pins = [_pin(name, versions[name], addresses.get(name)) for name in (*used, *frameworks) if name in versions]
     pins += [name for name in _UNDECLARED if name in versions and not (environment and name in environment.packages)]
     site = failure.site if failure.site in set(map(module_of, used)) else None
     table = {
@@ -37,10 +53,17 @@ def script_of(recipe: Recipe, failure: Failure, title: str, job: Job, result: Re
         "needs": [job.machine.gpus[0].architecture] if result.device == "cuda" else None,
         "suspects": used[:1],
         "must-reach": [site] if site in result.kernels else None,
-        "env": {name: value for name, value in job.repro.lab.env.items() if job.secrets.hide(value) == value},
+        "env": variables,
     }
     expect = {"kind": failure.kind, "site": site, "message": _message_of(failure)}
     return header_of({"dependencies": pins}, table, expect) + code_of(recipe)
+
+
+def _pin(name: str, version: str, address: str | None) -> str:
+    """The index may have other code under a local package's name and version, so its reader must say where it is."""
+    if address is None:
+        return f"{name}=={version}"
+    return f"{name} @ {f'file:///path/to/{name}' if is_local(address) else address}"
 
 
 def distributions_used(recipe: Recipe, failure: Failure, result: Result) -> list[str]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from lab.failures.failure import Failure
 from lab.guest.protocol import GRID_EXCEPTION
-from lab.search.shrink.captured import Candidate
 from lab.search.shrink.launch_code import is_grid_explained
+from lab.search.shrink.numbers import SMALLEST_REFUSED, numbers_in, with_round_numbers
 from lab.search.shrink.recipe import Recipe
 from lab.search.shrink.script import code_of
 from lab.search.shrink.sizes import is_floating
@@ -70,9 +70,7 @@ class Grower:
         self._trials = trials
         self._outcomes: dict[str, Outcome] = {}
 
-    def grow(self, candidate: Candidate) -> Growth:
-        recipe = candidate.recipe()
-        assert recipe is not None
+    def grow(self, recipe: Recipe) -> Growth:
         recipe = next(first_tries(_without_data(recipe)))
         if not is_grid_explained(recipe):
             return Growth(gaps=["its grid does not follow from its shapes"])
@@ -80,6 +78,9 @@ class Grower:
             return Growth(gaps=[f"made alone, it is not clean: {_why(small)}"])
         if not small.reached_kernel:
             return Growth(has_kernel=False)
+        recipe = with_round_numbers(recipe, lambda each: self._outcome(each) == small)
+        if names := dict.fromkeys(numbers_in(recipe, SMALLEST_REFUSED).values()):
+            return Growth(gaps=[f"it is clean only with the job's real values of {' and '.join(names)}"])
         sizes, growth, is_any_checked = recipe.sizes, Growth(), False
         free = [*([sizes.packing.tokens] if sizes.packing else ()), *(f[0] for f in sizes.families if len(f) == 1)]
         for size in sorted(free, key=lambda each: each in sizes.features):

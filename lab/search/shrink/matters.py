@@ -58,7 +58,8 @@ def _of_a_size(recipe: Recipe, family: tuple[int, ...], passes: Test) -> str | N
 
     for block in _BLOCKS:
         above = length - length % block + block
-        if length % block and passes_at(above, above + block, above + 2 * block):
+        # An index that is out of range passes at every larger size, whether the block divides it or not.
+        if length % block and passes_at(above, above + block, above + 2 * block) and not passes_at(length + block):
             return f"a {name} size that {block} does not divide".replace("_size size", "_size")
     if length & (length - 1) and passes_at(1 << length.bit_length(), 2 << length.bit_length()):
         return f"a {name} size that is no power of two".replace("_size size", "_size")

@@ -1,9 +1,9 @@
 """`lab shrink`: from a job that fails to a short script that fails in the same way."""
 
-import tempfile
 from collections.abc import Hashable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from lab.backends.base import Backend
@@ -14,24 +14,24 @@ from lab.failures.failure import FRAMEWORKS, Failure
 from lab.failures.sameness import is_same
 from lab.model.machine import this_machine
 from lab.model.options import RunOptions, options_for_a_script
-from lab.model.packages import group_of
-from lab.model.repro import Repro, read_repro
-from lab.results.folder import draft_folder, publish
+from lab.model.packages import group_of, is_known
+from lab.model.repro import Repro
 from lab.results.record import Result
 from lab.run.job import Job
-from lab.run.runner import run_job
-from lab.search.shrink.finder import Finder, NoScript, in_the_kernel, is_the_jobs
-from lab.search.shrink.header import distributions_used, script_of
+from lab.search.shrink.confirming import Confirmer, job_in_empty_folder
+from lab.search.shrink.finder import Finder, NoScript, in_the_kernel
+from lab.search.shrink.header import distributions_used, is_local, script_of
 from lab.search.shrink.matters import threshold_of, what_matters
 from lab.search.shrink.recipe import Recipe
 from lab.search.shrink.script import code_of
-from lab.search.shrink.smaller import Shrinker, real_values_in, with_threshold
+from lab.search.shrink.script_file import ScriptFile
+from lab.search.shrink.smaller import Shrinker, real_values_in, with_threshold, without_data
+from lab.search.shrink.strings import without_stand_ins
 from lab.search.shrink.trials import Outcome, one_process
+from lab.search.shrink.variables import JobVariables
 from lab.search.strategies.reducing import lowest
 from lab.support.errors import CannotTest, LabError
 from lab.support.progress import Progress
-
-RERUNS = 3
 
 
 @dataclass
@@ -51,6 +51,8 @@ class Shrunk:
     notes: list[str] = field(default_factory=list)
     result: Result | None = None
     """Of the script's last run that failed."""
+    options: RunOptions = field(default_factory=RunOptions)
+    """What that run needed beyond the script."""
 
 
 class Shrink:
@@ -62,8 +64,10 @@ class Shrink:
         self._job = Job.of(repro, options, this_machine())
         self._backend: Backend = choose_backend(self._job.options, self._job.wanted, Resolver())
         self._target, self._progress, self._may_hold_values = target, progress, real_values
+        self._file = ScriptFile(target, self._job.secrets.for_code())
+        self._settings = JobVariables.of(self._job).settings
         self._exit = ExitStack()
-        self._finder = Finder(self._job, self._backend, progress, self._exit)
+        self._finder = Finder(self._job, self._backend, progress, self._exit, real_values=real_values)
         self._history: list[Recipe] = []
         self.shrunk = Shrunk()
 
@@ -73,9 +77,11 @@ class Shrink:
                 recipe = self._smallest(self._found())
             self._confirm(recipe)
         except NoScript as why:
-            if self.shrunk.path:
-                self._target.unlink()
+            self._file.remove()
             self.shrunk.path, self.shrunk.reason = None, str(why)
+        finally:
+            if self.shrunk.path not in (None, self._target):
+                self.shrunk.notes.append(f"Another file was saved as {self._target.name} meanwhile, and it was kept.")
 
     def _found(self) -> Recipe:
         try:
@@ -123,7 +129,11 @@ class Shrink:
 
     def _fails(self, recipe: Recipe) -> bool:
         failure = self._outcome(recipe).failure
-        return failure is not None and is_same(failure, self._failure) and _spot(failure) == _spot(self._failure)
+        return (
+            failure is not None
+            and is_same(without_stand_ins(failure), without_stand_ins(self._failure))
+            and _spot(failure) == _spot(self._failure)
+        )
 
     def _passes(self, recipe: Recipe) -> bool:
         return self._outcome(recipe).is_clean
@@ -131,7 +141,7 @@ class Shrink:
     def _keep(self, recipe: Recipe) -> None:
         self._history.append(recipe)
         if self._may_hold_values or not real_values_in(recipe):
-            self._write(recipe, self._result)
+            self.shrunk.path = self._file.write(self._text(recipe, self._settings))
 
     def _last_valid(self) -> Recipe:
         """A step that made the inputs invalid still fails on a release with the fix, where the job's call passes."""
@@ -139,11 +149,14 @@ class Shrink:
         called = distributions_used(history[-1], self._failure, self._result)[:1]
         if not called or len(history) == 1 or self._failure.wrapped or history[0].call.level == "kernel":
             return history[-1]
+        if called[0] in self._unpublished(history[-1]):
+            return history[-1]
         self._progress.stage(f"Checking on the newest {called[0]} that the inputs are still valid")
         with suppress(CannotTest, LabError), ExitStack() as stack:
-            script = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lab-witness-")), "witness.py")
-            script.write_text(self._text(history[-1], self._result), encoding="utf-8")
-            job, backend = self._own_job(script, also=(f"{called[0]}=={LATEST}",))
+            options, newest = options_for_a_script(self._job.options), f"{called[0]}=={LATEST}"
+            kept = [text for text in options.with_packages if _names(text) != _names(newest)]
+            text, options = self._text(history[-1], self._settings), replace(options, with_packages=(*kept, newest))
+            job, backend = job_in_empty_folder(self._job, "witness.py", text, options, stack)
             witness = stack.enter_context(one_process(job, backend, self._job.timeout, {}))
             last = witness.run(code_of(history[-1]))
             if last.is_clean:
@@ -151,47 +164,42 @@ class Shrink:
             elif last.failure and last.failure.is_kernel_fault and witness.run(code_of(history[0])).is_clean:
                 invalid = lowest(lambda step: not witness.run(code_of(history[step])).is_clean, 1, len(history) - 1)
                 self.shrunk.notes.append(f"A smaller script also failed on the newest {called[0]}, so it was not kept.")
-                self._keep(history[invalid - 1])
+                # That step may be from before the user's data was taken out.
+                self._keep(
+                    without_data(
+                        history[invalid - 1], lambda each: self._fails(each) and witness.run(code_of(each)).is_clean
+                    )
+                )
         return history[-1]
 
     # The script
 
-    def _text(self, recipe: Recipe, result: Result) -> str:
-        title = f"{self._failure.kind} in {recipe.call.title}"
-        return script_of(recipe, self._failure, title, self._job, result)
+    def _text(self, recipe: Recipe, variables: dict[str, str], result: Result | None = None) -> str:
+        title, addresses = f"{self._failure.kind} in {recipe.call.title}", self._finder.addresses
+        return script_of(recipe, self._failure, title, self._job, result or self._result, variables, addresses)
 
-    def _write(self, recipe: Recipe, result: Result) -> None:
-        draft = self._target.with_name(f".{self._target.name}.partial")
-        draft.write_text(self._text(recipe, result), encoding="utf-8")
-        self.shrunk.path = draft.replace(self._target)
-
-    def _own_job(self, script: Path, also: tuple[str, ...] = ()) -> tuple[Job, Backend]:
-        """The script as another person would run it. The user's own Python is kept, to spare them a second torch."""
-        options = options_for_a_script(self._job.options)
-        kept = [text for text in options.with_packages if not any(_names(text) == _names(new) for new in also)]
-        job = Job.of(read_repro(script), replace(options, with_packages=(*kept, *also)), self._job.machine)
-        return job, choose_backend(job.options, job.wanted, Resolver())
+    def _unpublished(self, recipe: Recipe) -> list[str]:
+        """Nothing says where a package in the user's own Python came from, unless the lab knows it by name."""
+        addresses, is_own_python = self._finder.addresses, self._job.options.backend == "current"
+        return [
+            name
+            for name in distributions_used(recipe, self._failure, self._result)
+            if (is_local(addresses[name]) if name in addresses else is_own_python and not is_known(name))
+        ]
 
     def _confirm(self, recipe: Recipe) -> None:
-        """The last run that fails is stored, for `lab pack`."""
-        shrunk, last_failed = self.shrunk, None
-        with ExitStack() as drafts:
-            for number in range(1, RERUNS + 1):
-                self._progress.stage(f"Running the script in a new process, {number} of {RERUNS}")
-                self._write(recipe, shrunk.result or self._result)
-                (job, backend), draft = self._own_job(self._target), drafts.enter_context(draft_folder())
-                result = run_job(job, backend, draft, Progress())
-                shrunk.runs += 1
-                if result.verdict == "reproduced" and result.failure and is_the_jobs(result.failure, self._failure):
-                    shrunk.failed_runs += 1
-                    shrunk.result, shrunk.failure, shrunk.reason = result, result.failure, result.reason
-                    last_failed = draft, result, job.repro
-            if last_failed is None:
-                shrunk.verdict = "untestable"
-                raise NoScript(f"the script of {recipe.call.title} did not fail in a new process: {result.reason}")
-            draft, result, repro = last_failed
-            self._target.write_bytes(repro.content)
-            shrunk.result = publish(draft, result, repro.name)
+        shrunk, text = self.shrunk, partial(self._text, recipe)
+        try:
+            with Confirmer(self._job, self._failure, self._file.path.name, text, self._progress) as confirmer:
+                confirmed = confirmer.confirm(self._unpublished(recipe))
+        except NoScript:
+            shrunk.verdict = "untestable"
+            raise
+        assert confirmed.result is not None
+        shrunk.path, shrunk.options = self._file.write(confirmed.content), confirmed.options
+        shrunk.runs, shrunk.failed_runs, shrunk.result = confirmed.runs, confirmed.failed_runs, confirmed.result
+        shrunk.failure, shrunk.reason = confirmed.result.failure, confirmed.result.reason
+        shrunk.notes += confirmed.notes
 
 
 def _names(requirement: str) -> str:

@@ -2,14 +2,17 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
 from lab.guest.protocol.calls import Argument, Container, Tensor, Value
 from lab.search.shrink.launch_code import is_grid_explained
+from lab.search.shrink.numbers import SMALLEST_REFUSED, numbers_in, with_round_numbers
 from lab.search.shrink.recipe import TARGET, Place, Recipe, chosen, integer_in
 from lab.search.shrink.sizes import SMALLEST_FEATURE, is_floating
+from lab.search.shrink.strings import with_stand_ins
 from lab.search.shrink.tensor_code import is_counting, kept_positions, made_contiguous
 from lab.search.strategies.reducing import lowest, needed
 
@@ -43,6 +46,13 @@ class Shrinker:
                 self._smaller_modules()
             if keeps_sizes or self.best == before:
                 break
+        self.plainer_data()
+
+    def plainer_data(self) -> None:
+        """Takes out those of the job's strings and large integers that the failure does not need."""
+        for text in self.best.call.users_strings:
+            self._try(with_stand_ins(self.best, [text]))
+        with_round_numbers(self.best, self._try)
 
     def _try(self, candidate: Recipe) -> bool:
         if candidate == self.best:
@@ -167,6 +177,12 @@ class Shrinker:
         return tensor
 
 
+def without_data(recipe: Recipe, fails: Callable[[Recipe], bool]) -> Recipe:
+    shrinker = Shrinker(recipe, fails, lambda _: None)
+    shrinker.plainer_data()
+    return shrinker.best
+
+
 def first_tries(recipe: Recipe) -> Iterator[Recipe]:
     """A whole model may be too large to build here, so one with few layers comes first."""
     cut = recipe
@@ -205,7 +221,9 @@ def real_values_in(recipe: Recipe) -> list[str]:
             else:
                 is_real = len(kept) > MOST_DISTINCT_VALUES
             names += [place[-1]] if is_real else []
-    return names
+    # Token ids may also come as a list.
+    names += [name for name, count in Counter(numbers_in(recipe).values()).items() if count > MOST_DISTINCT_VALUES]
+    return list(dict.fromkeys([*names, *numbers_in(recipe, SMALLEST_REFUSED).values()]))
 
 
 def _is_data(place: Place, tensor: Tensor, recipe: Recipe) -> bool:

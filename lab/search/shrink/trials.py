@@ -54,11 +54,14 @@ class Trials(Protocol):
 
 
 def for_script(job: Job, script: Path) -> Job:
-    """The job's packages, device and variables, with another script."""
+    """The job's packages, device and variables, with another script, which runs in an empty folder."""
+    (work := script.with_name("work")).mkdir()
+    # In Docker another user enters it.
+    work.chmod(0o755)
     repro = read_repro(script)
     table = repro.lab.model_copy(update={"env": job.repro.lab.env, "card": job.repro.lab.card})
     header = repro.header.model_copy(update={"tool": repro.header.tool.model_copy(update={"lab": table})})
-    options = options_for_a_script(job.options)
+    options = replace(options_for_a_script(job.options), working_folder=str(work))
     return replace(job, repro=replace(repro, header=header), options=options, capture=None)
 
 

@@ -6,7 +6,9 @@ import socket
 from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from functools import lru_cache
 
+from lab.sharing.redaction.accounts import find_accounts, find_buckets, find_emails
 from lab.sharing.redaction.addresses import PRIVATE_HOST, Addresses
 from lab.sharing.redaction.keys import find_named_secrets, find_tokens
 from lab.sharing.redaction.people import People
@@ -17,6 +19,9 @@ from lab.support.secrets import HIDDEN, URL_CREDENTIALS, Secrets
 SECRET = "tokens and keys"
 LOGIN = "credentials in URLs"
 ADDRESS = "private addresses"
+EMAIL = "email addresses"
+BUCKET = "bucket names"
+ACCOUNT = "cloud account ids"
 HOME = "home folders"
 USER = "user names"
 HOST = "host names"
@@ -40,6 +45,8 @@ class Redactor:
         self._addresses, self._people = Addresses(words_in_use), People(words_in_use)
         self._commits = set(re.findall(r"[0-9a-f]{40}", " ".join(words_in_use)))
         self._found_secrets: set[str] = set()
+        self._found_names: dict[str, str] = {}
+        self._words_in_use = set(words_in_use)
         host = socket.gethostname()
         self._names = {host: HOST, host.partition(".")[0]: HOST}
         with suppress(KeyError, OSError):
@@ -61,10 +68,14 @@ class Redactor:
 
     def last_scan(self, text: str, *, is_code: bool = False) -> str:
         """Hide each secret that was found in any other place, and each random-looking string that is no hash."""
-        for secret in sorted(self._found_secrets, key=lambda secret: (-len(secret), secret)):
-            if count := text.count(secret):
-                self.removed[SECRET] += count
-                text = text.replace(secret, HIDDEN)
+        for name, kind in sorted(self._found_names.items()):
+            if name in text:
+                places = re.finditer(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text)
+                text = self._replace(kind, text, [found.span() for found in places])
+        # A program may have shortened or encoded a key that stands whole elsewhere.
+        hidden = _with_their_parts(frozenset(self._found_secrets)).hide(text) if self._found_secrets else text
+        self.removed += Counter({SECRET: hidden.count(HIDDEN) - text.count(HIDDEN)})
+        text = hidden
         unknown = self.unknown_strings(text)
         if is_code:
             called = set(re.findall(r"\b\w{24,}(?=\()", text))
@@ -102,6 +113,9 @@ class Redactor:
         return self._replace(SECRET, hidden, find_named_secrets(hidden, is_python=is_python))
 
     def _without_places(self, text: str, is_python: bool) -> str:
+        text = self._replace(BUCKET, text, find_buckets(text))
+        text = self._replace(ACCOUNT, text, find_accounts(text))
+        text = self._replace(EMAIL, text, find_emails(text, is_python=is_python))
         text = self._replace(ADDRESS, text, self._addresses.find_urls(text))
         text = self._replace(ADDRESS, text, self._addresses.find_hosts(text, is_python=is_python))
         return self._replace(HOME, text, self._people.find_homes(text))
@@ -114,14 +128,27 @@ class Redactor:
                 self.removed[kind] += 1
                 if kind == SECRET:
                     self._remember(text[start:end])
+                elif kind in (BUCKET, ACCOUNT):
+                    self._remember_name(text[start:end], kind)
             position = max(position, end)
         return "".join([*pieces, text[position:]])
+
+    def _remember_name(self, name: str, kind: str) -> None:
+        """A bucket that is named like a word or a package, such as `models`, goes only where it stands as a bucket."""
+        is_distinctive = len(name) >= 8 and re.search(r"[\d-]", name) and name not in self._words_in_use
+        if is_distinctive and len(self._found_names) < _MOST_REMEMBERED:
+            self._found_names[name] = kind
 
     def _remember(self, secret: str) -> None:
         """A plain word is not remembered: hiding `postgres` everywhere would wreck the logs."""
         is_distinctive = len(secret) >= 8 and re.search(r"[A-Za-z]", secret) and re.search(r"\d|[a-z][A-Z]", secret)
         if is_distinctive and secret not in self._commits and len(self._found_secrets) < _MOST_REMEMBERED:
             self._found_secrets.add(secret)
+
+
+@lru_cache(maxsize=1)
+def _with_their_parts(secrets: frozenset[str]) -> Secrets:
+    return Secrets(passed_through=secrets)
 
 
 def _is_needed(code: str, span: Span) -> bool:
