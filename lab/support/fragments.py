@@ -13,6 +13,8 @@ SHORTEST_END = 4
 
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_KEY_LETTERS = re.compile(r"[\w+/=%\\-]+", re.ASCII)
+_LONG_WORD = re.compile(rf"[\w+/=%\\-]{{{SHORTEST_RANDOM_PART},}}", re.ASCII)
 _CUTS = ("...", "…", "***")
 # A line ends, perhaps within a box or a report's margin, or the colour changes.
 _BREAK = r"(?:[ \r\\│┃|'\"]{0,9}\n(?:[ \t│┃|>+'\"-]|E ){0,40}|(?:\x1b\[[\d;]{0,20}m){1,9})"
@@ -45,6 +47,7 @@ class Fragments:
     def __init__(self) -> None:
         self._parts: dict[str, set[str]] = defaultdict(set)
         """By a piece that they all have. If a text lacks the piece, none of them is looked for."""
+        self._pieces_with_other_signs: set[str] = set()
         self._values: dict[str, int] = {}
         """Each with the length of the shortest end that counts."""
 
@@ -64,23 +67,28 @@ class Fragments:
         for start in range(len(value) - length + 1):
             # A run of one or two characters, such as padding, is in many logs.
             if len(set(part := value[start : start + length])) > 2:
-                piece = start + -start % half
-                self._parts[value[piece : piece + half]].add(part)
+                piece = value[start + -start % half :][:half]
+                self._parts[piece].add(part)
+                if not _KEY_LETTERS.fullmatch(piece):
+                    self._pieces_with_other_signs.add(piece)
 
     def replaced(self, text: str, stand_in: str) -> str:
-        spans = [
-            (start, start + len(part))
-            for piece, parts in self._parts.items()
-            if piece in text
-            for part in parts
-            for start in _places(part, text)
-        ]
+        spans = [(start, start + len(part)) for part in self._likely_parts(text) for start in _places(part, text)]
         spans = _merged([*spans, *self._ends_beside_a_cut(text)])
         pieces, position = [], 0
         for start, end in _merged(wider for span in spans for wider in self._with_its_rest(text, span)):
             pieces += [text[position:start], stand_in]
             position = end
         return "".join([*pieces, text[position:]])
+
+    def _likely_parts(self, text: str) -> Iterator[str]:
+        """A private key has thousands of parts, so they are first sought among a log's distinct long words."""
+        words = " ".join(set(_LONG_WORD.findall(text))) if self._parts else ""
+        for piece, parts in self._parts.items():
+            if piece in words:
+                yield from (part for part in parts if part in words or not _KEY_LETTERS.fullmatch(part))
+        for piece in self._pieces_with_other_signs:
+            yield from self._parts[piece] if piece in text else ()
 
     def _ends_beside_a_cut(self, text: str) -> Iterator[Span]:
         """As in pytest's `'Bearer Zq8vK...J0kL'`."""

@@ -57,6 +57,8 @@ def read_excerpts(file: str) -> list[Excerpt]:
         raise UsageError(
             f"{file} is a folder. Name one report or log." if path.exists() else f"There is no file {file}."
         )
+    if file == "-" and sys.stdin is None:
+        raise UsageError("Standard input is closed.")
     with (
         open(sys.stdin.fileno() if file == "-" else path, "rb", closefd=file != "-") as source,
         finite(source, name, "a report", of_a_file=LARGEST_FILE, of_a_pipe=LARGEST_PIPE) as stream,

@@ -71,7 +71,7 @@ def is_private(script):
 
 def for_a_stranger(user, script):
     stranger = User(user.folder.with_name("stranger"), user.variables)
-    return stranger.run(stranger.write("repro.py", Path(script).read_text()))["verdict"]
+    return stranger.run(stranger.write("repro.py", Path(script).read_text()))
 
 
 def test_a_script_has_the_packages_strings_and_none_of_the_users(owner):
@@ -81,7 +81,7 @@ def test_a_script_has_the_packages_strings_and_none_of_the_users(owner):
     assert not is_private(answer["path"])
     assert '"rows"' in Path(answer["path"]).read_text()
     assert "It fails with --with ./pkg" in answer["notes"][0]
-    assert for_a_stranger(owner, answer["path"]) == "untestable"
+    assert "/path/to/featurestore" in for_a_stranger(owner, answer["path"])["error"]
 
 
 def test_a_string_that_the_failure_needs_is_written_only_with_real_values(owner):
@@ -103,7 +103,7 @@ def test_a_job_may_be_an_installed_module(owner):
     code = "import subprocess, sys\nsys.exit(subprocess.call([sys.executable, '-m', 'featurestore.train']))"
     answer = owner.lab("shrink", owner.script(code, dependencies=["numpy"], lab=ENVIRONMENT), *OPTIONS)
     assert (answer["call"], answer["notes"]) == ("embedding", []), answer["reason"]
-    assert for_a_stranger(owner, answer["path"]) == "reproduced"
+    assert for_a_stranger(owner, answer["path"])["verdict"] == "reproduced"
 
 
 def test_an_installed_launcher_may_load_before_torch_does(owner):
@@ -142,4 +142,4 @@ def test_the_header_has_the_variables_and_a_file_that_is_saved_meanwhile_stays(o
     answer = owner.lab("shrink", script, "--env=TRITON_DEBUG=1", "--env=CUSTOMER=Jane", "-o", "repro.py", "--json")
     assert ((owner.folder / "repro.py").read_text(), Path(answer["path"]).name) == ("# my own work", "repro-2.py")
     assert not is_private(answer["path"])
-    assert for_a_stranger(owner, answer["path"]) == "reproduced"
+    assert for_a_stranger(owner, answer["path"])["verdict"] == "reproduced"
