@@ -119,6 +119,16 @@ def test_a_release_that_skips_the_failing_test_is_no_good_side(user, index, comm
     assert "test_1, which is the test that fails" in found["probes"][0]["reason"]
 
 
+@pytest.mark.long
+def test_a_release_that_skips_the_hanging_test_is_no_good_side(user, index):
+    publish(index, "xx")
+    hangs = SKIPS_THE_OLDEST.replace("toy.work()", "__import__('time').sleep(300)")
+    script = user.script(suite("pass", hangs) + "unittest.main()")
+    found = user.lab("bisect", "toy", "1.0", "2.0", "--repro", script, "--timeout", "5", "--json")
+    assert (found["changes"], found["probes"][0]["verdict"]) == ([], "untestable")
+    assert "test_1, which is the test that fails" in found["probes"][0]["reason"]
+
+
 def test_a_test_that_every_release_skips_hides_no_change(user, index):
     publish(index, "vvx")
     script = user.script(suite("self.skipTest('no GPU')", SKIPS_THE_OLDEST, "pass") + "unittest.main()")

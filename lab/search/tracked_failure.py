@@ -1,5 +1,6 @@
 """Which failure a search follows. Only that one counts as `reproduced`."""
 
+import re
 from collections.abc import Mapping
 
 from lab.failures.failure import Failure, lacks_the_call
@@ -36,8 +37,7 @@ class TrackedFailure:
 
     def judge(self, result: Result) -> tuple[Verdict, str]:
         """The result's verdict and reason, as the search counts them."""
-        test = self._tracked.test if self._tracked else None
-        if test and result.passed_tests is not None and test not in result.passed_tests:
+        if self._tracked and (test := _skipped_test(self._tracked, result.passed_tests)):
             return "untestable", f"it skipped {test}, which is the test that fails"
         if result.verdict != "reproduced" or result.failure is None:
             return result.verdict, result.reason
@@ -89,6 +89,14 @@ class TrackedFailure:
             if (at > max(crashing) and verdicts[at] == "clean") or (at < max(crashing) and is_refused):
                 return None
         return error
+
+
+def _skipped_test(failure: Failure, passed: tuple[str, ...] | None) -> str | None:
+    """The test that shows the failure, if it is not among those that passed. A hang names it only by its stack."""
+    if passed is None or failure.test:
+        return None if passed is None or failure.test in passed else failure.test
+    name = next((frame.function for frame in failure.frames if frame.function.startswith("test")), None)
+    return None if name in {re.split(r"::|\.", test.partition("[")[0])[-1] for test in passed} else name
 
 
 def _is_too_old(place: int, failure: Failure, results: Mapping[int, Result]) -> bool:
