@@ -65,7 +65,8 @@ def read_excerpts(file: str) -> list[Excerpt]:
     ):
         start = stream.read(4)
         stream.seek(-len(start), io.SEEK_CUR)
-        return excerpts_of(io.TextIOWrapper(stream, encoding_of(start), errors="replace"), name)
+        with io.TextIOWrapper(stream, encoding_of(start), errors="replace") as text:
+            return excerpts_of(text, name)
 
 
 def excerpts_of(stream: TextIO, name: str) -> list[Excerpt]:
