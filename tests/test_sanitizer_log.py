@@ -66,6 +66,7 @@ AT = "    at mix_kernel(int *)+0x40 in mix.cu:7"
         (["Invalid __global__ system-scoped atomic of size 4 bytes", AT], "illegal-address"),
         (["Warp illegal address", AT], "illegal-address"),
         (["Stack overflow", AT], "launch-failure"),
+        (["Trace/breakpoint trap", AT], "launch-failure"),
         (["Potential invalid __shared__ write of size 8 bytes", AT], "race"),
         (["WARNING: Race reported between Read access at mix_kernel(int *)+0x40 in mix.cu:7"], "race"),
         (["Deadlock detected in Barrier called by threads starting at (0,0,0) in block (2,0,0)," + AT[3:]], "hang"),

@@ -32,7 +32,7 @@ _FINDINGS: tuple[tuple[Kind, str], ...] = (
         r"Illegal instruction|Invalid PC"
         r"|Illegal for a CTA|Invalid column allocation|Column mask is too large|Tensor Memory is not deallocated",
     ),
-    ("launch-failure", r"(User |Hardware \w+ )?Stack overflow"),
+    ("launch-failure", r"(User |Hardware \w+ )?Stack overflow|Trace/breakpoint trap"),
     (
         "race",
         r"(Error|Warning): (Race reported|(\(Warp Level Programming\) )?Potential \w+ hazard)|Barrier error"
