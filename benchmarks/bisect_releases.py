@@ -22,7 +22,8 @@ from lab.environments.index import PackageIndex
 from lab.environments.pins import read_pins
 from lab.environments.uv import uv_variables
 from lab.environments.wanted import wanted_by
-from lab.model.cards import DEFAULT_CARD, variables_for
+from lab.guest.protocol.settings import SETTINGS_VARIABLE, Settings
+from lab.model.cards import CARDS, DEFAULT_CARD
 from lab.model.options import RunOptions
 from lab.model.repro import Repro, find_repro
 from lab.search.releases import releases_between
@@ -70,8 +71,8 @@ def probe_by_hand(pin: str, day: datetime.date, repro: Repro) -> bool:
             [*install, *repro.environment.packages, *others, pin],
         ):
             subprocess.run([find_uv_bin(), "--quiet", *arguments], cwd=folder, env=uv_variables(), check=True)
-        variables = {"PATH": os.defpath, "PYTHONPATH": str(GUEST / "boot"), "LAB_OUTPUT": folder}
-        variables |= {"LAB_DEVICE": "cuda", **variables_for(DEFAULT_CARD, 1)}
+        variables = {"PATH": os.defpath, "PYTHONPATH": str(GUEST / "boot")}
+        variables |= {"LAB_DEVICE": "cuda", SETTINGS_VARIABLE: Settings(folder, card=CARDS[DEFAULT_CARD]).as_text()}
         return not subprocess.run(
             [f"{folder}/venv/bin/python", repro.path], env=variables, capture_output=True
         ).returncode

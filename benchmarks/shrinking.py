@@ -10,11 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
-
-from lab.guest.protocol.calls import CAPTURE_VARIABLE, CapturePlan
 
 HERE = Path(__file__).resolve().parent
 JOB = HERE.parent / "tests" / "real" / "jobs" / "trl-sft-qwen35.py"
@@ -42,8 +39,7 @@ def main() -> None:
     grow, grown, _ = timed("run", OPERATOR, "--grow")
     assert grown["failure"]["wrapped"], grown["reason"]
     print(f"grow: {grow:.0f} s, {grow / plain:.1f} times one run of the script")
-    plan = json.dumps(asdict(CapturePlan([], [], every_call=False)))
-    steps = json.loads(timed("run", STEPS, f"--env={CAPTURE_VARIABLE}={plan}")[2])
+    steps = json.loads(timed("run", STEPS)[2])
     # The machine's speed drifts, so each step is compared with its neighbour.
     share = statistics.median(a / b for a, b in zip(steps["recorded"], steps["plain"], strict=True)) - 1
     print(f"recording: {share:.1%} of a training step of {statistics.median(steps['plain']) * 1000:.0f} ms")

@@ -23,7 +23,7 @@ WHOLE = "0/1"
 STARTUP = """
 import json, os, subprocess, sys
 code = "import sys, time, torch; torch.ones(2, device=sys.argv[1]).sum().item(); print(time.process_time())"
-plain = {name: value for name, value in os.environ.items() if not name.startswith("LAB_VIRTUAL_GPU")}
+plain = {**os.environ, "LAB_SETTINGS": json.dumps({**json.loads(os.environ["LAB_SETTINGS"]), "card": None})}
 def seconds(device, variables):
     return float(subprocess.check_output([sys.executable, "-c", code, device], env=variables))
 print(json.dumps([(seconds("cuda", os.environ), seconds("cpu", plain)) for _ in range(7)]))

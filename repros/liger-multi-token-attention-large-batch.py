@@ -8,7 +8,7 @@
 # date = 2026-12-26
 # must-reach = ["liger_kernel"]
 # # Only addresses are checked, as computing this many sequences without a GPU takes minutes.
-# env = { LAB_HUGE_ELEMENTS = "1048576", LAB_MOST_WORK = "10000000" }
+# env = { LAB_HUGE_ELEMENTS = "1048576" }
 #
 # [tool.lab.expect]
 # kind = "exception"

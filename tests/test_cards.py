@@ -2,8 +2,7 @@
 
 import pytest
 
-from lab.guest.device.card import Card as GuestCard
-from lab.model.cards import CARDS, DEFAULT_CARD, Card, variables_for
+from lab.model.cards import CARDS, DEFAULT_CARD
 
 ASKS_THE_DRIVER = """
     import ctypes, os, subprocess
@@ -18,19 +17,10 @@ ASKS_THE_DRIVER = """
 """
 
 
-def test_the_guest_reads_every_field_of_a_card():
-    assert list(GuestCard._fields) == list(Card.__dataclass_fields__)
-
-
 def test_the_promised_cards_exist():
     assert DEFAULT_CARD == "a100"
     capabilities = {name: CARDS[name].capability for name in ("a100", "h100", "b200", "rtx4090")}
     assert capabilities == {"a100": (8, 0), "h100": (9, 0), "b200": (10, 0), "rtx4090": (8, 9)}
-
-
-def test_too_many_cards_are_refused():
-    with pytest.raises(ValueError, match="at most 64 cards"):
-        variables_for("a100", 65)
 
 
 def test_the_driver_loads_on_demand_and_agrees_with_nvidia_smi(user):

@@ -43,7 +43,7 @@ def test_pytest(user, test, options, verdict, words):
 
 
 def test_a_checker_that_gives_up_before_the_tests_start_is_named_as_the_reason(user):
-    user.write("conftest.py", "from _lab_guest.reporting import cannot_follow\ncannot_follow('its library is gone')")
+    user.write("conftest.py", "from _lab_guest.reporting import unsupported\nunsupported('its library is gone')")
     answer = run(user, "pytest")
     assert (answer["verdict"], answer["reason"]) == ("untestable", "its library is gone")
 

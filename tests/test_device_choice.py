@@ -71,12 +71,11 @@ def test_without_torch_it_must_be_asked_for(user):
     assert seen(show(user, "--device", "virtual", torch=None)) == ["cuda", A100]
 
 
-@pytest.mark.parametrize(
-    ("options", "lab", "device"), [(["--device", "cpu"], "", "cpu"), ([], "shapes-only = true", "meta")]
-)
-def test_the_cpu_and_shapes_only_have_no_card(user, options, lab, device):
-    answer = show(user, *options, lab=lab)
-    assert (seen(answer), answer["device"], answer["virtual_gpu"]) == ([device], device, None)
+def test_the_cpu_has_no_card_and_shapes_only_needs_one(user):
+    answer = show(user, "--device", "cpu")
+    assert (seen(answer), answer["device"], answer["virtual_gpu"]) == (["cpu"], "cpu", None)
+    assert seen(show(user, lab="shapes-only = true")) == ["cuda", A100]
+    assert show(user, "--device", "cpu", lab="shapes-only = true")["verdict"] == "untestable"
 
 
 @pytest.mark.parametrize(("options", "lab"), [(["--device", "cuda"], ""), (["--card", "h100"], 'needs = ["sm90"]')])

@@ -8,6 +8,7 @@ from lab.support.paths import GUEST
 from tests.imports import imported_names, within
 
 GUEST_FILES = sorted(GUEST.rglob("*.py"))
+WITH_TORCH = {"capture", "packages", "executors", "torch_ops", "device", "internals"}
 
 
 @pytest.mark.parametrize("file", GUEST_FILES, ids=lambda file: str(file.relative_to(GUEST)))
@@ -15,7 +16,7 @@ def test_the_guest_needs_only_python_3_9_and_what_it_checks(file):
     allowed = {
         "_lab_guest",
         *sys.stdlib_module_names,
-        *(["numpy", "torch", "triton"] if {"capture", "checkers", "device", "kernels"} & set(file.parts) else []),
+        *(["numpy", "torch", "triton"] if WITH_TORCH & set(file.parts) else []),
         *(["pytest"] if file.name == "pytest_plugin.py" else []),
     }
     names = imported_names(file.read_text(), feature_version=(3, 9))
@@ -35,7 +36,7 @@ def test_the_rest_of_the_lab_imports_neither_torch_nor_any_of_the_guest_but_its_
 
 @pytest.mark.parametrize(
     "source",
-    ["from lab.guest import imports", "from lab import guest", "import lab.guest.kernels", "def f(): import torch.nn"],
+    ["from lab.guest import imports", "from lab import guest", "import lab.guest.packages", "def f(): import torch.nn"],
 )
 def test_that_check_can_fail(source):
     assert forbidden_in_the_host(source)

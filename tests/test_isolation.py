@@ -79,8 +79,8 @@ def test_variables_are_clean_but_find_the_gpu_and_the_models(user):
     assert stored.items() <= seen.items()
 
 
-def test_shapes_only_runs_on_meta(user):
-    answer = user.run(user.script("import os; assert os.environ['LAB_DEVICE'] == 'meta'", lab="shapes-only = true"))
+def test_shapes_only_runs_on_the_virtual_gpu(user):
+    answer = user.run(user.script("import os; assert os.environ['LAB_DEVICE'] == 'cuda'", lab="shapes-only = true"))
     assert answer["verdict"] == "clean"
 
 

@@ -13,7 +13,7 @@ import pytest
 )
 def test_only_memory_that_is_written_counts(taking, exit_code):
     code = (
-        "import mmap, time\nfrom lab.guest.process.memory_guard import end_this_process_above\n"
+        "import mmap, time\nfrom lab.guest.capture.memory_guard import end_this_process_above\n"
         f"end_this_process_above(100 << 20)\nheld = {taking}\ntime.sleep({30 if exit_code else 0.3})"
     )
     # The guard holds the pipe too, so this returns only once it has ended.

@@ -1,15 +1,12 @@
 """The reader of Triton's IR, on modules that are written here in MLIR's generic form."""
 
-import runpy
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lab.support.paths import GUEST
+from lab.guest.executors.triton.mlir import Module
 
 # Its package loads only inside a run.
-Module = runpy.run_path(str(GUEST / "checkers" / "triton" / "mlir.py"))["Module"]
 
 texts = st.lists(st.sampled_from([*'<>(){}[],"\\#%^:=\né a', " loc(", " -> ", "}> ", "} : (", "({", "#loc1"])).map(
     "".join

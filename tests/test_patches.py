@@ -1,5 +1,4 @@
 import difflib
-import os
 from dataclasses import asdict
 from pathlib import Path
 
@@ -7,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lab.guest.process.patching import patched
 from lab.model.patches import patch_of
 from tests.repository import Repository
 
@@ -77,9 +77,6 @@ SAVED = st.sampled_from(
 
 @given(LINES.filter(bool), LINES, SAVED)
 def test_any_diff_however_it_was_saved_turns_the_old_text_into_the_new(old, new, saved):
-    os.environ.setdefault("LAB_OUTPUT", os.devnull)
-    from lab.guest.process.patching import patched
-
     if diff := "\n".join(difflib.unified_diff(old, new, "a/toy.py", "b/toy.py", lineterm="")):
         (edit,) = patch_of("fix.diff", saved(diff + "\n").encode()).edits
         assert patched(old, asdict(edit)["hunks"], "toy.py") == new

@@ -111,8 +111,12 @@ GUEST = "import importlib, os\nguest = lambda name: importlib.import_module('_la
 @pytest.mark.parametrize(
     ("code", "verdict"),
     [
-        ("guest('frames').frames_of([None])", "untestable"),
-        ("try: guest('frames').frames_of([None])\nexcept TypeError as error: raise KeyError from error", "untestable"),
+        ("guest('reporting.frames').frames_of([None])", "untestable"),
+        (
+            "try: guest('reporting.frames').frames_of([None])\nexcept TypeError as error: raise KeyError from error",
+            "untestable",
+        ),
+        ("guest('wrapping').replace(os, 'renamed_upstream', print)", "untestable"),
         ("guest('imports').stand_in('compiled', vars); import compiled; compiled.forward", "untestable"),
         ("os.kill(2**22 + 1, 0)", "reproduced"),
         ("os.stat(None)", "reproduced"),

@@ -11,10 +11,15 @@ import json
 import time
 
 import torch
-from _lab_guest.capture import recording
+from _lab_guest import capture
+from _lab_guest.protocol.calls import CapturePlan
+from _lab_guest.settings import hand_down
 from liger_kernel.transformers import apply_liger_kernel_to_llama
 from transformers import LlamaConfig, LlamaForCausalLM
 
+hand_down(capture=CapturePlan([], [], every_call=False))
+capture.install()
+recording = capture.recording
 torch.set_num_threads(1)
 apply_liger_kernel_to_llama(fused_linear_cross_entropy=False)
 config = LlamaConfig(

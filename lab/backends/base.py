@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Protocol
 
@@ -10,7 +10,7 @@ from lab.environments.interpreter import Interpreter
 from lab.environments.resolution import Resolution
 from lab.environments.torch_builds import TorchBuild, pinned_torch
 from lab.environments.wanted import Wanted
-from lab.guest.protocol import SANITIZER_VARIABLE
+from lab.guest.protocol.settings import SETTINGS_VARIABLE, Settings
 from lab.support.progress import Progress
 
 EDITS = "edits.json"
@@ -47,6 +47,7 @@ class Launch:
 
     script: Path
     variables: Mapping[str, str]
+    settings: Settings
     timeout: float
     output: Path
     """A folder for the supervisor's and the guest's files."""
@@ -118,5 +119,5 @@ def sanitizer_flags(tool: str, output: PurePath) -> list[str]:
 
 def guest_variables(guest: PurePath, output: PurePath, launch: Launch, overlay: Path | None = None) -> dict[str, str]:
     folders = (guest / "boot", launch.is_patched and output / _PATCHED, overlay, launch.variables.get("PYTHONPATH"))
-    variables = {**launch.variables, "LAB_OUTPUT": str(output), "PYTHONPATH": ":".join(map(str, filter(None, folders)))}
-    return {**variables, SANITIZER_VARIABLE: launch.sanitizer} if launch.sanitizer else variables
+    settings = replace(launch.settings, output=str(output)).as_text()
+    return {**launch.variables, SETTINGS_VARIABLE: settings, "PYTHONPATH": ":".join(map(str, filter(None, folders)))}

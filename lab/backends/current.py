@@ -51,12 +51,11 @@ class CurrentBackend:
 
     @contextmanager
     def prepare(self, plan: Plan, progress: Progress) -> Iterator[Runtime]:
-        with shared_bytecode(plan.python, progress) as variables:
-            variables["PYTHONDONTWRITEBYTECODE"] = "1"
+        with shared_bytecode(plan.python, progress) as settings:
+            variables = {"PYTHONDONTWRITEBYTECODE": "1"}
             if plan.resolution is None:
-                yield LocalRuntime(plan.python.path, variables)
+                yield LocalRuntime(plan.python.path, settings, None, variables)
                 return
             with overlay_with(plan.resolution.pins, plan.wanted, self._beneath, progress) as folder:
                 overlay = {**json.loads((folder / "overlay.json").read_text()), "folder": str(folder / PACKAGES)}
-                variables["LAB_OVERLAY"] = json.dumps(overlay)
-                yield LocalRuntime(plan.python.path, variables, folder / PACKAGES)
+                yield LocalRuntime(plan.python.path, {**settings, "overlay": overlay}, folder / PACKAGES, variables)

@@ -58,7 +58,7 @@ class _Parent:
     def serves(self, runtime: LocalRuntime, launch: Launch, roots: list[str]) -> bool:
         return (
             self.roots == roots[: len(self.roots)]
-            and (launch.script, launch.variables) == (self._launch.script, self._launch.variables)
+            and replace(launch, output=self._launch.output) == self._launch
             and fingerprint(_venv_of(runtime), **self._looked_for) == fingerprint(self._venv, **self._looked_for)
         )
 

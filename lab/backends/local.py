@@ -5,8 +5,9 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from lab.backends.base import Launch, guest_command, guest_variables
 from lab.environments.interpreter import Interpreter
@@ -39,10 +40,10 @@ def inherited_variables() -> dict[str, str]:
 
 
 @contextmanager
-def shared_bytecode(python: Interpreter, progress: Progress) -> Iterator[dict[str, str]]:
-    """The variables under which the guest keeps bytecode in the lab's cache, for packages that have none."""
+def shared_bytecode(python: Interpreter, progress: Progress) -> Iterator[dict[str, Any]]:
+    """The setting with which the guest keeps bytecode in the lab's cache, for packages that have none."""
     with cached_folder("bytecode", content_key(python), lambda _: None, progress) as folder:
-        yield {"LAB_BYTECODE": str(folder)}
+        yield {"bytecode_folder": str(folder)}
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,10 @@ class LocalRuntime:
     """A Python of this machine that is ready to run scripts."""
 
     python: str
-    variables: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Fields of the guest's `Settings`."""
     overlay: Path | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     def find_sanitizer(self) -> str | None:
         return find_cuda_program("compute-sanitizer")
@@ -64,10 +67,11 @@ class LocalRuntime:
             inherited["PATH"] = f"{self.overlay}/bin:{inherited['PATH']}"
         # No stale kernel can answer for the one under test.
         inherited["TRITON_CACHE_DIR"] = str(launch.output.with_name("triton-cache"))
-        if "LAB_VIRTUAL_GPU" in launch.variables:
+        if launch.settings.card:
             # The shell's choice is among real cards, and so is what Inductor has cached for them.
             inherited.pop("CUDA_VISIBLE_DEVICES", None)
             inherited["TORCHINDUCTOR_CACHE_DIR"] = str(launch.output.with_name("inductor-cache"))
+        launch = replace(launch, settings=replace(launch.settings, **self.settings))
         return {**inherited, **self.variables, **guest_variables(GUEST, launch.output, launch, self.overlay)}
 
     def execute(self, launch: Launch) -> None:
@@ -92,9 +96,9 @@ class LocalRuntime:
 
 @contextmanager
 def compiling_ahead(runtime: LocalRuntime) -> Iterator[None]:
-    folder, nothing = runtime.variables["LAB_BYTECODE"], subprocess.DEVNULL
+    folder, nothing = runtime.settings["bytecode_folder"], subprocess.DEVNULL
     command = [runtime.python, "-B", str(GUEST / "boot" / "_lab_precompile.py"), folder]
-    with subprocess.Popen(command, env={"LAB_OUTPUT": ""}, stdin=nothing, stdout=nothing, stderr=nothing) as compiler:
+    with subprocess.Popen(command, env={}, stdin=nothing, stdout=nothing, stderr=nothing) as compiler:
         try:
             yield
         finally:

@@ -36,9 +36,9 @@ class VenvBackend:
         installation = installation_of(pins, plan.wanted, python.version, local_toolkit, progress)
         with (
             venv_with(installation, python, progress) as folder,
-            shared_bytecode(python, progress) as variables,
+            shared_bytecode(python, progress) as settings,
         ):
-            yield LocalRuntime(str(folder / "bin" / "python"), {**variables, "LAB_ENVIRONMENTS": str(folder.parent)})
+            yield LocalRuntime(str(folder / "bin" / "python"), {**settings, "environments_folder": str(folder.parent)})
 
     @contextmanager
     def head_start(self, wanted: Wanted) -> Iterator[None]:
@@ -50,6 +50,6 @@ class VenvBackend:
                 pins = read_pins(wanted.environment.lock.read_text())
                 installation = installation_of(pins, wanted, python.version, local_toolkit, Progress())
                 base = stack.enter_context(base_of(installation, python, Progress()))
-                variables = stack.enter_context(shared_bytecode(python, Progress()))
-                stack.enter_context(compiling_ahead(LocalRuntime(str(base / "bin" / "python"), variables)))
+                settings = stack.enter_context(shared_bytecode(python, Progress()))
+                stack.enter_context(compiling_ahead(LocalRuntime(str(base / "bin" / "python"), settings)))
             yield

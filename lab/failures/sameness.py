@@ -43,7 +43,7 @@ def identity(failure: Failure) -> Hashable:
     return failure.kind, _place(failure), line, failure.argument, statement, tuple(_words(failure))
 
 
-def lasting_name(finding: Failure) -> str:
+def stable_name(finding: Failure) -> str:
     """One line that names a finding in a file of accepted ones. It survives edits around the faulty statement."""
     statement = finding.statement or _by_its_line(finding)
     argument = f", argument {finding.argument}" if finding.argument else ""

@@ -8,7 +8,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from .own_errors import forwards_a_call, mark_as_replaced
+from .reporting import stop_if_own_error
+from .reporting.own_errors import forwards_a_call, mark_as_replaced
 
 ModuleAction = Callable[[ModuleType], None]
 
@@ -82,8 +83,7 @@ class _StandInLoader:
     def exec_module(self, module: ModuleType) -> None:
         mark_as_replaced(module)
         _stand_ins[module.__name__](module)
-        for action in _after_import.get(module.__name__, ()):
-            action(module)
+        _act_on(module, module.__name__)
 
 
 class _NotifyingLoader:
@@ -100,5 +100,13 @@ class _NotifyingLoader:
         for action in _before_import.get(name, ()):
             action(module)
         self._loader.exec_module(module)
-        for action in _after_import.get(name, ()):
+        _act_on(module, name)
+
+
+def _act_on(module: ModuleType, name: str) -> None:
+    for action in _after_import.get(name, ()):
+        try:
             action(module)
+        except Exception as error:
+            stop_if_own_error(error)
+            raise

@@ -1,4 +1,7 @@
-"""Wraps functions and methods of other packages."""
+"""Wraps and replaces the functions of other packages.
+
+A target that is gone raises an AttributeError here. That is an error of the lab's own, so the run is untestable.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from .own_errors import forwards_a_call
+from .reporting.own_errors import forwards_a_call
 
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -23,6 +26,12 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         {key: getattr(original, key) for key in ("cache_clear", "cache_info") if hasattr(original, key)}
     )
     setattr(owner, name, wrapped)
+
+
+def replace(owner: Any, name: str, replacement: object) -> None:
+    """A bare assignment would succeed, and do nothing, after a release has renamed the target."""
+    getattr(owner, name)
+    setattr(owner, name, replacement)
 
 
 def before(owner: Any, name: str, witness: Callable[..., None]) -> None:

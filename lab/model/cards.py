@@ -1,52 +1,28 @@
 """The cards that the virtual GPU can claim to be. Everything that describes it, in any process, reads one of these."""
 
-import json
 import re
-from dataclasses import asdict, dataclass
 
+from lab.guest.protocol.settings import Card
 from lab.support.paths import GUEST
 
-# The first release of torch that the virtual GPU works with. It must be a build for CUDA 12 or later.
-OLDEST_TORCH = "2.6"
-# The first that the Triton checker works with.
+# The first release of Triton that the Triton checker works with.
 OLDEST_TRITON = "3.1"
-MOST_CARDS = 64
 
 
-@dataclass(frozen=True)
-class Card:
-    """The facts about a card that programs ask for. `lab/guest/device/card.py` has the guest's view of them."""
-
-    name: str
-    capability: tuple[int, int]
-    memory_mib: int
-    processors: int
-    threads_per_processor: int
-    blocks_per_processor: int
-    # The most that one block can ask for.
-    shared_kib: int
-    l2_mib: int
-    clock_mhz: int
-    memory_clock_mhz: int
-    memory_bus_bits: int
-    watts: int
-
-
-# fmt: off
 CARDS: dict[str, Card] = {
     #                 name, capability, memory, processors, threads, blocks, shared, L2, clocks, bus, watts
-    "a100":      Card("NVIDIA A100-SXM4-80GB",   (8, 0),  81_920,  108, 2048, 32, 163, 40,  1410, 1593,  5120, 400),
-    "a100-40gb": Card("NVIDIA A100-SXM4-40GB",   (8, 0),  40_960,  108, 2048, 32, 163, 40,  1410, 1215,  5120, 400),
-    "a10":       Card("NVIDIA A10",              (8, 6),  23_028,  72,  1536, 16, 99,  6,   1695, 6251,  384,  150),
-    "b200":      Card("NVIDIA B200",             (10, 0), 183_359, 148, 2048, 32, 227, 126, 1965, 3996,  7680, 1000),
-    "h100":      Card("NVIDIA H100 80GB HBM3",   (9, 0),  81_559,  132, 2048, 32, 227, 50,  1980, 2619,  5120, 700),
-    "h200":      Card("NVIDIA H200",             (9, 0),  143_771, 132, 2048, 32, 227, 60,  1980, 3201,  6016, 700),
-    "l4":        Card("NVIDIA L4",               (8, 9),  23_034,  58,  1536, 24, 99,  48,  2040, 6251,  192,  72),
-    "l40s":      Card("NVIDIA L40S",             (8, 9),  46_068,  142, 1536, 24, 99,  96,  2520, 9001,  384,  350),
-    "rtx3090":   Card("NVIDIA GeForce RTX 3090", (8, 6),  24_576,  82,  1536, 16, 99,  6,   1695, 9751,  384,  350),
-    "rtx4090":   Card("NVIDIA GeForce RTX 4090", (8, 9),  24_564,  128, 1536, 24, 99,  72,  2520, 10501, 384,  450),
-    "rtx5090":   Card("NVIDIA GeForce RTX 5090", (12, 0), 32_607,  170, 1536, 24, 99,  96,  2407, 14001, 512,  575),
-    "t4":        Card("Tesla T4",                (7, 5),  15_360,  40,  1024, 16, 64,  4,   1590, 5001,  256,  70),
+    "a100": Card("NVIDIA A100-SXM4-80GB", (8, 0), 81_920, 108, 2048, 32, 163, 40, 1410, 1593, 5120, 400),
+    "a100-40gb": Card("NVIDIA A100-SXM4-40GB", (8, 0), 40_960, 108, 2048, 32, 163, 40, 1410, 1215, 5120, 400),
+    "a10": Card("NVIDIA A10", (8, 6), 23_028, 72, 1536, 16, 99, 6, 1695, 6251, 384, 150),
+    "b200": Card("NVIDIA B200", (10, 0), 183_359, 148, 2048, 32, 227, 126, 1965, 3996, 7680, 1000),
+    "h100": Card("NVIDIA H100 80GB HBM3", (9, 0), 81_559, 132, 2048, 32, 227, 50, 1980, 2619, 5120, 700),
+    "h200": Card("NVIDIA H200", (9, 0), 143_771, 132, 2048, 32, 227, 60, 1980, 3201, 6016, 700),
+    "l4": Card("NVIDIA L4", (8, 9), 23_034, 58, 1536, 24, 99, 48, 2040, 6251, 192, 72),
+    "l40s": Card("NVIDIA L40S", (8, 9), 46_068, 142, 1536, 24, 99, 96, 2520, 9001, 384, 350),
+    "rtx3090": Card("NVIDIA GeForce RTX 3090", (8, 6), 24_576, 82, 1536, 16, 99, 6, 1695, 9751, 384, 350),
+    "rtx4090": Card("NVIDIA GeForce RTX 4090", (8, 9), 24_564, 128, 1536, 24, 99, 72, 2520, 10501, 384, 450),
+    "rtx5090": Card("NVIDIA GeForce RTX 5090", (12, 0), 32_607, 170, 1536, 24, 99, 96, 2407, 14001, 512, 575),
+    "t4": Card("Tesla T4", (7, 5), 15_360, 40, 1024, 16, 64, 4, 1590, 5001, 256, 70),
 }
 # fmt: on
 DEFAULT_CARD = "a100"
@@ -75,17 +51,3 @@ def card_like(gpu: str) -> str | None:
 def is_built() -> bool:
     """Whether the virtual GPU's libraries exist. Installing the lab builds them, so only a bare checkout lacks them."""
     return any(GUEST.glob("device/built/*/libcuda.so.1"))
-
-
-def variables_for(card: str, count: int) -> dict[str, str]:
-    """The environment variables that give the guest `count` virtual cards.
-
-    A count of 0 leaves the number open: one card, or one for each process that a launcher such as torchrun starts.
-    """
-    if not 0 <= count <= MOST_CARDS:
-        raise ValueError(f"the virtual GPU has at most {MOST_CARDS} cards, and {count} were asked for")
-    return {
-        "LAB_VIRTUAL_GPU": card,
-        "LAB_VIRTUAL_GPU_COUNT": str(count),
-        "LAB_VIRTUAL_GPU_PROFILE": json.dumps(asdict(CARDS[card]), separators=(",", ":")),
-    }

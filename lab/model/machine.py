@@ -7,7 +7,6 @@ from itertools import takewhile
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from lab.model.header import LabTable
 from lab.model.nvidia_smi import BrokenDriver, Gpu, index_of_card_with, listed_gpus
 from lab.model.vocabulary import DeviceChoice
 from lab.support.errors import CannotTest
@@ -69,13 +68,13 @@ def find_cuda_program(name: str) -> str | None:
     return shutil.which(name) or shutil.which(name, path=f"{home}/bin")
 
 
-def choose_device(choice: DeviceChoice, lab: LabTable, machine: Machine) -> str:
+def choose_device(choice: DeviceChoice, machine: Machine) -> str:
     """The real hardware that holds the script's tensors. Under the virtual GPU, that is the CPU."""
     if machine.driver_fault and choice in ("auto", "cuda"):
         raise BrokenDriver(machine.driver_fault)
     if choice == "cuda" or (choice == "auto" and machine.gpus):
         return "cuda"
-    return "meta" if lab.shapes_only else "cpu"
+    return "cpu"
 
 
 def require_hardware(device: str, machine: Machine, needs: tuple[str, ...], count: int) -> None:

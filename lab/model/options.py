@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self, get_args
 
+from lab.guest.protocol.settings import MOST_CARDS
 from lab.model.accepted import Accepted, read_accepted
-from lab.model.cards import CARDS, DEFAULT_CARD, MOST_CARDS
+from lab.model.cards import CARDS, DEFAULT_CARD
 from lab.model.packages import members_named_in
 from lab.model.patches import Patch, read_patch
 from lab.model.vocabulary import BackendChoice, DeviceChoice, Kind, SanitizerChoice

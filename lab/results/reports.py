@@ -9,7 +9,7 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 
 from lab.failures.failure import Finding
-from lab.failures.sameness import lasting_name
+from lab.failures.sameness import stable_name
 from lab.model.accepted import line_for_unchecked
 from lab.results.markdown import fenced, markdown_text
 from lab.results.record import Result
@@ -28,7 +28,7 @@ _NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 def reports_of(result: Result, cases: Sequence[CaseResult], folder: Path) -> dict[str, str]:
     """By their names in the result's folder. `folder` is the one that the suite ran in."""
     unchecked = [line_for_unchecked(case.id) for case in cases if case.outcome == "untestable"]
-    lines = dict.fromkeys([*map(lasting_name, result.findings), *unchecked])
+    lines = dict.fromkeys([*map(stable_name, result.findings), *unchecked])
     to_accept = {"findings.txt": "".join(f"{line}\n" for line in lines)}
     if not result.tests:
         return to_accept if lines or result.request.accepted else {}
@@ -102,7 +102,7 @@ def _sarif_result(finding: Finding, root: Path, folder: Path) -> dict[str, Any]:
         "level": "note" if finding.accepted else "error",
         "message": {"text": "\n".join([plain(finding.message[:LONGEST_MESSAGE]), *_about_its_tests(finding)])},
         "locations": [{"physicalLocation": location}],
-        "partialFingerprints": {"gpuReproLab/v1": content_key(lasting_name(finding))},
+        "partialFingerprints": {"gpuReproLab/v1": content_key(stable_name(finding))},
     }
 
 

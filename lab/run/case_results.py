@@ -73,8 +73,8 @@ def _result_of(test: str, case: Case, failure: Finding | None, job: Job) -> Case
 def _outcome_of(case: Case, failure: Finding | None, job: Job) -> tuple[Outcome, str]:
     if failure and failure.is_kernel_fault:
         return "failed", failure.headline
-    if case.why_not_followed:
-        return "untestable", case.why_not_followed
+    if case.why_unsupported:
+        return "untestable", case.why_unsupported
     if failure:
         if trouble := job.trouble_behind(failure):
             return "untestable", f"{trouble.cause}: {failure.headline}"

@@ -16,7 +16,8 @@ from lab.backends.docker.faults import DockerUnusable
 from lab.backends.docker.images import Recipe
 from lab.environments.resolution import Resolver
 from lab.environments.torch_builds import FIRST_TORCH_WITH_CUDA_ON_ARM
-from lab.model.cards import CARDS, DEFAULT_CARD, OLDEST_TORCH
+from lab.guest.protocol.settings import OLDEST_TORCH
+from lab.model.cards import CARDS, DEFAULT_CARD
 from lab.model.catalog import Environment, all_environments
 from lab.model.drivers import branch_of, driver_for_image, driver_for_wheels
 from lab.model.machine import Machine, find_cuda_program, this_machine

@@ -29,7 +29,6 @@ _PROGRAM_NOT_RUN = re.compile(
 )
 _ONLY_ON_A_CARD = ("race", "illegal-instruction", "launch-failure", "no-kernel-image", "nccl-timeout")
 _ON_THE_GPU = (*KERNEL_FAULTS, *_ONLY_ON_A_CARD, "uninitialised-read", "triton-out-of-resources", "out-of-memory")
-_NO_VALUES = re.compile(r"cannot be called on meta tensors|Cannot copy out of meta tensor|with Meta tensors")
 
 
 def packages_not_tested(job: Job, plan: Plan, seen: Observation) -> Iterator[str]:
@@ -53,25 +52,13 @@ def packages_not_tested(job: Job, plan: Plan, seen: Observation) -> Iterator[str
         yield f"the command never imported {' or '.join(seen.never_imported)}"
 
 
-def caused_by_a_checker(
-    failure: Failure, busy_checker: str | None, uncomputed: list[str], *, has_kernels: bool
-) -> Iterator[str]:
-    """The failure comes from standing in for the GPU. `uncomputed` names the packages whose outputs are NaN."""
-    if failure.kind == "hang" and busy_checker:
-        yield (
-            f"the {busy_checker} checker was still interpreting at the timeout; "
-            "raise --timeout, or make the shapes smaller"
-        )
-    if uncomputed and failure.kind in ("wrong-result", "assertion") and failure.site not in uncomputed:
-        yield f"the checker computes no outputs for {uncomputed[0]}, and a check failed: {failure.headline}"
-    if protocol.PRETEND_DEVICE_TYPE in failure.message:
-        yield f"the script needs a real GPU's index: {failure.headline}"
-    if has_kernels and _NO_VALUES.search(failure.message):
-        yield f"the script needs values that a shapes-only run does not have: {failure.headline}"
-
-
 def only_slow(failure: Failure, job: Job, seen: Observation) -> Iterator[str]:
     """A card is hundreds of times faster, so a script that still computes at the timeout may have no fault."""
+    if failure.kind == "hang" and seen.busy_checker:
+        yield (
+            f"the {seen.busy_checker} checker was still interpreting at the timeout; "
+            "raise --timeout, or make the shapes smaller"
+        )
     if failure.kind == "hang" and not failure.test and seen.compile_seconds > job.timeout:
         yield f"compiling alone took more than the timeout of {job.timeout:g} s; raise --timeout"
     if failure.kind == "hang" and seen.was_still_computing:
@@ -123,7 +110,7 @@ def killed(seen: Observation) -> Iterator[str]:
         else:
             yield f"{process.name} was killed before its end; the machine may be short of memory"
     if seen.killed_by or lost:
-        yield from seen.lost_track
+        yield from seen.unsupported
         errors = seen.output.tail(protocol.STDERR_FILE)
         printed = read_printed_failure(errors[errors.find("Traceback (most recent call last)") :])
         why = f", after this error: {printed.headline}" if printed and not is_echo(printed) else ""
@@ -173,6 +160,8 @@ def _why_unseen(kind: Kind, job: Job, seen: Observation) -> str | None:
         return "only torch's own kernels ran, and the virtual GPU cannot see such a fault inside them"
     if kind in (*_ON_THE_GPU, "hang", "wrong-result") and (host_only := seen.output.first(protocol.HostCodeOnly)):
         return f"of {host_only.title}, host code only was checked, and no kernel"
+    if kind in ("wrong-result", "uninitialised-read") and seen.output.all(protocol.ValuesMissing):
+        return "some tensors had no values"
     if kind == "segfault" and job.expected.site in seen.kernels:
         return f"a checker stood in for the compiled code of {job.expected.site}"
     return None

@@ -1,16 +1,16 @@
 """A repro with the user's options applied: everything that a run is asked to do."""
 
-import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from importlib.util import decode_source
 
 from lab.environments.torch_builds import TorchBuild
 from lab.environments.wanted import Wanted, wanted_by
 from lab.failures.failure import Failure, Finding
-from lab.failures.sameness import lasting_name
-from lab.guest.protocol.calls import CAPTURE_VARIABLE, CapturePlan
+from lab.failures.sameness import stable_name
+from lab.guest.protocol.calls import CapturePlan
+from lab.guest.protocol.settings import MOST_CARDS, SETTINGS_VARIABLE, Settings
 from lab.model.accepted import line_for_unchecked
-from lab.model.cards import DEFAULT_CARD, MOST_CARDS, variables_for
+from lab.model.cards import CARDS, DEFAULT_CARD
 from lab.model.checks import checks_a_result
 from lab.model.header import Expectation, mark_of
 from lab.model.machine import Machine, choose_device, require_hardware
@@ -24,7 +24,7 @@ from lab.support.errors import CannotTest, UsageError
 from lab.support.secrets import Secrets
 
 # The lab's verdicts rest on these.
-_RESERVED = ("LAB_DEVICE", "LAB_OUTPUT", "LAB_VIRTUAL_GPU")
+_RESERVED = ("LAB_DEVICE", SETTINGS_VARIABLE)
 # On a card, these faults do not crash, and only one of the sanitizer's tools sees each.
 TOOL_THAT_SEES: dict[Kind | None, str] = {"race": "racecheck", "uninitialised-read": "initcheck"}
 
@@ -38,7 +38,7 @@ class Job:
     machine: Machine
     wanted: Wanted
     device: str
-    """The real hardware: `cuda`, `cpu`, or `meta` for shapes only."""
+    """The real hardware: `cuda` or `cpu`."""
     virtual_gpu: str | None = None
     """The card that the virtual GPU claims to be. `with_torch` chooses it, once the packages are known."""
     capture: CapturePlan | None = None
@@ -51,7 +51,7 @@ class Job:
                 raise UsageError(f"The lab sets {name} itself. --device chooses where a script runs.")
         if options.grow:
             raise UsageError("--grow is for `lab run`. The script that it writes can be searched, shrunk and replayed.")
-        device = choose_device(options.device, repro.lab, machine)
+        device = choose_device(options.device, machine)
         architectures = sorted({gpu.architecture for gpu in machine.gpus}) if device == "cuda" else ()
         real_kernels = (options.expect or repro.lab.expect.kind) == "undefined-symbol"
         wanted = replace(wanted_by(repro, options), architectures=tuple(architectures), real_kernels=real_kernels)
@@ -62,15 +62,18 @@ class Job:
         if not self.may_be_virtual:
             return self
         obstacle = why_unsupported(torch) if torch else None
-        if obstacle and self.options.device == "virtual":
-            raise CannotTest(f"the virtual GPU cannot be used: {obstacle}", lasting=True)
-        if obstacle or (torch is None and self.options.device == "auto"):
+        is_required = self.options.device == "virtual" or self.repro.lab.shapes_only
+        if obstacle and is_required:
+            raise CannotTest(f"the virtual GPU cannot be used: {obstacle}", cacheable=True)
+        if obstacle or (torch is None and not is_required):
             require_hardware(self.device, self.machine, self.repro.lab.needs, self.gpus)
             return self
         return replace(self, virtual_gpu=self.options.card or self.repro.lab.card or DEFAULT_CARD)
 
     def require_hardware(self) -> None:
         """Raises CannotTest if the job lacks its GPUs, whatever its packages turn out to be."""
+        if self.repro.lab.shapes_only and self.options.device == "cpu":
+            raise CannotTest("a shapes-only repro needs a real or the virtual GPU; leave out --device cpu")
         is_enough = self.may_be_virtual and self.gpus <= MOST_CARDS
         require_hardware(self.device, self.machine, self.repro.lab.needs, 0 if is_enough else self.gpus)
 
@@ -135,7 +138,7 @@ class Job:
         if failure.in_launch and self.trouble_behind(failure):
             # The machine or the set-up has stopped the launch, and not the card.
             failure = failure.model_copy(update={"in_launch": False})
-        is_accepted = failure.is_finding and lasting_name(failure) in self.accepted
+        is_accepted = failure.is_finding and stable_name(failure) in self.accepted
         return failure.model_copy(update={"accepted": is_accepted})
 
     def accepts_unchecked(self, test: str) -> bool:
@@ -148,25 +151,29 @@ class Job:
         return not (self.options.findings_only and failure.test)
 
     @property
+    def settings(self) -> Settings:
+        """What the guest is told about the job. The backend adds where things are."""
+        settings = Settings(
+            timeout=self.timeout,
+            has_real_gpu=self.device == "cuda",
+            card=CARDS[self.virtual_gpu] if self.virtual_gpu else None,
+            card_count=self.gpus or cards_for_launchers(self.repro.command or ""),
+            loads_real_kernels=self.wanted.real_kernels,
+            is_gate=self.is_gate,
+            test_timeout=self.options.test_timeout,
+            reports_non_finite=self.only_prints,
+            capture=self.capture,
+        )
+        return replace(settings, huge_elements=1) if self.repro.lab.shapes_only else settings
+
+    @property
     def variables(self) -> dict[str, str]:
         """What the lab sets for the script, apart from the values that are passed through."""
         chosen = {"PYTHONUNBUFFERED": "1", **self.repro.lab.env, **self.options.env.given}
         chosen["LAB_DEVICE"] = "cuda" if self.virtual_gpu else self.device
-        if self.wanted.real_kernels:
-            chosen["LAB_REAL_KERNELS"] = "1"
-        if self.is_gate:
-            chosen["LAB_GATE"] = "1"
-        if self.only_prints:
-            chosen["LAB_NON_FINITE"] = "1"
-        if self.capture:
-            chosen[CAPTURE_VARIABLE] = json.dumps(asdict(self.capture))
-        if self.options.test_timeout:
-            chosen["LAB_TEST_TIMEOUT"] = str(self.options.test_timeout)
-        if self.virtual_gpu:
-            chosen |= variables_for(self.virtual_gpu, self.gpus or cards_for_launchers(self.repro.command or ""))
-        elif self.device != "cuda":
+        if self.device != "cuda" and not self.virtual_gpu:
             chosen["CUDA_VISIBLE_DEVICES"] = ""
-        else:
+        if self.device == "cuda":
             chosen["CUDA_LAUNCH_BLOCKING"] = "0" if self.options.no_launch_blocking else "1"
             # The lab counts cards as nvidia-smi does, and by default CUDA puts the fastest first.
             chosen.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")

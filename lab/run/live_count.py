@@ -63,7 +63,7 @@ class _Count:
 _COUNTED_AS = {
     protocol.TestEnded.__name__: ("done",),
     protocol.TestOverdue.__name__: ("done", "not checked"),
-    protocol.CannotFollow.__name__: ("not checked",),
+    protocol.Unsupported.__name__: ("not checked",),
     protocol.Found.__name__: ("with findings",),
     protocol.ContextPoisoned.__name__: ("with findings",),
 }

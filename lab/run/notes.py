@@ -7,8 +7,8 @@ from packaging.requirements import Requirement
 
 from lab.backends.base import Plan
 from lab.environments.pins import name_of
-from lab.failures.sameness import lasting_name
-from lab.guest.protocol import Capped, GraphCaptured, HostCodeOnly, Note
+from lab.failures.sameness import stable_name
+from lab.guest.protocol import Capped, GraphCaptured, HostCodeOnly, Note, ValuesMissing
 from lab.model.accepted import line_for_unchecked
 from lab.run.case_results import notes_on, tests_were
 from lab.run.job import Job
@@ -31,6 +31,8 @@ def remarks(passes: list[Observation]) -> list[str]:
     notes = list(dict.fromkeys(notes))
     if len(notes) > MOST_NOTES:
         notes[MOST_NOTES:] = [f"{len(notes) - MOST_NOTES:,} more notes are left out."]
+    if output.all(ValuesMissing):
+        notes.append("Some tensors had no values. A kernel that took one had only its addresses checked.")
     if capped := output.first(Capped):
         notes.append(f"After {capped.limit:,} failures in one process, only those at a new place were told apart.")
     if seen.mere_text:
@@ -75,7 +77,7 @@ def about_the_accept_file(job: Job, passes: list[Observation]) -> Iterator[str]:
     seen = passes[0]
     unchecked = [case for case in seen.cases if case.outcome == "untestable"]
     findings = (*seen.not_counted, *passes[-1].sanitizer_log.findings)
-    shown = {*map(lasting_name, findings), *(line_for_unchecked(case.id) for case in unchecked)}
+    shown = {*map(stable_name, findings), *(line_for_unchecked(case.id) for case in unchecked)}
     stale = [line for line in job.accepted if line not in shown]
     file = (job.options.accept and job.options.accept.path) or "the file of accepted findings"
     if stale:
@@ -103,8 +105,8 @@ def _about_the_virtual_gpu(job: Job, plan: Plan) -> list[str]:
         return []
     if job.may_be_virtual and plan.torch:
         return [f"This ran on the CPU, without the virtual GPU, because {why_unsupported(plan.torch)}."]
-    if job.device == "meta" and job.options.device == "virtual":
-        return ["A shapes-only repro runs on torch's `meta` device, and not on the virtual GPU."]
+    if job.options.device == "cpu" and plan.torch:
+        return ["With --device cpu there is no GPU, so no kernel can be checked. Leave it out to get the virtual one."]
     if job.options.card:
         return ["--card describes the virtual GPU, which this run did not use."]
     return []

@@ -120,9 +120,9 @@ class Observation:
         return counts_of(self.cases) if self.suite.exists else None
 
     @property
-    def lost_track(self) -> list[str]:
+    def unsupported(self) -> list[str]:
         """Why the guest could not follow the run. What it could not follow within a test concerns that test alone."""
-        return [sent.event.reason for sent in self.output.sent(protocol.CannotFollow) if sent.test is None]
+        return [sent.event.reason for sent in self.output.sent(protocol.Unsupported) if sent.test is None]
 
 
 def observe(job: Job, output: Output, variables: dict[str, str], sanitizer: str | None) -> Observation:

@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from lab.backends.base import EDITS, Launch, Plan, Runtime
@@ -93,7 +93,8 @@ def prepare_launch(
         (folder / EDITS).chmod(0o644)
     return Launch(
         script=job.repro.path,
-        variables={**_passed_through(job, sanitizer), **variables, "LAB_CHANGED": " ".join(_guarded(plan))},
+        variables={**_passed_through(job, sanitizer), **variables},
+        settings=replace(job.settings, changed_packages=_guarded(plan), is_sanitized=bool(sanitizer)),
         timeout=job.timeout,
         output=folder,
         sanitizer=sanitizer,
@@ -130,7 +131,7 @@ def _refuse_bad_patch(job: Job, output: Output) -> None:
     if bad := output.first(BadPatch):
         # A search steps around a release that the patch does not fit.
         if job.options.probed or job.options.commit:
-            raise CannotTest(f"the patch does not apply: {bad.reason}", lasting=True)
+            raise CannotTest(f"the patch does not apply: {bad.reason}", cacheable=True)
         raise UsageError(f"The patch does not apply: {bad.reason}.")
 
 

@@ -137,7 +137,7 @@ def _result(job: Job, backend: Backend, plan: Plan | None, decision: Decision, i
         image=plan.image if plan else None,
         resolved_as_of=plan.resolution.day if plan and plan.resolution else None,
         beyond_its_folder=tuple(beyond_the_folder(job, None)),
-        reusable=decision.lasting,
+        reusable=decision.cacheable,
     )
 
 

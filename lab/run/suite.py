@@ -17,7 +17,7 @@ class Case:
 
     ended: protocol.TestEnded | None = None
     overdue: protocol.TestOverdue | None = None
-    why_not_followed: str | None = None
+    why_unsupported: str | None = None
     work_not_done: str | None = None
     has_begun: bool = False
     is_cut_short: bool = False
@@ -46,8 +46,8 @@ class Suite:
     def never_begun(self) -> list[str]:
         return [test for test, case in self.cases.items() if not (case.has_begun or case.ended)]
 
-    def is_followed(self, test: str | None) -> bool:
-        return test not in self.cases or self.cases[test].why_not_followed is None
+    def is_supported(self, test: str | None) -> bool:
+        return test not in self.cases or self.cases[test].why_unsupported is None
 
     def is_in_a_rerun(self, time: float) -> bool:
         """Whether one test was being run again alone. What happens then is not counted a second time."""
@@ -84,8 +84,8 @@ class Suite:
             case.ended = max(case.ended or end.event, end.event, key=lambda each: _WORST_LAST.index(each.outcome))
         for case, overdue in self._about_tests(protocol.TestOverdue):
             case.overdue = overdue.event
-        for case, lost in self._about_tests(protocol.CannotFollow):
-            case.why_not_followed = case.why_not_followed or lost.event.reason
+        for case, lost in self._about_tests(protocol.Unsupported):
+            case.why_unsupported = case.why_unsupported or lost.event.reason
         for case, skipped in self._about_tests(protocol.WorkNotDone):
             case.work_not_done = skipped.event.reason
         for case, _ in self._about_tests(protocol.TestReachedKernel):

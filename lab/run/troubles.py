@@ -22,7 +22,7 @@ class Trouble:
 FULL_DISK = Trouble("the script ran out of disk", of_the_machine=True)
 NO_GPU = Trouble("the script needs a GPU that it cannot get", of_the_machine=True)
 OTHER_CARDS = Trouble(f"{NO_GPU.cause} (--gpus and --card change the virtual one)", of_the_machine=True)
-CPU_TENSOR = Trouble("a GPU kernel was given a CPU tensor, which only --device cpu allows", of_the_machine=True)
+CPU_TENSOR = Trouble("a GPU kernel was given a CPU tensor", of_the_machine=True)
 KILLED = Trouble("a process was killed from outside; the machine may be short of memory", of_the_machine=True)
 NO_ROOM = Trouble("the machine lacks something that the script needs", of_the_machine=True)
 NO_COMPILER = Trouble(

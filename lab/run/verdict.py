@@ -11,7 +11,7 @@ from lab.failures.echoes import is_bare_exit, is_echo
 from lab.failures.failure import Finding, site_of
 from lab.failures.kinds import WATCHDOG
 from lab.failures.sanitizer import NO_CUDA_CALL
-from lab.guest.protocol import HostCodeOnly, OutputsNotComputed
+from lab.guest.protocol import HostCodeOnly
 from lab.model.vocabulary import STICKY, Evidence, Verdict
 from lab.run import inconclusive
 from lab.run.job import TOOL_THAT_SEES, Job
@@ -31,7 +31,7 @@ class Decision:
     failure: Finding | None = None
     evidence: Evidence | None = None
     notes: tuple[str, ...] = ()
-    lasting: bool = True
+    cacheable: bool = True
     """False where the machine's state, and not the packages, may have decided."""
 
 
@@ -47,18 +47,18 @@ def decide(job: Job, plan: Plan, first: Observation, sanitized: Observation | No
 
 def not_started(obstacle: CannotTest) -> Decision:
     """The pins do not resolve or build, or the hardware is missing."""
-    return Decision("untestable", str(obstacle), lasting=obstacle.lasting)
+    return Decision("untestable", str(obstacle), cacheable=obstacle.cacheable)
 
 
 def after_growing(clean: Decision, findings: list[Finding], grown: int, incomplete: int) -> Decision:
     """A clean run's calls have been tried at larger sizes. `grown` counts those for which all of that worked."""
     if counted := [finding for finding in findings if not finding.accepted]:
-        return _about(counted[0], "reproduced", lasting=False)
+        return _about(counted[0], "reproduced", cacheable=False)
     if not grown:
-        return Decision("untestable", "the run is clean, but none of its calls could be fully grown", lasting=False)
+        return Decision("untestable", "the run is clean, but none of its calls could be fully grown", cacheable=False)
     calls = "1 call" if grown == 1 else f"{grown:,} calls"
     rest = f", and {incomplete:,} more could not be fully grown" if incomplete else ""
-    return replace(clean, reason=f"{clean.reason}; larger sizes showed nothing new in {calls}{rest}", lasting=False)
+    return replace(clean, reason=f"{clean.reason}; larger sizes showed nothing new in {calls}{rest}", cacheable=False)
 
 
 def wants_the_sanitizer(job: Job, plan: Plan, first: Observation) -> bool:
@@ -80,7 +80,7 @@ def after_unblocking(job: Job, plan: Plan, unblocked: Observation) -> Decision:
     decision = replace(_of_one_pass(_Case(job, plan, unblocked, unblocked.failures)), evidence="gpu")
     if decision.verdict == "clean":
         reason = "it hung only with CUDA_LAUNCH_BLOCKING=1, which the lab sets; pass --no-launch-blocking"
-        return Decision("untestable", reason, evidence="gpu", lasting=False)
+        return Decision("untestable", reason, evidence="gpu", cacheable=False)
     return replace(decision, notes=("It hung with blocking launches, so the verdict is that of a pass without them.",))
 
 
@@ -110,13 +110,7 @@ class _Case:
         """Why the failure may be a checker's doing. A bad access never is."""
         if failure.kind in STICKY:
             return []
-        seen = self.seen
-        uncomputed = [each.package for each in seen.output.all(OutputsNotComputed)]
-        return [
-            *seen.lost_track,
-            *inconclusive.caused_by_a_checker(failure, seen.busy_checker, uncomputed, has_kernels=bool(seen.kernels)),
-            *inconclusive.only_slow(failure, self.job, seen),
-        ]
+        return [*self.seen.unsupported, *inconclusive.only_slow(failure, self.job, self.seen)]
 
 
 def _wrong_packages(case: _Case) -> Decision | None:
@@ -128,7 +122,7 @@ def _no_test_ran(case: _Case) -> Decision | None:
     only_exits = all(map(is_bare_exit, case.failures)) and not any(inconclusive.killed(case.seen))
     if only_exits and (reasons := list(inconclusive.no_test_ran(case.seen))):
         # If a checker gave up, such as in a conftest.py, that is why no test ran.
-        return _untestable(case.seen.lost_track or reasons)
+        return _untestable(case.seen.unsupported or reasons)
     return None
 
 
@@ -145,41 +139,41 @@ def _expected_failure(case: _Case) -> Decision | None:
         is_the_machines = trouble is not None and trouble.of_the_machine
         is_asked_for = not is_the_machines or (expected.message and trouble is not LABS_CRASH)
         if failure.matches(expected) and not case.doubts(failure) and is_asked_for:
-            return _about(failure, "reproduced", lasting=not trouble and _is_steady(failure, case.job))
+            return _about(failure, "reproduced", cacheable=not trouble and _is_steady(failure, case.job))
         if is_the_machines and not failure.test and not any(each.kind in STICKY for each in case.failures):
             # What fails after this follows from it.
             break
     return None
 
 
-def _checker_lost_track(case: _Case) -> Decision | None:
-    return _untestable(case.doubts(case.failure) if case.failure else case.seen.lost_track)
+def _unsupported_call(case: _Case) -> Decision | None:
+    return _untestable(case.doubts(case.failure) if case.failure else case.seen.unsupported)
 
 
 def _trouble_with_the_setup(case: _Case) -> Decision | None:
     if case.failure and is_short_of_gpu_memory(case.job, case.failures):
         reason = "the GPU ran out of memory twice, which is not the bug; free it, or make the script smaller"
-        return Decision("untestable", reason, case.failure, lasting=False)
+        return Decision("untestable", reason, case.failure, cacheable=False)
     if case.failure and (trouble := case.job.trouble_behind(case.failure)):
         if trouble is FULL_DISK:
             raise MachineFault(f"The script ran out of disk: {case.failure.cause or case.failure.headline}")
-        return _about(case.failure, "untestable", f"{trouble.cause}: ", lasting=False)
+        return _about(case.failure, "untestable", f"{trouble.cause}: ", cacheable=False)
     return None
 
 
 def _import_failed(case: _Case) -> Decision | None:
     if case.failure and case.failure.during_import and case.failure.kind not in STICKY:
-        return _about(case.failure, "untestable", "an import failed: ", lasting=_is_steady(case.failure, case.job))
+        return _about(case.failure, "untestable", "an import failed: ", cacheable=_is_steady(case.failure, case.job))
     return None
 
 
 def _any_failure(case: _Case) -> Decision | None:
     if case.failure is None:
         return None
-    lasting = _is_steady(case.failure, case.job)
+    cacheable = _is_steady(case.failure, case.job)
     if case.job.expected.is_given:
-        return _about(case.failure, "other-failure", "not the expected failure: ", lasting=lasting)
-    return _about(case.failure, "reproduced", lasting=lasting)
+        return _about(case.failure, "other-failure", "not the expected failure: ", cacheable=cacheable)
+    return _about(case.failure, "reproduced", cacheable=cacheable)
 
 
 def _suite_not_checked(case: _Case) -> Decision | None:
@@ -193,12 +187,12 @@ def _work_not_done(case: _Case) -> Decision | None:
 def _kernels_not_reached(case: _Case) -> Decision | None:
     # On a GPU the sanitizer's pass tells whether any kernel ran.
     return _untestable(
-        inconclusive.kernels_not_reached(case.job, case.seen, ran_on_a_gpu=case.job.device == "cuda"), lasting=True
+        inconclusive.kernels_not_reached(case.job, case.seen, ran_on_a_gpu=case.job.device == "cuda"), cacheable=True
     )
 
 
 def _report_not_answered(case: _Case) -> Decision | None:
-    return _untestable(inconclusive.report_not_answered(case.job, case.seen), lasting=True)
+    return _untestable(inconclusive.report_not_answered(case.job, case.seen), cacheable=True)
 
 
 _TABLE: tuple[Callable[[_Case], Decision | None], ...] = (
@@ -206,7 +200,7 @@ _TABLE: tuple[Callable[[_Case], Decision | None], ...] = (
     _no_test_ran,
     _killed,
     _expected_failure,
-    _checker_lost_track,
+    _unsupported_call,
     _trouble_with_the_setup,
     _import_failed,
     _any_failure,
@@ -231,7 +225,7 @@ def _of_one_pass(case: _Case) -> Decision:
         reason += f" ({seen.tests})"
     if host_only := dict.fromkeys(each.title for each in seen.output.all(HostCodeOnly)):
         reason += f"; of {' and '.join(host_only)}, host code only was checked, and no kernel"
-    return Decision("clean", reason, lasting=not (seen.tests and seen.tests.untestable))
+    return Decision("clean", reason, cacheable=not (seen.tests and seen.tests.untestable))
 
 
 def _leading(failures: list[Finding]) -> Finding:
@@ -246,14 +240,14 @@ def _is_steady(failure: Finding, job: Job) -> bool:
     return failure.kind not in ("out-of-memory", "hang") or failure.kind == job.expected.kind
 
 
-def _about(failure: Finding, verdict: Verdict, preface: str = "", *, lasting: bool) -> Decision:
+def _about(failure: Finding, verdict: Verdict, preface: str = "", *, cacheable: bool) -> Decision:
     rank = "" if failure.rank is None else f"on rank {failure.rank}, "
-    return Decision(verdict, f"{rank}{preface}{failure.headline}", failure, lasting=lasting)
+    return Decision(verdict, f"{rank}{preface}{failure.headline}", failure, cacheable=cacheable)
 
 
-def _untestable(reasons: Iterable[str], *, lasting: bool = False) -> Decision | None:
+def _untestable(reasons: Iterable[str], *, cacheable: bool = False) -> Decision | None:
     """Most reasons can also come from the machine's state, so only a few are stored."""
-    return next((Decision("untestable", reason, lasting=lasting) for reason in reasons), None)
+    return next((Decision("untestable", reason, cacheable=cacheable) for reason in reasons), None)
 
 
 # On a GPU
@@ -268,7 +262,7 @@ def _is_worth_a_second_pass(first: Decision) -> bool:
 def _without_the_sanitizer(job: Job, seen: Observation, first: Decision) -> Decision:
     if first.verdict == "clean" and (tool := TOOL_THAT_SEES.get(job.expected.kind)):
         reason = f"the repro expects {job.expected.kind}, which only compute-sanitizer's {tool} can see"
-        return Decision("untestable", reason, evidence="gpu", lasting=False)
+        return Decision("untestable", reason, evidence="gpu", cacheable=False)
     why = "The sanitizer's pass was turned off" if job.sanitizer == "none" else "compute-sanitizer is not installed"
     notes: tuple[str, ...] = (f"{why}, so an overrun that does not crash goes unseen.",)
     if first.verdict == "clean" and not seen.used_cuda:
@@ -319,7 +313,7 @@ def _of_sanitized_pass(job: Job, plan: Plan, seen: Observation, first: Observati
     else:
         limits = (_ONLY_SHARED_MEMORY,) if job.sanitizer == "racecheck" else ()
         return Decision("clean", f"{alone.reason}; {job.sanitizer} found nothing", evidence="sanitizer", notes=limits)
-    return Decision("untestable", f"compute-sanitizer did not check the run: {doubt}", evidence="gpu", lasting=False)
+    return Decision("untestable", f"compute-sanitizer did not check the run: {doubt}", evidence="gpu", cacheable=False)
 
 
 def _is_the_scripts_own(failure: Finding, job: Job) -> bool:

@@ -5,7 +5,7 @@ import re
 from packaging.version import Version
 
 from lab.environments.torch_builds import TorchBuild
-from lab.model.cards import MOST_CARDS, OLDEST_TORCH
+from lab.guest.protocol.settings import MOST_CARDS, OLDEST_TORCH
 
 OLDEST_CUDA = 12
 

@@ -101,8 +101,8 @@ def _key(job: Job, backend: Backend, progress: Progress) -> str | None:
     places = None if backend.name == "docker" else (job.repro.path.parent, Path.cwd())
     return content_key(
         _lab_itself(), job.repro.name, job.repro.content, write_pins(pins), job.wanted.uv, plan.python, plan.image,
-        variables, machine, sanitizer, job.expected, job.must_reach, job.timeout, job.options.patch, places,
-        job.options.findings_only, job.accepted,
+        variables, job.settings, machine, sanitizer, job.expected, job.must_reach, job.timeout, job.options.patch,
+        places, job.options.findings_only, job.accepted,
     )  # fmt: skip
 
 

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from lab.environments.compiled import BUILD_TOOLS, COMPILED
-from lab.model.cards import DEFAULT_CARD, variables_for
 from lab.results.archive import ADDED_FOLDER, Manifest
 from lab.results.record import Result
 from lab.sharing.redaction import is_reachable
 from lab.support.secrets import HIDDEN
 
 # Only the lab's own guest and logs need these.
-_FOR_THE_LAB = ("PYTHONUNBUFFERED", "LAB_REAL_KERNELS", *variables_for(DEFAULT_CARD, 0))
+_FOR_THE_LAB = ("PYTHONUNBUFFERED", "LAB_REAL_KERNELS", "LAB_VIRTUAL_GPU")
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class Rerun:
     def _variables(self) -> dict[str, str]:
         """The variables that this run had from the header, the command line and its cell of a matrix."""
         had = self.run.passes[0].variables if self.run.passes else self.run.request.variables
-        variables = {name: value for name, value in had.items() if name not in _FOR_THE_LAB}
+        variables = {name: value for name, value in had.items() if not name.startswith(_FOR_THE_LAB)}
         if self.needs_gpu:
             if not self.run.virtual_gpu:
                 # The lab had hidden the cards. On the virtual GPU, the choice among them was the user's own.

@@ -23,9 +23,9 @@ class UsageError(LabError):
 class CannotTest(Exception):
     """The script cannot be started as asked. This becomes the verdict `untestable`."""
 
-    def __init__(self, reason: str, *, lasting: bool = False) -> None:
+    def __init__(self, reason: str, *, cacheable: bool = False) -> None:
         super().__init__(reason)
-        self.lasting = lasting
+        self.cacheable = cacheable
         """Whether another try, or another machine, is sure to end the same way."""
 
 

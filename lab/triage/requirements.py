@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from lab.model.cards import OLDEST_TORCH, OLDEST_TRITON
+from lab.guest.protocol.settings import OLDEST_TORCH
+from lab.model.cards import OLDEST_TRITON
 from lab.model.catalog import Environment, all_environments
 from lab.model.packages import BUILT_FOR_ONE_TORCH, NOT_ON_THE_INDEX, distribution_of, is_known, module_of
 from lab.model.vocabulary import GENERIC

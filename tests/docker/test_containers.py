@@ -31,7 +31,8 @@ def start_waiting(user, daemon):
 def test_the_script_is_confined(docker_user):
     code = """
         import getpass, json, os, shutil, socket
-        places = ["/", "/opt/venv", "/var/tmp", os.path.dirname(__file__), ".", "/dev/shm", os.environ["LAB_OUTPUT"]]
+        from _lab_guest.reporting import OUTPUT
+        places = ["/", "/opt/venv", "/var/tmp", os.path.dirname(__file__), ".", "/dev/shm", OUTPUT]
         print(json.dumps({
             "root": os.getuid() == 0,
             "user": getpass.getuser(),
@@ -57,7 +58,9 @@ def test_the_script_is_confined(docker_user):
 
 def test_a_link_left_in_the_output_is_not_followed(docker_user):
     private = docker_user.write("private.txt", "not for the result")
-    code = f"import os; os.symlink({str(private)!r}, os.environ['LAB_OUTPUT'] + '/extra.log')"
+    code = (
+        f"import os; os.symlink({str(private)!r}, __import__('_lab_guest.reporting').reporting.OUTPUT + '/extra.log')"
+    )
     answer = docker_user.run(docker_user.script(code), *DOCKER)
     assert sorted(os.listdir(f"{answer['path']}/run")) == ["stderr.log", "stdout.log"]
 

@@ -182,7 +182,7 @@ def call(cu_q=(0, 4, 8), cu_k=(0, 4, 8), longest=(8, 8), q=None, k=None, cu_dtyp
     q = tensor(8, 4, 16) if q is None else q
     k = q if k is None else k
     out = flash_attn_varlen_func(q, k, k, edges(*cu_q).to(cu_dtype), edges(*cu_k), *longest)
-    return out.isnan().flatten(1).any(1).tolist()
+    return out.isnan().flatten(1).any(1).sum().item()
 
 
 def backward_after_the_edges_changed():

@@ -50,11 +50,11 @@ INVALID = {
     "negative padding": "CheckerFinding: [illegal-address] cache_leftpad makes sequence 0 start at key -1",
     "past the rotary table": "CheckerFinding: [illegal-address] cache_seqlens puts a token at position 20",
     "entries with pages": "Rejected: cache_batch_idx cannot be used with a block_table",
-    "other arguments": "CheckerCannotFollow: the flash-attn checker does not know fwd with 3 arguments",
+    "other arguments": "UnsupportedCall: the flash-attn checker does not know fwd with 3 arguments",
 }
 
 
-@pytest.fixture(scope="module", params=["virtual", "cpu"])
+@pytest.fixture(scope="module", params=["virtual"])
 def run(real_user, request):
     return real_user.run(Path(__file__).with_name("flash_attn_calls.py"), "--device", request.param)
 
@@ -86,8 +86,8 @@ def test_on_the_virtual_gpu_graphs_are_replayed_and_devices_are_checked(outcomes
     assert outcomes["edges on the cpu"] == "Rejected: cu_seqlens_q must be on CUDA"
 
 
-def test_rows_outside_every_sequence_are_poisoned_and_noted(run, outcomes):
-    assert outcomes["padding"] == [False] * 6 + [True] * 2
+def test_rows_outside_every_sequence_are_uninitialised_and_noted(run, outcomes):
+    assert outcomes["padding"].startswith("CheckerFinding: [uninitialised-read]")
     assert "covers 6 of the 8 tokens" in run["notes"][0]
 
 
@@ -108,7 +108,7 @@ def own_script(user, code, lab=""):
     ("code", "lab", "words"),
     [
         ("try: flash_attn.flash_attn_func(q, q, q, 0.1, return_attn_probs=True)\nexcept: pass", "", "probabilities"),
-        ("flash_attn.flash_attn_func(q, q, q)", "shapes-only = true", "shapes-only"),
+        ("flash_attn.flash_attn_func(q, q, q).sum().item()", "shapes-only = true", "needs the values"),
         ("q.to('cuda:1')", "", "needs a GPU"),
     ],
 )

@@ -14,7 +14,7 @@ SOUND = [
     *("graph", "graph on tensor cores", "custom mask", "append"),
 ]
 ILLEGAL, WRONG = "CheckerFinding: [illegal-address]", "CheckerFinding: [wrong-result]"
-REFUSED, UNTESTABLE = "Rejected:", "CheckerCannotFollow:"
+REFUSED, UNTESTABLE = "Rejected:", "UnsupportedCall:"
 OTHERS = {
     "absent page": (ILLEGAL, "paged_kv_indices[1] names page 8 for request 0, but the cache has 8 pages"),
     "negative page on tensor cores": (ILLEGAL, "names page -1"),

@@ -53,7 +53,7 @@ def test_a_report_is_not_clean_without_a_card_but_its_mended_script_is(real_user
 
 
 def test_a_launch_through_wrap_triton_is_checked_with_shapes_only(real_user):
-    code = paste("n01").split("```")[1].removeprefix("python").replace('"cuda"', '"meta"')
+    code = paste("n01").split("```")[1].removeprefix("python")
     code = code.replace("double[", "torch.library.wrap_triton(double)[").replace("torch.cuda.synchronize()", "")
     table = 'environment = "cu128-torch2.10"\nshapes-only = true'
     assert (

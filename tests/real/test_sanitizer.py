@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from lab.model.cards import variables_for
+from lab.model.cards import CARDS
 from lab.model.machine import find_cuda_program
 from lab.support.paths import GUEST
 from tests.user import User, add_program, is_alive, need
@@ -123,11 +123,14 @@ def test_a_helper_that_is_left_behind_does_not_hold_the_sanitizer(sanitized):
 
 
 # The guest takes the run for one on a real card. The script itself then puts the virtual GPU under torch.
-WITH_TORCH = """
-    from _lab_guest import device
-    from _lab_guest.device import triton_driver
+WITH_TORCH = f"""
+    from _lab_guest import device, imports, settings, torch_ops
+    from _lab_guest.executors.triton import driver
+    from _lab_guest.protocol.settings import Card
+    settings.SETTINGS.card = {CARDS["h100"]!r}
     device.install()
-    triton_driver.install()
+    driver.install()
+    imports.after_import("torch", torch_ops.take_over)
     import torch
 """
 
@@ -144,11 +147,10 @@ def run_with_torch(real_user, tmp_path):
     build_library(tmp_path / "libcuda.so.1", "libcuda.so.1", IDLE_DRIVER, *linking)
     user.variables |= {"PATH": f"{tmp_path}/bin:{user.variables['PATH']}", "LD_LIBRARY_PATH": str(tmp_path)}
     del user.variables["CUDA_VISIBLE_DEVICES"]
-    card = [f"--env={name}={value}" for name, value in variables_for("h100", 1).items() if name != "LAB_VIRTUAL_GPU"]
 
     def run(code, *arguments, lab=""):
         script = user.script(WITH_TORCH + code, lab=f"{ENVIRONMENT}\n{lab}")
-        return user.run(script, *card, *arguments)
+        return user.run(script, *arguments)
 
     return run
 

@@ -34,7 +34,7 @@ OVERRUNS = {
     "wrapped_program_id": f"offset {-(2**31)} of `x`, which has 2621440000 {WRAPPED} {2**31}",
     "wrapped_back_inside": f"offset 0 of `x`, which has 4587520000 {WRAPPED} {2**32}",
     "divisor_wraps": "elements; a 32-bit offset wrapped",
-    "wrapped_counter": f"{WRAPPED} {2**31}",
+    "wrapped_counter": WRAPPED,
     "wrapped_with_values": f"offset {-(2**31)} of `x`, which has {2**31 + 1} {WRAPPED} {2**31}",
     "moving_pointer_overruns": "offset 15999 of `x`, which has 15999 elements",
     "last_turn_of_a_very_long_loop_overruns": "offset 3199999999 of `x`, which has 3199999999 elements",
@@ -68,7 +68,7 @@ MISALIGNED, OVERRUN = "CheckerFinding: [misaligned-address]", "CheckerFinding: [
 EXPECTED = {
     **dict.fromkeys(CORRECT, ("ok", "")),
     **{case: (OVERRUN, words) for case, words in OVERRUNS.items()},
-    **{case: ("CheckerCannotFollow", words) for case, words in UNFOLLOWED.items()},
+    **{case: ("UnsupportedCall", words) for case, words in UNFOLLOWED.items()},
     "misaligned": (MISALIGNED, "as_words loads from byte 2 of `x` in pieces of 4 bytes"),
     "false_hint_under_a_mask_of_whole_vectors": (MISALIGNED, "offset 1002 of `x`, which is not aligned to 16 bytes"),
     "false_hint": (MISALIGNED, "`tl.multiple_of` promised a multiple of 16, but got 3"),
@@ -79,32 +79,20 @@ EXPECTED = {
 
 CORRECT_ON_A_CARD = [
     *("fits_the_card", "configuration_that_does_not_fit_is_skipped", "second_card", "huge_training_step", "sampled"),
-    *("small_tensors_keep_their_values", "rows_from_loaded_indexes", "written_later", "own_nan_is_no_finding"),
-    *("unwritten_but_masked_in_a_kernel", "unwritten_but_masked_by_torch", "huge_convolution"),
+    *("small_tensors_keep_their_values", "rows_from_loaded_indexes", "huge_convolution"),
 ]
-UNWRITTEN = {
-    "unwritten_reaches_item": "the host reads a value that comes from memory that was never written: `buffer`, the bf",
-    "unwritten_is_printed": "`buffer`, the float32[16] allocated at unwritten_memory.py:12",
-    "unwritten_is_compared": "`buffer`",
-    "unwritten_passes_through_a_kernel": "`buffer`, the float16[16]",
-    "unwritten_accumulator": "`x`, the float32[4]",
-    "unwritten_address": "lookup loads from an address that depends on memory that was never written",
-    "unwritten_branch": "lookup branches on a value that depends on memory that was never written",
-    "unwritten_index": "an index of aten.index.Tensor comes from",
-}
 NO_VALUES = "needs the values of a tensor that has none"
 EXPECTED_ON_A_CARD = {
     **dict.fromkeys(CORRECT_ON_A_CARD, ("ok", "")),
-    **{case: ("CheckerFinding: [uninitialised-read]", words) for case, words in UNWRITTEN.items()},
     **dict.fromkeys(("too_much_shared_memory", "no_configuration_fits"), ("OutOfResources", "Hardware limit: 232448")),
     "wrong_card": (OVERRUN, "`x`, which is on cuda:1, while the launch is on cuda:0"),
     "wrapped_loaded_index": (OVERRUN, f"{WRAPPED} {39_999 * 2**16}"),
     "bad_index_into_a_huge_tensor": ("CheckerFinding: [device-assert]", "index 40000 at [0]"),
-    "value_of_a_huge_tensor": ("CheckerCannotFollow", f"`item` {NO_VALUES}"),
-    "value_of_a_huge_product": ("CheckerCannotFollow", f"a copy to the host {NO_VALUES}"),
-    "value_that_a_kernel_took_from_one": ("CheckerCannotFollow", NO_VALUES),
-    "value_that_a_sample_may_have_missed": ("CheckerCannotFollow", NO_VALUES),
-    "index_from_a_huge_tensor": ("CheckerCannotFollow", f"the index of aten.index.Tensor {NO_VALUES}"),
+    "value_of_a_huge_tensor": ("UnsupportedCall", f"the host {NO_VALUES}"),
+    "value_of_a_huge_product": ("UnsupportedCall", f"a copy to the host {NO_VALUES}"),
+    "value_that_a_kernel_took_from_one": ("UnsupportedCall", NO_VALUES),
+    "value_of_a_program_that_was_only_bounded": ("UnsupportedCall", NO_VALUES),
+    "index_from_a_huge_tensor": ("UnsupportedCall", f"`indices` of aten.index.Tensor {NO_VALUES}"),
 }
 
 VIRTUAL = "--device virtual --card h100 --gpus 2"
@@ -112,8 +100,8 @@ NEWEST = "--with torch==2.16.0"
 # Most are on one torch, which is the large download.
 SETUPS = [
     VIRTUAL,
-    pytest.param("--device cpu --with triton==3.5.1", marks=pytest.mark.exhaustive),
-    pytest.param("--device cpu --with triton==3.1.0 --with setuptools", marks=pytest.mark.long),
+    pytest.param(f"{VIRTUAL} --with triton==3.5.1", marks=pytest.mark.exhaustive),
+    pytest.param(f"{VIRTUAL} --with triton==3.1.0 --with setuptools", marks=pytest.mark.long),
     pytest.param(f"{VIRTUAL} --with triton==3.2.0 --with setuptools", marks=pytest.mark.long),
     pytest.param(f"{VIRTUAL} --with triton==3.9.0", marks=pytest.mark.long),
     *(
@@ -166,11 +154,9 @@ def test_a_finding_shows_the_fault_and_counts_though_the_script_caught_it(run):
     assert [run["failure"]["frames"][-1][key] for key in ("function", "line")] == ["copy", line]
 
 
-def test_the_result_says_what_was_only_sampled(run):
+def test_the_result_says_what_was_left_out(run):
     notes = "\n".join(run["notes"])
-    assert "had their addresses checked, and computed no floats" in notes
-    assert ("Of the 2,560,000 programs of scattered, a sample of" in notes) == bool(run["virtual_gpu"])
-    assert "Of the long loops of recur, a sample was checked" in notes
+    assert "A kernel that took one had only its addresses checked" in notes
     assert "add_to was checked with BLOCK=32" in notes
 
 
@@ -223,15 +209,11 @@ def test_wrap_triton_is_checked_in_a_shapes_only_run(real_user):
     assert (answer["verdict"], answer["failure"]["kind"]) == ("reproduced", "illegal-address")
 
 
-def test_on_a_gpu_a_launch_is_only_counted(real_user):
-    code = FILL + (
-        "if os.environ['LAB_DEVICE'] == 'cuda': fill[(1,)](torch.zeros(7), 8)\n"
-        "else: subprocess.run([sys.executable, __file__], env={**os.environ, 'LAB_DEVICE': 'cuda'})"
-    )
-    answer = own_script(real_user, code, "--device", "cpu")
-    assert answer["kernels"] == {"__main__": ["fill"]}
-    # The launch went on to Triton itself, which looked for a real driver.
-    assert "0 active drivers" in answer.file("run/stderr.log")
+@pytest.mark.parametrize("interpreter", ["0", "1"])
+def test_without_a_gpu_a_kernel_is_untestable(real_user, interpreter):
+    options = ("--device", "cpu", "--env", f"TRITON_INTERPRET={interpreter}")
+    answer = own_script(real_user, FILL + "fill[(1,)](torch.zeros(8), 8)", *options)
+    assert (answer["verdict"], "leave out `--device cpu`" in answer["reason"]) == ("untestable", True)
 
 
 def test_a_script_without_kernels_sees_no_gpu_and_loads_no_checker(real_user):

@@ -19,7 +19,7 @@ def launch(kernel, *, overruns=False):
         reporting.found("illegal-address", f"{kernel} overruns `x`", kernel=kernel, line=f"{__file__}:3", argument="x")
 
 def launch_unknown():
-    reporting.cannot_follow("the checker does not know `tt.odd`")
+    reporting.unsupported("the checker does not know `tt.odd`")
 
 def spoil():
     global is_spoilt

@@ -5,11 +5,11 @@ import signal
 import sys
 
 from _lab_guest.process.runner import report_start
+from _lab_guest.settings import hand_down
 
 if __name__ == "__main__":
     report_start()
-    os.environ["LAB_COMMAND"] = "1"
-    del os.environ["LAB_PARENT_RANK"]
+    hand_down(is_command=True, parent_rank=None)
     # Without pipefail, `train | tee log` would exit 0 after a crash.
     shell = ["/bin/bash", "-o", "pipefail"] if os.path.exists("/bin/bash") else ["/bin/sh"]
     # Python ignores SIGPIPE, and the shell's programs would inherit that.

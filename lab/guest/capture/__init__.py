@@ -10,19 +10,19 @@ Only this file and `functions` load before torch does.
 
 from __future__ import annotations
 
-import json
-import os
 from functools import partial
 from types import ModuleType
 
 from ..imports import after_import
-from ..protocol.calls import CAPTURE_VARIABLE, CapturePlan
-from ..reporting import cannot_follow
+from ..protocol.calls import CapturePlan
+from ..reporting import unsupported
+from ..settings import SETTINGS
 from .functions import record_calls_of
 
 
 def read_plan() -> CapturePlan:
-    return CapturePlan(**json.loads(os.environ[CAPTURE_VARIABLE]))
+    assert SETTINGS.capture is not None
+    return SETTINGS.capture
 
 
 def install() -> None:
@@ -39,7 +39,7 @@ def _hook_torch(torch: ModuleType) -> None:
 
         hooks.install()
     except Exception as error:
-        cannot_follow(f"the calls of torch {torch.__version__} cannot be recorded: {type(error).__name__}: {error}")
+        unsupported(f"the calls of torch {torch.__version__} cannot be recorded: {type(error).__name__}: {error}")
     # torch's own modules load before the hooks can.
     for function in read_plan().functions:
         module, _, name = function.partition(":")

@@ -12,7 +12,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any, Literal
 
-from ..own_errors import forwards_a_call
+from ..reporting.own_errors import forwards_a_call
 from ..wrapping import wrap
 
 Kind = Literal["constructor", "function", "method"]

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from .. import kernels
-from ..kernels.call import KernelCall
-from ..own_errors import forwards_a_call
+from .. import packages
+from ..packages.call import KernelCall
+from ..reporting.own_errors import forwards_a_call
 from ..wrapping import wrap
 from . import functions, names, recording, values
 from .recording import Intercepted
@@ -29,7 +29,7 @@ def install() -> None:
         return _apply(own_apply.__get__(None, cls), cls, *args, **kwargs)
 
     torch.autograd.Function.apply = classmethod(apply)
-    kernels.witnesses.append(_launching)
+    packages.witnesses.append(_launching)
     functions.recorders.update({"constructor": _construct, "function": _call_function, "method": _call_method})
 
 
@@ -83,10 +83,10 @@ def _call_function(public: Any, function: Callable[..., Any], /, *args: Any, **k
 @contextmanager
 def _launching(call: KernelCall) -> Iterator[None]:
     # Inductor's kernels lie in a cache folder and belong to torch. Each is written for one set of sizes.
-    is_written_by_hand = call.adapter == kernels.triton.NAME and call.package != "torch"
+    is_written_by_hand = call.entry == packages.triton.PACKAGE.name and call.package != "torch"
     if is_written_by_hand and names.is_jobs_file(call.args[0].fn.__code__.co_filename):
         kernel, args = call.args[0], call.args[1:]
-        grid = kernels.triton.grid_of(kernel, args, call.kwargs)
+        grid = packages.triton.grid_of(kernel, args, call.kwargs)
         kwargs = {name: value for name, value in call.kwargs.items() if name not in ("grid", "warmup")}
         with recording.entered(Intercepted(kernel, None, kernel.fn, args, kwargs, grid=grid)):
             yield

@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 
-from ..frames import GUEST_FOLDER, installed_package, is_users_file
 from ..protocol import NotWrapped
 from ..protocol.calls import Imported
 from ..reporting import send
+from ..reporting.frames import GUEST_FOLDER, installed_package, is_users_file
 from . import read_plan
 
 # Their modules and wrappers lie between the calls of every other package.

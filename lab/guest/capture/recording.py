@@ -18,8 +18,10 @@ from typing import Any
 import torch
 
 from .. import reporting
-from ..own_errors import forwards_a_call
+from ..internals.torch_names import current_backward_pass
 from ..protocol.calls import Call, Moment, Returned, Tensor
+from ..reporting.own_errors import forwards_a_call
+from ..settings import SETTINGS
 from . import names, read_plan, ring, strings, values
 
 # Of a model's outputs, the first few include its loss and its logits.
@@ -92,7 +94,7 @@ def entered(intercepted: Intercepted) -> Iterator[tuple[_Record, ...]]:
     """Gives the chain that ends in this call, or an empty one if the call could not be recorded."""
     outer = _thread.chain
     # What a backward pass calls belongs to the forward call, unless it is a checkpoint's second forward pass.
-    is_backward = _thread.task == torch._C._current_graph_task_id() and not torch.is_grad_enabled()
+    is_backward = _thread.task == current_backward_pass() and not torch.is_grad_enabled()
     above = _thread.differentiated if is_backward else ()
     chain: tuple[_Record, ...] = ()
     with harmlessly():
@@ -126,7 +128,7 @@ def note_launch(package: str, kernel: str) -> None:
 
 def _is_below_a_function(title: str) -> bool:
     """A walk up the stack is slow, so within another call it is made once. The way there seldom changes."""
-    is_backward = _thread.task == torch._C._current_graph_task_id()
+    is_backward = _thread.task == current_backward_pass()
     chain = _thread.chain or (_thread.differentiated if is_backward else ())
     if not chain:
         return names.report_functions_above()
@@ -157,7 +159,7 @@ def _record(intercepted: Intercepted) -> _Record:
 def _enter_backward(chain: tuple[_Record, ...], path: str, gradient: torch.Tensor | None) -> None:
     if gradient is not None and type(described := values.describe(gradient)) is Tensor:
         chain[-1].gradients[path] = described
-        _thread.differentiated, _thread.task = chain, torch._C._current_graph_task_id()
+        _thread.differentiated, _thread.task = chain, current_backward_pass()
         _announce(chain, is_backward=True)
 
 
@@ -165,10 +167,10 @@ def _announce(chain: tuple[_Record, ...], *, has_failed: bool = False, is_backwa
     entries = [record.entry for record in chain]
     gradients = [record.gradients for record in chain]
     numbers = [entry.call.number for entry in entries]
-    moment = Moment(numbers, gradients, has_failed, reporting.rank(), reporting.current_test, time.time())
+    moment = Moment(numbers, gradients, has_failed, reporting.rank(), SETTINGS.test, time.time())
     ring.write(entries, moment)
     if has_failed:
-        ring.keep(entries, moment, ("failed", reporting.current_test, entries[-1].call.title))
+        ring.keep(entries, moment, ("failed", SETTINGS.test, entries[-1].call.title))
     elif _plan.every_call and (len(chain) == 1 or not any(record.can_be_rebuilt for record in chain[:-1])):
         ring.keep(entries, moment, (entries[-1].signature(), is_backward and tuple(chain[-1].gradients)))
 

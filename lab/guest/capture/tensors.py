@@ -6,21 +6,22 @@ from contextlib import suppress
 
 import torch
 
-from ..mode import is_virtual
+from ..internals.torch_names import has_memory, on_host
 from ..protocol.calls import Opaque, Tensor
+from ..settings import SETTINGS
 
 MOST_VALUES = 1 << 16
 
 
 def describe_tensor(tensor: torch.Tensor, *, with_floats: bool) -> Tensor | Opaque:
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
-    if not is_plain or tensor.is_nested or not torch._C._has_storage(tensor):
+    if not is_plain or not has_memory(tensor):
         return Opaque(type(tensor).__name__)
     values = bounds = None
     if (with_floats or not tensor.is_floating_point()) and tensor.numel() and not tensor.is_complex():
         # After a fault, a card answers every call with an error. That is for the job to find out.
         with suppress(RuntimeError):
-            values, bounds = _virtual_values(tensor) if is_virtual() and tensor.is_cuda else _values(tensor)
+            values, bounds = _virtual_values(tensor) if SETTINGS.card and tensor.is_cuda else _values(tensor)
     return Tensor(
         list(tensor.shape), list(tensor.stride()), int(tensor.storage_offset()),
         tensor.untyped_storage().nbytes() // tensor.element_size(), str(tensor.dtype), tensor.device.type,
@@ -38,14 +39,13 @@ def _values(tensor: torch.Tensor) -> tuple[list[float] | None, list[float] | Non
 
 
 def _virtual_values(tensor: torch.Tensor) -> tuple[list[float] | None, list[float] | None]:
-    """Read behind the virtual GPU's back, for which a look at unwritten memory would be a finding."""
-    from ..device.contents import MARKS, contents_of
-    from ..device.host import on_host, quick_alias
+    """Looking at uninitialised memory through the virtual GPU would be a finding, so this reads an alias."""
+    from ..device.host import LOWEST_ADDRESS, quick_alias
+    from ..device.marks import origin_of_marks
+    from ..device.tensors import known_allocation_of
 
-    contents = contents_of(tensor)
-    if not contents.has_values:
-        return None, None
     with on_host():
-        values, bounds = _values(quick_alias(tensor))
-    is_unwritten = contents.origin and bounds and MARKS[tensor.element_size()] in bounds
-    return (None, None) if is_unwritten else (values, bounds)
+        allocation = known_allocation_of(tensor)
+        if tensor.data_ptr() < LOWEST_ADDRESS or (allocation and not allocation.has_values) or origin_of_marks(tensor):
+            return None, None
+        return _values(quick_alias(tensor))

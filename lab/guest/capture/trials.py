@@ -17,15 +17,17 @@ from weakref import WeakSet
 
 from .. import reporting
 from ..imports import after_import
-from ..process.memory_guard import end_this_process_above
 from ..protocol.calls import STOP_FILE, TRIAL_FILE
+from ..settings import hand_down
 from ..wrapping import before
+from .memory_guard import end_this_process_above
 
 _POLL_SECONDS = 0.002
 
 
 def serve(most_seconds: float, *, most_bytes: int | None, tunes_afresh: bool) -> None:
     """The process ends when the lab says so, or when a trial takes more time or memory than it may."""
+    hand_down(timeout=most_seconds)
     if most_bytes:
         end_this_process_above(most_bytes)
     threading.Thread(target=_stop_when_told, daemon=True).start()

@@ -14,8 +14,8 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from ..frames import GUEST_FOLDER
 from ..protocol.calls import Argument, Built, Constant, Container, Imported, Opaque, Value
+from ..reporting.frames import GUEST_FOLDER
 from . import names, own_kernels
 from .strings import LONGEST_STRING, declared
 from .tensors import describe_tensor

@@ -1,14 +1,7 @@
-"""The virtual GPU: CUDA scripts run as they are, with no card and no driver.
+"""The virtual GPU's runtime: CUDA scripts run as they are, with no card and no driver.
 
-Tensors really are CUDA tensors, so torch's allocator, autograd, autocast, streams and generators run unchanged. A small
-C library (`native/`) takes the place of the CUDA runtime, with host memory as device memory. Each of torch's CUDA
-kernels is replaced by one that runs the CPU kernel on the same bytes (`operators.py`).
-
-Checkers use three modules. The last two import torch, so import them only once torch has loaded.
-
-- `card`: `current_card()` is the card's profile.
-- `host`: `host_alias(tensor)` is a CPU tensor on the same bytes, and within `on_host()` torch calls are plain CPU code.
-- `graphs`: `run_or_record(launch)` runs a launch now, or at each replay if a graph is being captured.
+A small C library (`native/`) takes the place of the CUDA runtime, with host memory as device memory. All work on that
+memory goes through `launch.py`.
 """
 
 from __future__ import annotations
@@ -20,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from ..imports import after_import
-from ..own_errors import forwards_a_call
+from ..wrapping import wrap
 
 BUILT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "built", os.uname().machine)
 _PROGRAMS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bin")
@@ -37,7 +30,6 @@ def install() -> None:
     # Otherwise Triton finds no driver, and packages such as Unsloth then run `ldconfig` to mend the machine.
     os.environ["TRITON_LIBCUDA_PATH"] = BUILT
     after_import("ctypes", _load_when_opened)
-    after_import("torch", _take_over_torch)
     # It goes last, because the hooks above put their own finder first, and that one ends the search.
     sys.meta_path.insert(0, _LoadBeforeCudaUsers)
 
@@ -67,10 +59,7 @@ class _LoadBeforeCudaUsers:
 
 
 def _load_when_opened(ctypes: Any) -> None:
-    open_library = ctypes._dlopen
-
-    @forwards_a_call
-    def open_stand_in_first(name: Any, *args: Any) -> Any:
+    def open_stand_in_first(open_library: Any, name: Any, *args: Any) -> Any:
         if isinstance(name, str) and (soname := _DRIVER_LIBRARIES.get(name.removesuffix(".1"))):
             from . import library
 
@@ -78,10 +67,4 @@ def _load_when_opened(ctypes: Any) -> None:
             name = soname
         return open_library(name, *args)
 
-    ctypes._dlopen = open_stand_in_first
-
-
-def _take_over_torch(torch: ModuleType) -> None:
-    from .takeover import take_over
-
-    take_over(torch)
+    wrap(ctypes, "_dlopen", open_stand_in_first)

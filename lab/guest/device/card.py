@@ -1,53 +1,21 @@
-"""The virtual card's profile, which the lab passes to every process in environment variables."""
+"""The card that the virtual GPU claims to be, and how many of them there are."""
 
 from __future__ import annotations
 
-import json
 import os
-from functools import cache
-from typing import NamedTuple
+
+from ..protocol.settings import MOST_CARDS, Card
+from ..settings import SETTINGS
 
 DRIVER_VERSION = "595.58.03"
 CUDA_VERSION = (13, 2)
-MOST_CARDS = 64
-# In the children of `torch.multiprocessing.spawn`, this variable says how many they are.
-SPAWNED = "LAB_VIRTUAL_GPU_SPAWNED"
+REGISTERS = 65_536
+WARP_SIZE = 32
 
 
-class Card(NamedTuple):
-    """The fields are those of the lab's own `Card`."""
-
-    name: str
-    capability: tuple[int, int]
-    memory_mib: int
-    processors: int
-    threads_per_processor: int
-    blocks_per_processor: int
-    shared_kib: int
-    l2_mib: int
-    clock_mhz: int
-    memory_clock_mhz: int
-    memory_bus_bits: int
-    watts: int
-
-    @property
-    def shared_bytes(self) -> int:
-        """The most shared memory that one block can ask for."""
-        return self.shared_kib * 1024
-
-    @property
-    def registers(self) -> int:
-        return 65_536
-
-    @property
-    def warp_size(self) -> int:
-        return 32
-
-
-@cache
 def current_card() -> Card:
-    profile = json.loads(os.environ["LAB_VIRTUAL_GPU_PROFILE"])
-    return Card(**{**profile, "capability": tuple(profile["capability"])})
+    assert SETTINGS.card is not None
+    return SETTINGS.card
 
 
 def card_count() -> int:
@@ -55,11 +23,8 @@ def card_count() -> int:
 
     Unless the user has chosen a number, there are enough for the processes launched and the cards named.
     """
-    if chosen := int(os.environ["LAB_VIRTUAL_GPU_COUNT"]):
-        return chosen
-    launched = [count for name in ("LOCAL_WORLD_SIZE", SPAWNED) for count in _numbers_in(name)]
     named = [index + 1 for index in _numbers_in("CUDA_VISIBLE_DEVICES")]
-    return min(max([1, *launched, *named]), MOST_CARDS)
+    return SETTINGS.card_count or min(max([1, SETTINGS.spawned, *_numbers_in("LOCAL_WORLD_SIZE"), *named]), MOST_CARDS)
 
 
 def _numbers_in(variable: str) -> list[int]:

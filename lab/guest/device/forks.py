@@ -8,21 +8,14 @@ from __future__ import annotations
 
 import os
 
-import torch
-
+from ..internals.torch_patches import answer_for_the_driver
 from . import library, visible_cards
 
 _process_that_asked: int | None = None
 
 
 def watch() -> None:
-    was_forked_after_start = torch.cuda._is_in_bad_fork
-
-    def is_in_bad_fork() -> bool:
-        return bool(was_forked_after_start()) or _process_that_asked not in (None, os.getpid())
-
-    torch.cuda._is_in_bad_fork = is_in_bad_fork
-    torch._C._cuda_getDeviceCount = _count_devices
+    answer_for_the_driver(_count_devices, lambda: _process_that_asked not in (None, os.getpid()))
 
 
 def forget_parent() -> None:

@@ -1,23 +1,19 @@
-"""CUDA graphs. As on a card, a capture runs nothing, and each replay repeats its launches on the same addresses.
-
-A checker wraps its work in `run_or_record`. The function that it passes should hold aliases (see `host.py`) and not
-CUDA tensors, since a graph keeps no tensor alive.
-"""
+"""CUDA graphs. As on a card, a capture runs nothing, and each replay repeats its launches on the same addresses."""
 
 from __future__ import annotations
 
 import ctypes
 import threading
+import weakref
 from collections import defaultdict
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import torch
 
-from ..own_errors import forwards_a_call
+from ..internals.torch_names import current_device, on_host, raw_stream, untraced
+from ..wrapping import before, wrap
 from . import library
-from .host import on_host, untraced
 
 Launch = Callable[[], object]
 
@@ -40,37 +36,34 @@ def is_capturing() -> bool:
     return bool(_open_captures.value and _current_capture())
 
 
-def run_or_record(launch: Launch) -> None:
-    """Call `launch` within `on_host()`: now, or at each replay of the graph that is being captured."""
-    if is_capturing():
-        _launches[_current_capture()].append(launch)
-    else:
-        with on_host():
-            launch()
+def record(launch: Launch) -> None:
+    """Call `launch` at each replay of the graph that is being captured."""
+    _launches[_current_capture()].append(launch)
 
 
 def install() -> None:
     callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint64, ctypes.c_void_p)(_run_graph)
     library.set_callback(_cuda, "lab_on_replay", callback)
-    replay = torch.cuda.CUDAGraph.replay
+    wrap(torch.cuda.CUDAGraph, "replay", _replay_and_raise)
+    before(torch.cuda.CUDAGraph, "capture_end", _forget_launches_with)
 
-    @wraps(replay)
-    @forwards_a_call
-    def replay_and_raise(*args: Any, **kwargs: Any) -> Any:
-        _replay.error = None
-        try:
-            return replay(*args, **kwargs)
-        except RuntimeError:
-            if _replay.error is None:
-                raise
-            raise _replay.error from None
 
-    torch.cuda.CUDAGraph.replay = replay_and_raise
+def _replay_and_raise(replay: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    _replay.error = None
+    try:
+        return replay(*args, **kwargs)
+    except RuntimeError:
+        if _replay.error is None:
+            raise
+        raise _replay.error from None
+
+
+def _forget_launches_with(graph: object) -> None:
+    weakref.finalize(graph, _launches.pop, _current_capture(), None)
 
 
 def _current_capture() -> int:
-    stream = torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice())
-    return int(_cuda.lab_capture_of(stream))
+    return int(_cuda.lab_capture_of(raw_stream(current_device())))
 
 
 @untraced

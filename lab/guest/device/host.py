@@ -9,70 +9,18 @@ An alias does not own its bytes. Keep the CUDA tensor alive for as long as the a
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, reduce
-from typing import Any, TypeVar, cast
+from functools import cache
+from typing import Any
 
 import torch
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from ..internals.torch_names import set_conj, set_neg, storage_at
 
 CPU = torch.device("cpu")
 # No mapping of device memory lies this low, so such an address is an offset from a null pointer.
 LOWEST_ADDRESS = 1 << 32
-
-_Key = torch._C.DispatchKey
-_KEYS_ABOVE_KERNELS = reduce(
-    torch._C.DispatchKeySet.add,
-    (
-        _Key.AutocastCUDA,
-        _Key.AutogradFunctionality,
-        _Key.AutogradOther,
-        _Key.AutogradNestedTensor,
-        _Key.ADInplaceOrView,
-        _Key.Python,
-        _Key.PythonTLSSnapshot,
-    ),
-    torch._C.DispatchKeySet(_Key.AutocastCPU),
-)
-
-
-class on_host:
-    """Within this, torch calls are plain CPU code: no autograd, autocast, mode, subclass or default device sees them.
-
-    It is a class, and not a generator, because every operator enters it.
-    """
-
-    __slots__ = ("_functions", "_keys")
-
-    def __enter__(self) -> None:
-        self._functions = torch._C.DisableTorchFunction()
-        self._keys = torch._C._ExcludeDispatchKeyGuard(_KEYS_ABOVE_KERNELS)
-        self._functions.__enter__()
-        self._keys.__enter__()
-
-    def __exit__(self, *error: object) -> None:
-        self._keys.__exit__(*error)
-        self._functions.__exit__(*error)
-
-
-def untraced(function: Function) -> Function:
-    """Keep torch.compile out of a function, and out of all that it calls."""
-    frames = torch._C._dynamo.eval_frame
-    if hasattr(frames, "set_code_exec_strategy"):
-        skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
-        return function
-
-    # torch 2.6 can skip only one frame.
-    def without_tracing(*args: Any, **kwargs: Any) -> Any:
-        tracer = frames.set_eval_frame(None)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            frames.set_eval_frame(tracer)
-
-    frames.skip_code(without_tracing.__code__)
-    return cast(Function, without_tracing)
+WHOLE_ADDRESS_SPACE = storage_at(LOWEST_ADDRESS, CPU, 1 << 56)
+"""One storage for the aliases of all dtypes, so that CPU kernels notice arguments that overlap."""
 
 
 def host_alias(tensor: torch.Tensor, storages: dict[int, torch.UntypedStorage] | None = None) -> torch.Tensor:
@@ -86,7 +34,7 @@ def host_alias(tensor: torch.Tensor, storages: dict[int, torch.UntypedStorage] |
     on_device = tensor.untyped_storage()
     address = on_device.data_ptr()
     if address not in storages:
-        storages[address] = torch._C._construct_storage_from_data_pointer(address, CPU, on_device.nbytes())
+        storages[address] = storage_at(address, CPU, on_device.nbytes())
     alias = torch.empty(0, dtype=tensor.dtype, device=CPU)
     alias.set_(storages[address], tensor.storage_offset(), tensor.shape, tensor.stride())
     return _with_lazy_bits(alias, tensor)
@@ -124,19 +72,13 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 def _with_lazy_bits(alias: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_conj():
-        torch._C._set_conj(alias, True)
+        set_conj(alias, True)
     if tensor.is_neg():
-        torch._C._set_neg(alias, True)
+        set_neg(alias, True)
     return alias
 
 
 @cache
-def _whole_address_space() -> torch.UntypedStorage:
-    """One storage for all dtypes, so that CPU kernels notice arguments that overlap."""
-    return torch._C._construct_storage_from_data_pointer(LOWEST_ADDRESS, CPU, 1 << 56)
-
-
-@cache
 def _all_memory(dtype: torch.dtype) -> tuple[torch.Tensor, int]:
-    memory = torch.empty(0, dtype=dtype, device=CPU).set_(_whole_address_space(), 0, (0,), (1,))
+    memory = torch.empty(0, dtype=dtype, device=CPU).set_(WHOLE_ADDRESS_SPACE, 0, (0,), (1,))
     return memory, memory.element_size()

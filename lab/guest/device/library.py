@@ -5,11 +5,11 @@ from __future__ import annotations
 import atexit
 import ctypes
 import os
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from ..reporting import CheckerCannotFollow, cannot_follow
+from ..reporting import UnsupportedCall, unsupported
+from ..settings import SETTINGS
 from . import BUILT
 from .card import CUDA_VERSION, DRIVER_VERSION, card_count, current_card
 
@@ -17,7 +17,8 @@ from .card import CUDA_VERSION, DRIVER_VERSION, card_count, current_card
 NOT_SUPPORTED = 801
 
 _callbacks: list[object] = []
-_last_gap = ""
+_unraised: tuple[Exception, str | None] | None = None
+"""The last error that arose within a call of the library, and the test that it arose in."""
 
 
 class _Profile(ctypes.Structure):
@@ -51,15 +52,13 @@ def load() -> ctypes.CDLL:
         cuda = ctypes.PyDLL(os.path.join(BUILT, "libcuda.so.1"), os.RTLD_GLOBAL)
         ctypes.CDLL(os.path.join(BUILT, "libnvidia-ml.so.1"))
     except OSError as error:
-        cannot_follow(
-            f"the virtual GPU's library does not load ({error}); installing the lab with pip or uv builds it, "
-            "and `--device cpu` runs without it"
-        )
+        unsupported(f"the virtual GPU's library does not load ({error}); installing the lab with pip or uv builds it")
     _describe_card(_Profile.in_dll(cuda, "lab_profile"))
     cuda.lab_end_probe.restype = cuda.lab_end_rerun.restype = ctypes.c_bool
     cuda.lab_capture_of.argtypes, cuda.lab_capture_of.restype = [ctypes.c_void_p], ctypes.c_uint64
+    cuda.lab_is_mapped.argtypes, cuda.lab_is_mapped.restype = [ctypes.c_void_p], ctypes.c_bool
     cuda.lab_zero.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
-    set_callback(cuda, "lab_on_gap", ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_report_gap))
+    set_callback(cuda, "lab_on_unsupported", ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_report_unsupported))
     return cuda
 
 
@@ -67,6 +66,20 @@ def recount_cards() -> None:
     """A script may name its cards in CUDA_VISIBLE_DEVICES after it has imported torch. No card ever disappears."""
     profile = _Profile.in_dll(load(), "lab_profile")
     profile.count = max(profile.count, card_count())
+
+
+def count_unmappings() -> int:
+    """How often memory has gone back to the driver."""
+    return int(_unmappings().value)
+
+
+@cache
+def _unmappings() -> ctypes.c_uint64:
+    return ctypes.c_uint64.in_dll(load(), "lab_unmappings")
+
+
+def is_mapped(address: int) -> bool:
+    return bool(load().lab_is_mapped(address))
 
 
 def set_callback(cuda: ctypes.CDLL, variable: str, callback: Any) -> None:
@@ -77,10 +90,17 @@ def set_callback(cuda: ctypes.CDLL, variable: str, callback: Any) -> None:
     atexit.register(setattr, pointer, "value", None)
 
 
-def raise_unnoticed_gap() -> None:
+def keep_for_next_launch(error: Exception) -> int:
+    """An exception cannot pass through C, so the call returns this error code, which its caller may never check."""
+    global _unraised
+    _unraised = error.with_traceback(None), SETTINGS.test
+    return NOT_SUPPORTED
+
+
+def raise_unnoticed_error() -> None:
     """Many extensions never check their launches. The script must not go on with results that nothing has computed."""
-    if _last_gap and load().cudaGetLastError() == NOT_SUPPORTED:
-        cannot_follow(_last_gap)
+    if _unraised and load().cudaGetLastError() == NOT_SUPPORTED and _unraised[1] == SETTINGS.test:
+        raise _unraised[0]
 
 
 def _describe_card(profile: _Profile) -> None:
@@ -93,16 +113,15 @@ def _describe_card(profile: _Profile) -> None:
     profile.processors = card.processors
     profile.threads_per_processor = card.threads_per_processor
     profile.blocks_per_processor = card.blocks_per_processor
-    profile.shared_bytes_per_block = card.shared_bytes
+    profile.shared_bytes_per_block = card.shared_kib * 1024
     profile.l2_bytes = card.l2_mib << 20
     profile.clock_mhz, profile.memory_clock_mhz = card.clock_mhz, card.memory_clock_mhz
     profile.memory_bus_bits = card.memory_bus_bits
     profile.watts = card.watts
 
 
-def _report_gap(what: bytes) -> None:
-    """An exception cannot pass through C. The call returns an error instead, which its caller usually raises."""
-    global _last_gap
-    _last_gap = f"the virtual GPU cannot {what.decode(errors='replace')}"
-    with suppress(CheckerCannotFollow):
-        cannot_follow(_last_gap)
+def _report_unsupported(what: bytes) -> None:
+    try:
+        unsupported(f"the virtual GPU cannot {what.decode(errors='replace')}")
+    except UnsupportedCall as error:
+        keep_for_next_launch(error)

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
-from ..reporting import CheckerCannotFollow, cannot_follow
+from ..reporting import UnsupportedCall, unsupported
 from .card import CUDA_VERSION, DRIVER_VERSION, card_count, current_card
 
 _OTHER_NAMES = {
@@ -60,8 +60,8 @@ def main(arguments: list[str]) -> None:
 
 def _give_up(reason: str) -> NoReturn:
     message = f"the virtual GPU's nvidia-smi cannot answer: {reason}"
-    with suppress(CheckerCannotFollow):
-        cannot_follow(message)
+    with suppress(UnsupportedCall):
+        unsupported(message)
     sys.exit(message)
 
 

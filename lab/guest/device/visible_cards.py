@@ -7,21 +7,20 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from ..imports import after_import
+from ..internals.torch_patches import before_cuda_starts
 from ..protocol import WorkNotDone
 from ..reporting import send_once
-from ..wrapping import before, wrap
+from ..settings import hand_down
+from ..wrapping import wrap
 from . import library
-from .card import SPAWNED
 
 # These values ask for the CPU on purpose.
 _NO_CARD = ("", "-1")
 
 
 def install() -> None:
-    before(torch._C, "_cuda_init", library.recount_cards)
+    before_cuda_starts(library.recount_cards)
     after_import("torch.multiprocessing.spawn", _watch_spawning)
     # The package has already taken its own reference to the function.
     after_import("torch.multiprocessing", _watch_spawning)
@@ -39,10 +38,10 @@ def count() -> int:
 
 def _watch_spawning(module: Any) -> None:
     def start(original: Callable[..., Any], fn: Any, args: Any = (), nprocs: int = 1, *more: Any, **named: Any) -> Any:
-        os.environ[SPAWNED] = str(nprocs)
+        hand_down(spawned=nprocs)
         try:
             return original(fn, args, nprocs, *more, **named)
         finally:
-            os.environ.pop(SPAWNED, None)
+            hand_down(spawned=0)
 
     wrap(module, "start_processes", start)

@@ -7,8 +7,8 @@ import os
 import signal
 
 from ..protocol import STACKS_FILE
-from ..protocol.calls import CAPTURE_VARIABLE
 from ..reporting import OUTPUT
+from ..settings import SETTINGS
 from . import compiling, endings, files, gpus, identity, suites, unhandled
 from .bytecode import share_bytecode
 from .overlay import hide_beneath
@@ -22,10 +22,10 @@ def attach() -> None:
     if _attached:
         return
     _attached = True
-    if folder := os.environ.get("LAB_BYTECODE"):
-        share_bytecode(folder)
-    if overlay := os.environ.get("LAB_OVERLAY"):
-        hide_beneath(overlay)
+    if SETTINGS.bytecode_folder:
+        share_bytecode(SETTINGS.bytecode_folder)
+    if SETTINGS.overlay:
+        hide_beneath(SETTINGS.overlay)
     dump_stacks_on_crash_and_hang()
     endings.record()
     identity.announce()
@@ -33,18 +33,18 @@ def attach() -> None:
     unhandled.watch()
     gpus.set_up()
     compiling.watch()
-    if CAPTURE_VARIABLE in os.environ:
+    if SETTINGS.capture:
         from .. import capture
 
         capture.install()
-    if "LAB_NON_FINITE" in os.environ:
-        from .. import non_finite
+    if SETTINGS.reports_non_finite:
+        from . import non_finite
 
         non_finite.watch()
-    if guarded := os.environ.get("LAB_GUARDED"):
-        guard(guarded)
-    if script := os.environ.get("LAB_SCRIPT"):
-        files.watch(script)
+    if SETTINGS.guarded_modules:
+        guard(SETTINGS.guarded_modules)
+    if SETTINGS.script:
+        files.watch(SETTINGS.script)
 
 
 def dump_stacks_on_crash_and_hang() -> None:

@@ -18,7 +18,7 @@ from importlib.util import cache_from_source, source_hash
 from io import BufferedReader
 from types import CodeType
 
-from ..own_errors import forwards_a_call
+from ..reporting.own_errors import forwards_a_call
 
 # The files that scripts had to compile, which their next versions will have to as well.
 JOURNAL = "compiled.txt"

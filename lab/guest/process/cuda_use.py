@@ -13,8 +13,9 @@ from types import ModuleType
 from typing import Any
 
 from ..imports import after_import
-from ..protocol import SANITIZER_VARIABLE, CudaUsed
+from ..protocol import CudaUsed
 from ..reporting import send_once
+from ..settings import SETTINGS
 from ..wrapping import before
 from .files import words_of
 
@@ -37,7 +38,7 @@ def _has_started_cuda() -> bool:
     if hasattr(cuda, "is_initialized") and cuda.is_initialized():  # type: ignore[union-attr]
         return True
     # The sanitizer would take the question for a call of the script's.
-    if SANITIZER_VARIABLE in os.environ:
+    if SETTINGS.is_sanitized:
         return False
     try:
         count_devices = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD).cuDeviceGetCount

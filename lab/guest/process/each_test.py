@@ -13,7 +13,6 @@ from functools import cache
 from typing import Any
 
 from .. import reporting
-from ..frames import frames_of
 from ..protocol import (
     PROCESS_LOG,
     SELECTION_FILE,
@@ -24,7 +23,9 @@ from ..protocol import (
     TestOverdue,
     TestsCollected,
 )
-from ..reporting import OUTPUT, CheckerCannotFollow, send, send_exception
+from ..reporting import OUTPUT, UnsupportedCall, send, send_exception
+from ..reporting.frames import frames_of
+from ..settings import SETTINGS
 from . import compiling
 from .gpus import wait_for_the_gpu
 
@@ -33,11 +34,6 @@ LONGEST_DETAIL = 4_000
 
 is_poisoned = False
 """A sticky CUDA error has spoilt this process, so its other tests are left to the next launch."""
-
-
-def is_gate() -> bool:
-    """Whether some failed tests will not count. The runner must then go on after a failure, and exit with 0."""
-    return "LAB_GATE" in os.environ
 
 
 def is_relaunch() -> bool:
@@ -62,9 +58,8 @@ def _selection() -> dict[str, Any] | None:
 
 
 def announce(tests: list[str], *, stops_at_failure: bool) -> None:
-    is_command = "LAB_COMMAND" in os.environ
-    send(TestsCollected(tests, stops_at_failure, may_relaunch=is_command))
-    if is_command:
+    send(TestsCollected(tests, stops_at_failure, may_relaunch=SETTINGS.is_command))
+    if SETTINGS.is_command:
         # pytest sends crashes to the shared error stream, where nothing would tell whose they are.
         log = os.path.join(OUTPUT, PROCESS_LOG.format(pid=os.getpid()))
         faulthandler.enable(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666))
@@ -80,14 +75,14 @@ class RunningTest:
         self._has_ended = threading.Event()
         reporting.enter_test(test)
         send(TestBegan())
-        if limit := os.environ.get("LAB_TEST_TIMEOUT"):
-            arguments = (float(limit), threading.get_ident(), self._has_ended)
+        if SETTINGS.test_timeout:
+            arguments = (SETTINGS.test_timeout, threading.get_ident(), self._has_ended)
             threading.Thread(target=_enforce_limit, args=arguments, daemon=True).start()
 
     def raised(self, error: BaseException) -> None:
         # A fixture's exception is raised again in each test that needs the fixture.
-        if isinstance(error, CheckerCannotFollow):
-            reporting.lost_track(str(error))
+        if isinstance(error, UnsupportedCall):
+            reporting.report_unsupported(str(error))
         send_exception(error, "fatal")
 
     def record(self, outcome: Outcome, detail: str) -> None:
@@ -110,7 +105,7 @@ class RunningTest:
                 send_exception(error, "fatal")
             self.record("failed", str(error))
             send(ContextPoisoned())
-            is_poisoned = "LAB_COMMAND" in os.environ
+            is_poisoned = SETTINGS.is_command
 
 
 def report_skipped(test: str, reason: str) -> None:

@@ -13,10 +13,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ..frames import package_of
 from ..imports import after_import
 from ..protocol import ENDING_FILE, SignalSent, WorkerStarted
 from ..reporting import OUTPUT, send, send_exception
+from ..reporting.frames import package_of
 from ..wrapping import before
 
 # Far above the descriptors that a script opens, so that one which closes them all does not get this number back.

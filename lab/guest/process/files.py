@@ -11,10 +11,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from ..frames import GUEST_FOLDER
-from ..own_errors import forwards_a_call
 from ..protocol import FileUsed, state_of
 from ..reporting import OUTPUT, send
+from ..reporting.frames import GUEST_FOLDER
+from ..reporting.own_errors import forwards_a_call
+from ..settings import SETTINGS
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/")
 _WRITING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
@@ -59,7 +60,7 @@ class _Watcher:
     def __init__(self, script: str) -> None:
         self._local = tuple(os.path.join(folder, "") for folder in (os.getcwd(), os.path.dirname(script)))
         # Packages are known by their pins. The rest is the lab's own, or the caches and settings of libraries.
-        caches = [os.environ.get(name, OUTPUT) for name in ("LAB_BYTECODE", "LAB_ENVIRONMENTS")]
+        caches = filter(None, (SETTINGS.bytecode_folder, SETTINGS.environments_folder))
         folders = (sys.prefix, sys.base_prefix, os.path.dirname(OUTPUT), *caches)
         folders += tuple(map(os.path.realpath, folders))
         self._not_the_users = (*(os.path.join(folder, "") for folder in folders), GUEST_FOLDER)
@@ -123,7 +124,7 @@ class _Watcher:
 
     def _is_made_by_this_run(self, path: str) -> bool:
         # The kernel's clock for files lags a little.
-        started = float(os.environ.get("LAB_STARTED", self._started)) - 0.02
+        started = (SETTINGS.started or self._started) - 0.02
         return os.path.dirname(path) in self._written or (os.path.isfile(path) and os.stat(path).st_mtime >= started)
 
 

@@ -21,9 +21,9 @@ from contextlib import suppress
 from typing import IO, NoReturn
 
 from .. import device
-from ..mode import is_virtual
 from ..protocol import Forked, ProcessStarted
 from ..reporting import send, sent_types
+from ..settings import SETTINGS
 from . import inventory, supervisor
 from .attach import dump_stacks_on_crash_and_hang
 from .preloading import Preloader
@@ -84,7 +84,7 @@ def _is_safe_to_fork(script: str) -> bool:
 
 
 def _has_loaded_cuda() -> bool:
-    if is_virtual():
+    if SETTINGS.card:
         # Its stand-in for the driver is loaded along with torch, used or not.
         cuda = sys.modules.get("torch.cuda")
         return bool(cuda and cuda.is_initialized())

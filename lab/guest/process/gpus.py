@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 import atexit
-import os
 import sys
-from typing import Any
 
-from .. import checkers, device, kernels
-from ..device import extensions, hub_kernels, inductor, triton_driver
+from .. import device, packages, torch_ops
 from ..imports import after_import
-from ..mode import is_virtual
-from ..own_errors import forwards_a_call
-from ..protocol import GraphCaptured, OperatorRan
+from ..protocol import GraphCaptured
 from ..reporting import send_exception, send_once
+from ..reporting.own_errors import forwards_a_call
+from ..settings import SETTINGS
 from ..wrapping import before
 from . import cuda_use, missing_gpu
 
 
 def set_up() -> None:
-    if is_virtual():
-        _set_up_virtual()
-    elif os.environ["LAB_DEVICE"] == "cuda":
-        _set_up_real()
+    # Even with a GPU, torch may be unable to use it, or the script may hide every card from itself.
+    missing_gpu.watch()
+    if SETTINGS.has_real_gpu:
+        _watch_the_card()
+    elif SETTINGS.card:
+        device.install()
+        after_import("torch", torch_ops.take_over)
+    # A repro about loading the real kernels must load them, even without a GPU.
+    if SETTINGS.has_real_gpu or SETTINGS.loads_real_kernels:
+        packages.count_real_kernels()
+    elif SETTINGS.card:
+        packages.stand_in_for_kernels()
     else:
-        _set_up_none()
+        packages.refuse_kernels()
 
 
 @forwards_a_call
@@ -35,53 +40,16 @@ def wait_for_the_gpu() -> None:
         cuda.synchronize()
 
 
-def _set_up_real() -> None:
+def _watch_the_card() -> None:
     def report_graph(*args: object, **kwargs: object) -> None:
         send_once(GraphCaptured())
 
     # Capturing a CUDA graph needs the caching allocator, which the sanitizer's pass would turn off.
     after_import("torch.cuda.graphs", lambda graphs: before(graphs.CUDAGraph, "capture_begin", report_graph))
-    if "LAB_COMMAND" in os.environ:
+    if SETTINGS.is_command:
         atexit.register(_report_late_error)
     cuda_use.watch()
-    missing_gpu.watch_on_a_card()
-    kernels.intercept()
-    kernels.triton.count_compiled_launches()
-
-
-def _set_up_virtual() -> None:
-    def report_operators(probes: Any) -> None:
-        # Each operator is probed before it first runs.
-        before(probes, "probe", lambda *args: send_once(OperatorRan()))
-
-    after_import(f"{device.__name__}.probes", report_operators)
-    device.install()
-    triton_driver.install()
-    inductor.install()
-    # The script can still hide every card from itself.
-    missing_gpu.watch()
-    if _must_load_real_kernels():
-        kernels.intercept()
-    else:
-        extensions.install()
-        hub_kernels.install()
-        checkers.install()
-
-
-def _set_up_none() -> None:
-    from ..device import cpu_only
-
-    missing_gpu.watch()
-    if _must_load_real_kernels():
-        kernels.intercept()
-    else:
-        checkers.install()
-        cpu_only.install()
-
-
-def _must_load_real_kernels() -> bool:
-    """A repro about loading the real kernels must load them, even without a GPU."""
-    return bool(os.environ.get("LAB_REAL_KERNELS"))
+    missing_gpu.watch_the_build()
 
 
 def _report_late_error() -> None:

@@ -9,10 +9,11 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from ..frames import is_users_file
-from ..own_errors import forwards_a_call
 from ..protocol import PROCESS_LOG, ProcessStarted
 from ..reporting import OUTPUT, rank, send
+from ..reporting.frames import is_users_file
+from ..reporting.own_errors import forwards_a_call
+from ..settings import SETTINGS, hand_down
 from .suites import report_uncalled_tests
 
 # Of what each process prints. The run's own logs keep far more.
@@ -20,10 +21,10 @@ KEPT_BYTES = 1024 * 1024
 
 
 def announce() -> None:
-    parent_rank, own_rank = os.environ.get("LAB_PARENT_RANK"), str(rank())
-    os.environ["LAB_PARENT_RANK"] = own_rank
+    parent_rank, own_rank = SETTINGS.parent_rank, str(rank())
+    hand_down(parent_rank=own_rank)
     # A shell's child has no Python parent, and a launcher's child has a rank that its parent lacks.
-    leads = parent_rank != own_rank and "LAB_COMMAND" in os.environ
+    leads = parent_rank != own_rank and SETTINGS.is_command
     program = sys.argv[0]
     # A test may well run a script to see it fail.
     is_users = program.endswith(".py") and "PYTEST_CURRENT_TEST" not in os.environ and _lies_with_the_users(program)
@@ -31,13 +32,13 @@ def announce() -> None:
     send(ProcessStarted(_name(), leads, is_users, is_one_liner=program == "-c", in_background=in_background))
     if leads and program.endswith(".py"):
         report_uncalled_tests(program)
-    if "LAB_COMMAND" in os.environ:
+    if SETTINGS.is_command:
         _OwnLog().follow()
 
 
 def _lies_with_the_users(program: str) -> bool:
     """Libraries run helpers of their own, from their folders or from temporary ones."""
-    path, script = os.path.abspath(program), os.environ.get("LAB_SCRIPT", "")
+    path, script = os.path.abspath(program), SETTINGS.script or ""
     folders = (os.path.join(folder, "") for folder in (os.getcwd(), os.path.dirname(script)) if folder)
     return is_users_file(path) and path.startswith(tuple(folders))
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import sys
+
+from ..settings import SETTINGS
 
 _REPOSITORY = re.compile(r"(?:Project-URL: ([^,]*),|Home-page:) *(https?://git(?:hub|lab)\.com/[\w.-]+/[\w.-]+)")
 
@@ -15,7 +16,7 @@ def installed_packages() -> tuple[dict[str, str], dict[str, str], list[str]]:
     versions: dict[str, str] = {}
     repositories: dict[str, str] = {}
     requires: list[str] = []
-    overlay = json.loads(os.environ.get("LAB_OVERLAY", "{}"))
+    overlay = SETTINGS.overlay or {}
     for folder in filter(os.path.isdir, sys.path):
         hidden = overlay.get("distributions", ()) if folder != overlay.get("folder") else ()
         for entry in sorted(os.listdir(folder)):

@@ -11,12 +11,12 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from .. import reporting
-from ..frames import GUEST_FOLDER, is_importing_package, is_users_frame, package_of
-from ..gpu_checks import QUESTIONS, answers_by_file, line_that_wants_another_card, line_that_wants_more_cards
 from ..imports import after_import
-from ..mode import is_virtual
 from ..protocol import GpuMissed, SuiteStarted, WorkNotDone
 from ..reporting import note, send_once, send_once_per_test
+from ..reporting.frames import GUEST_FOLDER, is_importing_package, is_users_frame, package_of
+from ..reporting.gpu_checks import QUESTIONS, answers_by_file, line_that_wants_another_card, line_that_wants_more_cards
+from ..settings import SETTINGS
 from ..wrapping import before, wrap
 
 
@@ -27,9 +27,8 @@ def watch() -> None:
     after_import("torch.multiprocessing.spawn", lambda spawn: before(spawn, "start_processes", _report_no_processes))
 
 
-def watch_on_a_card() -> None:
+def watch_the_build() -> None:
     """torch may be unable to use the card: it is built without CUDA, or for a newer driver."""
-    watch()
     after_import("torch.version", _note_build_without_cuda)
 
 
@@ -53,7 +52,7 @@ def _ask(name: str, question: Callable[..., Any], /, *args: Any, **kwargs: Any) 
     if (asker.f_lineno, name) not in answers:
         answers[asker.f_lineno, name] = answer
         # A suite asks at collection in order to choose its tests, and those that it skips are counted as such.
-        if is_users_frame(asker) and (reporting.current_test or SuiteStarted not in reporting.sent_types):
+        if is_users_frame(asker) and (SETTINGS.test or SuiteStarted not in reporting.sent_types):
             _report_skipped_work(asker, has_no_card=name in ("is_available", "device_count") and not answer)
     return answer
 
@@ -62,11 +61,11 @@ def _report_skipped_work(asker: FrameType, *, has_no_card: bool) -> None:
     file, variables = asker.f_code.co_filename, {**asker.f_globals, **asker.f_locals}
     name = os.path.basename(file)
     if line := line_that_wants_more_cards(file, variables):
-        advice = "; pass --gpus" if is_virtual() else ""
+        advice = "; pass --gpus" if SETTINGS.card else ""
         wants_more = WorkNotDone(f"the script skips work at {name}:{line} unless it has more GPUs{advice}")
         send_once_per_test(GpuMissed(f"{name}:{line}", by_user=False) if has_no_card else wants_more)
     elif line := line_that_wants_another_card(file, variables):
-        advice = "; --card and --gpus change the virtual one" if is_virtual() else ""
+        advice = "; --card and --gpus change the virtual one" if SETTINGS.card else ""
         reason = f"the script wants another GPU, and leaves at {name}:{line} without its work{advice}"
         send_once_per_test(WorkNotDone(reason))
 

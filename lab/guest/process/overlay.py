@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import site
@@ -10,11 +9,10 @@ import sys
 from importlib.machinery import PathFinder
 from typing import Any
 
-from ..own_errors import forwards_a_call
+from ..reporting.own_errors import forwards_a_call
 
 
-def hide_beneath(description: str) -> None:
-    overlay = json.loads(description)
+def hide_beneath(overlay: dict[str, Any]) -> None:
     folder, modules, distributions = overlay["folder"], set(overlay["modules"]), set(overlay["distributions"])
     # Python adds the script's folder later. What lies there must show, to be caught as a shadow.
     beneath = set(sys.path[sys.path.index(folder) + 1 :]) if folder in sys.path else set()

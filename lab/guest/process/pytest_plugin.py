@@ -11,6 +11,7 @@ import pytest
 
 from .. import reporting
 from ..protocol import SuiteEnded
+from ..settings import SETTINGS
 from . import each_test
 from .each_test import RunningTest
 
@@ -20,7 +21,7 @@ _NOT_CHECKED = "Skipped: not checked, because "
 
 def pytest_configure(config: Any) -> None:
     # A test may run pytest itself, and that is then a part of the test.
-    if reporting.current_test is None:
+    if SETTINGS.test is None:
         config.pluginmanager.register(_Session(config), "gpu-repro-lab")
 
 
@@ -30,7 +31,7 @@ class _Session:
         self._running: RunningTest | None = None
         # An xdist worker may be given no test, and a relaunch may find none left.
         self._has_tested = hasattr(config, "workerinput") or each_test.is_relaunch()
-        if each_test.is_gate():
+        if SETTINGS.is_gate:
             config.option.maxfail = 0
 
     @pytest.hookimpl(hookwrapper=True)
@@ -68,10 +69,10 @@ class _Session:
             return
         if call.excinfo:
             self._running.raised(call.excinfo.value)
-        if reporting.why_not_followed:
+        if reporting.why_unsupported:
             # pytest then neither stops for this test nor fails the command.
             report.outcome = "skipped"
-            report.longrepr = (item.location[0], item.location[1] or 0, _NOT_CHECKED + reporting.why_not_followed)
+            report.longrepr = (item.location[0], item.location[1] or 0, _NOT_CHECKED + reporting.why_unsupported)
         if call.excinfo and not self._config.getoption("usepdb", False):
             _let_go_of_variables(call.excinfo.tb)
 
@@ -93,7 +94,7 @@ class _Session:
         has_tested = self._has_tested or bool(session.testsfailed)
         reporting.send(SuiteEnded("pytest", has_tested))
         has_nothing_left = session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and each_test.is_relaunch()
-        if has_nothing_left or (session.exitstatus == pytest.ExitCode.TESTS_FAILED and each_test.is_gate()):
+        if has_nothing_left or (session.exitstatus == pytest.ExitCode.TESTS_FAILED and SETTINGS.is_gate):
             session.exitstatus = pytest.ExitCode.OK
 
 

@@ -11,8 +11,9 @@ from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
 
-from ..protocol import SANITIZER_VARIABLE, TARGET_FILE, CannotFollow, ReachedEnd, Started, Used
+from ..protocol import TARGET_FILE, ReachedEnd, Started, Unsupported, Used
 from ..reporting import OUTPUT, send, send_exception
+from ..settings import SETTINGS, hand_down
 from . import files, inventory, slow_imports
 from .attach import attach
 from .gpus import wait_for_the_gpu
@@ -22,11 +23,11 @@ from .suites import report_uncalled_tests
 
 def report_start() -> None:
     attach()
-    if SANITIZER_VARIABLE in os.environ:
+    if SETTINGS.is_sanitized:
         with open(os.path.join(OUTPUT, TARGET_FILE), "w") as file:
             file.write(f"{os.getpid()} {os.getppid()}\n")
     send(Started(".".join(map(str, sys.version_info[:3])), *inventory.installed_packages()))
-    name_guarded_modules(os.environ.get("LAB_CHANGED", "").split())
+    name_guarded_modules(SETTINGS.changed_packages)
 
 
 def run_script(script: str, last_preparation: Callable[[], None] = slow_imports.watch) -> None:
@@ -34,7 +35,7 @@ def run_script(script: str, last_preparation: Callable[[], None] = slow_imports.
     pid = os.getpid()
     code = _compile(script)
     report_uncalled_tests(script)
-    os.environ.update(LAB_SCRIPT=script, LAB_STARTED=str(time.time()))
+    hand_down(script=script, started=time.time())
     files.watch(script)
     namespace = _become_main(script)
     last_preparation()
@@ -69,7 +70,7 @@ def _compile(script: str) -> CodeType:
         try:
             return compile(source.read(), script, "exec", dont_inherit=True)
         except (SyntaxError, ValueError) as error:
-            send(CannotFollow(f"the script does not compile: {error}"))
+            send(Unsupported(f"the script does not compile: {error}"))
             sys.exit(0)
 
 
@@ -98,5 +99,5 @@ def _run_to_end(code: CodeType, namespace: dict[str, object]) -> None:
             raise
         for frame, _ in traceback.walk_tb(stop.__traceback__):
             if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__":
-                send(CannotFollow(f"importing {frame.f_globals.get('__name__')} ended the script"))
+                send(Unsupported(f"importing {frame.f_globals.get('__name__')} ended the script"))
     wait_for_the_gpu()

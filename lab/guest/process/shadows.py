@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import sys
@@ -12,6 +11,7 @@ from types import ModuleType
 
 from ..protocol import Guarded, GuardedImport
 from ..reporting import OUTPUT, send, send_once
+from ..settings import hand_down
 
 # Folders that careless wheels ship, and one whose libraries are loaded without an import.
 _NOT_ITS_OWN = {"tests", "test", "docs", "examples", "benchmarks", "scripts", "nvidia"}
@@ -34,12 +34,12 @@ def name_guarded_modules(distributions: list[str]) -> None:
             guarded.setdefault(patched.removesuffix(".py"), [patched, folder])
     if guarded:
         send(Guarded(sorted({name for name, _ in guarded.values()})))
-        os.environ["LAB_GUARDED"] = json.dumps(guarded)
-        guard(os.environ["LAB_GUARDED"])
+        hand_down(guarded_modules=guarded)
+        guard(guarded)
 
 
-def guard(description: str) -> None:
-    sys.meta_path.insert(0, _Guard(json.loads(description)))
+def guard(guarded: dict[str, list[str]]) -> None:
+    sys.meta_path.insert(0, _Guard(guarded))
 
 
 class _Guard:

@@ -7,10 +7,10 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from .. import reporting
 from ..imports import after_import
 from ..protocol import SuiteStarted, Uncalled
 from ..reporting import send
+from ..settings import SETTINGS
 from ..wrapping import before
 
 _MAY_HOLD_TESTS = re.compile(rb"def (test|main\b)")
@@ -25,7 +25,7 @@ def watch() -> None:
 
 def _watch_pytest(config: Any) -> None:
     def report_start(*args: object, **kwargs: object) -> None:
-        if reporting.current_test is None:
+        if SETTINGS.test is None:
             send(SuiteStarted("pytest"))
 
     config.default_plugins += (f"{__package__}.pytest_plugin",)

@@ -21,6 +21,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..protocol import STACK_HEADING, STACKS_FILE, STDERR_FILE, STDOUT_FILE, TARGET_FILE, Ended
+from ..protocol.settings import SETTINGS_VARIABLE, Settings
 from ..reporting import OUTPUT, send
 from .compiling import CompileClock, time_allowed
 from .relaunching import Relaunches
@@ -98,10 +99,17 @@ def background_jobs(root: int | None = None) -> list[str]:
         with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
             variables = file.read()
             # They are empty for a moment while a program starts.
-            if not variables or (b"LAB_COMMAND=" in variables and b"LAB_PARENT_RANK=" not in variables):
+            if not variables or _is_started_by_the_shell(variables):
                 with open(f"/proc/{pid}/comm", errors="replace") as name:
                     names.append(name.read().strip())
     return names
+
+
+def _is_started_by_the_shell(variables: bytes) -> bool:
+    prefix = f"{SETTINGS_VARIABLE}=".encode()
+    text = next((each.removeprefix(prefix) for each in variables.split(b"\0") if each.startswith(prefix)), None)
+    settings = Settings.from_text(text.decode()) if text else Settings()
+    return settings.is_command and settings.parent_rank is None
 
 
 def send_signal(pid: int, signum: int) -> None:

@@ -15,10 +15,11 @@ from types import ModuleType, TracebackType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ..frames import is_users_file
 from ..imports import after_import
 from ..protocol import Collected, WorkNotDone
 from ..reporting import send, send_exception, send_once
+from ..reporting.frames import is_users_file
+from ..settings import SETTINGS
 from ..wrapping import before, wrap
 
 # For each future or pool result, the numbers of the exceptions that it holds and nobody has asked for.
@@ -33,7 +34,7 @@ def watch() -> None:
     after_import("multiprocessing.pool", _watch_pools)
     after_import("concurrent.futures._base", _watch_futures)
     after_import("asyncio.base_events", _watch_tasks)
-    if "LAB_COMMAND" in os.environ:
+    if SETTINGS.is_command:
         before(sys, "exit", _report_exit)
         before(os, "_exit", lambda status: _report_exit(status if sys.exc_info()[1] else None))
 

@@ -11,6 +11,7 @@ from typing import Any
 from .. import reporting
 from ..protocol import SuiteEnded, SuiteStarted
 from ..reporting import send
+from ..settings import SETTINGS
 from ..wrapping import before, wrap
 from . import each_test
 from .each_test import RunningTest
@@ -22,11 +23,11 @@ def watch(module: ModuleType) -> None:
 
 def _run_and_report(run: Callable[..., Any], runner: Any, /, test: Any) -> Any:
     # A test may run a suite itself, and that is then a part of the test.
-    if reporting.current_test is not None:
+    if SETTINGS.test is not None:
         return run(runner, test)
     send(SuiteStarted("unittest"))
     tests = [each for each in _tests_in(test) if each_test.is_wanted(each.id())]
-    if each_test.is_gate():
+    if SETTINGS.is_gate:
         runner.failfast = False
     each_test.announce([each.id() for each in tests], stops_at_failure=runner.failfast)
     listener = _Listener({each.id() for each in tests})
@@ -35,7 +36,7 @@ def _run_and_report(run: Callable[..., Any], runner: Any, /, test: Any) -> Any:
     for name in () if result.shouldStop else sorted(listener.waiting):
         each_test.report_skipped(name, "Skipped before it began")
     send(SuiteEnded("unittest", listener.has_tested or each_test.is_relaunch()))
-    if each_test.is_gate() or (each_test.is_relaunch() and not tests):
+    if SETTINGS.is_gate or (each_test.is_relaunch() and not tests):
         # `unittest.main` exits with 5 if no test has run.
         result.wasSuccessful, result.testsRun = lambda: True, result.testsRun or 1
     return result
@@ -92,8 +93,8 @@ class _Listener:
         self.has_tested, error = True, more[-1]
         if error and self._running:
             self._running.raised(error[1])
-            if reporting.why_not_followed:
-                self._result.addSkip(test, f"not checked, because {reporting.why_not_followed}")
+            if reporting.why_unsupported:
+                self._result.addSkip(test, f"not checked, because {reporting.why_unsupported}")
                 return
             self._running.record("failed", "".join(traceback.format_exception(*error)))
         elif error:

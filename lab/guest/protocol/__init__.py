@@ -33,18 +33,14 @@ COMPILE_TIME_FILE = "compile-time"
 """From the supervisor to a test's time limit: for how many seconds the run has compiled so far."""
 TARGET_FILE = "target"
 """Under the sanitizer: the id of the process that it has started, and of its own process above that one."""
-SANITIZER_VARIABLE = "LAB_SANITIZER"
-"""Set in the sanitizer's pass."""
 SELECTION_FILE = "selection.json"
 """From the supervisor to a relaunched test suite: the tests that are `done`, and the one to run `alone`, if any."""
 MOST_RELAUNCHES = 200
 
-CHECKER_EXCEPTIONS = ("CheckerFinding", "CheckerCannotFollow")
+CHECKER_EXCEPTIONS = ("CheckerFinding", "UnsupportedCall")
 """A checker raises these after it has sent its event, so they tell the lab nothing new."""
 GRID_EXCEPTION = "GridTooLarge"
 """A checker raises this where a card refuses a launch for the size of its grid."""
-PRETEND_DEVICE_TYPE = "_CurrentDevice"
-"""With `--device cpu`, the class of what `torch.cuda.current_device()` gives. An error may name it."""
 
 
 @dataclass(frozen=True)
@@ -263,10 +259,8 @@ class HostCodeOnly(Event):
 
 
 @dataclass(frozen=True)
-class OutputsNotComputed(Event):
-    """A checker returned NaN in place of a kernel's outputs."""
-
-    package: str
+class ValuesMissing(Event):
+    """A launch has left its outputs without values."""
 
 
 @dataclass(frozen=True)
@@ -285,7 +279,7 @@ class Note(Event):
 
 
 @dataclass(frozen=True)
-class CannotFollow(Event):
+class Unsupported(Event):
     """The guest has lost track of the run or of the current test, so an ordinary failure there may be its own doing."""
 
     reason: str

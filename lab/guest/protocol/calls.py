@@ -8,8 +8,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, Union
 
-CAPTURE_VARIABLE = "LAB_CAPTURE"
-"""Holds a `CapturePlan` as JSON."""
 CALLS_FILE = "calls.{pid}.{part}"
 """Lines of `{"Call": …}`, `{"Returned": …}` and `{"Moment": …}`."""
 TRIAL_FILE = "trial.py"

@@ -14,7 +14,7 @@ from lab.backends.base import Backend, Plan, Runtime
 from lab.backends.output import Output
 from lab.failures.failure import Failure
 from lab.failures.from_guest import failure_of_exception, failure_of_finding
-from lab.guest.protocol import EVENTS_FILE, CannotFollow, Found, Raised, TestReachedKernel
+from lab.guest.protocol import EVENTS_FILE, Found, Raised, TestReachedKernel, Unsupported, WorkNotDone
 from lab.guest.protocol.calls import STOP_FILE, TRIAL_FILE
 from lab.model.cards import CARDS, DEFAULT_CARD
 from lab.model.options import options_for_a_script
@@ -25,8 +25,8 @@ from lab.run.passes import prepare_launch
 from lab.run.runner import run_job
 from lab.support.progress import Progress
 
-# With these, a trial computes no values for a tensor of a million floats, and checks a small sample of a large launch.
-ADDRESSES_ONLY = {"LAB_HUGE_ELEMENTS": str(1 << 20), "LAB_MOST_WORK": str(10_000_000)}
+# With these, a trial computes no values for a tensor of a million floats.
+ADDRESSES_ONLY = {"LAB_HUGE_ELEMENTS": str(1 << 20)}
 _POLL_SECONDS = 0.002
 _LONGEST_SEARCH_SECONDS = 7 * 24 * 3600
 
@@ -120,7 +120,7 @@ class OneProcess:
         (self._folder / EVENTS_FILE).unlink(missing_ok=True)
         if found := output.first(Found):
             return Outcome(failure_of_finding(found))
-        if lost := output.first(CannotFollow):
+        if lost := output.first(Unsupported) or output.first(WorkNotDone):
             return Outcome(reason=lost.reason)
         if mailbox.exists():
             return CUT_SHORT

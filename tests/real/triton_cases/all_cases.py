@@ -12,7 +12,7 @@ import torch
 
 for module in ("addresses", "large_offsets", "pointers", "autotuning", "language", "drawn"):
     importlib.import_module(module)
-for module in ("card", "huge_tensors", "unwritten_memory") if harness.IS_VIRTUAL else ():
+for module in ("card", "huge_tensors") if harness.IS_VIRTUAL else ():
     importlib.import_module(module)
 
 # With `--device cpu`, only a module that writes Triton is told of a GPU.

@@ -97,7 +97,7 @@ def flag_one(x, flags, n):
 
 
 @case
-def value_that_a_sample_may_have_missed():
+def value_of_a_program_that_was_only_bounded():
     x, flags = huge(), torch.zeros(1, dtype=torch.int32)
     flag_one[(x.numel() // 1024,)](x, flags, x.numel())
     assert flags.item() == 1

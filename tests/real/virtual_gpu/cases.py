@@ -388,5 +388,5 @@ def more_than_the_machine_has():
 
 print(json.dumps(outcomes))
 # A result names only the first gap, so the others are read from what the guest has sent.
-events = Path(os.environ["LAB_OUTPUT"], "events.jsonl").read_text().splitlines()
-print([event for event in events if '"CannotFollow"' in event])
+events = Path(json.loads(os.environ["LAB_SETTINGS"])["output"], "events.jsonl").read_text().splitlines()
+print([event for event in events if '"Unsupported"' in event])

@@ -26,7 +26,7 @@ ERRORS_OF_A_CARD = {
     "negative_repeats": "RuntimeError: repeats can not be negative",
     "product_too_large": "OutOfMemoryError: CUDA out of memory. Tried to allocate 149.01 GiB",
     "half_precision_fft": "RuntimeError: cuFFT only supports dimensions whose sizes are powers of two",
-    "freed_storage": "CheckerFinding: [illegal-address] aten.add.Tensor got a tensor of shape [5] whose memory",
+    "freed_storage": "CheckerFinding: [illegal-address] aten.add.Tensor uses `self`, whose memory was freed",
 }
 ASSERTS = {
     "embedding": "token id 50257 at [0, 1], but the embedding has 50257 rows",
@@ -202,7 +202,7 @@ def test_nccl_works_on_two_cards_and_its_gaps_are_no_crash(run):
     assert len(ranks) == 2, answer.file("run/stderr.log")
     for outcomes in ranks:
         assert "Duplicate GPU detected" in outcomes.pop("one_card_for_both")
-        assert outcomes.pop("sizes_differ").startswith("CheckerCannotFollow")
+        assert outcomes.pop("sizes_differ").startswith("UnsupportedCall")
         assert list(outcomes.values()) == ["ok"] * 6, outcomes
     assert answer["verdict"] == "untestable"
     assert "NCCL would hang or corrupt data" in answer["reason"]

@@ -3,6 +3,20 @@
 
 enum { HOST_TO_HOST = 0, DEVICE_TO_HOST = 2, DEVICE_TO_DEVICE = 3, ANY_DIRECTION = 4 };
 
+// Checks a copy and makes it, or a fill if `value` is not negative. It returns an error code.
+EXPORT int (*lab_on_copy)(void *to, const void *from, int value, size_t bytes);
+
+static int copy_or_fill(void *to, const void *from, int value, size_t bytes) {
+    if (!bytes) return SUCCESS;
+    if (lab_on_copy) {
+        int error = lab_on_copy(to, from, value, bytes);
+        return error ? fail(error) : SUCCESS;
+    }
+    if (value < 0) memmove(to, from, bytes);
+    else memset(to, value, bytes);
+    return SUCCESS;
+}
+
 EXPORT int cudaMemcpyAsync(void *to, const void *from, size_t bytes, int direction, struct stream *stream) {
     if (!start_cuda()) return fail(NOT_INITIALIZED);
     if (is_probing()) {
@@ -13,10 +27,9 @@ EXPORT int cudaMemcpyAsync(void *to, const void *from, size_t bytes, int directi
     if (lab_capture_of(stream)) {
         // This is how torch reads one number. The wait that follows fails, as on a card.
         if (direction == DEVICE_TO_HOST && bytes <= 16) return SUCCESS;
-        return lab_gap("capture a call of cudaMemcpyAsync in a graph");
+        return lab_unsupported("capture a call of cudaMemcpyAsync in a graph");
     }
-    memmove(to, from, bytes);
-    return SUCCESS;
+    return copy_or_fill(to, from, -1, bytes);
 }
 
 EXPORT int cudaMemcpy(void *to, const void *from, size_t bytes, int direction) {
@@ -30,9 +43,8 @@ EXPORT int cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int fr
 
 EXPORT int cudaMemsetAsync(void *start, int value, size_t bytes, struct stream *stream) {
     if (is_probing()) return SUCCESS;
-    if (lab_capture_of(stream)) return lab_gap("capture a call of cudaMemsetAsync in a graph");
-    memset(start, value, bytes);
-    return SUCCESS;
+    if (lab_capture_of(stream)) return lab_unsupported("capture a call of cudaMemsetAsync in a graph");
+    return copy_or_fill(start, NULL, value & 0xFF, bytes);
 }
 
 EXPORT int cudaMemset(void *start, int value, size_t bytes) { return cudaMemsetAsync(start, value, bytes, NULL); }

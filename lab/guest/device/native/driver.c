@@ -25,7 +25,7 @@ EXPORT int cuDevicePrimaryCtxRetain(intptr_t *context, int device) {
 EXPORT int cuCtxGetCurrent(intptr_t *context) {
     *context = current_device() + 1;
     // torch asks this just before it compiles a kernel with NVRTC, which would take a probe seconds.
-    return is_probing() || is_rerunning() ? lab_gap("compile a kernel") : SUCCESS;
+    return is_probing() || is_rerunning() ? lab_unsupported("compile a kernel") : SUCCESS;
 }
 
 EXPORT int cuCtxSetCurrent(intptr_t context) { return context ? cudaSetDevice(context - 1) : SUCCESS; }
@@ -67,7 +67,7 @@ EXPORT int cuGetExportTable(void) {
     const char *path = dladdr(__builtin_return_address(0), &caller) ? caller.dli_fname : "a library";
     char what[400];
     snprintf(what, sizeof what, "serve %s, which uses the driver's private interface", basename(path));
-    return lab_gap(what);
+    return lab_unsupported(what);
 }
 
 // torch's profiler carries on with the CPU's events when CUPTI does not start.

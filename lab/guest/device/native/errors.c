@@ -8,7 +8,7 @@
 static __thread int last_error;
 static __thread enum { OFF, RUNNING, STOPPED } probe, rerun;
 
-EXPORT void (*lab_on_gap)(const char *what);
+EXPORT void (*lab_on_unsupported)(const char *what);
 
 int fail(int error) { return last_error = error; }
 
@@ -49,10 +49,10 @@ EXPORT bool lab_end_rerun(void) {
     return was_stopped;
 }
 
-int lab_gap(const char *what) {
+int lab_unsupported(const char *what) {
     if (is_probing()) stop_probe();
     else if (is_rerunning()) rerun = STOPPED;
-    else if (lab_on_gap) lab_on_gap(what);
+    else if (lab_on_unsupported) lab_on_unsupported(what);
     return NOT_SUPPORTED;
 }
 

@@ -68,7 +68,7 @@ static int report_launch(const void *function) {
     char what[400];
     snprintf(what, sizeof what, "run the compiled kernel %.*s of %s", (int)strcspn(name, "<"), name, basename(path));
     free(demangled);
-    return lab_gap(what);
+    return lab_unsupported(what);
 }
 
 static bool is_valid(struct dim3 grid, struct dim3 block) {

@@ -13,6 +13,8 @@ struct block {
     size_t bytes, counted_bytes;
     enum memory_type type;
     int device;
+    // Addresses that `cuMemAddressReserve` has set aside. Only the blocks that are mapped within them have memory.
+    bool is_reservation;
     struct block *next;
 };
 
@@ -21,6 +23,8 @@ static struct block *blocks;
 static uint64_t used_bytes[MOST_CARDS];
 // The sum over all cards.
 EXPORT uint64_t lab_all_used_bytes;
+// How often memory has been unmapped. A graph looks at its addresses again only after that.
+EXPORT uint64_t lab_unmappings;
 
 uint64_t lab_used_bytes(int card) { return used_bytes[card]; }
 
@@ -75,6 +79,11 @@ static struct block block_around(const char *address) {
     return found;
 }
 
+EXPORT bool lab_is_mapped(const char *address) {
+    struct block block = block_around(address);
+    return (block.type == DEVICE || block.type == MANAGED) && !block.is_reservation;
+}
+
 static int allocate(void **start, size_t bytes, enum memory_type type) {
     *start = NULL;
     if (!start_cuda()) return fail(NOT_INITIALIZED);
@@ -85,7 +94,7 @@ static int allocate(void **start, size_t bytes, enum memory_type type) {
     void *mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapped == MAP_FAILED) {
         return_to_card(device, counted_bytes);
-        return lab_gap("allocate memory that the card would have, because this machine refuses to map it");
+        return lab_unsupported("allocate memory that the card would have, because this machine refuses to map it");
     }
     remember((struct block){*start = mapped, bytes, counted_bytes, type, device});
     return SUCCESS;
@@ -102,6 +111,7 @@ EXPORT int cudaFree(void *start) {
     struct block block = forget(start);
     if (!block.type) return fail(INVALID_VALUE);
     munmap(start, block.bytes);
+    lab_unmappings++;
     return_to_card(block.device, block.counted_bytes);
     return SUCCESS;
 }
@@ -176,8 +186,8 @@ EXPORT int cuMemGetAllocationGranularity(size_t *granularity) {
 
 EXPORT int cuMemAddressReserve(void **start, size_t bytes) {
     *start = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (*start == MAP_FAILED) return lab_gap("reserve addresses, because this machine refuses to map them");
-    remember((struct block){*start, bytes, 0, DEVICE, current_device()});
+    if (*start == MAP_FAILED) return lab_unsupported("reserve addresses, because this machine refuses to map them");
+    remember((struct block){*start, bytes, 0, DEVICE, current_device(), .is_reservation = true});
     return SUCCESS;
 }
 
@@ -197,13 +207,18 @@ EXPORT int cuMemRelease(struct allocation *handle) {
 }
 
 EXPORT int cuMemMap(void *start, size_t bytes, size_t offset, struct allocation *handle) {
-    if (handle->was_mapped) return lab_gap("map the same memory twice with cuMemMap");
+    if (handle->was_mapped) return lab_unsupported("map the same memory twice with cuMemMap");
     handle->was_mapped = true;
-    if (mprotect(start, bytes, PROT_READ | PROT_WRITE) == 0) return SUCCESS;
-    return lab_gap("allocate memory that the card would have, because this machine refuses to map it");
+    if (mprotect(start, bytes, PROT_READ | PROT_WRITE) != 0)
+        return lab_unsupported("allocate memory that the card would have, because this machine refuses to map it");
+    remember((struct block){start, bytes, 0, DEVICE, handle->device});
+    return SUCCESS;
 }
 
-EXPORT int cuMemUnmap(void *start, size_t bytes) {
+EXPORT int cuMemUnmap(char *start, size_t bytes) {
+    for (char *next = start; next < start + bytes && lab_is_mapped(next);)
+        next += forget(block_around(next).start).bytes;
+    lab_unmappings++;
     madvise(start, bytes, MADV_DONTNEED);
     return mprotect(start, bytes, PROT_NONE) == 0 ? SUCCESS : INVALID_VALUE;
 }
@@ -213,11 +228,11 @@ NOTHING_TO_DO(cuMemSetAccess)
 // The runtime's own pool, which torch uses for `backend:cudaMallocAsync`. It keeps nothing in reserve.
 
 EXPORT int cudaMallocAsync(void **start, size_t bytes, struct stream *stream) {
-    return lab_capture_of(stream) ? lab_gap("capture a call of cudaMallocAsync in a graph") : cudaMalloc(start, bytes);
+    return lab_capture_of(stream) ? lab_unsupported("capture a call of cudaMallocAsync in a graph") : cudaMalloc(start, bytes);
 }
 
 EXPORT int cudaFreeAsync(void *start, struct stream *stream) {
-    return lab_capture_of(stream) ? lab_gap("capture a call of cudaFreeAsync in a graph") : cudaFree(start);
+    return lab_capture_of(stream) ? lab_unsupported("capture a call of cudaFreeAsync in a graph") : cudaFree(start);
 }
 
 EXPORT int cudaDeviceGetDefaultMemPool(intptr_t *pool, int device) {
@@ -227,7 +242,7 @@ EXPORT int cudaDeviceGetDefaultMemPool(intptr_t *pool, int device) {
 
 EXPORT int cudaMemPoolGetAttribute(intptr_t pool, int attribute, uint64_t *bytes) {
     enum { FIRST_BYTE_COUNT = 5 };
-    if (attribute < FIRST_BYTE_COUNT) return lab_gap("follow a call of cudaMemPoolGetAttribute");
+    if (attribute < FIRST_BYTE_COUNT) return lab_unsupported("follow a call of cudaMemPoolGetAttribute");
     *bytes = used_bytes[card_of(pool - 1)];
     return SUCCESS;
 }

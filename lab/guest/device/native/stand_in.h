@@ -60,7 +60,7 @@ EXPORT void lab_bus_id(int card, char *text, int size);
 // errors.c
 int fail(int error);
 // Ends a probe, or else makes the run untestable. `what` completes the sentence "the virtual GPU cannot ...".
-EXPORT int lab_gap(const char *what);
+EXPORT int lab_unsupported(const char *what);
 bool is_probing(void);
 bool is_rerunning(void);
 int stop_probe(void);

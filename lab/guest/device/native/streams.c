@@ -89,7 +89,7 @@ EXPORT int cudaDeviceSynchronize(void) {
 ALSO_NAMED(cuCtxSynchronize, cudaDeviceSynchronize);
 
 EXPORT int cudaLaunchHostFunc(struct stream *stream, void (*function)(void *), void *data) {
-    if (lab_capture_of(stream)) return lab_gap("capture a call of cudaLaunchHostFunc in a graph");
+    if (lab_capture_of(stream)) return lab_unsupported("capture a call of cudaLaunchHostFunc in a graph");
     function(data);
     return SUCCESS;
 }
@@ -144,7 +144,7 @@ ALSO_NAMED(cudaEventElapsedTime_v2, cudaEventElapsedTime);
 // A stream that waits for a captured event joins the capture.
 EXPORT int cudaStreamWaitEvent(struct stream *stream, struct event *event) {
     if (!is_open(event->capture)) return SUCCESS;
-    if (!is_created(stream)) return lab_gap("make the default stream wait for a stream that is being captured");
+    if (!is_created(stream)) return lab_unsupported("make the default stream wait for a stream that is being captured");
     stream->capture = event->capture;
     return SUCCESS;
 }
@@ -198,7 +198,7 @@ EXPORT int cudaStreamGetCaptureInfo_v2(struct stream *stream, int *status, uint6
 
 // torch counts the nodes only to warn about an empty graph.
 EXPORT int cudaGraphGetNodes(uint64_t graph, void *nodes, size_t *count) {
-    if (nodes) return lab_gap("list the nodes of a graph");
+    if (nodes) return lab_unsupported("list the nodes of a graph");
     *count = 1;
     return SUCCESS;
 }
@@ -210,7 +210,7 @@ EXPORT int cudaGraphInstantiate(uint64_t *executable, uint64_t graph) {
 ALSO_NAMED(cudaGraphInstantiateWithFlags, cudaGraphInstantiate);
 
 EXPORT int cudaGraphLaunch(uint64_t executable, struct stream *stream) {
-    if (!lab_on_replay) return lab_gap("replay a graph that torch did not capture");
+    if (!lab_on_replay) return lab_unsupported("replay a graph that torch did not capture");
     int error = lab_on_replay(executable, stream);
     return error ? fail(error) : SUCCESS;
 }

@@ -1,0 +1,130 @@
+"""The one way in which anything touches the card's memory: operators, kernels, collectives, copies and replays.
+
+A launch says what it reads and writes. The rules about skipped kernels, other cards, freed memory and missing values
+are applied here, and so is the recording into a graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from ..internals.torch_names import on_host
+from ..internals.torch_patches import rebuilds_the_outputs_of_graphs
+from ..memory.allocation import Operand
+from ..memory.shadow import Origin
+from ..memory.table import TABLE
+from ..reporting import found, unsupported
+from ..reporting.frames import frame_at
+from ..settings import SETTINGS
+from . import graphs, library
+from .marks import origin_of_marks
+from .tensors import forget_values, known_allocation_of
+
+Work = Callable[[bool], Any]
+"""Does a launch's work on the host. It is told whether it has values to compute with, or can only check indices."""
+
+
+class Launch:
+    """One piece of work on a card. It holds no CUDA tensor, since a graph may keep it."""
+
+    def __init__(
+        self, name: str, card: int | None, *, reads: Sequence[Operand], writes: Sequence[Operand],
+        indices: Sequence[Operand] = (), reports_accesses: bool = False,
+    ) -> None:  # fmt: skip
+        """`card` is None if it may cross cards, as a copy does. `indices` are the operands that decide addresses.
+
+        An executor that `reports_accesses` may leave an operand untouched. It asks `why_unusable` for those that it
+        does touch, and it forgets the values of those that it writes without computing.
+        """
+        library.raise_unnoticed_error()
+        self.name, self._card = name, card
+        self._writes, self._indices, self._reports_accesses = writes, indices, reports_accesses
+        self._operands = [*reads, *writes]
+        self._unmappings = library.count_unmappings()
+        self._require_usable()
+
+    def start(self, work: Work) -> Any:
+        """Do the work now and return its result, or record it in the graph that is being captured."""
+        if not graphs.is_capturing():
+            return self.run(work)
+        if rebuilds_the_outputs_of_graphs() and not self._has_values():
+            report_missing_values("a CUDA graph of torch.compile")
+        graphs.record(lambda: self._replay(work))
+        return None
+
+    def why_unusable(self, operand: Operand) -> str | None:
+        """A clause that follows the operand's name, if touching it is an illegal access."""
+        allocation = operand.allocation
+        if allocation.card is not None and self._card not in (None, allocation.card):
+            return f"which is on cuda:{allocation.card}, while the launch is on cuda:{self._card}"
+        if allocation.start == allocation.end and operand.start < operand.end:
+            return "whose memory was freed"
+        if self._unmappings != library.count_unmappings() and not _is_mapped(operand):
+            return "whose memory was freed after the graph was captured"
+        return None
+
+    def _require_usable(self) -> None:
+        for operand in () if self._reports_accesses else self._operands:
+            why = self.why_unusable(operand) if operand.start < operand.end else None
+            if why or operand.end > max(operand.start, operand.allocation.end):
+                message = f"{self.name} uses {operand.name}, {why or 'which reaches past the end of its storage'}"
+                found("illegal-address", message, argument=operand.name.strip("`"))
+
+    def _has_values(self) -> bool:
+        return all(operand.allocation.has_values for operand in self._operands)
+
+    def _replay(self, work: Work) -> None:
+        self._require_usable()
+        with TABLE.preferring([operand.allocation for operand in self._operands]):
+            self.run(work)
+        if self._unmappings != library.count_unmappings() and all(map(_is_mapped, self._operands)):
+            self._unmappings = library.count_unmappings()
+
+    def run(self, work: Work) -> Any:
+        """For work that is never captured."""
+        has_values = self._has_values()
+        if not has_values:
+            for operand in self._indices:
+                if not operand.allocation.has_values:
+                    report_missing_values(f"{operand.name} of {self.name}")
+            if not self._reports_accesses and any(operand.allocation.card is None for operand in self._writes):
+                report_missing_values("a copy to the host")
+        with on_host():
+            result = work(has_values)
+        if not (has_values or self._reports_accesses):
+            self.forget_written_values()
+        return result
+
+    def forget_written_values(self) -> None:
+        for operand in self._writes:
+            if operand.start < operand.end:
+                forget_values(operand.allocation)
+
+
+def _is_mapped(operand: Operand) -> bool:
+    is_on_a_card = operand.allocation.card is not None and operand.start < operand.end
+    return not is_on_a_card or (library.is_mapped(operand.start) and library.is_mapped(operand.end - 1))
+
+
+def require_usable_value(user: str, tensor: torch.Tensor) -> None:
+    """For a tensor whose values are about to decide something outside any launch, such as a branch of the script."""
+    if (allocation := known_allocation_of(tensor)) and not allocation.has_values:
+        report_missing_values(user)
+    if origin := origin_of_marks(tensor):
+        report_uninitialised(f"{user} reads a value that comes from", origin)
+
+
+def report_uninitialised(use: str, origin: Origin, argument: str | None = None) -> NoReturn:
+    allocated_at = frame_at(origin.file, origin.line, origin.function)
+    found("uninitialised-read", f"{use} {origin.describe()}", argument=argument, inner_frames=[allocated_at])
+
+
+def report_missing_values(user: str) -> NoReturn:
+    unsupported(
+        f"{user} needs the values of a tensor that has none on the virtual GPU, as it is or comes from one of "
+        f"{SETTINGS.huge_elements:,} floats or more, or from a kernel that was not computed; "
+        "`--env LAB_HUGE_ELEMENTS=N` moves that limit"
+    )

@@ -1,0 +1,40 @@
+"""The ways in which a walk stops early. Each message continues the sentence "the kernel …"."""
+
+from __future__ import annotations
+
+from .mlir import Operation
+
+
+class Stop(Exception):
+    """The walker adds the operation that it was at."""
+
+    operation: Operation | None = None
+
+
+class Fault(Stop):
+    """The kernel does something wrong. `position` is its place in the batch of programs, followed by its lane."""
+
+    def __init__(self, kind: str, message: str, position: tuple[int, ...], argument: str | None = None) -> None:
+        super().__init__(message)
+        self.kind, self.position, self.argument = kind, position, argument
+        self.program: tuple[int, ...] = ()
+
+
+class Wrapped(Fault):
+    """The address is wrong because a 32-bit offset overflowed."""
+
+
+class UnsupportedKernel(Stop):
+    """The kernel may be right, but the checker cannot tell."""
+
+
+class NeedsUnknownValue(UnsupportedKernel):
+    """What the kernel does next depends on a tensor that has no values."""
+
+
+class Waits(UnsupportedKernel):
+    """Programs that communicate run one after another here, so one that waits for a later one would wait for ever."""
+
+
+class OutOfTime(Stop):
+    """The launch has had its share of the run's time."""

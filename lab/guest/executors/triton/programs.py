@@ -1,0 +1,27 @@
+"""Puts the programs of a launch in batches. They are numbered with the first axis fastest."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .integers import Array
+from .plan import Plan
+
+Grid = tuple[int, ...]
+
+# A batch with values should stay in the processor's cache. One of addresses alone seldom has an array for each lane.
+_LANES_WITH_VALUES = 1 << 18
+_LANES_OF_ADDRESSES = 1 << 22
+_MOST_PROGRAMS = 1 << 15
+
+
+def batch_size(plan: Plan, *, has_arrays_of_lanes: bool) -> int:
+    if plan.must_run_in_turn:
+        return 1
+    lanes = _LANES_WITH_VALUES if has_arrays_of_lanes else _LANES_OF_ADDRESSES
+    return max(1, min(lanes // plan.largest_block, _MOST_PROGRAMS))
+
+
+def ids_of(numbers: Array | range, grid: Grid) -> tuple[Array, ...]:
+    numbers = np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
+    return numbers % grid[0], numbers // grid[0] % grid[1], numbers // (grid[0] * grid[1])

@@ -1,0 +1,73 @@
+"""The private parts of Triton and of Inductor that are read or replaced. This loads before either of them does."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ..imports import after_import
+from ..wrapping import replace
+
+INDUCTOR_LAUNCHES = "torch._inductor.runtime.triton_heuristics"
+INDUCTOR_TIMING = "torch._inductor.runtime.benchmarking"
+
+
+def package_of_kernel(function: Any) -> str:
+    """The import name of the package that defines a Triton kernel's Python function."""
+    package = _package_of(function)
+    return package_of_compiled(function.__name__) if package == "torch" else package
+
+
+def package_of_compiled(name: str) -> str:
+    """Inductor copies the source of a kernel that it did not write itself. torch.compile still knows the original."""
+    table = getattr(sys.modules.get("torch._higher_order_ops.triton_kernel_wrap"), "kernel_side_table", None)
+    for original in list(getattr(table, "id_to_kernel", {}).values()):
+        # An autotuner holds the kernel, which holds the function.
+        while hasattr(original, "fn"):
+            original = original.fn
+        if getattr(original, "__name__", None) == name:
+            return _package_of(original)
+    return "torch"
+
+
+def _package_of(function: Any) -> str:
+    package = str(function.__module__).partition(".")[0]
+    return "__main__" if package == "__mp_main__" else package
+
+
+def arguments_and_grid(tuner: Any, args: tuple[Any, ...], config: Any) -> tuple[tuple[Any, ...], Any]:
+    """What one of Inductor's kernels is launched with."""
+    return tuner._interpret_args_grid(args, config)  # type: ignore[no-any-return]
+
+
+def replace_compiled_parts_of_driver(utilities: type, launcher: Callable[..., Any]) -> None:
+    def replace_in(backends: Any) -> None:
+        if nvidia := getattr(backends, "backends", {}).get("nvidia"):
+            # Older releases load the driver's module from its file, so it cannot be found by name.
+            names = nvidia.driver.__init__.__globals__
+            assert {"CudaUtils", "CudaLauncher"} <= names.keys()
+            names.update(CudaUtils=utilities, CudaLauncher=launcher)
+
+    after_import("triton.backends", replace_in)
+
+
+def replace_timing(autotuner: Any, launch_once: Callable[..., list[float]]) -> Callable[..., Any]:
+    """Returns the method that runs a configuration as for timing it, which Triton itself no longer calls."""
+    tuner_class = autotuner.Autotuner
+    try_configuration: Callable[..., Any] = tuner_class._bench
+    replace(tuner_class, "_bench", lambda *args, **kwargs: [1.0] * 3)
+    # The benchmarker has been an attribute, a property, and a global of the module.
+    tuner_class.do_bench = property(lambda tuner: launch_once, lambda tuner, benchmarker: None)
+    autotuner.do_bench = autotuner.do_bench_cudagraph = launch_once
+    # These timings must never reach the cache that the user's GPU runs read. Older releases have no such cache.
+    if hasattr(tuner_class, "check_disk_cache"):
+        replace(tuner_class, "check_disk_cache", lambda tuner, key, configs, benchmark: benchmark())
+    return try_configuration
+
+
+def native_compiler() -> Any:
+    """Triton's compiled module, with its IR and its passes."""
+    from triton._C import libtriton
+
+    return libtriton

@@ -1,0 +1,59 @@
+"""The private functions of torch that the virtual GPU replaces."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import _C
+
+from ..wrapping import before, replace, wrap
+
+allocate_directly = _C._dynamo.guards._empty_strided_cuda
+"""Takes a shape, strides and a dtype, and allocates on the current card without going through the dispatcher."""
+
+
+def after_inductor_allocates(witness: Callable[[torch.Tensor], torch.Tensor]) -> None:
+    wrap(_C._dynamo.guards, "_empty_strided_cuda", lambda allocate, *args: witness(allocate(*args)))
+
+
+def before_cuda_starts(witness: Callable[[], None]) -> None:
+    before(_C, "_cuda_init", witness)
+
+
+def answer_for_the_driver(count_cards: Callable[[], int], is_in_bad_fork: Callable[[], bool]) -> None:
+    replace(_C, "_cuda_getDeviceCount", count_cards)
+    wrap(torch.cuda, "_is_in_bad_fork", lambda torchs_own: torchs_own() or is_in_bad_fork())
+
+
+def turn_off_what_needs_a_card() -> None:
+    # New releases put kernels written in Triton and similar languages in front of some of their own.
+    if registry := sys.modules.get("torch._native.registry"):
+        registry.deregister_op_overrides(disable_dispatch_keys="CUDA")
+    # TorchScript would compile its fused kernels with NVRTC.
+    _C._jit_override_can_fuse_on_gpu(False)
+    # Its kernel only passes time.
+    replace(_C, "_cuda_sleep", lambda cycles: None)
+    # Backward then runs in the thread that asked for it, so a finding's stack has the user's line.
+    _C._set_multithreading_enabled(False)
+
+
+def copy_between_cards_without_nccl() -> None:
+    """DataParallel calls NCCL within one process."""
+
+    def broadcast(tensor: torch.Tensor, devices: Sequence[int]) -> list[torch.Tensor]:
+        return [tensor.cuda(device) for device in devices]
+
+    def broadcast_all(tensors: Sequence[torch.Tensor], devices: Sequence[int], buffer_size: int) -> Any:
+        return [[tensor.cuda(device) for tensor in tensors] for device in devices]
+
+    replace(_C, "_broadcast", broadcast)
+    replace(_C, "_broadcast_coalesced", broadcast_all)
+    replace(torch.cuda.nccl, "is_available", lambda tensors: False)
+
+
+def rebuilds_the_outputs_of_graphs() -> bool:
+    """Inductor's trees of CUDA graphs make new storages for the outputs of each replay."""
+    return "torch._inductor.cudagraph_trees" in sys.modules

@@ -1,0 +1,69 @@
+"""An allocation with the state of each check, and the part of it that a launch is given."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .shadow import Origin, Shadow
+
+
+class Allocation:
+    """The memory of one tensor's storage. A new check keeps its state here."""
+
+    __slots__ = ("card", "end", "has_values", "is_listed", "owner", "shadow", "start")
+
+    def __init__(self, start: int, size: int, card: int | None, owner: int = 0) -> None:
+        """`card` is None for the host's memory. `owner` identifies the storage, if one is known."""
+        self.start, self.end, self.card, self.owner = start, start + size, card, owner
+        self.is_listed = False
+        """Whether the table has it. It leaves the table when its memory is freed."""
+        self.has_values = True
+        """False for a huge tensor of floats and for whatever is computed from one. Their bytes are never touched."""
+        self.shadow: Shadow | None = None
+        """None if every byte has been written."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether no check has anything to say about reading or writing it."""
+        return self.has_values and self.shadow is None
+
+    def forget_values(self) -> None:
+        self.has_values, self.shadow = False, None
+
+    def mark_uninitialised(self, origin: Origin) -> None:
+        self.has_values, self.shadow = True, Shadow(self.end - self.start, origin)
+
+    def mark_written(self, start: int, end: int) -> None:
+        if self.shadow and start <= self.start and end >= self.end:
+            self.shadow = None
+        elif self.shadow:
+            self.shadow.mark_written(max(start, self.start) - self.start, min(end, self.end) - self.start)
+            self.drop_shadow_if_written()
+
+    def has_unwritten(self, start: int, end: int) -> bool:
+        return self.shadow is not None and self.shadow.has_unwritten(start - self.start, end - self.start)
+
+    def shadow_for(self, origin: Origin) -> Shadow:
+        """The shadow, in which the caller is about to mark bytes that come from `origin`."""
+        if self.shadow is None:
+            self.shadow = Shadow(self.end - self.start, origin)
+            self.shadow.mark_written(0, self.shadow.size)
+        self.shadow.origin = origin
+        return self.shadow
+
+    def drop_shadow_if_written(self) -> None:
+        if self.shadow and self.shadow.is_all_written():
+            self.shadow = None
+
+
+class Operand(NamedTuple):
+    """The addresses that a launch is given under one name. It keeps no tensor alive, as a CUDA graph keeps none."""
+
+    name: str
+    start: int
+    end: int
+    allocation: Allocation
+
+    @property
+    def is_whole(self) -> bool:
+        return (self.start, self.end) == (self.allocation.start, self.allocation.end)

@@ -1,0 +1,78 @@
+"""The registry of packages that have kernels, and the one place where calls of those kernels are intercepted.
+
+A package is one module or folder here, with one line in `PACKAGES`. It knows the package's hooks, the contract of its
+kernels and their reference, and never a model or a repro. Its work goes through `device/launch.py`, so every check of
+memory holds for it too.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from typing import Any, NoReturn
+
+from ..protocol import KernelCalled, TestReachedKernel
+from ..reporting import send_once, send_once_per_test, stop_if_own_error, unsupported, working_on
+from . import extensions, flash_attn, flash_attn_4, flashinfer, inductor, torchvision, transformers, triton
+from .call import Handler, KernelCall, Package
+
+PACKAGES: tuple[Package, ...] = tuple(
+    module.PACKAGE
+    for module in (triton, inductor, flash_attn, flash_attn_4, flashinfer, extensions, torchvision, transformers)
+)
+
+witnesses: list[Callable[[KernelCall], AbstractContextManager[None]]] = []
+"""Each is entered around every launch."""
+
+
+def count_real_kernels() -> None:
+    for package in PACKAGES:
+        package.intercept(partial(_count, KernelCall.run))
+
+
+def stand_in_for_kernels() -> None:
+    for package in PACKAGES:
+        package.stand_in()
+        package.intercept(partial(_count, partial(_check, package)))
+
+
+def refuse_kernels() -> None:
+    """For a run without any GPU."""
+    for package in PACKAGES:
+        package.let_import()
+        package.intercept(_refuse)
+
+
+def _count(handle: Handler, call: KernelCall) -> Any:
+    if not call.is_launch:
+        return handle(call)
+    send_once(KernelCalled(call.package, call.name))
+    send_once_per_test(TestReachedKernel())
+    with ExitStack() as entered:
+        for witness in witnesses:
+            entered.enter_context(witness(call))
+        return handle(call)
+
+
+def _check(package: Package, call: KernelCall) -> Any:
+    # Under torch.compile, the checker's own code would be traced.
+    compiler = sys.modules.get("torch.compiler") if "torch._dynamo" in sys.modules else None
+    return (compiler.disable(_check_untraced) if compiler else _check_untraced)(package, call)
+
+
+def _check_untraced(package: Package, call: KernelCall) -> Any:
+    with working_on(package.name, call.name):
+        try:
+            return package.check(call)
+        except Exception as error:
+            stop_if_own_error(error)
+            raise
+
+
+def _refuse(call: KernelCall) -> NoReturn:
+    unsupported(
+        f"the kernel {call.name} needs a GPU, and this run has none; for the virtual one, leave out `--device cpu`, "
+        "use a CUDA build of torch 2.6 or later, and put the tensors on `cuda`"
+    )

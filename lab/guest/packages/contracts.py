@@ -1,0 +1,59 @@
+"""What the checkers of compiled kernels share: a refusal by the real code, a finding, and a failure of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from ..device.grids import GridTooLarge
+from ..device.launch import report_uninitialised
+from ..device.marks import origin_of_marks
+from ..internals.torch_names import on_host
+from ..reporting import CheckerFinding, UnsupportedCall, found, unsupported
+
+# The kernels move rows in 128-bit pieces.
+ALIGNMENT_BYTES = 16
+
+
+class Rejected(RuntimeError):
+    """The real native code refuses this call too, before it starts a kernel."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise Rejected(message)
+
+
+@contextmanager
+def own_failures_are_unsupported(checker: str, kernel: str) -> Iterator[None]:
+    """The checker's own failure says nothing about the real kernel."""
+    try:
+        yield
+    except (Rejected, GridTooLarge, CheckerFinding, UnsupportedCall, torch.cuda.OutOfMemoryError):
+        raise
+    except Exception as error:
+        unsupported(f"the {checker} checker could not compute {kernel}: {error}")
+
+
+def check_alignment(**tensors: Tensor) -> None:
+    for name, tensor in tensors.items():
+        steps = [step for step, size in zip(tensor.stride()[:-1], tensor.shape) if size > 1]
+        for offset in (tensor.storage_offset(), *steps):
+            if offset * tensor.element_size() % ALIGNMENT_BYTES and tensor.numel():
+                found(
+                    "misaligned-address",
+                    f"a row of {name} starts {offset * tensor.element_size()} bytes into its storage, "
+                    f"which is not a multiple of {ALIGNMENT_BYTES}",
+                    argument=name,
+                )
+
+
+def written_integers(name: str, tensor: Tensor) -> list[int]:
+    """The int32 values that a kernel is sure to read. On a card, one that was never written could be anything."""
+    with on_host():
+        if origin := origin_of_marks(tensor):
+            report_uninitialised(f"the kernel reads an entry of {name} that comes from", origin, argument=name)
+        return list(tensor.tolist())

@@ -1,0 +1,85 @@
+"""What the lab tells the guest: one record, which every process of a run inherits in one environment variable."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from .calls import CapturePlan
+
+SETTINGS_VARIABLE = "LAB_SETTINGS"
+# The first release of torch that the virtual GPU works with. It must be a build for CUDA 12 or later.
+OLDEST_TORCH = "2.6"
+MOST_CARDS = 64
+
+
+@dataclass(frozen=True)
+class Card:
+    """The facts about a card that programs ask for."""
+
+    name: str
+    capability: tuple[int, int]
+    memory_mib: int
+    processors: int
+    threads_per_processor: int
+    blocks_per_processor: int
+    shared_kib: int
+    """The most shared memory that one block can ask for."""
+    l2_mib: int
+    clock_mhz: int
+    memory_clock_mhz: int
+    memory_bus_bits: int
+    watts: int
+
+
+@dataclass
+class Settings:
+    """The defaults describe a script that runs without any GPU."""
+
+    output: str = ""
+    """The folder for events and logs."""
+    is_command: bool = False
+    timeout: float = 600
+
+    has_real_gpu: bool = False
+    is_sanitized: bool = False
+    card: Card | None = None
+    """Set on the virtual GPU."""
+    card_count: int = 0
+    """With 0 there is one card, or one for each process that a launcher starts."""
+    huge_elements: int = 1 << 28
+    """A tensor with at least this many floats has no values."""
+    loads_real_kernels: bool = False
+
+    is_gate: bool = False
+    """Some failed tests will not count. The test runner must then go on after a failure, and exit with 0."""
+    test_timeout: float | None = None
+    reports_non_finite: bool = False
+    capture: CapturePlan | None = None
+
+    changed_packages: list[str] = field(default_factory=list)
+    overlay: dict[str, Any] | None = None
+    bytecode_folder: str | None = None
+    environments_folder: str | None = None
+
+    # A process sets the rest for its children.
+    script: str | None = None
+    started: float | None = None
+    guarded_modules: dict[str, list[str]] = field(default_factory=dict)
+    parent_rank: str | None = None
+    """None if no Python process of the job lies above this one."""
+    test: str | None = None
+    """The id of the test that pytest or unittest is in."""
+    spawned: int = 0
+    """How many processes `torch.multiprocessing.spawn` is starting."""
+
+    def as_text(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"))
+
+    @staticmethod
+    def from_text(text: str) -> Settings:
+        fields = json.loads(text)
+        card, capture = fields.pop("card"), fields.pop("capture")
+        card = card and Card(**{**card, "capability": tuple(card["capability"])})
+        return Settings(**fields, card=card, capture=capture and CapturePlan(**capture))

@@ -1,0 +1,40 @@
+"""torch's operators on the virtual GPU. Each CUDA kernel is replaced by one that runs the CPU's on the same bytes.
+
+Tensors really are CUDA tensors, so torch's allocator, autograd, autocast, streams and generators run unchanged.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..protocol.settings import OLDEST_TORCH
+from ..reporting import unsupported
+from ..wrapping import replace
+
+
+def take_over(torch: Any) -> None:
+    """Call this once torch has loaded. It starts neither CUDA, nor a thread, nor a process."""
+    if not torch.version.cuda:
+        # This torch sees no card, virtual or real.
+        return
+    if int(torch.version.cuda.partition(".")[0]) < 12 or torch.__version__ < OLDEST_TORCH:
+        # A script that never starts CUDA can still be tested.
+        reason = f"torch {torch.__version__} is too old for the virtual GPU, which needs {OLDEST_TORCH} or later"
+        replace(torch.cuda, "_lazy_init", lambda: unsupported(reason))
+        return
+
+    from ..device import copies, forks, graphs, visible_cards
+    from ..internals import cudnn, torch_patches
+    from . import allocations, host_uses, registration, sparse
+
+    torch_patches.turn_off_what_needs_a_card()
+    cudnn.turn_off_underneath()
+    registration.replace_kernels("aten")
+    for part in (sparse, allocations, host_uses, copies, visible_cards, graphs):
+        part.install()
+    forks.watch()
+    if torch.distributed.is_available() and torch.distributed.is_nccl_available():
+        from . import collectives
+
+        collectives.install()
+        torch_patches.copy_between_cards_without_nccl()

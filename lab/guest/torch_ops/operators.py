@@ -1,0 +1,325 @@
+"""The kernel that stands behind the CUDA dispatch key, in the place of each of torch's own.
+
+A call takes three steps. If its shapes and dtypes are new, torch's real CUDA code is probed for errors (`probes.py`).
+The CPU kernel then runs on aliases of the arguments (`computing.py`), and its results move to the device
+(`results.py`). It becomes a `Launch` only if some check has state on one of its tensors, or a graph is being captured.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+
+from ..device import graphs, library
+from ..device.host import CPU, LOWEST_ADDRESS, host_alias, map_tensors, quick_alias, tensors_in
+from ..device.launch import Launch
+from ..device.tensors import allocation_of, is_dense, is_huge, known_allocation_of, operand_of
+from ..internals.torch_names import as_plain_tensor, has_memory, is_deterministic, sync_debug_mode
+from ..memory.allocation import Operand
+from ..reporting import unsupported
+from . import failures, host_memory, host_uses, probes, results, seeds, traits, without_values
+from .allocations import allocate, origin_here
+from .computing import compute, compute_into
+from .schemas import Call, Schema
+from .uninitialised import Trace, mark_what_no_group_wrote
+
+_MOST_PLANS = 1000
+
+
+class Plan(NamedTuple):
+    """What a probe has shown about all calls with one signature."""
+
+    device: torch.device
+    is_complete: bool
+    layouts: Any
+    # How far the call moves its generator's offset. It is 0 if the call draws no random numbers.
+    random_step: int
+    allocated_bytes: int
+    makes_a_huge_tensor: bool
+
+
+class Operator:
+    """One overload of one operator."""
+
+    def __init__(self, name: str, real_kernel: probes.RealKernel) -> None:
+        self._schema = Schema(name)
+        self._real_kernel = real_kernel
+        self._has_out = self._schema.name in traits.WRITING_STRAIGHT_TO_THE_CARD
+        self._plans: dict[object, Plan] = {}
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        schema, call = self._schema, Call(args, kwargs)
+        if probes.state.is_probing:
+            return probes.call_real_kernel(schema, self._real_kernel, call)
+        library.raise_unnoticed_error()
+        is_plain = True
+        for tensor in tensors_in(call):
+            if type(tensor) is not torch.Tensor and type(tensor).shape is not torch.Tensor.shape:
+                # A kernel sees a tensor's memory, whatever its class says. A lazy parameter refuses to tell its shape.
+                return self.call(*call.map_tensors(as_plain_tensor))
+            is_plain = is_plain and _is_plain(tensor)
+        if graphs.is_capturing():
+            return self._capture(call)
+        plan = self._plan_for(call)
+        if not plan.makes_a_huge_tensor and (is_plain or _becomes_plain(schema, call)):
+            return self._compute(call, plan, has_marks=schema.base in traits.GROUPED_PRODUCTS)
+
+        def work(has_values: bool) -> Any:
+            if has_values and not plan.makes_a_huge_tensor:
+                return self._compute(call, plan, has_marks=True)
+            without_values.check_indices(schema, call)
+            result = without_values.results_of(schema, call, self._real_kernel, plan.device)
+            without_values.forget_values_of((schema.written(call), result))
+            return result
+
+        return self._launch(call).run(work)
+
+    def _launch(self, call: Call, result: Any = None) -> Launch:
+        schema, written = self._schema, self._schema.written(call)
+        indices = schema.indices(call)
+        reads: list[Operand] = []
+        writes = [operand_of("its result", tensor) for tensor in tensors_in(result) if has_memory(tensor)]
+        choosing = []
+        for name, value in schema.named(call).items():
+            for tensor in filter(has_memory, tensors_in(value)):
+                if _is_freed(tensor) and "backward" in schema.base and torch.Tag.pointwise not in schema.operator.tags:
+                    # Sharding frees a tensor and keeps its shape, which is all that some backward passes need.
+                    unsupported(f"`{name}` of {schema} was freed, and it is not known whether a card would read it")
+                operand = operand_of(f"`{name}`", tensor)
+                (writes if any(tensor is each for each in written) else reads).append(operand)
+                choosing += [operand] if any(tensor is each for each in indices) else []
+        # Which cards an operator may mix is for torch's own code to say, and the probe has asked it.
+        return Launch(str(schema), None, reads=reads, writes=writes, indices=choosing)
+
+    def _compute(self, call: Call, plan: Plan, *, has_marks: bool) -> Any:
+        written = self._schema.written(call)
+        host_memory.check(self._schema, written, plan.allocated_bytes)
+        try:
+            return self._run(call, plan, written, [tensor for tensor in written if not tensor.numel()], has_marks)
+        except RuntimeError as error:
+            if not failures.is_about_resizing(error):
+                raise
+        return self._run(call, plan, written, written, has_marks)
+
+    def _plan_for(self, call: Call) -> Plan:
+        key = self._signature(call)
+        plan = self._plans.get(key)
+        if plan is None:
+            plan = self._make_plan(call)
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            # If the probe has resized an argument, the next such call needs the probe to do that again.
+            if not self._schema.written_names or self._signature(call) == key:
+                self._plans[key] = plan
+        return plan
+
+    def _signature(self, call: Call) -> object:
+        settings = is_deterministic(), sync_debug_mode(), torch.get_default_dtype()
+        keywords = call.kwargs and (*call.kwargs, _describe(call.kwargs.values(), self._schema.is_random))
+        return _describe(call.args, self._schema.is_random), keywords or None, settings
+
+    def _make_plan(self, call: Call) -> Plan:
+        device = self._device_of(call)
+        allocated_bytes = host_memory.measure_allocations(device)
+        if self._schema.is_random:
+            outcome, step = self._probe_random(call, self._generator_of(call, device))
+        else:
+            outcome, step = probes.probe(self._schema, self._real_kernel, call), 0
+        allocated = allocated_bytes()
+        makes_huge = without_values.makes_a_huge_tensor(self._schema, call, allocated)
+        return Plan(device, outcome.is_complete, results.layouts_of(outcome.result), step, allocated, makes_huge)
+
+    def _probe_random(self, call: Call, generator: torch.Generator) -> tuple[probes.Outcome, int]:
+        offset = generator.get_offset()
+        try:
+            outcome = probes.probe(self._schema, self._real_kernel, call)
+            return outcome, generator.get_offset() - offset if outcome.is_complete else seeds.SMALLEST_STEP
+        finally:
+            generator.set_offset(offset)
+
+    def _device_of(self, call: Call) -> torch.device:
+        for tensor in tensors_in(call):
+            if tensor.is_cuda:
+                return tensor.device
+        return call.kwargs.get("device") or torch.device("cuda")
+
+    def _generator_of(self, call: Call, device: torch.device) -> torch.Generator:
+        generator = self._schema.named(call).get("generator")
+        if generator is None:
+            return torch.cuda.default_generators[device.index or 0]
+        if generator.device.type != "cuda":
+            raise RuntimeError(f"Expected a 'cuda' device type for generator but found '{generator.device.type}'")
+        return generator
+
+    def _on_host(self, call: Call, copied: list[torch.Tensor]) -> Call:
+        """The call for the CPU kernel. An alias cannot grow, so the tensors in `copied` get memory of their own."""
+        schema = self._schema
+        storages: dict[int, torch.UntypedStorage] = {}
+
+        def alias(tensor: torch.Tensor) -> torch.Tensor:
+            if not tensor.is_cuda:
+                return tensor
+            if not schema.may_resize:
+                return quick_alias(tensor)
+            shared = host_alias(tensor, storages)
+            return shared.clone() if any(tensor is other for other in copied) else shared
+
+        if not schema.takes_numbers_as_tensors:
+            call = schema.with_numbers_as_tensors(call)
+        call = call.map_tensors(alias)
+        if schema.is_random:
+            call = schema.with_argument(call, "generator", None)
+        if "device" in call.kwargs:
+            call.kwargs["device"] = CPU
+        return call
+
+    def _run(
+        self, call: Call, plan: Plan, written: list[torch.Tensor], copied: list[torch.Tensor], has_marks: bool
+    ) -> Any:
+        schema = self._schema
+        on_host = self._on_host(call, copied)
+        trace = Trace(schema, on_host) if has_marks else None
+        if self._has_out and trace is None and type(layout := plan.layouts) is results.Layout:
+            result = allocate(*layout)
+            if compute_into(quick_alias(result), schema, on_host):
+                return result
+            del result
+
+        def calculate() -> Any:
+            if trace is None:
+                return compute(schema, on_host, plan.is_complete)
+            return trace.compute(lambda made: compute(schema, made, plan.is_complete))
+
+        try:
+            if plan.random_step:
+                with seeds.drawing_from(self._generator_of(call, plan.device), plan.random_step):
+                    result = calculate()
+            else:
+                result = calculate()
+        except Exception as error:
+            if failures.is_about_resizing(error) and copied is not written:
+                raise
+            failures.explain(error, schema, on_host, lambda: self._raise_what_a_card_would(call))
+        try:
+            originals = {}
+            for tensor, alias in zip(written, schema.written(on_host)):
+                originals[id(alias)] = tensor
+                if schema.may_resize and tensor.is_cuda:
+                    results.write_back(tensor, alias)
+            result = results.to_device(schema, result, plan.layouts, plan.device, originals)
+            if trace:
+                trace.mark(written, result)
+                for tensor in written:
+                    host_uses.watch(tensor)
+            if trace and schema.base in traits.GROUPED_PRODUCTS:
+                mark_what_no_group_wrote(schema, on_host, result, origin_here(tuple(result.shape), result.dtype))
+            return result
+        except Exception as error:
+            failures.blame_the_virtual_gpu(error, schema)
+
+    def _raise_what_a_card_would(self, call: Call) -> None:
+        # The plan may stem from another call, and errors also depend on what a signature leaves out.
+        if not self._make_plan(call).is_complete:
+            probes.rerun(self._schema, self._real_kernel, call)
+
+    def _capture(self, call: Call) -> Any:
+        """Return results that are not yet written, and record a launch that fills them in."""
+        schema, device = self._schema, self._device_of(call)
+        outcome = probes.probe(schema, self._real_kernel, call)
+        is_accepted, written = outcome.is_complete, schema.written(call)
+        lacks_values = not all(allocation_of(tensor).has_values for tensor in filter(has_memory, tensors_in(call)))
+        if lacks_values or is_accepted:
+            result = (
+                outcome.result if is_accepted else without_values.results_of(schema, call, self._real_kernel, device)
+            )
+        else:
+            # The dry run must not touch memory that was freed.
+            self._launch(call)
+            result = self._dry_run(call, device)
+        generator = self._generator_of(call, device) if schema.is_random else None
+        if lacks_values or any(is_huge(tensor.dtype, tensor.numel()) for tensor in tensors_in(result)):
+            without_values.forget_values_of((written, result))
+
+        # A card gets a CPU scalar by value, at the time of the capture.
+        if schema.base != "copy_":
+            call = call.map_tensors(lambda tensor: tensor.clone() if tensor.is_cpu else tensor)
+        launch = self._launch(call, result)
+        on_host = self._on_host(call, copied=[])
+        targets = map_tensors(lambda tensor: None if any(tensor is w for w in written) else host_alias(tensor), result)
+
+        def calculate(made: Call) -> Any:
+            if generator is None:
+                return compute(schema, made, is_accepted)
+            with seeds.drawing_from(generator, seeds.SMALLEST_STEP):
+                return compute(schema, made, is_accepted)
+
+        # This must hold no CUDA tensor, as a graph keeps none alive.
+        def work(has_values: bool) -> None:
+            if not has_values:
+                without_values.check_indices(schema, on_host)
+                return
+            trace = Trace(schema, on_host)
+            try:
+                values = trace.compute(calculate)
+            except Exception as error:
+                failures.explain(error, schema, on_host, lambda: None)
+            results.fill_in(schema, targets, values)
+            trace.mark(schema.written(on_host), targets)
+
+        launch.start(work)
+        return result
+
+    def _dry_run(self, call: Call, device: torch.device) -> Any:
+        """Compute on copies, only to get results of the right shapes."""
+        schema, written = self._schema, self._schema.written(call)
+        on_host = self._on_host(call, copied=[]).map_tensors(torch.clone)
+        try:
+            with seeds.seeded(0):
+                result = compute(schema, on_host, is_accepted=False)
+        except Exception as error:
+            unsupported(f"the virtual GPU cannot capture {schema} in a graph: {failures.first_line(error)}")
+        originals = {}
+        for tensor, copy in zip(written, schema.written(on_host)):
+            originals[id(copy)] = tensor.resize_(copy.shape)
+        return results.to_device(schema, result, None, device, originals)
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    if tensor.layout is not torch.strided:
+        return True
+    allocation = known_allocation_of(tensor)
+    return allocation.is_plain if allocation else not _is_freed(tensor)
+
+
+def _is_freed(tensor: torch.Tensor) -> bool:
+    return bool(tensor.data_ptr() < LOWEST_ADDRESS and tensor.is_cuda and tensor.numel())
+
+
+def _becomes_plain(schema: Schema, call: Call) -> bool:
+    """Most new tensors are written in full at once, after which no check has state on them."""
+    if not all(map(_is_plain, schema.read(call))):
+        return False
+    for tensor in filter(has_memory, schema.overwritten(call)):
+        allocation = known_allocation_of(tensor)
+        is_whole = allocation and is_dense(tensor) and tensor.nbytes == allocation.end - allocation.start
+        if allocation and is_whole and not is_huge(tensor.dtype, tensor.numel()):
+            allocation.has_values, allocation.shadow = True, None
+    return all(map(_is_plain, schema.written(call)))
+
+
+def _describe(values: Any, with_floats: bool) -> tuple[object, ...]:
+    """What a probe's outcome depends on. Floats change at every training step, and matter only to random operators."""
+    description: list[object] = []
+    for value in values:
+        kind = type(value)
+        if isinstance(value, torch.Tensor):
+            description.append((value.dtype, value.get_device(), value.shape, value.stride()))
+        elif kind is list or kind is tuple:
+            description.append(_describe(value, with_floats))
+        elif kind is complex or kind is torch.Generator or (kind is float and not with_floats):
+            description.append(kind)
+        else:
+            # The type tells True from 1.
+            description.append((kind, value))
+    return tuple(description)

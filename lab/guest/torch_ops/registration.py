@@ -1,0 +1,42 @@
+"""Chooses which of torch's CUDA kernels are replaced, and registers the replacements."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..internals.overrides import Override
+from ..internals.torch_names import on_host, operators_with_a_kernel, schema_named, untraced
+from ..reporting import stop_if_own_error
+from . import traits
+from .operators import Operator
+from .schemas import gives_a_view
+
+
+def replace_kernels(namespace: str) -> None:
+    for name in {*operators_with_a_kernel("CUDA"), *traits.ALSO_REPLACED}:
+        if name.startswith(f"{namespace}::") and _launches_kernels(name):
+            _replace(name)
+
+
+def _launches_kernels(name: str) -> bool:
+    base, _, overload = name.partition(".")
+    return base.removeprefix("aten::") not in traits.LEFT_ALONE and not gives_a_view(schema_named(base, overload))
+
+
+def _replace(name: str) -> None:
+    operator: Operator | None = None
+
+    @untraced
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        nonlocal operator
+        with on_host():
+            # A script uses few of the many operators, so each is set up at its first call.
+            if operator is None:
+                operator = Operator(name, override.call_real_kernel)
+            try:
+                return operator.call(args, kwargs)
+            except Exception as error:
+                stop_if_own_error(error)
+                raise
+
+    override = Override(name, kernel)

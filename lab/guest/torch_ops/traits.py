@@ -1,0 +1,46 @@
+"""What the virtual GPU must know about an operator, beyond what its schema says. Names are without their overloads."""
+
+from __future__ import annotations
+
+LEFT_ALONE = frozenset(
+    {
+        *("_efficientzerotensor", "_fused_sdp_choice", "_local_scalar_dense", "_pin_memory", "_resize_output_"),
+        *("_to_sparse", "_use_cudnn_ctc_loss", "_use_miopen_ctc_loss", "empty", "empty_strided", "is_pinned"),
+        *("is_set_to", "record_stream", "resize_", "set_"),
+    }
+)
+"""These launch nothing. They allocate, describe or read memory, or they only call other operators."""
+
+ALSO_REPLACED = ("aten::copy_", "aten::_convolution", "aten::embedding")
+"""These have one kernel for all devices. Two launch CUDA kernels themselves, and the third's assert names token ids."""
+
+OVERWRITING = frozenset(
+    {
+        *("copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_", "normal_", "uniform_", "random_"),
+        *("bernoulli_", "exponential_", "cauchy_", "geometric_", "log_normal_"),
+    }
+)
+"""These write all of their first argument, and do not read it."""
+
+MOVING = frozenset(
+    {
+        *("copy_", "_foreach_copy_", "clone", "_to_copy", "cat", "flip", "roll", "embedding", "gather", "index"),
+        *("index_select", "index_copy", "index_copy_", "index_fill_", "index_put_", "_index_put_impl_"),
+        *("masked_fill_", "scatter_"),
+    }
+)
+"""These move elements without computing with them, so the same call on their shadows moves the marks."""
+
+CONVOLUTIONS = ("_convolution", "convolution_backward")
+PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", *CONVOLUTIONS)
+GROUPED_PRODUCTS = ("_grouped_mm", "_scaled_grouped_mm")
+"""These leave the rows or columns after their last offset unwritten."""
+
+WRITING_STRAIGHT_TO_THE_CARD = frozenset(
+    {"mm", "bmm", "addmm", "neg", "rsqrt", "add.Tensor", "sub.Tensor", "mul.Tensor", "div.Tensor", "pow.Tensor_Scalar"}
+)
+"""These overloads make up most of a training step. Calling them with `out` saves a copy of each result."""
+
+INDEX_ARGUMENTS = ("index", "indices", "offsets", "offs")
+UNANNOUNCED_OUTPUTS = ("running_mean", "running_var")
+"""Batch norm updates these arguments although its schema does not say so."""

@@ -1,0 +1,40 @@
+"""The checks of memory, on the virtual GPU under the real torch, Triton and flash-attn."""
+
+import pytest
+
+from tests.guest.answers import assert_as_stated, cases_in, outcomes_of, run_cases
+
+pytestmark = [pytest.mark.real, pytest.mark.xdist_group("memory-checks")]
+
+MODULES = ("uninitialised", "whole_grid", "correct_programs")
+PATHS = ("operator", "triton_kernel", "package_call", "collective", "copy")
+ANSWERS = {
+    "sound": "ok",
+    "freed": "illegal-address",
+    "other_card": "illegal-address",
+    "uninitialised": "uninitialised-read",
+    "missing_values": "unsupported",
+}
+# A card itself treats these otherwise: torch refuses an operator across cards, and a copy may cross them.
+ACROSS_CARDS = {"operator": "RuntimeError", "copy": "ok", "raw_copy": "ok"}
+
+
+@pytest.fixture(scope="module", params=["2.10.0"])
+def outcomes(real_user, request):
+    packages = [f"--with=torch=={request.param}", "--with=flash-attn==2.8.3", "--with=setuptools"]
+    return outcomes_of(run_cases(real_user, [*MODULES, "launch_paths"], "--card=h100", "--gpus=2", *packages))
+
+
+@pytest.mark.parametrize("case", cases_in(*MODULES))
+def test_a_case_gives_the_answer_that_it_states(outcomes, case):
+    assert_as_stated(case, outcomes)
+
+
+@pytest.mark.parametrize("condition", ANSWERS)
+@pytest.mark.parametrize("path", [*PATHS, *(f"replayed {path}" for path in PATHS), "raw_copy"])
+def test_every_launch_path_treats_memory_alike(outcomes, path, condition):
+    expected = ANSWERS[condition]
+    if condition == "other_card":
+        expected = ACROSS_CARDS.get(path.removeprefix("replayed "), expected)
+    outcome = outcomes[f"{path} {condition}"]
+    assert outcome["answer"] == expected, outcome["message"]
