@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
-JOB = HERE.parent / "tests" / "real" / "jobs" / "trl-sft-qwen35.py"
+JOB = HERE.parent / "tests" / "jobs" / "trl-sft-qwen35.py"
 OPERATOR, STEPS = HERE / "cases" / "group_norm.py", HERE / "cases" / "recorded_steps.py"
 MOST_SHRINK_SECONDS, MOST_GROW_SECONDS, MOST_SHARE = 180, 30, 0.05
 

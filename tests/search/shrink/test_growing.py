@@ -1,0 +1,104 @@
+"""The search upwards, against made-up kernels."""
+
+import re
+
+import pytest
+
+from lab.failures.failure import Failure
+from lab.search.shrink.larger import Grower
+from lab.search.shrink.trials import CUT_SHORT, Outcome
+from tests.search.shrink.calls import recipe, tensor
+
+CLEAN = Outcome(reached_kernel=True)
+WRAP = Outcome(Failure(kind="illegal-address", message="wraps", wrapped=True, found_by="checker"))
+OVERRUN = Outcome(Failure(kind="illegal-address", message="overruns", found_by="checker"))
+REFUSAL = Outcome(Failure(kind="exception", message="ValueError: too long", exception="ValueError"))
+FULL = Outcome(Failure(kind="out-of-memory", message="torch.OutOfMemoryError: CUDA out of memory"))
+HOST_FULL = Outcome(Failure(kind="out-of-memory", message="MemoryError"))
+
+
+def grown(kernel):
+    class Trials:
+        def run(self, code):
+            sizes = re.search(r"batch, tokens, channels = (.*)", code)[1]
+            return kernel(*map(int, sizes.split(",")))
+
+    return Grower(Trials()).grow(recipe(x=tensor(2, 30, 64)))
+
+
+def test_a_sound_kernel_is_fully_grown():
+    growth = grown(lambda *sizes: CLEAN)
+    assert (growth.limits, growth.gaps, growth.has_kernel) == ([], [], True)
+
+
+def test_a_wrap_is_found_along_each_size_at_its_threshold():
+    growth = grown(lambda batch, tokens, channels: WRAP if batch * tokens * channels > 2**31 else CLEAN)
+    assert [limit.recipe.sizes.now(limit.size) for limit in growth.limits] == [1_118_482, 16_777_217, 35_791_400]
+
+
+def test_a_wrap_within_one_sequence_is_found_from_a_batch_of_two():
+    (limit,) = grown(lambda batch, tokens, channels: WRAP if tokens * min(channels, 64) > 2**31 else CLEAN).limits
+    assert [limit.recipe.sizes.now(size) for size in (2, 30, 64)] == [1, 33_554_433, 64]
+
+
+def test_a_package_that_refuses_a_batch_of_one_is_still_fully_grown():
+    growth = grown(lambda batch, tokens, channels: REFUSAL if batch == 1 else CLEAN)
+    assert (growth.limits, growth.gaps) == ([], [])
+
+
+def test_a_batch_of_one_that_could_not_be_checked_leaves_a_gap():
+    growth = grown(lambda batch, tokens, channels: Outcome(reason="it reads a value") if batch == 1 else CLEAN)
+    assert growth.gaps == ["with a larger `tokens`, in a batch of one, it stops: it reads a value"]
+
+
+def test_a_wrap_that_lies_past_the_memory_of_the_card_is_neither_a_finding_nor_a_gap():
+    def kernel(batch, tokens, channels):
+        elements = batch * tokens * channels
+        return WRAP if elements > 2**31 else FULL if elements > 2**30 else CLEAN
+
+    assert (grown(kernel).limits, grown(kernel).gaps) == ([], [])
+
+
+def test_a_size_that_the_package_refuses_is_neither_a_finding_nor_a_gap():
+    growth = grown(lambda batch, tokens, channels: REFUSAL if tokens > 8192 or channels > 64 else CLEAN)
+    assert (growth.limits, growth.gaps) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("with_tokens", "words"),
+    [
+        (lambda tokens: OVERRUN if tokens > 5000 else CLEAN, "may come from the inputs that the lab made: overruns"),
+        (
+            lambda tokens: WRAP if tokens > 10**7 else OVERRUN if tokens > 5000 else CLEAN,
+            "the lab made: wraps. One step below, it is not clean either: overruns",
+        ),
+        (lambda tokens: REFUSAL if tokens != 30 else CLEAN, "it stops: ValueError: too long"),
+        (lambda tokens: Outcome(reason="it reads a value") if tokens > 5000 else CLEAN, "it stops: it reads a value"),
+        (lambda tokens: HOST_FULL if tokens > 5000 else CLEAN, "it stops: MemoryError"),
+        (lambda tokens: WRAP if tokens > 10**7 else HOST_FULL if tokens > 10**6 else CLEAN, "either: MemoryError"),
+        (lambda tokens: CUT_SHORT if tokens > 5000 else CLEAN, "took too long"),
+    ],
+)
+def test_a_size_that_was_not_checked_leaves_a_gap_though_another_was_clean(with_tokens, words):
+    growth = grown(lambda batch, tokens, channels: with_tokens(tokens))
+    assert growth.limits == []
+    (gap,) = growth.gaps
+    assert gap.startswith("with a larger `tokens`")
+    assert words in gap
+
+
+def test_a_trial_that_reaches_no_kernel_has_checked_nothing():
+    assert not grown(lambda *sizes: Outcome()).has_kernel
+    assert grown(lambda batch, tokens, channels: CLEAN if batch * tokens * channels < 10**6 else Outcome()).gaps
+
+
+def test_packed_sequences_keep_their_tokens_while_a_size_within_them_grows():
+    class Trials:
+        def run(self, code):
+            tokens.append(int(re.search(r"tokens, heads, head_size = (\w+)", code)[1]))
+            return CLEAN
+
+    tokens = []
+    packed = recipe(q=tensor(1, 30, 4, 64), cu_seqlens=tensor(3, values=[0, 10, 30]))
+    assert Grower(Trials()).grow(packed).gaps == []
+    assert min(tokens) == 30
