@@ -68,7 +68,7 @@ def lint(session: nox.Session) -> None:
 def results(session: nox.Session) -> None:
     """Write the pages of results/ from real runs."""
     install(session)
-    session.run("python", "results/pages.py", *session.posargs)
+    session.run("python", "tools/results/pages.py", *session.posargs)
 
 
 @nox.session

@@ -1,4 +1,4 @@
-"""Writes this folder's pages, answers.json and the README's table from real runs: `nox -s results`.
+"""Writes the pages and answers.json of results/, and the README's table, from real runs: `nox -s results`.
 
 Each template asks the lab its own questions. What it says of an answer is checked, so a page cannot outlive its facts.
 """
@@ -18,6 +18,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from lab.support.cache import content_key
 
 HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+RESULTS = ROOT / "results"
 PAGES = ("qwen35-fa2", "verl-sft", "swift-fla", "fa4-sm100", "flashinfer-trtllm", "overflows")
 FLA = "https://github.com/fla-org/flash-linear-attention"
 
@@ -33,12 +35,10 @@ class Page:
 
     def lab(self, command: str) -> Any:
         self.commands.append(f"lab {command}")
-        kept = HERE / "runs" / f".page-{content_key(command)}.json"
+        kept = RESULTS / "runs" / f".page-{content_key(command)}.json"
         if not (self._settings.resume and kept.exists()):
             words = [self._settings.fla if word == FLA else word for word in shlex.split(command)]
-            done = subprocess.run(
-                [sys.executable, "-m", "lab", *words, "--json"], cwd=HERE.parent, stdout=subprocess.PIPE
-            )
+            done = subprocess.run([sys.executable, "-m", "lab", *words, "--json"], cwd=ROOT, stdout=subprocess.PIPE)
             if done.returncode not in (0, 1, 125):
                 sys.exit(f"lab {command} gave no result")
             kept.write_bytes(done.stdout)
@@ -98,13 +98,13 @@ def main() -> None:
         text = templates.get_template(f"{name}.md").render(page=page, lab=page.lab).lstrip()
         commands = "\n".join(page.commands)
         text += f"\n## Run it again\n\nEvidence: {' and '.join(sorted(page.evidence))}.\n\n```sh\n{commands}\n```\n"
-        (HERE / f"{name}.md").write_text(text)
+        (RESULTS / f"{name}.md").write_text(text)
         rows.append(f"| [{name}]({name}.md) | {text.splitlines()[0].strip('*')} |")
         answers |= {repro: {"answer": answer, "page": f"results/{name}.md"} for repro, answer in page.answers.items()}
     index = "\n".join(rows)
-    (HERE / "answers.json").write_text(json.dumps(answers, indent=2) + "\n")
-    (HERE / "README.md").write_text(templates.get_template("index.md").render(table=index))
-    readme, linked = HERE.parent / "README.md", index.replace("](", "](results/")
+    (RESULTS / "answers.json").write_text(json.dumps(answers, indent=2) + "\n")
+    (RESULTS / "README.md").write_text(templates.get_template("index.md").render(table=index))
+    readme, linked = ROOT / "README.md", index.replace("](", "](results/")
     readme.write_text(re.sub(r"\| report \| answer \|\n(\|.*\n)*", lambda _: f"{linked}\n", readme.read_text()))
 
 

@@ -1,6 +1,6 @@
 """A pytest plugin that keeps one case of each test function, since `--grow` needs only one example of a call.
 
-Load it with `PYTHONPATH=results/survey pytest -p one_case_each`.
+Load it with `PYTHONPATH=tools/results/survey pytest -p one_case_each`.
 """
 
 import math

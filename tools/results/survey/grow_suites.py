@@ -1,6 +1,6 @@
 """Grows every call that a package's own tests make, and stores what the lab says in this folder.
 
-    python results/survey/grow_suites.py NAME FOLDER PYTHON FILE...
+    python tools/results/survey/grow_suites.py NAME FOLDER PYTHON FILE...
 
 FOLDER holds the tests, and PYTHON has the package. It takes hours, so `nox -s results` reads the stored answers.
 """
