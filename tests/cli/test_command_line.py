@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-STORED = Path(__file__).parents[1] / "stored"
-
 import lab
+
+STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.mark.parametrize(
