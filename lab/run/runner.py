@@ -24,6 +24,7 @@ from lab.results.folder import draft_folder, publish, write_result
 from lab.results.record import PATCH_FILE, REQUIRES_FILE, Request, Result
 from lab.results.reports import reports_of
 from lab.results.texts import with_texts_changed
+from lab.run.disk_space import needing_space_in
 from lab.run.job import Job
 from lab.run.notes import about_the_accept_file, beyond_the_folder, differences, remarks
 from lab.run.observation import Observation
@@ -107,12 +108,13 @@ def _attempt(
     plan, scratch = None, Path(tempfile.mkdtemp(dir=parent))
     try:
         job.require_hardware()
-        plan = backend.plan(job.wanted, transcript)
-        job = job.with_torch(plan.torch)
-        with backend.prepare(plan, transcript) as runtime:
-            on_start(plan)
-            runs = Passes(job, plan, runtime, scratch, progress)
-            return _Attempt(job, plan, runs.run(), runs.done, scratch)
+        with needing_space_in(parent):
+            plan = backend.plan(job.wanted, transcript)
+            job = job.with_torch(plan.torch)
+            with backend.prepare(plan, transcript) as runtime:
+                on_start(plan)
+                runs = Passes(job, plan, runtime, scratch, progress)
+                return _Attempt(job, plan, runs.run(), runs.done, scratch)
     except CannotTest as obstacle:
         return _Attempt(job, plan, not_started(obstacle), [], scratch, not isinstance(obstacle, CannotInstall))
 

@@ -1,5 +1,7 @@
 """The verdict table, through real scripts in real processes."""
 
+import subprocess
+
 import pytest
 
 EXIT_CODES = {"clean": 0, "reproduced": 1, "untestable": 125, "other-failure": 125}
@@ -146,3 +148,18 @@ def test_a_full_disk_is_a_fault_and_is_not_stored(user):
     assert answer.code == 128
     assert "out of disk" in answer["error"]
     assert user.stored_runs() == []
+
+
+@pytest.mark.parametrize(("kilobytes", "code"), [(8, "pass"), (4096, "while True: print('x' * 1000)")])
+def test_a_full_temporary_folder_is_named(user, tmp_path, kilobytes, code):
+    small = tmp_path / "small"
+    small.mkdir()
+    if subprocess.call(["mount", "-t", "tmpfs", "-o", f"size={kilobytes}k", "tmpfs", small]):
+        pytest.skip("it takes root to mount a small folder")
+    try:
+        user.variables["TMPDIR"] = str(small)
+        answer = user.run(user.script(code))
+    finally:
+        subprocess.check_call(["umount", "--lazy", small])
+    assert (answer.code, user.stored_runs()) == (128, [])
+    assert f"The temporary folder {small} is full" in answer["error"]

@@ -6,6 +6,7 @@ import itertools
 import json
 import linecache
 import os
+import signal
 import sys
 import time
 from collections.abc import Hashable, Iterator, Sequence
@@ -40,7 +41,7 @@ MOST_DISTINCT_FAILURES = 2_000
 MOST_REPEATS = 200_000
 
 why_unsupported: str | None = None
-"""The first reason why a checker lost track of the current test."""
+"""The first reason why the current test could not be checked."""
 sent_types: set[type[Event]] = set()
 
 
@@ -59,6 +60,9 @@ def send(event: Event) -> None:
     descriptor = os.open(os.path.join(OUTPUT, EVENTS_FILE), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
     try:
         os.write(descriptor, line.encode())
+    except OSError:
+        # The script could catch this error and go on, and a finding would be lost. A killed process is never clean.
+        os.kill(os.getpid(), signal.SIGKILL)
     finally:
         os.close(descriptor)
 
