@@ -1,9 +1,10 @@
 """`lab bisect` against the loop that a competent person would write: a fresh uv environment for each probe.
 
-Both run the same script on the same virtual GPU, with uv's cache warm and the lab's own empty. The loop is given
-the list of releases and their days for nothing, and confirms nothing.
+uv's cache is warm and the lab's own is empty. The loop runs the script in plain Python, and on the virtual GPU only if
+the script needs a GPU. It is given the list of releases and their days for nothing, and confirms nothing.
 """
 
+import argparse
 import datetime
 import json
 import os
@@ -13,6 +14,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -25,26 +28,39 @@ from lab.environments.wanted import wanted_by
 from lab.guest.protocol.settings import SETTINGS_VARIABLE, Settings
 from lab.model.cards import CARDS, DEFAULT_CARD
 from lab.model.options import RunOptions
-from lab.model.repro import Repro, find_repro
+from lab.model.repro import find_repro
 from lab.search.releases import releases_between
 from lab.support.paths import GUEST
 from lab.support.progress import Progress
 
+
+@dataclass(frozen=True)
+class Case:
+    """A range of releases in which the script's verdict changes once."""
+
+    package: str
+    first: str
+    last: str
+    script: str
+    needs_gpu: bool = False
+
+
+SCRIPTS = Path(__file__).resolve().with_name("cases")
 CASES = {
-    "qwen35": ("transformers", "5.2.0", "5.27.1", "qwen35-fa2"),
-    "light": ("safetensors", "0.4.0", "0.7.0", str(Path(__file__).with_name("cases") / "light_torch.py")),
-    "distilbert": ("transformers", "4.38.0", "4.57.6", str(Path(__file__).with_name("cases") / "tiny_distilbert.py")),
+    "qwen35": Case("transformers", "5.2.0", "5.27.1", "qwen35-fa2", needs_gpu=True),
+    "light": Case("safetensors", "0.4.0", "0.7.0", str(SCRIPTS / "light_torch.py")),
+    "distilbert": Case("transformers", "4.38.0", "4.57.6", str(SCRIPTS / "tiny_distilbert.py")),
 }
-# A shared machine changes its speed from one minute to the next.
-ROUNDS = 3
 PYTHON = ".".join(map(str, sys.version_info[:2]))
 
+Boundary = tuple[str, str]
 
-def by_hand(package: str, days: dict[str, datetime.date], repro: Repro) -> tuple[str, str]:
+
+def by_hand(case: Case, days: dict[str, datetime.date]) -> Boundary:
     versions = list(days)
 
     def passes(place: int) -> bool:
-        return probe_by_hand(f"{package}=={versions[place]}", days[versions[place]], repro)
+        return probe_by_hand(case, versions[place], days[versions[place]])
 
     old, new = 0, len(versions) - 1
     old_passes = passes(old)
@@ -55,10 +71,11 @@ def by_hand(package: str, days: dict[str, datetime.date], repro: Repro) -> tuple
     return versions[old], versions[new]
 
 
-def probe_by_hand(pin: str, day: datetime.date, repro: Repro) -> bool:
+def probe_by_hand(case: Case, version: str, day: datetime.date) -> bool:
+    repro = find_repro(case.script)
     assert repro.environment is not None
     lock = read_pins(repro.environment.lock.read_text())
-    others = [text for text in repro.header.dependencies if not text.startswith(pin.partition("==")[0])]
+    others = [text for text in repro.header.dependencies if not text.startswith(case.package)]
     settings = installation_of(
         {**lock, **read_pins("\n".join(others))}, wanted_by(repro, RunOptions()), PYTHON, lambda: None, Progress()
     ).settings
@@ -68,51 +85,72 @@ def probe_by_hand(pin: str, day: datetime.date, repro: Repro) -> bool:
         install = ["pip", "install", "--python=venv", f"--exclude-newer={day}", *exempt]
         for arguments in (
             ["venv", "--python", sys.executable, "venv"],
-            [*install, *repro.environment.packages, *others, pin],
+            [*install, *repro.environment.packages, *others, f"{case.package}=={version}"],
         ):
             subprocess.run([find_uv_bin(), "--quiet", *arguments], cwd=folder, env=uv_variables(), check=True)
-        variables = {"PATH": os.defpath, "PYTHONPATH": str(GUEST / "boot")}
-        variables |= {"LAB_DEVICE": "cuda", SETTINGS_VARIABLE: Settings(folder, card=CARDS[DEFAULT_CARD]).as_text()}
-        return not subprocess.run(
-            [f"{folder}/venv/bin/python", repro.path], env=variables, capture_output=True
-        ).returncode
+        variables = {"PATH": os.defpath, **(virtual_gpu(folder) if case.needs_gpu else {})}
+        command = [f"{folder}/venv/bin/python", str(repro.path)]
+        return subprocess.run(command, env=variables, capture_output=True).returncode == 0
 
 
-def with_the_lab(case: tuple[str, str, str, str], folder: str) -> tuple[str, str]:
-    command = [sys.executable, "-m", "lab", "bisect", *case[:3], "--repro", case[3], "--json"]
+def virtual_gpu(output: str) -> dict[str, str]:
+    settings = Settings(output, card=CARDS[DEFAULT_CARD])
+    return {"PYTHONPATH": str(GUEST / "boot"), "LAB_DEVICE": "cuda", SETTINGS_VARIABLE: settings.as_text()}
+
+
+def with_the_lab(case: Case, folder: str, *options: str) -> Boundary:
+    command = [sys.executable, "-m", "lab", "bisect", case.package, case.first, case.last, "--repro", case.script]
     variables = {**os.environ, "LAB_CACHE_DIR": f"{folder}/cache", "CUDA_VISIBLE_DEVICES": ""}
     # An installed lab has its own bytecode.
     variables.pop("PYTHONDONTWRITEBYTECODE", None)
-    printed = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=True).stdout
-    (change,) = json.loads(printed)["changes"]
+    ended = subprocess.run([*command, "--json", *options], cwd=folder, env=variables, capture_output=True, check=True)
+    (change,) = json.loads(ended.stdout)["changes"]
     return change["before"], change["after"]
 
 
-def timed(search: Callable[[], tuple[str, str]]) -> tuple[float, tuple[str, str]]:
-    started = time.perf_counter()
-    boundary = search()
-    return time.perf_counter() - started, boundary
+def one_round(case: Case, days: dict[str, datetime.date], *, without_forks: bool) -> tuple[Boundary, dict[str, float]]:
+    """The boundary, and the seconds that each way of searching took to find it."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as other_folder:
+        searches: dict[str, Callable[[], Boundary]] = {
+            "loop": partial(by_hand, case, days),
+            "lab": partial(with_the_lab, case, folder),
+            "repeat": partial(with_the_lab, case, folder),
+        }
+        if without_forks:
+            searches["no fork"] = partial(with_the_lab, case, other_folder, "--no-fork")
+        found, seconds = {}, {}
+        for name, search in searches.items():
+            started = time.perf_counter()
+            found[name] = search()
+            seconds[name] = time.perf_counter() - started
+    assert len(set(found.values())) == 1, f"the searches disagree: {found}"
+    return found["loop"], seconds
 
 
-def compare(name: str, *, warm: bool) -> None:
-    package, first, last, script = case = CASES[name]
-    index, repro = PackageIndex(), find_repro(script)
-    releases = [index.release(package, version) for version in releases_between(index, package, first, last).versions]
+def compare(name: str, arguments: argparse.Namespace) -> None:
+    case, index = CASES[name], PackageIndex()
+    versions = releases_between(index, case.package, case.first, case.last).versions
+    releases = [index.release(case.package, version) for version in versions]
     days = {str(r.version): day + datetime.timedelta(1) for r in releases if r and (day := r.day(PYTHON))}
-    ratios = []
-    for number in range(1 if warm else 0, ROUNDS + 1):
-        with tempfile.TemporaryDirectory() as folder:
-            loop, expected = timed(lambda: by_hand(package, days, repro))
-            lab, found = timed(lambda: with_the_lab(case, folder))
-            again, _ = timed(lambda: with_the_lab(case, folder))
-        assert found == expected, f"the loop found {expected}, and the lab {found}"
-        if number:
-            ratios.append(loop / lab)
-            print(f"  loop {loop:.1f} s, lab {lab:.1f} s, ratio {loop / lab:.2f}; repeated {again:.1f} s")
-    print(f"{name}, {len(days)} releases, {' to '.join(found)}: median ratio {statistics.median(ratios):.2f}")
+    if not arguments.warm:
+        one_round(case, days, without_forks=False)
+    ratios, savings = [], []
+    for _ in range(arguments.rounds):
+        boundary, seconds = one_round(case, days, without_forks=arguments.forks)
+        print("  " + ", ".join(f"{search} {time:.1f} s" for search, time in seconds.items()), flush=True)
+        ratios.append(seconds["loop"] / seconds["lab"])
+        if arguments.forks:
+            savings.append(1 - seconds["lab"] / seconds["no fork"])
+    forks = f"; forks save {statistics.median(savings):.0%} of the time" if savings else ""
+    print(f"{name}, {len(days)} releases, {' to '.join(boundary)}: median ratio {statistics.median(ratios):.2f}{forks}")
 
 
 if __name__ == "__main__":
-    # A first round fills uv's cache, unless `--warm` says that it is.
-    for chosen in [name for name in sys.argv[1:] if name != "--warm"] or CASES:
-        compare(chosen, warm="--warm" in sys.argv)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=f"Any of {', '.join(CASES)}. Default: all.")
+    parser.add_argument("--rounds", type=int, default=3, help="A shared machine's speed changes from round to round.")
+    parser.add_argument("--warm", action="store_true", help="Skip the untimed round that fills uv's cache.")
+    parser.add_argument("--forks", action="store_true", help="Also time the lab with --no-fork.")
+    given = parser.parse_args()
+    for chosen in given.cases:
+        compare(chosen, given)
