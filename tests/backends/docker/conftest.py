@@ -11,6 +11,8 @@ import pytest
 from tests.user import User, is_alive, need, wait_until
 
 BASE_IMAGE = "lab-test-base"
+# The locks need Python 3.12 or later, and Debian 13 has 3.13.
+DEBIAN_RELEASE = "trixie"
 # It leaves the machine's network as it is.
 NO_NETWORK_SETUP = ["--bridge=none", "--iptables=false", "--ip6tables=false", "--ip-forward=false", "--ip-masq=false"]
 
@@ -59,7 +61,7 @@ def make_base(tarball):
         'chroot "$1" update-ca-certificates',
     ]
     command = ["mmdebstrap", "--quiet", "--variant=minbase", "--include=ca-certificates"]
-    subprocess.run([*command, *(f"--customize-hook={hook}" for hook in hooks), "bookworm", tarball], check=True)
+    subprocess.run([*command, *(f"--customize-hook={hook}" for hook in hooks), DEBIAN_RELEASE, tarball], check=True)
 
 
 @pytest.fixture(scope="session")
