@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.guest.answers import assert_as_stated, cases_in, outcomes_of, run_cases
+from tests.guest.answers import TORCH_RELEASES, assert_as_stated, cases_in, outcomes_of, run_cases
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("memory-checks")]
 
@@ -19,10 +19,11 @@ ANSWERS = {
 ACROSS_CARDS = {"operator": "RuntimeError", "copy": "ok", "raw_copy": "ok"}
 
 
-@pytest.fixture(scope="module", params=["2.10.0"])
+@pytest.fixture(scope="module", params=TORCH_RELEASES)
 def outcomes(real_user, request):
-    packages = [f"--with=torch=={request.param}", "--with=flash-attn==2.8.3", "--with=setuptools"]
-    return outcomes_of(run_cases(real_user, [*MODULES, "launch_paths"], "--card=h100", "--gpus=2", *packages))
+    packages = [f"--with={each}" for each in (f"torch=={request.param}", "flash-attn==2.8.3", "setuptools", "numpy")]
+    options = ("--backend=venv", "--card=h100", "--gpus=2")
+    return outcomes_of(run_cases(real_user, [*MODULES, "launch_paths"], *options, *packages))
 
 
 @pytest.mark.parametrize("case", cases_in(*MODULES))

@@ -1,7 +1,6 @@
 """CUDA scripts that were written for a real card, run with no edit and no flag."""
 
 import json
-import re
 import textwrap
 from pathlib import Path
 
@@ -11,28 +10,6 @@ pytestmark = [pytest.mark.real, pytest.mark.xdist_group("as-it-is")]
 
 JOBS = Path(__file__).parents[1] / "jobs"
 ENVIRONMENT = 'environment = "cu128-torch2.10"\ndate = 2026-03-21'
-
-CORRECT = [
-    *("one_card", "pinned_tensor", "timed", "graph", "compiled_model", "compiled_into_a_graph"),
-    *("compiled_for_any_size", "own_kernel_compiled"),
-]
-FAILURES = {
-    "cpu_tensor": "ValueError: Pointer argument (`indices`) cannot be accessed from Triton (cpu tensor?)",
-    "freed_tensor": "[illegal-address] gather loads from offset 1 of `table`, whose memory was freed",
-    "overrun_in_a_replay": "[illegal-address] gather loads from offset 3 of `table`, which has 3 elements",
-    "own_kernel_overruns_compiled": "[illegal-address] gather loads from offset 2 of `table`, which has 2 elements",
-    "bad_index_compiled": "[device-assert] triton_poi_fused_add_index_0 fails an assertion: index out of bounds",
-}
-
-
-@pytest.mark.long
-def test_triton_kernels_are_checked_in_graphs_and_under_torch_compile_with_no_c_compiler(real_user):
-    answer = real_user.run(Path(__file__).with_name("compiled_and_captured.py"), "--card=h100", "--env=PATH=/none")
-    outcomes = json.loads(re.sub(r" \(\w+\.py:\d+\)", "", answer.file("run/stdout.log")))
-    assert {case: outcomes.pop(case) for case in CORRECT} == dict.fromkeys(CORRECT, "ok")
-    assert outcomes.keys() == FAILURES.keys()
-    for case, words in FAILURES.items():
-        assert words in outcomes[case]
 
 
 @pytest.mark.long

@@ -18,15 +18,17 @@ CAVEATS = {
     "fla-gdn-overflow": "Shapes only",
     "fa4-hdim192-softcap": HOST_CODE,
 }
-# These need a second release of torch.
-WITH_FLA = ("swift-qwen35-fla", "fla-gdn-overflow")
+SLOWEST = "swift-qwen35-fla"
 # That package is large, and only a real card loads its kernels.
 WITHOUT_CUBINS = ("--without", "flashinfer-cubin")
 
 
 @pytest.mark.parametrize(
     "repro",
-    [pytest.param(name, marks=pytest.mark.exhaustive if name in WITH_FLA else pytest.mark.long) for name in REPORTS],
+    [
+        pytest.param(name, marks=pytest.mark.exhaustive if name == SLOWEST else pytest.mark.long)
+        for name in REPORTS
+    ],
 )
 def test_a_report_is_reproduced(real_user, repro):
     site, words = REPORTS[repro]
@@ -48,7 +50,7 @@ def test_a_fixed_release_is_clean_forward_and_backward(real_user, repro, fix):
     assert "chunk_bwd_kernel_dqkwg" in answer["kernels"]["fla"]
 
 
-@pytest.mark.exhaustive
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("repro", "line"),
     [

@@ -1,23 +1,35 @@
 """Runs cases inside the lab, and prints what became of each. `../answers.py` says how a case states its answer."""
 
+import contextlib
 import importlib
 import json
+import os
 import re
 import sys
 import time
 import traceback
+from pathlib import Path
 
 import torch
 
+EVENTS = Path(json.loads(os.environ["LAB_SETTINGS"])["output"], "events.jsonl")
 outcomes = {}
 same = torch.testing.assert_close
 
 
+def reported_gaps():
+    """A result names only the first gap, so they are read from the events that this process has sent."""
+    events = [json.loads(line) for line in EVENTS.read_text().splitlines() if '"Unsupported"' in line]
+    return [event["event"]["reason"] for event in events if event["pid"] == os.getpid()]
+
+
 def record(name, function):
     torch.manual_seed(0)
-    outcome, started = {"answer": "ok", "message": "", "lines": []}, time.monotonic()
+    outcome, started, earlier_gaps = {"answer": "ok", "message": "", "lines": []}, time.monotonic(), reported_gaps()
+    # Setting any default device, even the CPU, turns off some of torch's fast paths.
+    is_on_cpu = function.__globals__.get("DEFAULT_DEVICE") == "cpu"
     try:
-        with torch.device("cuda"):
+        with contextlib.nullcontext() if is_on_cpu else torch.device("cuda"):
             function()
     except Exception as error:
         file = function.__code__.co_filename
@@ -28,7 +40,11 @@ def record(name, function):
             "message": message,
             "lines": [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file],
         }
-    outcomes[name] = {**outcome, "seconds": round(time.monotonic() - started, 2)}
+    gaps = reported_gaps()[len(earlier_gaps) :]
+    # A gap in CUDA's own libraries reaches the script as an error of torch.
+    if gaps and outcome["answer"] in ("RuntimeError", "AcceleratorError"):
+        outcome |= {"answer": "unsupported", "message": gaps[0]}
+    outcomes[name] = {**outcome, "gaps": gaps, "seconds": round(time.monotonic() - started, 2)}
 
 
 def case(function):
@@ -36,7 +52,7 @@ def case(function):
 
 
 def case_if(is_possible, reason):
-    """For a case that needs a newer torch or Triton."""
+    """For a case that needs a certain release, card or machine."""
 
     def skip(function):
         outcomes[f"{function.__module__}.{function.__name__}"] = {"answer": "skipped", "message": reason}
@@ -53,8 +69,9 @@ def without_values(*shape, dtype=torch.bfloat16):
     return torch.empty(2**28, dtype=torch.bfloat16)[:1].to(dtype).expand(shape).clone()
 
 
-if __name__ == "__main__":
-    sys.modules["harness"] = sys.modules["__main__"]
-    for module in sys.argv[1:]:
+def run(modules):
+    """Importing a module runs its cases. One write keeps the lines of several ranks apart."""
+    for module in modules:
         importlib.import_module(module)
-    print(f"outcomes: {json.dumps(outcomes)}")
+    sys.stdout.flush()
+    os.write(1, f"\noutcomes: {json.dumps(outcomes)}\n".encode())

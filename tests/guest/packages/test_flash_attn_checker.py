@@ -5,89 +5,35 @@ from pathlib import Path
 
 import pytest
 
+from tests.guest.answers import (
+    assert_as_stated,
+    cases_in,
+    outcomes_of,
+    run_cases,
+)
+
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("flash-attn")]
 
-VALID = [
-    *("plain", "bf16", "causal", "grouped heads", "padded head size", "more keys", "fewer keys", "empty sequence"),
-    *("window", "softcap", "alibi", "scale", "several blocks", "batched", "batched decode", "qkv in one tensor"),
-    *("paged", "dropout", "autocast", "unused slots at the end", "max_seqlen_k that is not used"),
-    *("cache", "cache that is only read", "cache with options", "cache with an odd head size"),
-    *("cache entries and padding", "rotary in halves", "rotary in pairs", "paged cache", "garbage in unused slots"),
-    *("dropped page before the window", "many heads in few groups"),
-]
-INVALID = {
-    "past q": "CheckerFinding: [illegal-address] cu_seqlens_q ends at 9, but q has 8 tokens",
-    "past k": "CheckerFinding: [illegal-address] cu_seqlens_k ends at 8, but k has 6 tokens",
-    "negative": "CheckerFinding: [illegal-address] cu_seqlens_q starts at -1",
-    "out of order": "CheckerFinding: [illegal-address] cu_seqlens_k ends at 9, but k has 8 tokens",
-    "short max_seqlen_q": "CheckerFinding: [wrong-result] max_seqlen_q is 3, but cu_seqlens_q holds a sequence of 4",
-    "short max_seqlen_k": "CheckerFinding: [wrong-result] max_seqlen_k is 3",
-    "short max_seqlen_k in a window": "CheckerFinding: [wrong-result] max_seqlen_k is 3",
-    "short max_seqlen_k with pages": "CheckerFinding: [wrong-result] max_seqlen_k is 256",
-    "keys that fall": "CheckerFinding: [wrong-result] cu_seqlens_k falls from 6 to 4 at index 2",
-    "shared rows": "CheckerFinding: [wrong-result] cu_seqlens_q falls, so that two sequences both write token 4",
-    "past in backward": "CheckerFinding: [illegal-address] cu_seqlens_q ends at 11",
-    "absent page": "CheckerFinding: [illegal-address] block_table names page 3, but k has 3 pages",
-    "too few pages": "CheckerFinding: [illegal-address] sequence 0 has 513 keys",
-    "misaligned": "CheckerFinding: [misaligned-address] a row of q starts 8 bytes",
-    "too many sequences": "GridTooLarge: no GPU can launch a grid for 65536 sequences",
-    "too many heads": "GridTooLarge: no GPU can launch a grid for 65536 heads",
-    "too many heads to split": "GridTooLarge: no GPU can launch a grid for 65536 heads",
-    "fp32": "Rejected: q is torch.float32",
-    "mixed types": "Rejected: k is torch.bfloat16",
-    "int64": "Rejected: cu_seqlens_q is torch.int64",
-    "large head": "Rejected: the head size is 264",
-    "odd groups": "Rejected: k has 3 heads",
-    "other head size": "Rejected: k has head size 32",
-    "other batch": "Rejected: cu_seqlens_k has shape (2,)",
-    "absent page of a cache": "CheckerFinding: [illegal-address] block_table names page 4, but k has 4 pages (at [0, 1",
-    "dropped page in the window": "CheckerFinding: [illegal-address] block_table names page -1",
-    "full cache": "CheckerFinding: [illegal-address] sequence 1 has 19 cached and 2 new keys, but k_cache holds 20",
-    "full table": "CheckerFinding: [wrong-result] sequence 0 has 255 cached and 2 new keys, but its block_table row",
-    "absent entry": "CheckerFinding: [illegal-address] cache_batch_idx names entry 4, but k_cache has 4",
-    "too few entries": "CheckerFinding: [illegal-address] q has more sequences than the 1 of cache_batch_idx",
-    "more sequences than the cache": "CheckerFinding: [illegal-address] q has more sequences than the 4 of k_cache",
-    "negative padding": "CheckerFinding: [illegal-address] cache_leftpad makes sequence 0 start at key -1",
-    "past the rotary table": "CheckerFinding: [illegal-address] cache_seqlens puts a token at position 20",
-    "entries with pages": "Rejected: cache_batch_idx cannot be used with a block_table",
-    "other arguments": "UnsupportedCall: the flash-attn checker does not know fwd with 3 arguments",
-}
+MODULE = "packages.flash_attn_cases"
+ENVIRONMENT = 'environment = "cu128-torch2.10"\ndate = 2026-03-21'
 
 
-@pytest.fixture(scope="module", params=["virtual"])
-def run(real_user, request):
-    return real_user.run(Path(__file__).with_name("flash_attn_calls.py"), "--device", request.param)
+@pytest.fixture(scope="module")
+def run(real_user):
+    return run_cases(real_user, [MODULE], dependencies=["flash-attn==2.8.3"], lab=ENVIRONMENT)
 
 
 @pytest.fixture(scope="module")
 def outcomes(run):
-    assert run["passes"][0]["exit_code"] == 0, run.file("run/stderr.log")
-    return json.loads(run.file("run/stdout.log"))
+    return outcomes_of(run)
 
 
-@pytest.mark.parametrize("call", VALID)
-def test_a_valid_call_agrees_with_torch_forward_and_backward(outcomes, call):
-    # Two units in the last place of an fp16 value between 4 and 8.
-    assert outcomes[call] < 8e-3
+@pytest.mark.parametrize("case", cases_in(MODULE))
+def test_a_case_gives_the_answer_that_it_states(outcomes, case):
+    assert_as_stated(case, outcomes)
 
 
-@pytest.mark.parametrize("call", INVALID)
-def test_an_invalid_call_is_caught_with_its_numbers(outcomes, call):
-    assert outcomes[call].startswith(INVALID[call])
-
-
-@pytest.mark.parametrize("run", ["virtual"], indirect=True)
-def test_on_the_virtual_gpu_graphs_are_replayed_and_devices_are_checked(outcomes):
-    assert outcomes["graph"] < 8e-3
-    assert outcomes["past q in a replay"].startswith("CheckerFinding: [illegal-address] cu_seqlens_q ends at 10")
-    assert outcomes["cache in a graph"] < 8e-3
-    assert outcomes["absent page in a replay"].startswith("CheckerFinding: [illegal-address] block_table names page 2")
-    assert outcomes["unwritten lengths"].startswith("CheckerFinding: [uninitialised-read]")
-    assert outcomes["edges on the cpu"] == "Rejected: cu_seqlens_q must be on CUDA"
-
-
-def test_rows_outside_every_sequence_are_uninitialised_and_noted(run, outcomes):
-    assert outcomes["padding"].startswith("CheckerFinding: [uninitialised-read]")
+def test_rows_outside_every_sequence_are_noted(run):
     assert "covers 6 of the 8 tokens" in run["notes"][0]
 
 
@@ -99,7 +45,7 @@ def test_a_finding_counts_though_the_script_caught_it(run):
 
 def own_script(user, code, lab=""):
     start = "import os, torch, flash_attn\nq = torch.ones(1, 8, 2, 16, device=os.environ['LAB_DEVICE']).half()\n"
-    lab = f'environment = "cu128-torch2.10"\ndate = 2026-03-21\n{lab}'
+    lab = f"{ENVIRONMENT}\n{lab}"
     return user.run(user.script(start + code, dependencies=["flash-attn==2.8.3"], lab=lab))
 
 

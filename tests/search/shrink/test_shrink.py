@@ -110,7 +110,7 @@ def test_a_view_is_made_again_with_its_strides_and_its_offset(real_user):
         assert offset == view.offset or not any(view.strides[axis] for axis in spread), code
 
 
-@pytest.mark.exhaustive
+@pytest.mark.long
 def test_a_trainers_job_becomes_a_model_whose_next_steps_find_the_fix(real_user):
     answer = real_user.lab("shrink", JOBS / "trl-sft-qwen35.py", "-o", "qwen.py")
     script = (real_user.folder / "qwen.py").read_text()

@@ -1,9 +1,8 @@
-"""Ordinary CUDA code, right and wrong, for two H100s. Prints what became of each case: "ok", or its exception."""
+"""Ordinary CUDA code, right and wrong, for two H100s."""
 
 import copy
 import ctypes
 import gc
-import json
 import multiprocessing
 import os
 import subprocess
@@ -12,21 +11,13 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from harness import case, case_if, release_of
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
-outcomes = {}
+DEFAULT_DEVICE = "cpu"
 cuda_runtime = ctypes.CDLL(None)
-
-
-def case(function):
-    torch.manual_seed(0)
-    try:
-        function()
-        outcomes[function.__name__] = "ok"
-    except Exception as error:
-        outcomes[function.__name__] = f"{type(error).__name__}: {error}"
 
 
 def randn(*shape, **options):
@@ -96,7 +87,7 @@ def fork_after_asking():
 
 
 @case
-def one_truth():
+def torch_and_nvml_describe_the_same_card():
     import pynvml
 
     pynvml.nvmlInit()
@@ -177,6 +168,7 @@ def training_in_a_graph():
     assert_close(graphed[0].state_dict(), eager[0].state_dict())
 
 
+@case_if(release_of("torch") >= (2, 9), "needs torch 2.9")
 def sparse_tensors():
     matrix, x = randn(4, 4).relu(), randn(4, 3, requires_grad=True)
     for sparse in (matrix.to_sparse(), matrix.to_sparse_csr()):
@@ -190,6 +182,7 @@ def sparse_tensors():
     assert_close(tables[0].weight, tables[1].weight)
 
 
+@case_if(release_of("torch") >= (2, 9), "needs torch 2.9")
 def padded_encoder():
     """For inference, the encoder turns a padded batch into a nested tensor."""
     encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), 2).cuda().eval()
@@ -200,6 +193,7 @@ def padded_encoder():
     assert_close(fast[~padding], encoder(x, src_key_padding_mask=padding)[~padding])
 
 
+@case_if(release_of("torch") >= (2, 9), "needs torch 2.9")
 def packed_attention():
     def alone(part):
         return F.scaled_dot_product_attention(*[part.transpose(0, 1)] * 3, is_causal=True).transpose(0, 1)
@@ -208,12 +202,6 @@ def packed_attention():
     packed = torch.ops.aten._flash_attention_forward(x, x, x, starts, starts, 6, 6, 0.0, True, False)[0]
     results = [packed, torch.cat([alone(part) for part in x.split([4, 6])])]
     assert_close(*[(each, torch.autograd.grad(each.square().sum(), x)) for each in results], atol=0.02, rtol=0.02)
-
-
-if torch.__version__ >= "2.9":
-    case(sparse_tensors)
-    case(padded_encoder)
-    case(packed_attention)
 
 
 @case
@@ -262,11 +250,13 @@ def scales_for_each_row():
 
 @case
 def two_cards_mixed():
+    # expect RuntimeError: Expected all tensors to be on the same device
     randn(3) + randn(3).to("cuda:1")
 
 
 @case
 def dtypes_mixed():
+    # expect RuntimeError: expected mat1 and mat2 to have the same dtype
     randn(2, 2) @ randn(2, 2).half()
 
 
@@ -274,21 +264,25 @@ def dtypes_mixed():
 def overlap_after_a_good_call():
     x = randn(5)
     x[1:].add_(randn(4))
+    # expect RuntimeError: unsupported operation: some elements of the input tensor
     x[1:].add_(x[:-1])
 
 
 @case
 def negative_repeats():
+    # expect RuntimeError: repeats can not be negative
     randn(2).repeat_interleave(ints([3, -1]))
 
 
 @case
 def product_too_large():
+    # expect OutOfMemoryError: CUDA out of memory. Tried to allocate 149.01 GiB
     randn(200_000, 1) @ randn(1, 200_000)
 
 
 @case
 def half_precision_fft():
+    # expect RuntimeError: cuFFT only supports dimensions whose sizes are powers of two
     torch.fft.fft(randn(7).half())
 
 
@@ -296,46 +290,55 @@ def half_precision_fft():
 def freed_storage():
     x = randn(5)
     x.untyped_storage().resize_(0)
+    # expect illegal-address: aten.add.Tensor uses `self`, whose memory was freed
     x + 1
 
 
 @case
 def embedding():
+    # expect device-assert: token id 50257 at [0, 1], but the embedding has 50257 rows
     nn.Embedding(50257, 1).cuda()(ints([[3, 50257]]))
 
 
 @case
 def loss():
+    # expect device-assert: target 4 at [1], but the loss has 4 classes (2 of 3 are out of range)
     F.cross_entropy(randn(3, 4), ints([-100, 4, 9]))
 
 
 @case
 def gather():
+    # expect device-assert: index -1 at [1, 0], but gather works on dimension 1, which has size 3
     randn(2, 3).gather(1, ints([[0], [-1]]))
 
 
 @case
 def scatter():
+    # expect device-assert: index 5 at [1, 0], but scatter works on dimension -1, which has size 3
     F.one_hot(ints([1, 5]), 3)
 
 
 @case
 def index_select():
+    # expect device-assert: index 2 at [0], but index_select works on dimension 0, which has size 2
     randn(2, 3).index_select(0, ints([2]))
 
 
 @case
 def indexing():
+    # expect device-assert: index -5 at [0], but dimension 2 of the indexed tensor has size 4
     randn(2, 3, 4)[ints([True, False]), :, ints([-5])]
 
 
 @case
 def assignment():
+    # expect device-assert: index 4 at [1], but dimension 0 of the indexed tensor has size 4
     randn(4)[ints([-4, 4])] = randn(2)
 
 
 @case
 def sampling_from_nan():
+    # expect device-assert: aten.multinomial: probability tensor contains either `inf`, `nan` or element < 0
     torch.multinomial(randn(3) * torch.nan, 1)
 
 
@@ -348,45 +351,45 @@ def assert_in_a_replay():
     graph.replay()
     assert_close(rows[0], table[2])
     ids.fill_(3)
+    # expect device-assert: token id 3 at [0], but the embedding has 3 rows
     graph.replay()
 
 
 @case
 def division_by_zero():
+    # expect unsupported: cannot compute aten.floor_divide
     ints([1]) // 0
 
 
 @case
 def quantized():
+    # expect unsupported: aten.quantize_per_tensor makes one
     torch.quantize_per_tensor(randn(2), 0.1, 0, torch.qint8)
 
 
 @case
 def sharing_between_processes():
+    # expect unsupported: cannot follow a call of cudaIpcGetMemHandle
     randn(3).untyped_storage()._share_cuda_()
 
 
 @case
 def cublas():
+    # expect unsupported: cannot follow a call of cublasCreate_v2
     torch.cuda.current_blas_handle()
 
 
 @case
 def launch_that_nobody_checks():
     cuda_runtime.cudaLaunchKernel(cuda_runtime.cudaFree, *[1] * 4)
+    # expect unsupported: cannot run the compiled kernel
     randn(1)
 
 
-@case
+@case_if(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 140 << 30, "this machine has the memory")
 def more_than_the_machine_has():
     torch.cuda.empty_cache()
-    if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 140 << 30:
-        # So many floats would have no values, but integers keep theirs.
-        column = torch.ones(132_000, 1, dtype=torch.int32, device="cuda")
-        column * column.T
-
-
-print(json.dumps(outcomes))
-# A result names only the first gap, so the others are read from what the guest has sent.
-events = Path(json.loads(os.environ["LAB_SETTINGS"])["output"], "events.jsonl").read_text().splitlines()
-print([event for event in events if '"Unsupported"' in event])
+    # So many floats would have no values, but integers keep theirs.
+    column = torch.ones(132_000, 1, dtype=torch.int32, device="cuda")
+    # expect unsupported: keeps its tensors in RAM, and aten.mul.Tensor needs
+    column * column.T

@@ -1,30 +1,18 @@
-# /// script
-# dependencies = ["flash-attn==2.8.3"]
-# [tool.lab]
-# environment = "cu128-torch2.10"
-# date = 2026-03-21
-# ///
-"""Makes many calls of the real flash-attn in one process, and prints what came of each as JSON."""
+"""Makes calls of flash-attn for `flash_attn_cases.py`. Most return their largest difference from torch's attention."""
 
 import itertools
-import json
 import math
-import os
 
 import torch
 from flash_attn import (
     flash_attn_func,
-    flash_attn_interface,
     flash_attn_qkvpacked_func,
     flash_attn_varlen_func,
     flash_attn_with_kvcache,
 )
 from torch.nn.functional import scaled_dot_product_attention
 
-DEVICE = os.environ["LAB_DEVICE"]
-torch.set_default_device(DEVICE)
-torch.manual_seed(0)
-SLOPES = torch.tensor([0.5, 0.25, 0.125, 0.0625])
+SLOPES = torch.tensor([0.5, 0.25, 0.125, 0.0625], device="cuda")
 
 
 def tensor(*shape, dtype=torch.float16):
@@ -174,7 +162,7 @@ def many_heads_in_few_groups():
 
 
 def under_autocast():
-    with torch.autocast(DEVICE, torch.bfloat16):
+    with torch.autocast("cuda", torch.bfloat16):
         return packed()
 
 
@@ -207,90 +195,3 @@ def replayed(cu_seqlens):
 def edges_on_the_cpu():
     q, cu = tensor(8, 4, 16), edges(0, 8).cpu()
     flash_attn_varlen_func(q, q, q, cu, cu, 8, 8)
-
-
-CALLS = {
-    "plain": packed,
-    "bf16": lambda: packed(dtype=torch.bfloat16) / 8,
-    "causal": lambda: packed(causal=True),
-    "grouped heads": lambda: packed(k_heads=2),
-    "padded head size": lambda: packed(size=20),
-    "more keys": lambda: packed(k_edges=(0, 9, 20), causal=True),
-    "fewer keys": lambda: packed(k_edges=(0, 2, 5), causal=True),
-    "empty sequence": lambda: packed((0, 5, 5, 12)),
-    "window": lambda: packed(window_size=(2, 1)),
-    "softcap": lambda: packed(softcap=1.5),
-    "alibi": lambda: packed(alibi_slopes=SLOPES, k_edges=(0, 9, 20)),
-    "scale": lambda: packed(softmax_scale=0.1),
-    "several blocks": lambda: packed((0, 2100), causal=True),
-    "batched": batched,
-    "batched decode": lambda: batched(1, 9, causal=True),
-    "qkv in one tensor": qkv_in_one_tensor,
-    "paged": paged,
-    "unused slots at the end": lambda: packed((0, 5, 12, 0, 0)),
-    "max_seqlen_k that is not used": short_max_seqlen_k,
-    "cache": cached,
-    "cache that is only read": lambda: cached((20, 0), new=0, queries=1),
-    "cache with options": lambda: cached(causal=True, softcap=1.5, alibi_slopes=SLOPES),
-    "cache with an odd head size": lambda: cached(size=20),
-    "cache entries and padding": lambda: cached(entries=(3, 1), pads=(2, 0)),
-    "rotary in halves": lambda: cached(interleaved=False, causal=True, pads=(2, 0)),
-    "rotary in pairs": lambda: cached(interleaved=True),
-    "paged cache": lambda: cached((255, 7), table=((3, 1), (0, 2)), causal=True),
-    "garbage in unused slots": lambda: cached((254, 7), table=((3, 99), (0, -1))),
-    "dropped page before the window": lambda: cached((300,), table=((-1, 2),), window_size=(40, 0)),
-    "dropout": dropout_is_the_same_backward,
-    "autocast": under_autocast,
-    "padding": lambda: call(cu_q=(0, 4, 6)),
-    "many heads in few groups": many_heads_in_few_groups,
-    "too many sequences": lambda: flash_attn_func(*[tensor(65_536, 1, 1, 8)] * 3),
-    "too many heads": lambda: flash_attn_func(*[tensor(1, 2, 65_536, 8)] * 3),
-    "too many heads to split": lambda: flash_attn_with_kvcache(*[tensor(256, 1, 256, 8)] * 3, num_splits=2),
-    "past q": lambda: call(cu_q=(0, 4, 9)),
-    "past k": lambda: call(k=tensor(6, 4, 16)),
-    "negative": lambda: call(cu_q=(-1, 4, 8)),
-    "out of order": lambda: call(cu_k=(0, 9, 8)),
-    "short max_seqlen_q": lambda: call(longest=(3, 8)),
-    "short max_seqlen_k": lambda: short_max_seqlen_k(backward=True),
-    "short max_seqlen_k in a window": lambda: short_max_seqlen_k(window_size=(4, 0)),
-    "short max_seqlen_k with pages": lambda: paged(longest=256),
-    "keys that fall": lambda: call(cu_k=(0, 6, 4)),
-    "shared rows": lambda: call(cu_q=(0, 6, 4, 8), cu_k=(0, 4, 4, 8)),
-    "past in backward": backward_after_the_edges_changed,
-    "absent page": lambda: paged(pages=(2, 3)),
-    "too few pages": lambda: paged(keys=513),
-    "misaligned": lambda: call(q=tensor(8, 4, 20)[..., 4:]),
-    "fp32": lambda: call(q=tensor(8, 4, 16, dtype=torch.float32)),
-    "mixed types": lambda: call(k=tensor(8, 4, 16, dtype=torch.bfloat16)),
-    "int64": lambda: call(cu_dtype=torch.int64),
-    "large head": lambda: call(q=tensor(8, 4, 264)),
-    "odd groups": lambda: call(k=tensor(8, 3, 16)),
-    "other head size": lambda: call(k=tensor(8, 4, 32)),
-    "other batch": lambda: call(cu_k=(0, 8)),
-    "absent page of a cache": lambda: cached((255, 7), table=((3, 4), (0, 2))),
-    "dropped page in the window": lambda: cached((300,), table=((-1, 2),), window_size=(45, 0)),
-    "full cache": lambda: cached((5, 19)),
-    "full table": lambda: cached((255,), table=((1,),)),
-    "absent entry": lambda: cached(entries=(0, 4)),
-    "too few entries": lambda: cached(entries=(0,)),
-    "more sequences than the cache": lambda: cached((1,) * 5),
-    "negative padding": lambda: cached(pads=(-1, 0)),
-    "past the rotary table": lambda: cached((18,), queries=3, interleaved=True, causal=True),
-    "entries with pages": lambda: cached((1,), table=((1,),), entries=(0,)),
-    "other arguments": lambda: flash_attn_interface.flash_attn_gpu.fwd(1, 2, 3),
-}
-if DEVICE == "cuda":
-    CALLS["graph"] = lambda: replayed((0, 3, 8))
-    CALLS["past q in a replay"] = lambda: replayed((0, 3, 10))
-    CALLS["cache in a graph"] = lambda: cache_in_a_replay(1)
-    CALLS["absent page in a replay"] = lambda: cache_in_a_replay(2)
-    CALLS["unwritten lengths"] = unwritten_lengths
-    CALLS["edges on the cpu"] = edges_on_the_cpu
-
-outcomes = {}
-for name, make_call in CALLS.items():
-    try:
-        outcomes[name] = make_call()
-    except RuntimeError as error:
-        outcomes[name] = f"{type(error).__name__}: {error}"
-print(json.dumps(outcomes))

@@ -1,28 +1,14 @@
-# /// script
-# [tool.lab]
-# environment = "cu128-torch2.10"
-# ///
-"""Triton kernels that reach the checker through CUDA graphs and torch.compile. Prints what became of each case."""
-
-import json
+"""Triton kernels that reach the checker through CUDA graphs and torch.compile."""
 
 import torch
 import triton
 import triton.language as tl
+from harness import case
 from torch import nn
 from torch._inductor.utils import run_and_get_code
 from torch.testing import assert_close
 
-outcomes = {}
-
-
-def case(function):
-    torch.manual_seed(0)
-    try:
-        function()
-        outcomes[function.__name__] = "ok"
-    except Exception as error:
-        outcomes[function.__name__] = f"{type(error).__name__}: {error}"
+DEFAULT_DEVICE = "cpu"
 
 
 @triton.jit
@@ -64,6 +50,7 @@ def one_card():
 
 @case
 def cpu_tensor():
+    # expect ValueError: Pointer argument (`indices`) cannot be accessed from Triton (cpu tensor?)
     gathered(on_card(1.0), torch.tensor([0]))
 
 
@@ -76,6 +63,7 @@ def pinned_tensor():
 def freed_tensor():
     table = on_card(1.0, 2.0)
     table.untyped_storage().resize_(0)
+    # expect illegal-address: gather loads from offset 1 of `table`, whose memory was freed
     gathered(table, on_card(1))
 
 
@@ -92,6 +80,7 @@ def graph():
 
 @case
 def overrun_in_a_replay():
+    # expect illegal-address: gather loads from offset 3 of `table`, which has 3 elements
     replayed(2, 3)
 
 
@@ -138,12 +127,11 @@ def own_kernel_compiled():
 
 @case
 def own_kernel_overruns_compiled():
+    # expect illegal-address: gather loads from offset 2 of `table`, which has 2 elements
     torch.compile(gathered, fullgraph=True)(on_card(1.0, 2.0), on_card(1, 0, 2))
 
 
 @case
 def bad_index_compiled():
+    # expect device-assert: triton_poi_fused_add_index_0 fails an assertion: index out of bounds
     torch.compile(lambda table, indices: table[indices] + 1)(on_card(1.0, 2.0), on_card(0, 5))
-
-
-print(json.dumps(outcomes))

@@ -3,7 +3,7 @@
 import torch
 import triton
 import triton.language as tl
-from addresses import HAS_BLOCK_POINTERS, copy_blocks, copy_rows
+from executors.addresses import HAS_BLOCK_POINTERS, copy_blocks, copy_rows
 from harness import case, case_if, same, without_values
 
 
@@ -15,6 +15,8 @@ def touch_rows(x, rows, stride, WIDE: tl.constexpr):
 
 @case
 def wrapped_program_id():
+    # expect illegal-address: offset -2147483648 of `x`, which has 2621440000 elements; a 32-bit offset wrapped, and
+    #     should be 2147483648
     copy_rows[(40_000,)](without_values(40_000, 65_536), without_values(40_000, 16), 65_536, 16, 16)
 
 
@@ -25,17 +27,22 @@ def touch_last_row(x, row, stride):
 
 @case
 def wrapped_back_inside():
+    # expect illegal-address: offset 0 of `x`, which has 4587520000 elements; a 32-bit offset wrapped, and should be
+    #     4294967296
     touch_last_row[(1,)](without_values(70_000, 65_536), 65_536, 65_536)
 
 
 @case
 def wrapped_counter():
+    # expect illegal-address: elements; a 32-bit offset wrapped, and should be
     touch_rows[(1,)](without_values(40_000, 65_536), 40_000, 65_536, False)
 
 
 @case
 def wrapped_with_values():
     # Only three pages of it are ever touched.
+    # expect illegal-address: offset -2147483648 of `x`, which has 2147483649 elements; a 32-bit offset wrapped, and
+    #     should be 2147483648
     touch_rows[(1,)](torch.empty(2**31 + 1, dtype=torch.int8), 3, 2**30, False)
 
 
@@ -47,6 +54,7 @@ def split_and_join(x, first, rows, columns):
 
 @case
 def divisor_wraps():
+    # expect illegal-address: elements; a 32-bit offset wrapped
     split_and_join[(1,)](without_values(32_769, 65_536), 32_769 * 65_536, 32_769, 65_536)
 
 
@@ -98,6 +106,7 @@ def moving_pointer():
 
 @case
 def moving_pointer_overruns():
+    # expect illegal-address: offset 15999 of `x`, which has 15999 elements
     walk[(1,)](without_values(15_999), 1000, False)
 
 
@@ -116,16 +125,19 @@ def very_long_loop():
 
 @case
 def last_turn_of_a_very_long_loop_overruns():
+    # expect illegal-address: offset 3199999999 of `x`, which has 3199999999 elements
     recur[(2,)](without_values(3_199_999_999), 100_000_000, True)
 
 
 @case
 def wrapped_in_a_very_long_loop():
+    # expect illegal-address: elements; a 32-bit offset wrapped, and should be 3199999968
     recur[(2,)](without_values(3_200_000_000), 100_000_000, False)
 
 
-@case_if(HAS_BLOCK_POINTERS)
+@case_if(HAS_BLOCK_POINTERS, "Triton 3.9 has no block pointers")
 def moving_block_overruns():
+    # expect illegal-address: offset 128016 of `x`, which has 128016 elements
     copy_blocks[(1,)](without_values(8001, 16), without_values(8001, 16), 8001, ())
 
 
@@ -136,11 +148,13 @@ def ring_buffer():
 
 @case
 def unknown_address():
+    # expect unsupported: loads from an address that depends on a tensor without values
     lookup[(1,)](without_values(10), without_values(10, dtype=torch.int32), without_values(16), "address")
 
 
 @case
 def unknown_mask():
+    # expect unsupported: relies on a mask
     lookup[(1,)](without_values(10), without_values(10, dtype=torch.int32), without_values(10), "mask")
 
 
@@ -151,9 +165,11 @@ def unknown_mask_within_a_known_one():
 
 @case
 def unknown_branch():
+    # expect unsupported: branches on a value
     lookup[(1,)](without_values(10), without_values(10, dtype=torch.int32), without_values(10), "branch")
 
 
 @case
 def bad_index():
+    # expect illegal-address: offset 10 of `x`
     lookup[(1,)](torch.zeros(10), torch.arange(1, 11), torch.zeros(16), "address")

@@ -33,7 +33,7 @@ class Twice(torch.autograd.Function):
         return g * 2
 
 
-@torch.library.custom_op("ladder::inc", mutates_args=(), device_types="cuda")
+@torch.library.custom_op("training::inc", mutates_args=(), device_types="cuda")
 def inc(x: torch.Tensor) -> torch.Tensor:
     assert x.is_cuda
     return x + 1

@@ -3,9 +3,9 @@
 import torch
 import triton
 import triton.language as tl
-from harness import TRITON, case, case_if, same
+from harness import case, case_if, release_of, same
 
-HAS_BLOCK_POINTERS = TRITON < (3, 9)
+HAS_BLOCK_POINTERS = release_of("triton") < (3, 9)
 
 
 @triton.jit
@@ -47,6 +47,7 @@ def masked():
 
 @case
 def missing_mask():
+    # expect illegal-address: copy loads from offset 100 of `x`, which has 100 elements
     copy[(4,)](torch.randn(100), torch.empty(128), 100, 32, False)
 
 
@@ -59,44 +60,51 @@ def views():
 
 @case
 def wrong_stride():
+    # expect illegal-address: copy_rows stores to offset 64 of `y`, which has 64 elements
     copy_rows[(4,)](torch.randn(4, 16), torch.zeros(4, 16), 16, 32, 16)
 
 
 @case
 def past_a_view():
+    # expect illegal-address: offset 6 of `x`, a view of 4 elements whose storage runs from -4 to 5
     read_at[(1,)](torch.randn(10)[4:8], torch.zeros(1), 6)
 
 
 @case
 def before_the_start():
+    # expect illegal-address: offset -1 of `x`
     read_at[(1,)](torch.randn(10), torch.zeros(1), -1)
 
 
 @case
 def empty_tensor():
+    # expect illegal-address: offset 0 of `x`, which has 0 elements
     read_at[(1,)](torch.randn(0), torch.zeros(1), 0)
 
 
 @case
 def into_another_argument():
     x, y = torch.randn(16), torch.zeros(16)
+    # expect illegal-address: of `x`, which has 16 elements
     read_at[(1,)](x, y, (y.data_ptr() - x.data_ptr()) // 4)
 
 
-@case_if(HAS_BLOCK_POINTERS)
+@case_if(HAS_BLOCK_POINTERS, "Triton 3.9 has no block pointers")
 def block_pointers():
     x, y = torch.randn(20, 16), torch.zeros(20, 16)
     copy_blocks[(1,)](x, y, 20, (0,))
     same(y, x)
 
 
-@case_if(HAS_BLOCK_POINTERS)
+@case_if(HAS_BLOCK_POINTERS, "Triton 3.9 has no block pointers")
 def no_boundary_check():
+    # expect illegal-address: copy_blocks loads from offset 320 of `x`, which has 320 elements
     copy_blocks[(1,)](torch.randn(20, 16), torch.zeros(20, 16), 20, ())
 
 
 @case
 def grid_too_tall():
+    # expect GridTooLarge: no GPU can launch a grid of (1, 65536, 1)
     copy[(1, 65_536)](torch.randn(1), torch.zeros(1), 1, 1)
 
 
@@ -131,6 +139,7 @@ def one_idle_program():
 def only_a_middle_program_overruns():
     starts = torch.zeros(3000, dtype=torch.int64)
     starts[1234] = 55
+    # expect illegal-address: program (1234, 0, 0) of the grid (3000, 1, 1), lane [5]
     sum_rows[(3000,)](torch.randn(60), starts, torch.full((3000,), 8), torch.zeros(3000), 3000)
 
 
@@ -145,11 +154,13 @@ def compiled_ahead():
 @case
 def compiled_ahead_overruns():
     x, y = torch.randn(10), torch.zeros(1)
+    # expect illegal-address: offset 11 of `x`
     read_at.warmup(x, y, 3, grid=(1,))[1, 1, 1](x, y, 11)
 
 
-@case_if(hasattr(torch.library, "wrap_triton"))
+@case_if(hasattr(torch.library, "wrap_triton"), "needs torch.library.wrap_triton")
 def wrap_triton_overruns():
+    # expect illegal-address: copy loads from offset 100 of `x`
     torch.library.wrap_triton(copy)[(2,)](torch.ones(100), torch.zeros(100), 100, BLOCK=64, MASKED=False)
 
 
@@ -182,9 +193,11 @@ def false_hint_under_a_mask_that_keeps_loads_narrow():
 
 @case
 def false_hint_under_a_mask_of_whole_vectors():
+    # expect misaligned-address: offset 1002 of `x`, which is not aligned to 16 bytes
     copy_row[(1,)](torch.randn(2004), torch.zeros(1000), 1002, 1000, 1024)
 
 
 @case
 def false_hint():
+    # expect misaligned-address: `tl.multiple_of` promised a multiple of 16, but got 3
     copy_aligned[(1,)](torch.randn(2000), torch.zeros(1024), 3, 1024)

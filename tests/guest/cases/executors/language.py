@@ -3,7 +3,7 @@
 import torch
 import triton
 import triton.language as tl
-from harness import IS_VIRTUAL, TRITON, case, case_if, same
+from harness import case, case_if, release_of, same
 from triton.language.extra import libdevice
 
 exp = tl.exp
@@ -23,6 +23,7 @@ def guarded(x, y, n):
 
 @case
 def and_does_not_guard_a_load():
+    # expect illegal-address: offset 4 of `x`
     guarded[(5,)](torch.ones(4), torch.zeros(1), 4)
 
 
@@ -86,7 +87,7 @@ def narrow_floats():
     same(y.float(), x.float().softmax(1), rtol=0.13, atol=2e-3)
 
 
-@case_if(IS_VIRTUAL or TRITON >= (3, 2))
+@case
 def eight_bit_floats():
     x, y = computed("softmax", torch.bfloat16, torch.float8_e4m3fn)
     same(y.float(), x.float().softmax(1), rtol=0.07, atol=2e-3)
@@ -120,11 +121,13 @@ def assembly():
 
 @case
 def unknown_assembly():
+    # expect unsupported: `ld.global.f32 $0, [$1]`
     computed("assembly with a load")
 
 
 @case
 def unknown_function():
+    # expect unsupported: __nv_j0f
     computed("Bessel")
 
 
@@ -138,23 +141,25 @@ def assertion_is_off():
     asserts[(1,)](torch.zeros(1))
 
 
-@case_if(TRITON >= (3, 2))
+@case_if(release_of("triton") >= (3, 2), "needs Triton 3.2")
 def assertion_is_on():
+    # expect device-assert: asserts fails an assertion: x is positive
     asserts[(1,)](torch.zeros(1), debug=True)
 
 
 @case
 def compiled_kernel():
+    # expect unsupported: no `n_regs`
     print(asserts[(1,)](torch.ones(1)).n_regs)
 
 
 @case
-def believes_in_a_gpu():
+def triton_sees_the_card():
     x = torch.zeros(1, device=torch.cuda.current_device())
     with torch.cuda.device(x.device):
         assert x.is_cuda
-    assert triton.runtime.driver.active.get_current_target().arch == (90 if IS_VIRTUAL else 80)
-    assert torch.cuda.get_device_properties(x.device).multi_processor_count == (132 if IS_VIRTUAL else 108)
+    assert triton.runtime.driver.active.get_current_target().arch == 90
+    assert torch.cuda.get_device_properties(x.device).multi_processor_count == 132
     assert torch.cuda.is_available()
 
 
@@ -165,6 +170,7 @@ def three_lanes(x):
 
 @case
 def does_not_compile():
+    # expect CompilationError: tl.arange(0, 3)
     three_lanes[(1,)](torch.zeros(3))
 
 
@@ -188,7 +194,8 @@ def scaled_product(a, b, y):
     tl.store(y + rows * 128 + columns, tl.dot_scaled(left, None, "e5m2", right, None, "e5m2"))
 
 
-@case_if(TRITON >= (3, 3))
+@case_if(release_of("triton") >= (3, 3), "needs Triton 3.3")
 def unknown_operation():
     a = torch.zeros(128, 128, dtype=torch.uint8)
+    # expect unsupported: `tt.dot_scaled`
     scaled_product[(1,)](a, a, torch.zeros(128, 128))

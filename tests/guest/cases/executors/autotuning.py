@@ -27,4 +27,5 @@ def autotuned():
 
 @case
 def one_configuration_overruns():
+    # expect illegal-address: offset 96 of `x`, which has 96 elements (with BLOCK=64)
     tuned(16, 64, 32)

@@ -1,22 +1,12 @@
-# /// script
-# dependencies = ["flashinfer-python==0.6.12", "setuptools"]
-# [tool.lab]
-# environment = "cu128-torch2.10"
-# ///
-"""Makes many calls of the real FlashInfer in one process, and prints what came of each as JSON.
-
-The card chooses the kernels: a Hopper gets its own prefill kernel, and a Blackwell also gets the calls of trtllm-gen.
-"""
+"""Makes calls of FlashInfer for `flashinfer_cases.py`. Most return their largest difference from torch's attention."""
 
 import itertools
-import json
 import math
 
 import flashinfer
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-torch.manual_seed(0)
 HEADS, KV_HEADS, SIZE, PAGES = 4, 2, 64, 8
 WORKSPACE = torch.zeros(128 << 20, dtype=torch.uint8, device="cuda")
 
@@ -186,56 +176,3 @@ def bad(page):
 
 TENSOR_CORES = {"use_tensor_cores": True}
 LONG = {"pages": ((0, 1, 2, 3) * 50,), "last": (16,)}
-CALLS = {
-    "decode": decode,
-    "decode in HND, from a tuple": lambda: decode(layout="HND", is_tuple=True),
-    "decode with options": lambda: decode(window_left=4, logits_soft_cap=1.5, sm_scale=0.3),
-    "decode on tensor cores": lambda: decode(Batch(heads=14), "HND", wrapper=TENSOR_CORES),
-    "decode from fp8": lambda: decode(Batch(dtype=torch.float8_e4m3fn)),
-    "decode with a padded request": lambda: decode(Batch(((5, 2), ()), (3, 1))),
-    "garbage in unused slots": lambda: decode(tables={"indices": [5, 2, 7, 99, -1]}),
-    "long decode": lambda: decode(Batch(**LONG)),
-    "prefill": lambda: prefill(causal=True),
-    "prefill in HND, from a tuple": lambda: prefill(layout="HND", is_tuple=True),
-    "prefill with options": lambda: prefill(causal=True, window_left=4, logits_soft_cap=1.5),
-    "as SGLang": as_sglang,
-    "graph": lambda: replayed(((5, 2, 1), (7,)), False),
-    "graph on tensor cores": lambda: replayed(((5, 2, 1), (7,)), True),
-    "custom mask": masked,
-    "append": appended,
-    "absent page": lambda: decode(bad(8)),
-    "negative page on tensor cores": lambda: decode(bad(-1), wrapper=TENSOR_CORES),
-    "absent page in prefill": lambda: prefill(Batch(((5, 8), (7,)), queries=(3, 5))),
-    "absent page before the window": lambda: decode(Batch(((8, 2),), (9,)), window_left=4),
-    "absent page in a replay": lambda: replayed(((5, 2, 8), (7,)), True),
-    "absent page in an append": lambda: appended(((5, 8), (7,))),
-    "absent page of a huge cache": lambda: huge_cache(70_000),
-    "too few indices": lambda: decode(tables={"indices": [5, 2]}),
-    "too few indices in prefill": lambda: prefill(tables={"indices": [5, 2]}),
-    "long last page": lambda: decode(Batch(last=(17, 16))),
-    "long last page in prefill": lambda: prefill(Batch(last=(17, 16), queries=(3, 5))),
-    "falling indptr": lambda: decode(tables={"indptr": [0, 3, 2]}),
-    "short mask": lambda: masked(missing=9),
-    "falling indptr in prefill": lambda: prefill(tables={"indptr": [0, 3, 2]}, backend="fa2"),
-    "odd group": lambda: decode(Batch(heads=14)),
-    "small workspace": lambda: decode(Batch(**LONG), workspace=WORKSPACE[:1024]),
-    "small workspace in prefill": lambda: prefill(Batch(**LONG), workspace=WORKSPACE[:1024], backend="fa2"),
-    "empty last page": lambda: decode(Batch(last=(0, 16))),
-    "int64 indices": lambda: prefill(tables={"dtype": torch.int64}, backend="fa2"),
-    "changed after the plan": changed_after_the_plan,
-    "output from a huge cache": lambda: huge_cache(69_999),
-    "rotary": lambda: decode(pos_encoding_mode="ROPE_LLAMA"),
-    "ragged": ragged,
-    "another module": lambda: flashinfer.single_decode_with_kv_cache(randn(4, 64), randn(9, 4, 64), randn(9, 4, 64)),
-}
-if torch.cuda.get_device_capability()[0] == 10:
-    CALLS["trtllm decode"], CALLS["trtllm prefill"] = trtllm_decode, trtllm_prefill
-    CALLS["absent page in trtllm"] = lambda: trtllm_decode(((5, 8), (7, 0)))
-
-outcomes = {}
-for name, make_call in CALLS.items():
-    try:
-        outcomes[name] = make_call()
-    except Exception as error:
-        outcomes[name] = f"{type(error).__name__}: {error}"
-print(json.dumps(outcomes))

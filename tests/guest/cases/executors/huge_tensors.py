@@ -3,7 +3,7 @@
 import torch
 import triton
 import triton.language as tl
-from addresses import copy
+from executors.addresses import copy
 from harness import case
 
 
@@ -46,16 +46,19 @@ def rows_from_loaded_indexes():
 
 @case
 def wrapped_loaded_index():
+    # expect illegal-address: elements; a 32-bit offset wrapped, and should be 2621374464
     take_rows[(3,)](huge(), torch.tensor([5, 39_999, 7]).int(), torch.zeros(48), False)
 
 
 @case
 def value_of_a_huge_tensor():
+    # expect unsupported: the host needs the values of a tensor that has none
     assert huge()[0, 0].item() < 100
 
 
 @case
 def value_of_a_huge_product():
+    # expect unsupported: a copy to the host needs the values of a tensor that has none
     (torch.ones(20_000, 1) @ torch.ones(1, 20_000))[:2, :2].cpu()
 
 
@@ -63,16 +66,19 @@ def value_of_a_huge_product():
 def value_that_a_kernel_took_from_one():
     y = torch.zeros(16)
     copy[(1,)](huge(), y, 16, 16)
+    # expect unsupported: needs the values of a tensor that has none
     assert not y.any()
 
 
 @case
 def index_from_a_huge_tensor():
+    # expect unsupported: `indices` of aten.index.Tensor needs the values of a tensor that has none
     torch.zeros(5)[huge().argmax(1)]
 
 
 @case
 def bad_index_into_a_huge_tensor():
+    # expect device-assert: index 40000 at [0]
     huge()[torch.tensor([40_000])]
 
 
@@ -100,4 +106,5 @@ def flag_one(x, flags, n):
 def value_of_a_program_that_was_only_bounded():
     x, flags = huge(), torch.zeros(1, dtype=torch.int32)
     flag_one[(x.numel() // 1024,)](x, flags, x.numel())
+    # expect unsupported: needs the values of a tensor that has none
     assert flags.item() == 1

@@ -3,7 +3,7 @@
 import torch
 import triton
 import triton.language as tl
-from harness import DEVICE, TRITON, case, case_if, same
+from harness import case, case_if, release_of, same
 
 
 @triton.jit
@@ -17,12 +17,12 @@ def count(indices, counts, HOW: tl.constexpr):
         tl.atomic_cas(pointers, tl.zeros([8], tl.int32), tl.full([8], 7, tl.int32))
 
 
-INDICES = torch.tensor([0, 1, 1, 3, 3, 3, 0, 1], device=DEVICE)
+INDICES = torch.tensor([0, 1, 1, 3, 3, 3, 0, 1], device="cuda")
 
 
 @case
 def atomics():
-    for dtype in (torch.int32, torch.float32, torch.float16, *[torch.bfloat16] * (TRITON >= (3, 4))):
+    for dtype in (torch.int32, torch.float32, torch.float16, *[torch.bfloat16] * (release_of("triton") >= (3, 4))):
         counts = torch.zeros(4, dtype=dtype)
         count[(2,)](INDICES, counts, "add")
         assert counts.tolist() == [4, 6, 0, 6]
@@ -34,11 +34,13 @@ def atomics():
 
 @case
 def atomic_add_overruns():
+    # expect illegal-address: does an atomic on offset 3 of `counts`
     count[(1,)](INDICES, torch.zeros(3), "add")
 
 
 @case
 def atomic_cas_overruns():
+    # expect illegal-address: does an atomic on offset 3 of `counts`
     count[(1,)](INDICES, torch.zeros(3, dtype=torch.int32), "cas")
 
 
@@ -62,6 +64,7 @@ def lock():
 
 @case
 def waits_for_another_program():
+    # expect unsupported: waited for another program
     take_turns[(2,)](torch.zeros(1, dtype=torch.int32), torch.zeros(1), True)
 
 
@@ -83,8 +86,8 @@ def as_words(x, y, start):
     tl.store(y, tl.load(address.to(tl.pointer_type(tl.int32))))
 
 
-PARTS = [torch.randn(8, device=DEVICE), torch.randn(8, device=DEVICE)]
-TABLE = torch.tensor([part.data_ptr() for part in PARTS], device=DEVICE)
+PARTS = [torch.randn(8, device="cuda"), torch.randn(8, device="cuda")]
+TABLE = torch.tensor([part.data_ptr() for part in PARTS], device="cuda")
 
 
 @case
@@ -96,33 +99,38 @@ def pointer_table():
 
 @case
 def pointer_table_overruns():
+    # expect illegal-address: offset 8 of a tensor that was passed by its address
     through_table[(2,)](TABLE, torch.zeros(32), 0, 16)
 
 
 @case
 def pointer_table_into_its_neighbour():
+    # expect illegal-address: passed by its address, which has 8 elements
     through_table[(1,)](TABLE, torch.zeros(8), int(TABLE[1] - TABLE[0]), 8)
 
 
 @case
 def null_pointer():
+    # expect illegal-address: loads from a null pointer
     through_table[(1,)](torch.tensor([0]), torch.zeros(8), 0, 8)
 
 
 @case
 def pointer_from_nowhere():
+    # expect unsupported: cannot be traced
     through_table[(1,)](torch.tensor([1 << 50]), torch.zeros(8), 0, 8)
 
 
-@case_if(TRITON >= (3, 3))
+@case_if(release_of("triton") >= (3, 3), "needs Triton 3.3")
 def chosen_pointers():
     y = torch.zeros(16)
     either[(1,)](tuple(PARTS), y, 8)
     same(y, torch.cat(PARTS))
 
 
-@case_if(TRITON >= (3, 3))
+@case_if(release_of("triton") >= (3, 3), "needs Triton 3.3")
 def chosen_pointer_overruns():
+    # expect illegal-address: offset 8 of `pair[1]`
     either[(1,)](tuple(PARTS), torch.zeros(16), 7)
 
 
@@ -135,11 +143,13 @@ def cast_pointer():
 
 @case
 def cast_pointer_overruns():
+    # expect illegal-address: offset 4 of `x`, which has 7 elements
     as_words[(1,)](torch.zeros(7, dtype=torch.int8), torch.zeros(1), 4)
 
 
 @case
 def misaligned():
+    # expect misaligned-address: as_words loads from byte 2 of `x` in pieces of 4 bytes
     as_words[(1,)](torch.zeros(8, dtype=torch.int8), torch.zeros(1), 2)
 
 
@@ -155,13 +165,14 @@ def copy_described(source, y, rows):
     target.store([tl.program_id(0) * 4, 0], source.load([tl.program_id(0) * 4, 0]))
 
 
-@case_if(TRITON >= (3, 4))
+@case_if(release_of("triton") >= (3, 4), "needs Triton 3.4")
 def descriptors():
     x, y = torch.randn(6, 8), torch.zeros(6, 8)
     copy_described[(2,)](described(x), y, 6)
     same(y, x)
 
 
-@case_if(TRITON >= (3, 4))
+@case_if(release_of("triton") >= (3, 4), "needs Triton 3.4")
 def descriptor_overruns():
+    # expect illegal-address: stores to offset 48 of `y`
     copy_described[(2,)](described(torch.randn(6, 8)), torch.zeros(6, 8), 7)

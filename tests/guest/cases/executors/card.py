@@ -3,7 +3,7 @@
 import torch
 import triton
 import triton.language as tl
-from addresses import copy
+from executors.addresses import copy
 from harness import case, same
 
 
@@ -35,6 +35,7 @@ def fits_the_card():
 
 @case
 def too_much_shared_memory():
+    # expect OutOfResources: Hardware limit: 232448
     multiplied(product, DEPTH=256, num_stages=4)
 
 
@@ -48,6 +49,7 @@ def configuration_that_does_not_fit_is_skipped():
 
 @case
 def no_configuration_fits():
+    # expect OutOfResources: Hardware limit: 232448
     multiplied(tuned((256, 4), (256, 5)))
 
 
@@ -61,4 +63,5 @@ def second_card():
 
 @case
 def wrong_card():
+    # expect illegal-address: `x`, which is on cuda:1, while the launch is on cuda:0
     copy[(1,)](torch.randn(8, device="cuda:1"), torch.zeros(8, device="cuda:1"), 8, 8)

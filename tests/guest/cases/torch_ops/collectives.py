@@ -1,7 +1,6 @@
-"""Climbs the ladder's distributed rung, then tries more of NCCL. Each rank prints what became of each case."""
+"""Collectives of NCCL on two ranks. The distributed program runs first, and leaves its process group open."""
 
 import copy
-import json
 import os
 import runpy
 from pathlib import Path
@@ -9,23 +8,16 @@ from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
+from harness import case
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.testing import assert_close
 
 with patch.object(dist, "destroy_process_group"):
-    runpy.run_path(str(Path(__file__).parent / "ladder" / "distributed.py"))
+    runpy.run_path(str(Path(__file__).parents[2] / "torch_ops" / "programs" / "distributed.py"))
 
 rank = int(os.environ["RANK"])
-outcomes = {}
-
-
-def case(function):
-    try:
-        function()
-        outcomes[function.__name__] = "ok"
-    except Exception as error:
-        outcomes[function.__name__] = f"{type(error).__name__}: {error}"
+DEFAULT_DEVICE = "cpu"
 
 
 def mine(size=2):
@@ -98,13 +90,14 @@ def in_a_graph():
 
 @case
 def one_card_for_both():
+    # expect DistBackendError: Duplicate GPU detected
     dist.all_reduce(torch.ones(1, device="cuda:0"), group=dist.new_group([0, 1]))
 
 
 @case
 def sizes_differ():
+    # expect unsupported: NCCL would hang or corrupt data
     dist.all_reduce(mine(rank + 1))
 
 
 dist.destroy_process_group()
-os.write(1, f"\noutcomes: {json.dumps(outcomes)}\n".encode())

@@ -1,0 +1,272 @@
+"""Calls of the real FlashInfer. A sound call must agree with torch.
+
+The card chooses the kernels: a Hopper gets its own prefill kernel, and a Blackwell also gets the calls of trtllm-gen.
+"""
+
+import flashinfer
+import torch
+from harness import case, case_if
+from packages.flashinfer_calls import (
+    LONG,
+    TENSOR_CORES,
+    WORKSPACE,
+    Batch,
+    appended,
+    as_sglang,
+    bad,
+    changed_after_the_plan,
+    decode,
+    huge_cache,
+    masked,
+    prefill,
+    ragged,
+    randn,
+    replayed,
+    trtllm_decode,
+    trtllm_prefill,
+)
+
+DEFAULT_DEVICE = "cpu"
+IS_BLACKWELL = torch.cuda.get_device_capability()[0] == 10
+# One unit in the last place of an fp16 value between 4 and 8.
+TOLERANCE = 4e-3
+
+
+@case
+def sound_decode():
+    assert decode() < TOLERANCE
+
+
+@case
+def decode_in_hnd_from_a_tuple():
+    assert decode(layout="HND", is_tuple=True) < TOLERANCE
+
+
+@case
+def decode_with_options():
+    assert decode(window_left=4, logits_soft_cap=1.5, sm_scale=0.3) < TOLERANCE
+
+
+@case
+def decode_on_tensor_cores():
+    assert decode(Batch(heads=14), "HND", wrapper=TENSOR_CORES) < TOLERANCE
+
+
+@case
+def decode_from_fp8():
+    assert decode(Batch(dtype=torch.float8_e4m3fn)) < TOLERANCE
+
+
+@case
+def decode_with_a_padded_request():
+    assert decode(Batch(((5, 2), ()), (3, 1))) < TOLERANCE
+
+
+@case
+def garbage_in_unused_slots():
+    assert decode(tables={"indices": [5, 2, 7, 99, -1]}) < TOLERANCE
+
+
+@case
+def long_decode():
+    assert decode(Batch(**LONG)) < TOLERANCE
+
+
+@case
+def sound_prefill():
+    assert prefill(causal=True) < TOLERANCE
+
+
+@case
+def prefill_in_hnd_from_a_tuple():
+    assert prefill(layout="HND", is_tuple=True) < TOLERANCE
+
+
+@case
+def prefill_with_options():
+    assert prefill(causal=True, window_left=4, logits_soft_cap=1.5) < TOLERANCE
+
+
+@case
+def sound_as_sglang():
+    assert as_sglang() < TOLERANCE
+
+
+@case
+def graph():
+    assert replayed(((5, 2, 1), (7,)), False) < TOLERANCE
+
+
+@case
+def graph_on_tensor_cores():
+    assert replayed(((5, 2, 1), (7,)), True) < TOLERANCE
+
+
+@case
+def custom_mask():
+    assert masked() < TOLERANCE
+
+
+@case
+def append():
+    assert appended() < TOLERANCE
+
+
+@case
+def absent_page():
+    # expect illegal-address: paged_kv_indices[1] names page 8 for request 0, but the cache has 8 pages
+    decode(bad(8))
+
+
+@case
+def negative_page_on_tensor_cores():
+    # expect illegal-address: names page -1
+    decode(bad(-1), wrapper=TENSOR_CORES)
+
+
+@case
+def absent_page_in_prefill():
+    # expect illegal-address: names page 8 for request 0
+    prefill(Batch(((5, 8), (7,)), queries=(3, 5)))
+
+
+@case
+def absent_page_before_the_window():
+    # expect illegal-address: paged_kv_indices[0] names page 8
+    decode(Batch(((8, 2),), (9,)), window_left=4)
+
+
+@case
+def absent_page_in_a_replay():
+    # expect illegal-address: paged_kv_indices[2] names page 8
+    replayed(((5, 2, 8), (7,)), True)
+
+
+@case
+def absent_page_in_an_append():
+    # expect illegal-address: kv_indices[1] names page 8
+    appended(((5, 8), (7,)))
+
+
+@case
+def absent_page_of_a_huge_cache():
+    # expect illegal-address: names page 70000
+    huge_cache(70_000)
+
+
+@case
+def too_few_indices():
+    # expect illegal-address: request 1 needs paged_kv_indices[2], but that has 2 entries
+    decode(tables={"indices": [5, 2]})
+
+
+@case
+def too_few_indices_in_prefill():
+    # expect illegal-address: indices[2], but that has 2 entries
+    prefill(tables={"indices": [5, 2]})
+
+
+@case
+def long_last_page():
+    # expect wrong-result: is said to hold 17 keys, but a page holds 16
+    decode(Batch(last=(17, 16)))
+
+
+@case
+def long_last_page_in_prefill():
+    # expect wrong-result: is said to hold 17 keys
+    prefill(Batch(last=(17, 16), queries=(3, 5)))
+
+
+@case
+def falling_indptr():
+    # expect wrong-result: goes from 3 to 2 for request 1
+    decode(tables={"indptr": [0, 3, 2]})
+
+
+@case
+def short_mask():
+    # expect illegal-address: needs a mask of 137 entries, but it has 128
+    masked(missing=9)
+
+
+@case
+def falling_indptr_in_prefill():
+    # expect Rejected: should be non-negative
+    prefill(tables={"indptr": [0, 3, 2]}, backend="fa2")
+
+
+@case
+def odd_group():
+    # expect Rejected: group_size: 7
+    decode(Batch(heads=14))
+
+
+@case
+def small_workspace():
+    # expect Rejected: need 26000 bytes, but the float workspace has 1024
+    decode(Batch(**LONG), workspace=WORKSPACE[:1024])
+
+
+@case
+def small_workspace_in_prefill():
+    # expect Rejected: batch_prefill_tmp_v
+    prefill(Batch(**LONG), workspace=WORKSPACE[:1024], backend="fa2")
+
+
+@case
+def empty_last_page():
+    # expect unsupported: an empty last page for request 0
+    decode(Batch(last=(0, 16)))
+
+
+@case
+def int64_indices():
+    # expect unsupported: no contiguous list of int32
+    prefill(tables={"dtype": torch.int64}, backend="fa2")
+
+
+@case
+def call_with_changed_after_the_plan():
+    # expect unsupported: another number of pages for request 0
+    changed_after_the_plan()
+
+
+@case
+def output_from_a_huge_cache():
+    # expect unsupported: needs the values of a tensor that has none
+    huge_cache(69_999)
+
+
+@case
+def rotary():
+    # expect unsupported: pos_encoding_mode
+    decode(pos_encoding_mode="ROPE_LLAMA")
+
+
+@case
+def call_with_ragged():
+    # expect unsupported: does not know BatchPrefillWithRaggedKVCacheRun
+    ragged()
+
+
+@case
+def another_module():
+    # expect unsupported: not the module single_decode
+    flashinfer.single_decode_with_kv_cache(randn(4, 64), randn(9, 4, 64), randn(9, 4, 64))
+
+
+@case_if(IS_BLACKWELL, "needs a Blackwell")
+def sound_trtllm_decode():
+    assert trtllm_decode() < TOLERANCE
+
+
+@case_if(IS_BLACKWELL, "needs a Blackwell")
+def sound_trtllm_prefill():
+    assert trtllm_prefill() < TOLERANCE
+
+
+@case_if(IS_BLACKWELL, "needs a Blackwell")
+def absent_page_in_trtllm():
+    # expect unsupported: block_tables names page 8
+    trtllm_decode(((5, 8), (7, 0)))
