@@ -61,10 +61,10 @@ class SanitizerLog:
     findings: tuple[Finding, ...]
     errors: int | None
     """The summary's total. It counts threads, and launches that were not checked."""
-    doubts: tuple[str, ...]
+    why_unchecked: tuple[str, ...]
     """Why the lack of a finding means nothing."""
     mishaps: tuple[str, ...] = ()
-    """Those of the doubts at which the sanitizer may itself have ended the script's CUDA context."""
+    """The reasons among those for which the sanitizer may itself have ended the script's CUDA context."""
 
     @property
     def finding(self) -> Finding | None:
@@ -72,12 +72,12 @@ class SanitizerLog:
 
     @property
     def outcome(self) -> Literal["errors", "clean", "unchecked"]:
-        return "errors" if self.finding else "unchecked" if self.doubts else "clean"
+        return "errors" if self.finding else "unchecked" if self.why_unchecked else "clean"
 
 
 def read_sanitizer_log(text: str) -> SanitizerLog:
     records: dict[Hashable, list[Failure]] = {}
-    errors, doubts, mishaps = None, [], []
+    errors, why_unchecked, mishaps = None, [], []
     for headline, details in _records(text):
         kind = next((kind for kind, sign in _FINDINGS if re.match(sign, headline, re.IGNORECASE)), None)
         if kind and _is_false_alarm(headline, details):
@@ -90,13 +90,13 @@ def read_sanitizer_log(text: str) -> SanitizerLog:
         elif summary := _SUMMARY.match(headline):
             errors = (errors or 0) + _number(summary["total"] or summary["errors"])
             if errors or _number(summary["warnings"] or "0"):
-                doubts.append(headline)
+                why_unchecked.append(headline)
         elif not _HARMLESS.match(headline):
-            doubts.append(headline)
-    if errors is None and not (doubts or mishaps):
-        doubts.append("its log has no summary" if text.strip() else "it wrote no log")
+            why_unchecked.append(headline)
+    if errors is None and not (why_unchecked or mishaps):
+        why_unchecked.append("its log has no summary" if text.strip() else "it wrote no log")
     findings = tuple(Finding.of(same[0], [None] * len(same)) for same in records.values())
-    return SanitizerLog(findings, errors, (*mishaps, *doubts), tuple(mishaps))
+    return SanitizerLog(findings, errors, (*mishaps, *why_unchecked), tuple(mishaps))
 
 
 def _is_false_alarm(headline: str, details: list[str]) -> bool:

@@ -9,7 +9,7 @@ from lab.results.suites import CaseResult, Outcome, SuiteCounts
 from lab.run.job import Job
 from lab.run.suite import Case, Suite
 
-# Of the reasons for not checking a test, and of the tests that were run again alone.
+# The notes name this many reasons for not checking a test, and this many tests that were run again alone.
 MOST_NOTED = 5
 
 

@@ -35,7 +35,7 @@ from lab.run.job import Job
 from lab.run.processes import Process
 from lab.run.suite import Suite
 
-# No script earns these by a fault of its own: they come from the kernel's memory killer, or from a person.
+# A script's own fault never raises these. They come from the kernel's memory killer, or from a person.
 OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 _AT_TIMEOUT = re.compile(STACK_HEADING.format(pid=r"(\d+)"))

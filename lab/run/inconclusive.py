@@ -54,11 +54,6 @@ def packages_not_tested(job: Job, plan: Plan, seen: Observation) -> Iterator[str
 
 def only_slow(failure: Failure, job: Job, seen: Observation) -> Iterator[str]:
     """A card is hundreds of times faster, so a script that still computes at the timeout may have no fault."""
-    if failure.kind == "hang" and seen.busy_checker:
-        yield (
-            f"the {seen.busy_checker} checker was still interpreting at the timeout; "
-            "raise --timeout, or make the shapes smaller"
-        )
     if failure.kind == "hang" and not failure.test and seen.compile_seconds > job.timeout:
         yield f"compiling alone took more than the timeout of {job.timeout:g} s; raise --timeout"
     if failure.kind == "hang" and seen.was_still_computing:

@@ -23,7 +23,7 @@ from lab.run.virtual_gpu import cards_for_launchers, why_unsupported
 from lab.support.errors import CannotTest, UsageError
 from lab.support.secrets import Secrets
 
-# The lab's verdicts rest on these.
+# The user may not set these variables, since verdicts depend on them.
 _RESERVED = ("LAB_DEVICE", SETTINGS_VARIABLE)
 # On a card, these faults do not crash, and only one of the sanitizer's tools sees each.
 TOOL_THAT_SEES: dict[Kind | None, str] = {"race": "racecheck", "uninitialised-read": "initcheck"}

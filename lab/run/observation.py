@@ -78,14 +78,8 @@ class Observation:
         return {package: sorted(names) for package, names in kernels.items()}
 
     @property
-    def busy_checker(self) -> str | None:
-        """The checker that was at work when the run was stopped."""
-        signs = self.output.folder.glob(protocol.CHECKER_FILE.format(pid="*"))
-        return next(filter(None, (self.output.text(sign.name) for sign in signs)), None)
-
-    @property
     def was_still_computing(self) -> bool:
-        """Whether the virtual GPU ran an operator in the last quarter of the run."""
+        """Whether the virtual GPU ran an operator or a kernel in the last quarter of the run."""
         signs = self.output.folder.glob(protocol.ACTIVITY_FILE.format(pid="*"))
         return any(self._is_late(time) for sign in signs for time in array("d", self.output.content(sign.name)))
 
@@ -121,7 +115,7 @@ class Observation:
 
     @property
     def unsupported(self) -> list[str]:
-        """Why the guest could not follow the run. What it could not follow within a test concerns that test alone."""
+        """What the run did that the lab does not support. What a test did concerns that test alone."""
         return [sent.event.reason for sent in self.output.sent(protocol.Unsupported) if sent.test is None]
 
 

@@ -1,4 +1,4 @@
-"""The one way through: a repro, run in an environment, gives a result."""
+"""Runs a repro in an environment and writes its result. Every command and search runs its scripts through this."""
 
 import datetime
 import tempfile
@@ -36,7 +36,7 @@ from lab.support.errors import CannotInstall, CannotTest
 from lab.support.progress import Progress, Transcript
 from lab.support.secrets import HIDDEN
 
-# Of each of a result's two lists of failures. A note says when there were more.
+# This limits each of a result's two lists of failures. A note says when there were more.
 MOST_LISTED = 500
 
 

@@ -106,7 +106,7 @@ class _Case:
         telling = [each for each in self.failures if not (each.test and self.job.trouble_behind(each))]
         return _leading(telling or self.failures) if self.failures else None
 
-    def doubts(self, failure: Finding) -> list[str]:
+    def why_inconclusive(self, failure: Finding) -> list[str]:
         """Why the failure may be a checker's doing. A bad access never is."""
         if failure.kind in STICKY:
             return []
@@ -138,7 +138,7 @@ def _expected_failure(case: _Case) -> Decision | None:
         trouble = case.job.trouble_behind(failure)
         is_the_machines = trouble is not None and trouble.of_the_machine
         is_asked_for = not is_the_machines or (expected.message and trouble is not LABS_CRASH)
-        if failure.matches(expected) and not case.doubts(failure) and is_asked_for:
+        if failure.matches(expected) and not case.why_inconclusive(failure) and is_asked_for:
             return _about(failure, "reproduced", cacheable=not trouble and _is_steady(failure, case.job))
         if is_the_machines and not failure.test and not any(each.kind in STICKY for each in case.failures):
             # What fails after this follows from it.
@@ -147,7 +147,7 @@ def _expected_failure(case: _Case) -> Decision | None:
 
 
 def _unsupported_call(case: _Case) -> Decision | None:
-    return _untestable(case.doubts(case.failure) if case.failure else case.seen.unsupported)
+    return _untestable(case.why_inconclusive(case.failure) if case.failure else case.seen.unsupported)
 
 
 def _trouble_with_the_setup(case: _Case) -> Decision | None:
@@ -295,25 +295,25 @@ def _of_sanitized_pass(job: Job, plan: Plan, seen: Observation, first: Observati
         return replace(_of_one_pass(_Case(job, plan, seen, own)), evidence="gpu", notes=notes)
     # The sanitizer then exits with a code of its own, so only the other failures are the script's.
     has_ended_well = seen.reached_end and all(is_bare_exit(each) and not each.exception for each in seen.failures)
-    if log.doubts == (NO_CUDA_CALL,) and has_ended_well and not (seen.used_cuda or first.used_cuda):
+    if log.why_unchecked == (NO_CUDA_CALL,) and has_ended_well and not (seen.used_cuda or first.used_cuda):
         unreached = _untestable(inconclusive.kernels_not_reached(job, seen, ran_on_a_gpu=False))
         return replace(unreached or Decision("clean", "the script ran to its end"), evidence="cpu")
     if mishaps:
-        doubt = mishaps[0]
+        why = mishaps[0]
     elif seen.exit_code is None:
-        doubt = f"it was still running after {job.timeout:g} s; it is slow, so raise --timeout"
+        why = f"it was still running after {job.timeout:g} s; it is slow, so raise --timeout"
     elif seen.failures and seen.failures[0].exception:
-        doubt = seen.failures[0].headline
-    elif log.doubts:
-        doubt = log.doubts[0]
+        why = seen.failures[0].headline
+    elif log.why_unchecked:
+        why = log.why_unchecked[0]
     elif (alone := _of_one_pass(_Case(job, plan, seen, seen.failures))).verdict != "clean":
-        doubt = alone.reason
+        why = alone.reason
     elif TOOL_THAT_SEES.get(job.expected.kind, job.sanitizer) != job.sanitizer:
-        doubt = f"the repro expects {job.expected.kind}, which {job.sanitizer} cannot see"
+        why = f"the repro expects {job.expected.kind}, which {job.sanitizer} cannot see"
     else:
         limits = (_ONLY_SHARED_MEMORY,) if job.sanitizer == "racecheck" else ()
         return Decision("clean", f"{alone.reason}; {job.sanitizer} found nothing", evidence="sanitizer", notes=limits)
-    return Decision("untestable", f"compute-sanitizer did not check the run: {doubt}", evidence="gpu", cacheable=False)
+    return Decision("untestable", f"compute-sanitizer did not check the run: {why}", evidence="gpu", cacheable=False)
 
 
 def _is_the_scripts_own(failure: Finding, job: Job) -> bool:

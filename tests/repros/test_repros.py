@@ -25,10 +25,7 @@ WITHOUT_CUBINS = ("--without", "flashinfer-cubin")
 
 @pytest.mark.parametrize(
     "repro",
-    [
-        pytest.param(name, marks=pytest.mark.exhaustive if name == SLOWEST else pytest.mark.long)
-        for name in REPORTS
-    ],
+    [pytest.param(name, marks=pytest.mark.exhaustive if name == SLOWEST else pytest.mark.long) for name in REPORTS],
 )
 def test_a_report_is_reproduced(real_user, repro):
     site, words = REPORTS[repro]

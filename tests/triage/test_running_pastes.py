@@ -45,6 +45,20 @@ def test_an_overrun_counts_for_the_nan_that_a_card_made_of_it(real_user):
     assert run(real_user, report) == OVERRUN
 
 
+def test_a_debug_print_of_a_fresh_buffer_does_not_confirm_a_report(real_user):
+    report = """My kernel gives wrong results with torch 2.10.0: it should be 2 but I get 3.
+
+```python
+import torch
+x = torch.ones(8, device="cuda")
+y = torch.empty_like(x)
+print("before", y)
+y[:4] = 2 * x[:4]
+print("after", y.cpu()[:4])
+```"""
+    assert run(real_user, report) == ("untestable", None)
+
+
 def test_a_report_is_not_clean_without_a_card_but_its_mended_script_is(real_user):
     assert run(real_user, paste("n01").replace("100", "128")) == ("untestable", None)
     script = real_user.folder / "case.py"

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from .. import packages
+from ..internals.any_torch import around_calls_of_modules
 from ..packages.call import KernelCall
 from ..reporting.own_errors import forwards_a_call
 from ..wrapping import wrap
@@ -21,7 +22,7 @@ from .recording import Intercepted
 
 def install() -> None:
     wrap(torch.nn.Module, "__init__", _construct_module)
-    wrap(torch.nn.Module, "_call_impl", _call_module)
+    around_calls_of_modules(torch.nn.Module, _call_module)
     # It is written in Python in some releases, and in C++ in others.
     own_apply = inspect.getattr_static(torch.autograd.Function, "apply")
 

@@ -48,7 +48,7 @@ def _offer_nvidia_smi() -> None:
 
 
 class _LoadBeforeCudaUsers:
-    """A finder that finds nothing. The stand-in's symbols only win if it is loaded before the real runtime."""
+    """This finder only watches imports. The stand-in's symbols only win if it is loaded before the real runtime."""
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Loads the native stand-ins for CUDA and NVML, gives them the card's profile, and reports their gaps."""
+"""Loads the native stand-ins for CUDA and NVML, gives them the card's profile, and reports unsupported calls."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..settings import SETTINGS
 from . import BUILT
 from .card import CUDA_VERSION, DRIVER_VERSION, card_count, current_card
 
-# cudaErrorNotSupported, which every gap returns.
+# cudaErrorNotSupported, which every unsupported call returns.
 NOT_SUPPORTED = 801
 
 _callbacks: list[object] = []

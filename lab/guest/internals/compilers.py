@@ -11,6 +11,11 @@ from ..wrapping import replace
 
 INDUCTOR_LAUNCHES = "torch._inductor.runtime.triton_heuristics"
 INDUCTOR_TIMING = "torch._inductor.runtime.benchmarking"
+DYNAMO = "torch._dynamo"
+COMPILERS_OF_TORCH = {
+    "torch._dynamo.convert_frame": ("_compile",),
+    "torch._inductor.compile_fx": ("_compile_fx_inner",),
+}
 
 
 def package_of_kernel(function: Any) -> str:

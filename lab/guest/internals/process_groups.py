@@ -102,7 +102,7 @@ def _split_group(
 
 def _report_missing_methods(real: type) -> None:
     def reporter(name: str) -> Callable[..., None]:
-        return lambda *args, **kwargs: unsupported(f"the virtual GPU cannot follow {real.__name__}.{name}")
+        return lambda *args, **kwargs: unsupported(f"the virtual GPU does not support {real.__name__}.{name}")
 
     for name in set(dir(real)) - set(dir(ProcessGroupGloo)):
         if name == "_shutdown":

@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any, NoReturn
 
+from ..internals.compilers import DYNAMO
 from ..protocol import KernelCalled, TestReachedKernel
 from ..reporting import send_once, send_once_per_test, stop_if_own_error, unsupported, working_on
 from . import extensions, flash_attn, flash_attn_4, flashinfer, inductor, torchvision, transformers, triton
@@ -58,12 +59,12 @@ def _count(handle: Handler, call: KernelCall) -> Any:
 
 def _check(package: Package, call: KernelCall) -> Any:
     # Under torch.compile, the checker's own code would be traced.
-    compiler = sys.modules.get("torch.compiler") if "torch._dynamo" in sys.modules else None
+    compiler = sys.modules.get("torch.compiler") if DYNAMO in sys.modules else None
     return (compiler.disable(_check_untraced) if compiler else _check_untraced)(package, call)
 
 
 def _check_untraced(package: Package, call: KernelCall) -> Any:
-    with working_on(package.name, call.name):
+    with working_on(call.name):
         try:
             return package.check(call)
         except Exception as error:

@@ -39,7 +39,7 @@ def launch_reference(
         on_the_cpu = {**arguments, **{name: host_alias(tensor) for name, tensor in tensors.items()}}
 
     def work(has_values: bool) -> None:
-        with working_on(checker, kernel), own_failures_are_unsupported(checker, kernel):
+        with working_on(kernel), own_failures_are_unsupported(checker, kernel):
             following_marks(reference, on_the_cpu, has_values)
 
     launch.start(work)

@@ -1,7 +1,7 @@
 """Tells when a run is compiling, so that a slow compiler is not taken for a hang.
 
-A compiler is either a program of its own, or a function that leaves a sign while it runs. The supervisor looks for
-both, and stops the run's clock while it sees one.
+A compiler is either a program of its own, or a function that keeps a marker file while it runs. The supervisor looks
+for both, and stops the run's clock while it sees one.
 """
 
 from __future__ import annotations
@@ -16,19 +16,19 @@ from types import ModuleType
 from typing import Any
 
 from ..imports import after_import
+from ..internals.compilers import COMPILERS_OF_TORCH
 from ..protocol import COMPILE_TIME_FILE, COMPILING_FILE
 from ..reporting import OUTPUT
 from ..wrapping import wrap
 
-# Those that do the work for nvcc, gcc and ninja. A build tool itself may also run the job.
+# These do the work for nvcc, gcc and ninja. A build tool is not listed, since it may also run the job.
 _PROGRAMS = frozenset({"nvcc", "cicc", "cudafe++", "ptxas", "nvlink", "cc1", "cc1plus", "clang", "clang++", "ld"})
 # A release that lacks one of these names has another of them.
 _FUNCTIONS = {
     "triton.compiler.compiler": ("compile",),
     "cutlass.base_dsl.compiler": ("compile", "CompileCallable._compile"),
     "cutlass.base_dsl.dsl": ("BaseDSL.generate_original_ir", "BaseDSL.compile_and_jit"),
-    "torch._dynamo.convert_frame": ("_compile",),
-    "torch._inductor.compile_fx": ("_compile_fx_inner",),
+    **COMPILERS_OF_TORCH,
 }
 
 _calls = itertools.count()
@@ -44,18 +44,18 @@ def _wrap_compilers(names: tuple[str, ...], module: ModuleType) -> None:
         class_name, _, function = name.rpartition(".")
         owner = getattr(module, class_name, None) if class_name else module
         if hasattr(owner, function):
-            wrap(owner, function, _with_a_sign)
+            wrap(owner, function, _with_a_marker)
 
 
-def _with_a_sign(compiler: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    sign = os.path.join(OUTPUT, COMPILING_FILE.format(pid=os.getpid(), call=next(_calls)))
+def _with_a_marker(compiler: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    marker = os.path.join(OUTPUT, COMPILING_FILE.format(pid=os.getpid(), call=next(_calls)))
     with suppress(OSError):
-        os.close(os.open(sign, os.O_WRONLY | os.O_CREAT, 0o666))
+        os.close(os.open(marker, os.O_WRONLY | os.O_CREAT, 0o666))
     try:
         return compiler(*args, **kwargs)
     finally:
         with suppress(OSError):
-            os.unlink(sign)
+            os.unlink(marker)
 
 
 def time_allowed(limit: float, compile_seconds: float) -> float:
@@ -81,10 +81,10 @@ class CompileClock:
         now = time.monotonic()
         if now - self._last_look < self._interval:
             return
-        # A process that was killed while it compiled has left its sign behind.
+        # A process that was killed while it compiled has left its marker file behind.
         prefix = COMPILING_FILE.partition("{")[0]
-        signs = {name.split(".")[1] for name in os.listdir(OUTPUT) if name.startswith(prefix)}
-        if any(str(pid) in signs or _is_a_compiler(pid) for pid in processes()):
+        markers = {name.split(".")[1] for name in os.listdir(OUTPUT) if name.startswith(prefix)}
+        if any(str(pid) in markers or _is_a_compiler(pid) for pid in processes()):
             self.seconds += now - self._last_look
             self._write_down()
         self._last_look = now

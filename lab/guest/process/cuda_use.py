@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from ..imports import after_import
+from ..internals.any_torch import at_start
 from ..protocol import CudaUsed
 from ..reporting import send_once
 from ..settings import SETTINGS
@@ -26,14 +27,14 @@ def watch() -> None:
     atexit.register(_report_own_use)
     # A forked worker leaves through here.
     before(os, "_exit", lambda status: _report_own_use())
-    # A helper that is killed never gets to either.
-    after_import("torch.cuda", _report_when_torch_starts_cuda)
+    # A helper process that is killed reaches neither of those.
+    after_import("torch.cuda", lambda cuda: at_start(cuda, lambda: send_once(CudaUsed())))
     before(os, "system", _report_cuda_programs)
     after_import("subprocess", _watch_programs)
 
 
 def _has_started_cuda() -> bool:
-    """Whichever library did it. That the driver is loaded proves nothing: torch and the sanitizer both load it."""
+    """Any library may have started it. A loaded driver proves nothing, since torch and the sanitizer both load it."""
     cuda = sys.modules.get("torch.cuda")
     if hasattr(cuda, "is_initialized") and cuda.is_initialized():  # type: ignore[union-attr]
         return True
@@ -50,11 +51,6 @@ def _has_started_cuda() -> bool:
 def _report_own_use() -> None:
     if _has_started_cuda():
         send_once(CudaUsed())
-
-
-def _report_when_torch_starts_cuda(cuda: ModuleType) -> None:
-    if hasattr(cuda, "_lazy_call"):
-        cuda._lazy_call(lambda: send_once(CudaUsed()))
 
 
 def _watch_programs(subprocess: ModuleType) -> None:

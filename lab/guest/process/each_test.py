@@ -29,7 +29,7 @@ from ..settings import SETTINGS
 from . import compiling
 from .gpus import wait_for_the_gpu
 
-# Of the text that a runner prints for one failed test.
+# This much is kept of the text that a runner prints for one failed test.
 LONGEST_DETAIL = 4_000
 
 is_poisoned = False

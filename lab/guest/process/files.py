@@ -87,7 +87,7 @@ class _Watcher:
                 self.report(word)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
-        """As the last finder, this hears of each module that is not there."""
+        """As the last finder, this is called for each module that is not there."""
         for folder in sys.path if path is None else path:
             for file in (name.rpartition(".")[2], f"{name.rpartition('.')[2]}.py"):
                 self.report(os.path.join(folder, file))

@@ -16,7 +16,7 @@ from ..reporting.own_errors import forwards_a_call
 from ..settings import SETTINGS, hand_down
 from .suites import report_uncalled_tests
 
-# Of what each process prints. The run's own logs keep far more.
+# This much is kept of what each process prints. The run's own logs keep far more.
 KEPT_BYTES = 1024 * 1024
 
 

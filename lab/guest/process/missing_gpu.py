@@ -12,6 +12,7 @@ from typing import Any
 
 from .. import reporting
 from ..imports import after_import
+from ..internals.any_torch import around_start
 from ..protocol import GpuMissed, SuiteStarted, WorkNotDone
 from ..reporting import note, send_once, send_once_per_test
 from ..reporting.frames import GUEST_FOLDER, is_importing_package, is_users_frame, package_of
@@ -21,7 +22,7 @@ from ..wrapping import before, wrap
 
 
 def watch() -> None:
-    after_import("torch.cuda", _watch_cuda)
+    after_import("torch.cuda", lambda cuda: around_start(cuda, _report_failed_start))
     after_import("torch.cuda", _watch_questions)
     after_import("torch.accelerator", _watch_questions)
     after_import("torch.multiprocessing.spawn", lambda spawn: before(spawn, "start_processes", _report_no_processes))
@@ -70,16 +71,12 @@ def _report_skipped_work(asker: FrameType, *, has_no_card: bool) -> None:
         send_once_per_test(WorkNotDone(reason))
 
 
-def _watch_cuda(cuda: ModuleType) -> None:
-    def initialise(original: Callable[[], None]) -> None:
-        try:
-            original()
-        except Exception:
-            _report_caller()
-            raise
-
-    if hasattr(cuda, "_lazy_init"):
-        wrap(cuda, "_lazy_init", initialise)
+def _report_failed_start(start_cuda: Callable[[], None]) -> None:
+    try:
+        start_cuda()
+    except Exception:
+        _report_caller()
+        raise
 
 
 def _report_no_processes(fn: object, args: object = (), nprocs: int = 1, *more: Any, **settings: Any) -> None:

@@ -5,20 +5,34 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
+from weakref import WeakValueDictionary
 
+from .. import packages
 from ..imports import after_import
+from ..internals.any_torch import is_changed_in_place
 from ..reporting import found
 from ..reporting.frames import is_users_frame
+from ..settings import SETTINGS
 from ..wrapping import wrap
 
 _TESTS = ("isnan", "isinf", "isfinite")
 _READS = ("item", "tolist", "cpu", "numpy", "__repr__", "__format__", "__float__")
 
+# What `torch.empty` has returned since the last kernel. On a card it may hold any number, which is no result.
+_fresh: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
 
 def watch() -> None:
     after_import("torch", _hook)
+    packages.witnesses.append(_forget_fresh_tensors)
+
+
+def _forget_fresh_tensors(call: object) -> nullcontext[None]:
+    _fresh.clear()
+    return nullcontext()
 
 
 def _hook(torch: ModuleType) -> None:
@@ -28,6 +42,14 @@ def _hook(torch: ModuleType) -> None:
             _check(args[0], caller.f_code.co_filename, torch)
         return result
 
+    def allocate(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        tensor = original(*args, **kwargs)
+        if not torch.compiler.is_compiling():
+            _fresh[id(tensor)] = tensor
+        return tensor
+
+    for owner, name in ((torch, "empty"), (torch, "empty_like"), (torch.Tensor, "new_empty")):
+        wrap(owner, name, allocate)
     for name in _TESTS:
         wrap(torch, name, look)
     for name in (*_TESTS, *_READS):
@@ -36,13 +58,23 @@ def _hook(torch: ModuleType) -> None:
 
 def _check(tensor: Any, script: str, torch: ModuleType) -> None:
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
-    if not (is_plain and tensor.is_cuda and tensor.is_floating_point()):
+    if not (is_plain and tensor.is_cuda and tensor.is_floating_point()) or _is_uninitialised(tensor):
         return
     values = tensor.detach().float()
     # Masks and log-probabilities hold -inf by design.
     for word, is_bad in (("NaN", values != values), ("inf", values == float("inf"))):
         if (count := int(is_bad.sum())) and not _writes(script, word):
             found("wrong-result", f"{count:,} of the {values.numel():,} values that the script looks at are {word}")
+
+
+def _is_uninitialised(tensor: Any) -> bool:
+    if not SETTINGS.card:
+        return id(tensor) in _fresh and not is_changed_in_place(tensor)
+    from ..device.marks import origin_of_marks
+    from ..internals.torch_names import on_host
+
+    with on_host():
+        return origin_of_marks(tensor) is not None
 
 
 def _writes(script: str, word: str) -> bool:

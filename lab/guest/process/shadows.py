@@ -13,7 +13,7 @@ from ..protocol import Guarded, GuardedImport
 from ..reporting import OUTPUT, send, send_once
 from ..settings import hand_down
 
-# Folders that careless wheels ship, and one whose libraries are loaded without an import.
+# Some wheels ship these folders by mistake, apart from the last, whose libraries are loaded without an import.
 _NOT_ITS_OWN = {"tests", "test", "docs", "examples", "benchmarks", "scripts", "nvidia"}
 
 

@@ -6,11 +6,12 @@ import gc
 from types import ModuleType
 
 from ..imports import after_import, before_import
+from ..internals.compilers import DYNAMO
 from ..protocol import SlowImport
 from ..reporting import send
 
 # Each takes a second or more, in this order, and stays the same while other packages are searched.
-SLOW_IMPORTS = ("torch", "torch._dynamo")
+SLOW_IMPORTS = ("torch", DYNAMO)
 
 _paused_by: list[ModuleType] = []
 

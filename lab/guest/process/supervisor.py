@@ -26,7 +26,7 @@ from ..reporting import OUTPUT, send
 from .compiling import CompileClock, time_allowed
 from .relaunching import Relaunches
 
-# Kept of each end of each stream. Both streams together then compress to well within an issue's attachment.
+# This much is kept of each end of each stream, so that both compress to the size of an issue's attachment.
 KEPT_BYTES = 8 * 1024 * 1024
 POLL_SECONDS = 0.02
 # Looking for compilers reads all of /proc, so it is done less often.

@@ -157,7 +157,7 @@ def _watch_tasks(module: ModuleType) -> None:
 
 @cache
 def _look_for_tasks_at_exit(future_class: type) -> None:
-    """asyncio speaks of a failed task only when it is freed, which for a global one is too late to report."""
+    """asyncio logs a failed task only when it is freed, which for a global one is too late to report."""
 
     def report_lost_exceptions() -> None:
         for future in gc.get_objects():

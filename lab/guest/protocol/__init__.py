@@ -23,10 +23,8 @@ PROCESS_LOG = "process.{pid}.log"
 """What one process of a command printed."""
 ENDING_FILE = "ending.{pid}"
 """One byte, the exit code, if the process exited. More if SIGTERM ended it. Empty if it was killed or it crashed."""
-CHECKER_FILE = "checker.{pid}"
-"""While a checker is at work in this process, its title. Otherwise the file is empty or absent."""
 ACTIVITY_FILE = "activity.{pid}"
-"""One native double: the time at which the virtual GPU last finished an operator. During an operator it is infinite."""
+"""One native double: when the virtual GPU last finished an operator or a kernel. During one it is infinite."""
 COMPILING_FILE = "compiling.{pid}.{call}"
 """It is there while a compiler's function runs in this process."""
 COMPILE_TIME_FILE = "compile-time"
@@ -81,7 +79,7 @@ class CudaUsed(Event):
 
 @dataclass(frozen=True)
 class Ended(Event):
-    """The supervisor's last word. No process of the run is alive any more."""
+    """The supervisor sends this last. No process of the run is alive any more."""
 
     code: int | None
     """None after a timeout, and negative for a signal."""
@@ -280,7 +278,7 @@ class Note(Event):
 
 @dataclass(frozen=True)
 class Unsupported(Event):
-    """The guest has lost track of the run or of the current test, so an ordinary failure there may be its own doing."""
+    """The run or the current test did something unsupported, so an ordinary failure there may be the lab's doing."""
 
     reason: str
 

@@ -1,4 +1,4 @@
-"""Sends events to the lab. Checkers speak through `found`, `unsupported` and `note`."""
+"""Sends events to the lab. Checkers report with `found`, `unsupported` and `note`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ from typing import NoReturn
 
 from ..protocol import (
     CHECKER_EXCEPTIONS,
-    CHECKER_FILE,
     EVENTS_FILE,
     Capped,
     Event,
@@ -30,6 +29,7 @@ from ..protocol import (
     Unsupported,
 )
 from ..settings import SETTINGS, hand_down
+from . import activity
 from .exceptions import describe
 from .frames import current_frames
 from .own_errors import describe_own_error
@@ -143,22 +143,15 @@ kernels_in_progress: list[str] = []
 
 
 @contextmanager
-def working_on(checker: str, kernel: str) -> Iterator[None]:
-    """Names the kernel in findings, and leaves a sign so that a slow checker is not taken for a script that hangs."""
-    sign = _sign_of(os.getpid())
-    os.pwrite(sign, checker.encode(), 0)
+def working_on(kernel: str) -> Iterator[None]:
+    """Within this, findings name the kernel, and the process counts as computing."""
+    activity.begin()
     kernels_in_progress.append(kernel)
     try:
         yield
     finally:
         kernels_in_progress.pop()
-        if not kernels_in_progress:
-            os.ftruncate(sign, 0)
-
-
-@cache
-def _sign_of(pid: int) -> int:
-    return os.open(os.path.join(OUTPUT, CHECKER_FILE.format(pid=pid)), os.O_WRONLY | os.O_CREAT, 0o666)
+        activity.end()
 
 
 def current_kernel() -> str | None:

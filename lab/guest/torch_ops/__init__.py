@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..internals.any_torch import around_start
 from ..protocol.settings import OLDEST_TORCH
 from ..reporting import unsupported
-from ..wrapping import replace
 
 
 def take_over(torch: Any) -> None:
@@ -20,7 +20,7 @@ def take_over(torch: Any) -> None:
     if int(torch.version.cuda.partition(".")[0]) < 12 or torch.__version__ < OLDEST_TORCH:
         # A script that never starts CUDA can still be tested.
         reason = f"torch {torch.__version__} is too old for the virtual GPU, which needs {OLDEST_TORCH} or later"
-        replace(torch.cuda, "_lazy_init", lambda: unsupported(reason))
+        around_start(torch.cuda, lambda start: unsupported(reason))
         return
 
     from ..device import copies, forks, graphs, visible_cards

@@ -18,12 +18,13 @@ from torch import Tensor
 from ..device import graphs
 from ..device.host import host_alias, map_tensors, tensors_in
 from ..device.launch import Launch, report_missing_values
-from ..device.marks import mark_written
+from ..device.marks import mark_written, origin_of_marks
 from ..device.tensors import operand_of
 from ..internals.overrides import Override
 from ..internals.process_groups import finished_work, group_in, replace_nccl
 from ..internals.torch_names import on_host, schema_of, untraced
-from ..reporting import unsupported
+from ..protocol import WorkNotDone
+from ..reporting import send_once_per_test, unsupported
 from ..reporting.own_errors import forwards_a_call
 from . import reductions
 from .exchange import Exchange, Parcels
@@ -133,9 +134,11 @@ def _all_to_all_one(
 @forwards_a_call
 def _send(exchange: Exchange, tensors: Tensors, dst: int) -> None:
     """As with NCCL, the script goes on at once and tags are ignored. A thread waits for the delivery."""
+    if origin := origin_of_marks(tensors[0]):
+        send_once_per_test(WorkNotDone(f"the lab cannot check what rank {dst} does with {origin.describe()}"))
     work = exchange.backend.send([_memory_of(tensors[0]).clone()], dst, 0)
 
-    # It takes the backend, which must outlive the send.
+    # The thread holds the backend, which must outlive the send.
     def deliver(backend: Any) -> None:
         # It fails only if the receiver has ended without asking for the message.
         with suppress(RuntimeError):

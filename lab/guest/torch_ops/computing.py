@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from ..device import activity
 from ..device.host import map_tensors, tensors_in
 from ..internals.torch_names import cpu_has_bfloat16, unwrapped
+from ..reporting import activity
 from . import traits
 from .kernels import IN_FLOAT32, KERNELS
 from .schemas import Call, Schema

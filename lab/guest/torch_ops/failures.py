@@ -1,4 +1,4 @@
-"""Decides what a CPU kernel's error means: an error that a card raises too, a device-side assert, or a gap.
+"""Classifies a CPU kernel's error: one that a card raises too, a device-side assert, or an unsupported call.
 
 Only errors that are known to be one of the first two count as such.
 """
@@ -49,7 +49,7 @@ def blame_the_virtual_gpu(error: Exception, schema: Schema) -> NoReturn:
     """For an error while tensors move between the device and the CPU. A card could only run out of memory there."""
     if isinstance(error, (CheckerFinding, UnsupportedCall, torch.OutOfMemoryError)):
         raise error
-    unsupported(f"the virtual GPU cannot follow {schema}: {first_line(error)}")
+    unsupported(f"the virtual GPU does not support {schema}: {first_line(error)}")
 
 
 def is_about_resizing(error: Exception) -> bool:

@@ -64,7 +64,7 @@ class MarkedTensor(torch.Tensor):  # type: ignore[misc]
             result = following_marks(function, *args, **(kwargs or {}))
             if name in ("numpy", "__array__", "__dlpack__") and (origin := _origin_of(args[0])):
                 if name != "numpy":
-                    unsupported(f"the lab cannot follow {origin.describe()}, into another library")
+                    unsupported(f"the lab cannot check what another library does with {origin.describe()}")
                 return result.view(_marked_array_class(origin))
             return result
         finally:
@@ -87,7 +87,7 @@ def _has_state(tensor: torch.Tensor) -> bool:
 
 @untraced
 def _print(print_it: Callable[..., str], tensor: torch.Tensor, /, **options: Any) -> str:
-    """Printing is a use of a result. It is none of a buffer that is still fresh, or in another tool's traceback."""
+    """Printing counts as a use, unless the whole buffer is still fresh or another tool prints it in a traceback."""
     with on_host():
         if _has_state(tensor):
             origin = origin_of_marks(tensor)
@@ -111,7 +111,7 @@ def _to_list(to_list: Callable[..., Any], tensor: torch.Tensor, /) -> Any:
         return values
     with on_host():
         marks = marks_of(tensor)
-        # No part of this result is worth having, and a list can go where its uses are not seen.
+        # Every element is garbage, and the list may be passed to code whose uses are not seen.
         if origin.is_computed and marks.all():
             report_uninitialised(_HOST_READS, origin)
 
@@ -153,7 +153,7 @@ def _marked_array_class(origin: Origin) -> type:
 
             if any(isinstance(each, MarkedArray) and holds_poison(each) for each in inputs):
                 if method == "__call__" and not function.types[0].endswith("?"):
-                    unsupported(f"the lab cannot follow numpy's `{function.__name__}` on {origin.describe()}")
+                    unsupported(f"the lab does not support numpy's `{function.__name__}` on {origin.describe()}")
                 report_uninitialised(_HOST_READS, origin)
             options |= {"out": plain(options["out"])} if "out" in options else {}
             return getattr(function, method)(*plain(inputs), **options)

@@ -1,48 +1,35 @@
-"""Tells whether a bad index is the script's own data, or something that a package computed. In doubt it says no."""
+"""Tells whether a bad index is the script's own data, and not something that a package may have computed."""
 
 from __future__ import annotations
 
 import inspect
-import sysconfig
 import traceback
 from collections.abc import Iterator
 from types import FrameType
 
 import torch
 
+from ..reporting.frames import GUEST_FOLDER, is_users_frame, package_of
 from .indices import BadIndex
 
-_GUEST = __name__.partition(".")[0]
 _MOST_ITEMS_SEARCHED = 100
 
 
 def comes_from_the_script(bad: BadIndex) -> bool:
     frames = [frame for frame, _ in traceback.walk_stack(None)][::-1]
-    first = next((index for index, frame in enumerate(frames) if _is_the_scripts(frame)), None)
+    first = next((index for index, frame in enumerate(frames) if is_users_frame(frame)), None)
     if first is None:
         return False
     held: list[object] = []
     for frame in frames[first:]:
-        if _is_the_scripts(frame):
+        if is_users_frame(frame):
             held = list(frame.f_locals.values())
-        elif _package_of(frame) == "torch":
+        elif package_of(frame) == "torch":
             held += _arguments_of(frame)
-        elif _package_of(frame) != _GUEST:
+        elif not frame.f_code.co_filename.startswith(GUEST_FOLDER):
             # A package made the lookup, so the index must be among what the script passed to it.
             return any(_is_source(tensor, bad) for tensor in _tensors_within([*held, *_arguments_of(frame)], depth=2))
     return True
-
-
-def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
-
-
-def _is_the_scripts(frame: FrameType) -> bool:
-    """A module in a package may be the code under test, even where it is not installed."""
-    path = frame.f_code.co_filename
-    is_installed = "-packages/" in path or path.startswith((sysconfig.get_path("stdlib"), "<frozen"))
-    is_guest = _package_of(frame) == _GUEST or "/guest/boot/" in path
-    return not is_installed and not is_guest and not frame.f_globals.get("__package__")
 
 
 def _arguments_of(frame: FrameType) -> list[object]:

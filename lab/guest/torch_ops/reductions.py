@@ -35,7 +35,7 @@ def name_of(reduce_op: Any) -> str:
     """`reduce_op` is the opaque object that a `c10d` operator gets."""
     name: str = ReduceOp.RedOpType(reduce_op.op()).name if hasattr(reduce_op, "op") else _name_by_trying(reduce_op)
     if name not in _COMBINE:
-        unsupported(f"the virtual GPU cannot follow a collective with ReduceOp.{name}")
+        unsupported(f"the virtual GPU does not support a collective with ReduceOp.{name}")
     return name
 
 

@@ -2,7 +2,7 @@
 
 torch builds them from plain tensors, so most of their operators already work. The few that launch kernels of their own
 are computed on a copy on the CPU. Wherever that could differ from a card, torch's real CUDA code runs instead, and ends
-in the card's error or in a gap.
+in the card's error or in an unsupported launch.
 """
 
 from __future__ import annotations

@@ -53,34 +53,34 @@ def forget_values_of(outputs: Any) -> None:
 
 
 def _on_meta(call: Call) -> Call:
-    def twin(tensor: torch.Tensor) -> torch.Tensor:
+    def meta(tensor: torch.Tensor) -> torch.Tensor:
         if not tensor.is_cuda:
             return tensor
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_META)
 
-    twins = call.map_tensors(twin)
-    return Call(twins.args, {**twins.kwargs, "device": _META}) if "device" in twins.kwargs else twins
+    meta_call = call.map_tensors(meta)
+    return Call(meta_call.args, {**meta_call.kwargs, "device": _META}) if "device" in meta_call.kwargs else meta_call
 
 
-def _run_on_meta(schema: Schema, twins: Call) -> Any:
+def _run_on_meta(schema: Schema, meta_call: Call) -> Any:
     if schema.base == "_convolution":
         # Only the public operator has a meta kernel. It lacks the last arguments, which are cuDNN's settings.
-        return torch.convolution(*twins.args[: schema.names.index("benchmark")])
-    return schema.operator(*twins.args, **twins.kwargs)
+        return torch.convolution(*meta_call.args[: schema.names.index("benchmark")])
+    return schema.operator(*meta_call.args, **meta_call.kwargs)
 
 
 def _by_the_meta_kernel(schema: Schema, call: Call, device: torch.device) -> Any:
     """For the operators whose CUDA code cannot be run to its end, such as those that call cuBLAS."""
-    twins = _on_meta(call)
+    meta_call = _on_meta(call)
     try:
-        result = _run_on_meta(schema, twins)
+        result = _run_on_meta(schema, meta_call)
     except Exception:
         report_missing_values(str(schema))
-    originals = {id(twin): tensor for twin, tensor in zip(schema.written(twins), schema.written(call))}
+    originals = {id(meta): tensor for meta, tensor in zip(schema.written(meta_call), schema.written(call))}
 
-    def on_the_card(twin: torch.Tensor) -> torch.Tensor:
-        if (tensor := originals.get(id(twin))) is not None:
-            return tensor if tensor.shape == twin.shape else tensor.resize_(twin.shape)
-        return allocate(twin.shape, twin.stride(), twin.dtype, device) if twin.is_meta else twin
+    def on_the_card(meta: torch.Tensor) -> torch.Tensor:
+        if (tensor := originals.get(id(meta))) is not None:
+            return tensor if tensor.shape == meta.shape else tensor.resize_(meta.shape)
+        return allocate(meta.shape, meta.stride(), meta.dtype, device) if meta.is_meta else meta
 
     return map_tensors(on_the_card, result)

@@ -114,3 +114,63 @@ def test_a_sticky_error_costs_only_its_own_test(real_user):
     assert answer["tests"] == {"passed": 5, "failed": 1, "skipped": 0, "untestable": 0}
     assert (answer["verdict"], answer["failure"]["test"]) == ("reproduced", "sticky/test_sticky.py::test_culprit")
     assert any("It fails alone too" in note for note in answer["notes"])
+
+
+DEATHS = """
+    import ctypes, torch, triton, triton.language as tl
+
+    @triton.jit
+    def fill(y, BLOCK: tl.constexpr):
+        tl.store(y + tl.program_id(1) * BLOCK + tl.arange(0, BLOCK), 1.0)
+
+    @triton.jit
+    def square(y, BLOCK: tl.constexpr):
+        at = y + tl.arange(0, BLOCK)[:, None] * BLOCK + tl.arange(0, BLOCK)[None, :]
+        tl.store(at, tl.dot(tl.load(at), tl.load(at)))
+
+    def new(*shape):
+        return torch.empty(*shape, device="cuda")
+
+    def test_grid():
+        fill[(1, 2**16)](new(2**16), 1)
+
+    def test_compiling():
+        fill[(1,)](new(3), 3)
+
+    def test_shared_memory():
+        square[(1,)](new(256, 256).zero_(), 256, num_warps=16)
+
+    def test_replay_on_freed_memory():
+        y, graph = new(2**22), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            fill[(1,)](y, 8)
+        del y
+        torch.cuda.empty_cache()
+        graph.replay()
+
+    def test_after_a_skipped_kernel():
+        y = new(8)
+        ctypes.CDLL("libcuda.so.1").cudaLaunchKernel(*[None] * 8)
+        fill[(1,)](y, 4)
+        y.sum().item()
+
+    def test_ordinary_failure():
+        def refuse(fresh, partly_written):
+            raise ValueError("pytest prints the arguments of this frame")
+
+        y = new(8)
+        y[0] = 1
+        refuse(new(8), y * 2)
+"""
+
+
+def test_only_what_a_card_would_die_of_fails_the_gate(real_user):
+    real_user.write("deaths/test_deaths.py", DEATHS)
+    answer = real_user.run("--command", "pytest deaths", "--findings-only", *PACKAGES)
+    assert {each["test"].partition("::")[2]: each["kind"] for each in answer["findings"]} == {
+        "test_grid": "exception",
+        "test_compiling": "exception",
+        "test_shared_memory": "triton-out-of-resources",
+        "test_replay_on_freed_memory": "illegal-address",
+    }
+    assert (answer.code, answer["tests"]) == (1, {"passed": 0, "failed": 5, "skipped": 0, "untestable": 1})

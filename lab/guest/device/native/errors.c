@@ -1,8 +1,8 @@
-// Errors, the reporting of gaps, and probes.
+// Errors, the reporting of unsupported calls, and probes.
 //
 // A probe runs torch's real host code for an operator, to learn which errors a card would raise. During one, launches
 // and writes succeed without any effect. A call that needs a result from the device stops the probe.
-// In a rerun, the same code sees true values, and its first gap stops it without being reported.
+// In a rerun, the same code sees true values, and its first unsupported call stops it without being reported.
 #include "stand_in.h"
 
 static __thread int last_error;
@@ -41,7 +41,7 @@ EXPORT void lab_begin_rerun(void) { rerun = RUNNING; }
 
 bool is_rerunning(void) { return rerun != OFF; }
 
-// Returns whether the rerun met a gap.
+// Returns whether the rerun met an unsupported call.
 EXPORT bool lab_end_rerun(void) {
     bool was_stopped = rerun == STOPPED;
     rerun = OFF;
@@ -70,7 +70,7 @@ static const struct description {
     {INVALID_HANDLE, "cudaErrorInvalidResourceHandle", "invalid resource handle"},
     {ILLEGAL_STATE, "cudaErrorIllegalState", "the operation cannot be performed in the present state"},
     {NOT_FOUND, "cudaErrorSymbolNotFound", "named symbol not found"},
-    {NOT_SUPPORTED, "cudaErrorNotSupported", "the virtual GPU cannot follow this call"},
+    {NOT_SUPPORTED, "cudaErrorNotSupported", "the virtual GPU does not support this call"},
     {CAPTURE_UNSUPPORTED, "cudaErrorStreamCaptureUnsupported", "operation not permitted when stream is capturing"},
     {CAPTURE_INVALIDATED, "cudaErrorStreamCaptureInvalidated",
      "operation failed due to a previous error during capture"},

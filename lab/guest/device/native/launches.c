@@ -1,4 +1,4 @@
-// Kernel launches. None can run, so outside a probe each one is a gap, which names the kernel and its library.
+// Kernel launches. None can run, so outside a probe each is unsupported, and is reported with its library.
 #include "stand_in.h"
 #include <dlfcn.h>
 #include <pthread.h>

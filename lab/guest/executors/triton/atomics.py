@@ -1,4 +1,4 @@
-"""Atomics. Lanes that share an address take their turns in the order of their programs, which a card is free to do."""
+"""Atomics. Lanes that share an address are applied in the order of their programs, as a card may apply them."""
 
 from __future__ import annotations
 
@@ -61,8 +61,8 @@ def apply(operation: Operation, region: Region, access: Access, raws: list[Array
         found[order] = memory[places[order]] + earlier - earlier[first_of_address]
         np.add.at(memory, places, operands[0])
     else:
-        turns = np.arange(len(order)) - first_of_address
-        for group in np.split(order[np.argsort(turns, kind="stable")], np.cumsum(np.bincount(turns))[:-1]):
+        rounds = np.arange(len(order)) - first_of_address
+        for group in np.split(order[np.argsort(rounds, kind="stable")], np.cumsum(np.bincount(rounds))[:-1]):
             found[group] = before = memory[places[group]]
             memory[places[group]] = combined(before, *[operand[group] for operand in operands])
     old[on] = found

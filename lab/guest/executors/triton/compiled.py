@@ -13,8 +13,8 @@ from triton.runtime.errors import OutOfResources
 
 from ...device.card import WARP_SIZE, current_card
 from ...internals.compilers import package_of_kernel
-from ...protocol import KernelCalled
-from ...reporting import note, send_once, unsupported
+from ...protocol import KernelCalled, WorkNotDone
+from ...reporting import note, send_once, send_once_per_test, unsupported
 from . import autotune, front_end, shared_memory, widths
 from .faults import UnsupportedKernel
 from .launch import TritonLaunch
@@ -31,10 +31,10 @@ class CompiledKernel:
 
     def __init__(self, src: Any, target: Any = None, options: Any = None, **unused: Any) -> None:
         if not hasattr(src, "fn"):
-            unsupported("the Triton checker cannot follow a kernel that is given as a file of IR")
+            unsupported("the Triton checker does not support a kernel that is given as a file of IR")
         self.src, self.name = src, str(src.fn.__name__)
         if getattr(src.fn, "is_gluon", bool)():
-            unsupported(f"the Triton checker cannot follow {self.name}: it is written in Gluon")
+            unsupported(f"the Triton checker does not support {self.name}: it is written in Gluon")
         self._source = front_end.Source(src, target or triton.runtime.driver.active.get_current_target(), options or {})
         self._plans: dict[bool, Plan] = {}
         try:
@@ -77,7 +77,8 @@ class CompiledKernel:
         try:
             needed = shared_memory.needed_by(self._source)
         except Exception as error:
-            note(f"The shared memory of {self.name} was not checked, as Triton's compiler failed: {error}"[:300])
+            reason = f"the shared memory of {self.name} was not checked, as Triton's compiler failed: {error}"
+            send_once_per_test(WorkNotDone(reason[:300]))
             return None
         return (needed, most, "shared memory") if needed > most else None
 

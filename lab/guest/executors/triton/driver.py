@@ -38,7 +38,7 @@ class _Utilities:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return lambda *args, **kwargs: unsupported(f"the virtual GPU cannot follow Triton's `{name}`")
+        return lambda *args, **kwargs: unsupported(f"the virtual GPU does not support Triton's `{name}`")
 
 
 def _refuse_launcher(*args: Any, **kwargs: Any) -> NoReturn:

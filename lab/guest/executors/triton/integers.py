@@ -46,7 +46,7 @@ class Integers:
     __slots__ = ("base", "exact", "high", "hint", "low", "provenance", "ramps", "rank")
 
     lanes_computed = 0
-    """Counts the work of all walks, so that a sample's size does not depend on a clock."""
+    """Counts the work of all walks, so that a `Budget` does not depend on a clock."""
 
     def __init__(
         self, base: int | Array, ramps: tuple[Ramp, ...], rank: int, low: int, high: int,
@@ -215,7 +215,7 @@ def zero_extended(value: Integers, bits: int) -> Integers:
     if value.low >= 0 and value.exact is None:
         return value
     result = Integers.of(unsigned(value, bits).view(np.int64))
-    # A negative twin only shows that the number was never meant to have a sign.
+    # A negative `exact` here means an unsigned value, not an overflow.
     return (
         result if value.exact is None else _with_exact(result, np.where(value.exact < 0, result.array(), value.exact))
     )

@@ -22,7 +22,7 @@ from ...reporting import CheckerFinding, UnsupportedCall, found, note, send_once
 from ...reporting.frames import frame_at
 from ...reporting.own_errors import forwards_a_call
 from ...settings import SETTINGS
-from . import NAME, autotune, coverage, formats, programs
+from . import autotune, coverage, formats, programs
 from .accesses import Accesses
 from .arguments import Arguments, NotOnTheGpu, bind, describe
 from .bounds import Bounds
@@ -71,7 +71,7 @@ class TritonLaunch:
             self._launch.start(self._run)
 
     def _run(self, has_values: bool) -> None:
-        with working_on(NAME, self._kernel.name), self._reporting(), np.errstate(all="ignore"):
+        with working_on(self._kernel.name), self._reporting(), np.errstate(all="ignore"):
             try:
                 self._try(has_values) if self._trial else self._walk(only_addresses=not has_values)
             except OutOfTime:
@@ -134,7 +134,7 @@ class TritonLaunch:
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
-        """Turns whatever goes wrong into a finding, or into a reason why the kernel cannot be followed."""
+        """Turns whatever goes wrong into a finding, or into a reason why the kernel is unsupported."""
         from triton.runtime.errors import OutOfResources
 
         try:
@@ -148,11 +148,11 @@ class TritonLaunch:
         if isinstance(problem, Fault):
             self._report(problem)
         if isinstance(problem, UnsupportedKernel):
-            unsupported(f"the Triton checker cannot follow {self._place(problem)}: it {problem}")
+            unsupported(f"the Triton checker does not support {self._place(problem)}: it {problem}")
         if isinstance(problem, NotOnTheGpu):
             raise ValueError(str(problem)) from None
         # This is the checker's own fault, which says nothing about what a GPU would have touched.
-        unsupported(f"the Triton checker cannot follow {self._kernel.name}: {type(problem).__name__}: {problem}")
+        unsupported(f"the Triton checker failed on {self._kernel.name}: {type(problem).__name__}: {problem}")
 
     def _report(self, fault: Fault) -> NoReturn:
         lines, lane = self._lines(fault), list(fault.position[1:])

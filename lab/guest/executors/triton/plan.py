@@ -53,7 +53,7 @@ class Plan:
         names = {operation.name for operation in operations}
         self.makes_pointers = "tt.int_to_ptr" in names
         self.casts_pointers = self.makes_pointers or any(map(_casts_pointer, operations))
-        self.must_run_in_turn = "tt.atomic_cas" in names or any(map(self._may_wait, operations))
+        self.must_run_serially = "tt.atomic_cas" in names or any(map(self._may_wait, operations))
         """Programs that take locks or wait for one another cannot run in lockstep."""
         self.largest_block = max((math.prod(value.type.shape) for op in operations for value in op.results), default=1)
 

@@ -95,7 +95,7 @@ def _cropped(pointers: Integers, box: Box) -> Integers:
 
 
 def _windows(region: Region, pointers: Integers, size: int) -> tuple[Array, Any, list[int]]:
-    """A view that has a block at each element of the storage, the blocks that are wanted, and the axes of those."""
+    """Returns a sliding-window view of the storage, the indices of the windows that are accessed, and their axes."""
     base, rank = pointers.base_array(), pointers.rank
     ramps = []
     below = above = 0

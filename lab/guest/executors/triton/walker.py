@@ -1,6 +1,6 @@
 """Runs a batch of programs through a kernel in lockstep: each operation once, on arrays that hold all the programs.
 
-Where programs part ways, each way is taken in turn. The programs that are not `active` there go on computing, but
+Where programs diverge, each branch is run. The programs that are not `active` there go on computing, but
 their accesses are left out and their results are thrown away.
 """
 
@@ -22,7 +22,7 @@ from .mlir import Block, Operation
 from .plan import Plan
 from .undefined import Undefined, first_of, plain
 
-# Looking for progress is slow, so a `while` gets this many iterations between looks.
+# Checking a `while` for progress is slow, so it is done once in this many iterations.
 _ITERATIONS_BETWEEN_LOOKS = 128
 _NOBODY = np.zeros(1, bool)
 

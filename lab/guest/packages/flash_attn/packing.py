@@ -1,4 +1,4 @@
-"""Follows `cu_seqlens` as the kernels for packed sequences do, and reports where it leads them astray."""
+"""Follows `cu_seqlens` as the kernels for packed sequences do, and reports wrong accesses."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Packing:
         if self.seqused_k is None and self.leftpad_k is None:
             _check_falls(queries, keys)
         _check_apart("cu_seqlens_q", queries)
-        # The launch grid is sized from these, so tokens past them are skipped without a word.
+        # The launch grid is sized from these, so tokens past them are silently skipped.
         if _longest(queries) > self.max_seqlen_q:
             _report_longest("q", queries, self.max_seqlen_q)
         if is_backward:

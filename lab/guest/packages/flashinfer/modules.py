@@ -53,7 +53,7 @@ class Call:
                 self.unsupported(f"the argument {name}")
 
     def unsupported(self, what: str) -> NoReturn:
-        unsupported(f"the FlashInfer checker cannot follow {self.symbol} with {what}")
+        unsupported(f"the FlashInfer checker does not support {self.symbol} with {what}")
 
 
 def load(name: str, sources: Iterable[str | Path]) -> NativeModule:

@@ -42,7 +42,7 @@ class Plan:
     kv_lengths: list[int] | None
     """Only Hopper's kernel takes the lengths from its plan."""
     window: int | None
-    """None unless the kernel skips the keys before the window. It began to when its plan was first told of that."""
+    """None in older releases, whose plan takes no window and whose kernel reads the keys before it."""
     float_bytes: int
 
     @property

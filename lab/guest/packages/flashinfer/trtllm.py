@@ -1,6 +1,6 @@
 """trtllm-gen attention. Its launcher has source, but its kernels are prebuilt.
 
-So only what the launcher's source shows can be a finding. Any other doubt about a call makes the run untestable.
+So only what the launcher's source shows can be a finding. Anything else that looks wrong makes the run untestable.
 """
 
 from __future__ import annotations
@@ -156,5 +156,5 @@ def _check_workspace(call: Call, q: Tensor, batch: int, longest: int) -> None:
         _lead("the counters in its workspace are not zero")
 
 
-def _lead(doubt: str) -> NoReturn:
-    unsupported(f"{doubt}. That is only a lead, since FlashInfer's trtllm-gen kernels have no source to check")
+def _lead(suspicion: str) -> NoReturn:
+    unsupported(f"{suspicion}. That is only a lead, since FlashInfer's trtllm-gen kernels have no source to check")

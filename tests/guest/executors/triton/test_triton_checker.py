@@ -115,7 +115,7 @@ def test_an_obstacle_is_never_clean_though_the_script_caught_it(real_user):
 def test_slow_interpreting_is_not_a_hang(real_user):
     answer = own_script(real_user, FILL + "fill[(1,)](torch.zeros(8).cuda(), 10**9)", "--timeout", "15")
     assert answer["verdict"] == "untestable"
-    assert "still interpreting" in answer["reason"]
+    assert "still computing" in answer["reason"]
 
 
 def test_wrap_triton_is_checked_in_a_shapes_only_run(real_user):
