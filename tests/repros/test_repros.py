@@ -15,17 +15,17 @@ REPORTS = {
     "flashinfer-workspace": ("flashinfer", "reads 16926976 bytes of a workspace that has 8388608"),
 }
 CAVEATS = {
-    "fla-gdn-overflow": "Shapes only",
+    "fla-gdn-overflow": "had only its addresses checked",
     "fa4-hdim192-softcap": HOST_CODE,
 }
-SLOWEST = "swift-qwen35-fla"
+EXHAUSTIVE = "swift-qwen35-fla"
 # That package is large, and only a real card loads its kernels.
 WITHOUT_CUBINS = ("--without", "flashinfer-cubin")
 
 
 @pytest.mark.parametrize(
     "repro",
-    [pytest.param(name, marks=pytest.mark.exhaustive if name == SLOWEST else pytest.mark.long) for name in REPORTS],
+    [pytest.param(name, marks=pytest.mark.exhaustive if name == EXHAUSTIVE else pytest.mark.long) for name in REPORTS],
 )
 def test_a_report_is_reproduced(real_user, repro):
     site, words = REPORTS[repro]
