@@ -40,9 +40,10 @@ def test_named_tensors_are_not_blamed_on_torch(real_user):
 def test_a_sound_extension_that_lacks_a_toolkit_is_the_machines_trouble(real_user):
     code = """
         from torch.utils.cpp_extension import load_inline
-        load_inline("sound", "void run();", "__global__ void k() {} void run() { k<<<1, 1>>>(); }", functions="run")
+        load_inline("sound", "", "__global__ void kernel() {}", no_implicit_headers=True, is_python_module=False)
     """
-    answer = real_user.run(real_user.script(code), *PACKAGES, "--with=ninja", "--with=setuptools", "--env=CUDA_HOME=")
+    options = ("--with=ninja", "--with=setuptools", "--env=CUDA_HOME=/nowhere", "--env=TORCH_EXTENSIONS_DIR=built")
+    answer = real_user.run(real_user.script(code), *PACKAGES, *options)
     assert (answer["verdict"], answer["reusable"]) == ("untestable", False)
     assert "lacks a CUDA toolkit" in answer["reason"]
 
