@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..device import graphs
+from ..device import graphs, library
 from ..device.copies import carry_marks
 from ..device.host import LOWEST_ADDRESS, quick_alias
 from ..device.launch import require_usable_value
@@ -55,6 +55,7 @@ def install() -> None:
         with on_host():
             is_plain = not probes.state.is_probing and not graphs.is_capturing()
             if is_plain:
+                library.raise_unnoticed_error()
                 require_usable_value("the host", tensor)
             if CAN_KEEP_KERNELS or not is_plain or tensor.data_ptr() < LOWEST_ADDRESS:
                 return of_item.call_real_kernel((tensor,), {})

@@ -5,7 +5,7 @@ import random
 import torch
 import triton
 import triton.language as tl
-from harness import case, without_values
+from harness import case, release_of, without_values
 
 ROWS = 1 << 20
 
@@ -108,7 +108,9 @@ def outcome_of(kernel, make, programs, sizes, *arguments):
 @case
 def bounds_clear_just_the_launches_that_running_every_program_does():
     draw, outcomes = random.Random(0), []
-    for kernel in (tiles, one_block_on_two_axes, moving_pointer, block_pointer, odd_arithmetic) * 60:
+    # Triton 3.9 has no block pointers.
+    kernels = [tiles, one_block_on_two_axes, moving_pointer, *[block_pointer] * (release_of("triton") < (3, 9))]
+    for kernel in [*kernels, odd_arithmetic] * 60:
         rows, columns = draw.randrange(3, 80, 2), draw.randrange(3, 40, 2)
         stride = columns + draw.choice((0, 2, 4))
         sizes = [columns - (draw.random() < 0.1), (rows - 1) * stride + columns - (draw.random() < 0.2)]
@@ -119,4 +121,4 @@ def bounds_clear_just_the_launches_that_running_every_program_does():
         outcomes.append(outcome_of(kernel, torch.zeros, *launch))
         bounded = outcome_of(kernel, lambda size: without_values(size, dtype=torch.float32), *launch)
         assert bounded == outcomes[-1], (kernel, launch)
-    assert 60 < outcomes.count("ok") < 240, outcomes
+    assert 0.2 < outcomes.count("ok") / len(outcomes) < 0.8, outcomes
