@@ -224,7 +224,7 @@ def goes_to_the_host_and_back():
 
 @case
 def leaves_for_another_library():
-    # expect unsupported: into another library
+    # expect unsupported: cannot check what another library does
     np.asarray(half_written().cpu())
 
 
