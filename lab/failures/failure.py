@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from lab.model.header import Expectation
+from lab.model.record import Record
 from lab.model.vocabulary import REPORTED_BY_CUDA, Kind
 
 # These are on almost every stack, so they tell little about where a failure lies.
@@ -31,10 +32,8 @@ _NO_SUCH_CALL = re.compile(
 )
 
 
-class Frame(BaseModel):
+class Frame(Record):
     """One frame of a stack."""
-
-    model_config = ConfigDict(frozen=True)
 
     file: str
     line: int | None
@@ -44,11 +43,14 @@ class Frame(BaseModel):
     source: str | None = Field(default=None, exclude=True)
     """The line of code, where the traceback shows it. It is not stored: the logs have it."""
 
+    @property
+    def import_path(self) -> str:
+        """The file's path below site-packages, or its whole path if it is not installed."""
+        return self.file.rpartition("-packages/")[2]
 
-class Circumstances(BaseModel):
+
+class Circumstances(Record):
     """What the guest saw around an exception. It helps to tell a package's failure from a trouble of the set-up."""
-
-    model_config = ConfigDict(frozen=True)
 
     related_messages: str = ""
     """Those of the whole chain of exceptions, or a process's last words."""
@@ -59,10 +61,8 @@ class Circumstances(BaseModel):
     """The process crashed in the lab's own code."""
 
 
-class Statement(BaseModel):
+class Statement(Record):
     """The statement behind a failure, named without a line number or a path of a machine."""
-
-    model_config = ConfigDict(frozen=True)
 
     file: str
     """From the root of its package, or else from the working directory."""
@@ -70,10 +70,8 @@ class Statement(BaseModel):
     text: str
 
 
-class Failure(BaseModel):
+class Failure(Record):
     """An exception, a crash, a hang, or what a checker or the sanitizer found."""
-
-    model_config = ConfigDict(frozen=True)
 
     kind: Kind
     message: str
@@ -131,6 +129,9 @@ class Failure(BaseModel):
         text = " ".join(lines[: 3 if self.kind == "wrong-result" or lines[0].endswith(":") else 1])
         text = re.sub(r"(cannot import name .*) \(/.*\)$", r"\1", text)
         return text if len(text) <= 300 else text[:300] + "…"
+
+    def with_frames(self, frames: tuple[Frame, ...]) -> Self:
+        return self.model_copy(update={"frames": frames, "site": site_of(frames)})
 
     def matches(self, expected: Expectation) -> bool:
         if expected.site and not any(frame.package == expected.site for frame in self.frames):

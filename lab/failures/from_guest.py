@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import cast
 
 from lab.failures.echoes import is_echo
-from lab.failures.failure import Circumstances, Failure, Frame, Statement, site_of
+from lab.failures.failure import Circumstances, Failure, Frame, Statement
 from lab.failures.reader import Chain, exception_failure, failure_at, most_telling, read_printed_failure
 from lab.guest.protocol import ExceptionInfo, Found, Raised, StackFrame
 from lab.model.vocabulary import Kind
@@ -41,31 +41,24 @@ def _chain(infos: list[ExceptionInfo]) -> Chain:
             continue
         failure = _failure(info)
         if remote:
-            failure, remote = _below(failure, remote.frames, failure), None
+            failure, remote = failure.with_frames((*failure.frames, *remote.frames)), None
         elif is_echo(failure) and (quoted := _quoted_in(info.message)):
-            failure = _below(failure, quoted.frames, quoted)
+            failure = quoted.with_frames((*failure.frames, *quoted.frames))
         chain.append((info.link, failure))
     return chain
 
 
 def _failure(info: ExceptionInfo) -> Failure:
-    failure = exception_failure(info.type, info.message, frames_from(info.frames), during_import=info.during_import)
-    circumstances = Circumstances(filename=info.filename, is_typo=info.is_typo, at_gpu_check=info.at_gpu_check)
+    seen = Circumstances(filename=info.filename, is_typo=info.is_typo, at_gpu_check=info.at_gpu_check)
     statement = info.statement and Statement(**asdict(info.statement))
-    return failure.model_copy(
-        update={"circumstances": circumstances, "in_launch": info.in_launch, "statement": statement}
-    )
+    fields = {"circumstances": seen, "in_launch": info.in_launch, "statement": statement}
+    return exception_failure(info.type, info.message, frames_from(info.frames), info.during_import, **fields)
 
 
 def _quoted_in(message: str) -> Failure | None:
     """torch, Ray and others put the traceback of another process into their own error's message."""
     start = message.find("Traceback (most recent call last):")
     return read_printed_failure(message[start:].rstrip().removesuffix('"""')) if start >= 0 else None
-
-
-def _below(outer: Failure, inner_frames: tuple[Frame, ...], failure: Failure) -> Failure:
-    frames = (*outer.frames, *inner_frames)
-    return failure.model_copy(update={"frames": frames, "site": site_of(frames)})
 
 
 def frames_from(frames: list[StackFrame]) -> tuple[Frame, ...]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from lab.failures.echoes import is_echo
 from lab.failures.failure import TEST_RUNNERS, Circumstances, Failure, Frame, site_of
@@ -36,7 +37,7 @@ def read_printed_failure(text: str, owners: Mapping[str, str] = {}) -> Failure |
         if raised.link is None or not chains:
             chains.append([])
         frames = tuple(raised.frames)
-        failure = exception_failure(raised.type, raised.message, frames, during_import=_in_import(frames))
+        failure = exception_failure(raised.type, raised.message, frames, _in_import(frames))
         chains[-1].append((raised.link, failure))
     return most_telling(chains)
 
@@ -51,29 +52,18 @@ def read_crash(text: str) -> Failure | None:
     """A death with no exception: faulthandler's dump, or a native library's last words."""
     fatal = _FATAL.search(text)
     dump = _FATAL.split(text[fatal.start() :])[2] if fatal else ""
-    failure = _crash_in(text, fatal, read_stack_dump(dump))
-    if failure and is_computing_in_the_lab(dump):
-        return failure.model_copy(update={"circumstances": Circumstances(in_the_lab=True)})
-    return failure
-
-
-def _crash_in(text: str, fatal: re.Match[str] | None, frames: tuple[Frame, ...]) -> Failure | None:
+    frames, circumstances = read_stack_dump(dump), Circumstances(in_the_lab=is_computing_in_the_lab(dump))
     if fatal and fatal[1].startswith(_MEMORY_FAULTS):
-        return failure_at("segfault", fatal[1].strip(), frames)
+        return failure_at("segfault", fatal[1].strip(), frames, circumstances=circumstances)
     for line in text.splitlines():
         if kind := kind_in(line[:LONGEST_MESSAGE]):
-            return failure_at(kind, line.strip(), frames)
-    return failure_at("exception", fatal[0].strip(), frames) if fatal else None
+            return failure_at(kind, line.strip(), frames, circumstances=circumstances)
+    return failure_at("exception", fatal[0].strip(), frames, circumstances=circumstances) if fatal else None
 
 
-def failure_at(kind: Kind, message: str, frames: tuple[Frame, ...] = ()) -> Failure:
-    return Failure(
-        kind=kind,
-        message=message[:LONGEST_MESSAGE],
-        site=site_of(frames),
-        frames=frames,
-        during_import=_in_import(frames),
-    )
+def failure_at(kind: Kind, message: str, frames: tuple[Frame, ...] = (), **fields: Any) -> Failure:
+    fields.setdefault("during_import", _in_import(frames))
+    return Failure(kind=kind, message=message[:LONGEST_MESSAGE], site=site_of(frames), frames=frames, **fields)
 
 
 def _failure_of(chain: Chain) -> Failure:
@@ -105,11 +95,9 @@ def _only_passes_on(failure: Failure) -> bool:
     return failure.exception == "SystemExit" and not (by_a_parser or failure.circumstances.at_gpu_check)
 
 
-def exception_failure(exception: str, message: str, frames: tuple[Frame, ...], *, during_import: bool) -> Failure:
-    failure = failure_at(kind_of(exception, message, frames), message, frames)
-    return failure.model_copy(
-        update={"exception": exception, "during_import": during_import or exception in _IMPORT_ERRORS}
-    )
+def exception_failure(name: str, message: str, frames: tuple[Frame, ...], in_import: bool, **fields: Any) -> Failure:
+    kind, in_import = kind_of(name, message, frames), in_import or name in _IMPORT_ERRORS
+    return failure_at(kind, message, frames, exception=name, during_import=in_import, **fields)
 
 
 def _in_import(frames: tuple[Frame, ...]) -> bool:

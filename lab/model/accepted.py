@@ -6,6 +6,7 @@ from typing import get_args
 
 from lab.model.vocabulary import Kind
 from lab.support.errors import UsageError
+from lab.support.inputs import read_input, utf8_text
 
 LARGEST_FILE = 10_000_000
 UNCHECKED_TEST = "untestable"
@@ -28,12 +29,7 @@ def read_accepted(file: str) -> Accepted:
     path = Path(file).expanduser()
     if not path.is_file():
         raise UsageError(f"--accept takes a file of findings, and there is no {file}.")
-    if path.stat().st_size > LARGEST_FILE:
-        raise UsageError(f"{file} is larger than {LARGEST_FILE // 10**6} MB, the limit for accepted findings.")
-    try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    text = utf8_text(read_input(path, LARGEST_FILE, "accepted findings"), file, "Save it as UTF-8.")
     lines = []
     for number, words in enumerate(map(str.split, text.splitlines()), 1):
         if not words or words[0].startswith("#"):

@@ -3,7 +3,6 @@
 import re
 
 from lab.guest.protocol.settings import Card
-from lab.support.paths import GUEST
 
 # The first release of Triton that the Triton checker works with.
 OLDEST_TRITON = "3.1"
@@ -24,7 +23,6 @@ CARDS: dict[str, Card] = {
     "rtx5090": Card("NVIDIA GeForce RTX 5090", (12, 0), 32_607, 170, 1536, 24, 99, 96, 2407, 14001, 512, 575),
     "t4": Card("Tesla T4", (7, 5), 15_360, 40, 1024, 16, 64, 4, 1590, 5001, 256, 70),
 }
-# fmt: on
 DEFAULT_CARD = "a100"
 
 
@@ -46,8 +44,3 @@ def card_like(gpu: str) -> str | None:
     """The virtual card for a GPU as people name it, such as `RTX 5090D`."""
     name = re.sub(r"[ _]", "", gpu.lower())
     return name if name in CARDS else next((card for card, names in _ALIKE.items() if re.fullmatch(names, name)), None)
-
-
-def is_built() -> bool:
-    """Whether the virtual GPU's libraries exist. Installing the lab builds them, so only a bare checkout lacks them."""
-    return any(GUEST.glob("device/built/*/libcuda.so.1"))

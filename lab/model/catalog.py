@@ -27,6 +27,11 @@ class Environment:
         return self.folder.name
 
     @property
+    def pins(self) -> dict[str, str]:
+        """The versions of those packages that it pins."""
+        return {name: version for name, _, version in (text.partition("==") for text in self.packages) if version}
+
+    @property
     def lock(self) -> Path:
         return self.folder / "requirements.lock"
 

@@ -12,12 +12,17 @@ _ABOUT_VALUES = re.compile(
 )
 
 
-def checks_a_result(source: str) -> bool:
+def syntax_tree(source: str) -> ast.Module | None:
+    """Return None for a script that does not parse. Its run will report the error."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source)
+            return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
-        # The run will say what is wrong with it.
+        return None
+
+
+def checks_a_result(source: str) -> bool:
+    if (tree := syntax_tree(source)) is None:
         return True
     runs_tests_elsewhere = re.search(r"pytest\.main\(\[(?!__file__)|subprocess\.call\((?!.*__file__)", source)
     return bool(runs_tests_elsewhere) or any(map(_is_a_check, ast.walk(tree)))

@@ -4,6 +4,7 @@ import datetime
 import hashlib
 import re
 import tomllib
+from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Annotated, Any, get_args
 
@@ -18,6 +19,7 @@ from lab.support.errors import UsageError, suggestion
 
 _OPENING = re.compile(r"\s*#\s*///\s*script")
 _CLOSING = re.compile(r"#\s*///")
+_ARCHITECTURE = re.compile(r"sm\d{2,3}")
 
 
 def _requirement(text: str) -> str:
@@ -44,16 +46,15 @@ def _pattern(text: str) -> str:
     return text
 
 
-def _import_name(text: str) -> str:
-    if not text.isidentifier():
-        raise ValueError(f"this takes a top-level import name, such as flash_attn, and {text!r} is not one")
-    return text
+def _matching(is_valid: Callable[[str], object], problem: str) -> AfterValidator:
+    """`problem` is the error's message, with a placeholder for the value."""
 
+    def check(text: str) -> str:
+        if not is_valid(text):
+            raise ValueError(problem.format(text))
+        return text
 
-def _architecture(text: str) -> str:
-    if not re.fullmatch(r"sm\d{2,3}", text):
-        raise ValueError(f"{text!r} is not a GPU architecture such as sm90 or sm100")
-    return text
+    return AfterValidator(check)
 
 
 def _card(text: str) -> str:
@@ -62,19 +63,12 @@ def _card(text: str) -> str:
     return text.lower()
 
 
-def _variable_value(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("a variable cannot hold a NUL character")
-    return text
-
-
-def _variable_name(text: str) -> str:
-    if not VARIABLE_NAME.fullmatch(text):
-        raise ValueError(f"{text!r} is not a variable's name")
-    return text
-
-
-ImportName = Annotated[str, AfterValidator(_import_name)]
+ImportName = Annotated[
+    str, _matching(str.isidentifier, "this takes a top-level import name, such as flash_attn, and {!r} is not one")
+]
+GpuType = Annotated[str, _matching(_ARCHITECTURE.fullmatch, "{!r} is not a GPU architecture such as sm90 or sm100")]
+VariableName = Annotated[str, _matching(VARIABLE_NAME.fullmatch, "{!r} is not a variable's name")]
+VariableValue = Annotated[str, _matching(lambda text: "\0" not in text, "a variable cannot hold a NUL character")]
 
 
 class _Table(BaseModel):
@@ -115,9 +109,9 @@ class LabTable(_Table):
     date: datetime.date | None = None
     prefer: tuple[Annotated[str, AfterValidator(_exact_pin)], ...] = ()
     suspects: tuple[str, ...] = ()
-    env: dict[Annotated[str, AfterValidator(_variable_name)], Annotated[str, AfterValidator(_variable_value)]] = {}
+    env: dict[VariableName, VariableValue] = {}
     timeout: float = Field(default=600, gt=0, allow_inf_nan=False)
-    needs: tuple[Annotated[str, AfterValidator(_architecture)], ...] = ()
+    needs: tuple[GpuType, ...] = ()
     gpus: int = Field(default=0, ge=0)
     card: Annotated[str, AfterValidator(_card)] | None = None
     shapes_only: bool = False

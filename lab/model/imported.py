@@ -2,10 +2,10 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Iterator
 from importlib.util import decode_source
 
+from lab.model.checks import syntax_tree
 from lab.model.packages import NOT_ON_THE_INDEX, distribution_of
 from lab.model.repro import Repro
 
@@ -25,11 +25,7 @@ def implied_dependencies(repro: Repro) -> list[str]:
 
 
 def _imported_modules(source: str) -> Iterator[str]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
-        # The run will say what is wrong with it.
+    if (tree := syntax_tree(source)) is None:
         return
     # An import under `try` or `if`, or in a function, may be optional.
     for statement in tree.body:

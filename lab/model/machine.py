@@ -5,17 +5,16 @@ import platform
 import shutil
 from itertools import takewhile
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from lab.model.nvidia_smi import BrokenDriver, Gpu, index_of_card_with, listed_gpus
+from lab.model.record import Record
 from lab.model.vocabulary import DeviceChoice
 from lab.support.errors import CannotTest
 
 
-class Machine(BaseModel):
+class Machine(Record):
     """The hardware that a run had. Nothing here names the machine or its user."""
-
-    model_config = ConfigDict(frozen=True)
 
     system: str
     processor: str
@@ -72,9 +71,7 @@ def choose_device(choice: DeviceChoice, machine: Machine) -> str:
     """The real hardware that holds the script's tensors. Under the virtual GPU, that is the CPU."""
     if machine.driver_fault and choice in ("auto", "cuda"):
         raise BrokenDriver(machine.driver_fault)
-    if choice == "cuda" or (choice == "auto" and machine.gpus):
-        return "cuda"
-    return "cpu"
+    return "cuda" if choice == "cuda" or (choice == "auto" and machine.gpus) else "cpu"
 
 
 def require_hardware(device: str, machine: Machine, needs: tuple[str, ...], count: int) -> None:

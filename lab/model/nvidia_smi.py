@@ -8,8 +8,9 @@ import re
 import shutil
 import subprocess
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from lab.model.record import Record
 from lab.support.errors import MachineFault
 
 ANSWER_SECONDS = 60
@@ -23,10 +24,8 @@ _NO_GPU = (6, 9, 12)
 _ONLY_A_WARNING = 14
 
 
-class Gpu(BaseModel):
+class Gpu(Record):
     """One real card, or one MIG slice of it."""
-
-    model_config = ConfigDict(frozen=True)
 
     index: int
     name: str

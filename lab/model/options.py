@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, Self, get_args
+from typing import Any, Self, get_args
 
 from lab.guest.protocol.settings import MOST_CARDS
 from lab.model.accepted import Accepted, read_accepted
@@ -63,8 +63,6 @@ def _choice(flag: str, choices: object, help: str, *, default: str | None = "aut
 @dataclass(frozen=True)
 class Options:
     """A set of options. Fields that are not declared with an `Option` are for the lab's own use."""
-
-    __dataclass_fields__: ClassVar[dict[str, Any]]
 
     @classmethod
     def declared(cls) -> dict[str, Option]:
@@ -170,16 +168,13 @@ def _card(given: str) -> str:
     return given.lower()
 
 
-def _gpus(given: int) -> int:
-    if not 1 <= given <= MOST_CARDS:
-        raise UsageError(f"--gpus takes a number from 1 to {MOST_CARDS}, not {given}.")
-    return given
+def _count(flag: str, help: str, most: int, default: int | None = None) -> Any:
+    def read(given: int) -> int:
+        if not 1 <= given <= most:
+            raise UsageError(f"{flag} takes a number from 1 to {most}, not {given}.")
+        return given
 
-
-def _jobs(given: int) -> int:
-    if not 1 <= given <= MOST_JOBS:
-        raise UsageError(f"--jobs takes a number from 1 to {MOST_JOBS}, not {given}.")
-    return given
+    return _option(Option(flag, help, "N", type=int | None, default=default, read=read))
 
 
 @dataclass(frozen=True)
@@ -206,9 +201,7 @@ class RunOptions(Options):
     card: str | None = _option(
         Option("--card", f"What the virtual GPU claims to be; {DEFAULT_CARD} by default.", "NAME", read=_card)
     )
-    gpus: int | None = _option(
-        Option("--gpus", "How many GPUs it needs. The virtual GPU has that many.", "N", type=int | None, read=_gpus)
-    )
+    gpus: int | None = _count("--gpus", "How many GPUs it needs. The virtual GPU has that many.", MOST_CARDS)
     env: Variables = _option(
         Option(
             "--env",
@@ -291,9 +284,7 @@ class SearchOptions(Options):
 
     no_cache: bool = _switch("--no-cache", "Run every probe, also where a verdict is stored.")
     no_fork: bool = _switch("--no-fork", "Start every probe afresh.")
-    jobs: int = _option(
-        Option("--jobs", "Run N probes side by side, each on its own GPUs.", "N", type=int, default=1, read=_jobs)
-    )
+    jobs: int = _count("--jobs", "Run N probes side by side, each on its own GPUs.", MOST_JOBS, default=1)
     scheduler: str | None = _option(Option("--scheduler", "Send the probes to a Dask cluster.", "ADDRESS"))
 
     is_sampling: bool = False

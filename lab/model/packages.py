@@ -1,6 +1,7 @@
 """Packages' names: distributions, import names, nicknames, and the groups that are released together."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
@@ -87,6 +88,13 @@ def members_named_in(requirement: str) -> tuple[str, ...]:
 def group_of(package: str) -> str:
     name: str = canonicalize_name(package)
     return next((group for group, names in _GROUPS.items() if name in names), name)
+
+
+def installed_as(package: str, versions: Mapping[str, str]) -> tuple[str, str] | None:
+    """Return the name under which to search an installed package or group, and its version."""
+    installed = [name for name in members(package) if name in versions]
+    # fla-core is often installed without the rest of its group, and a search must not add that.
+    return (installed[0] if len(installed) == 1 else package, versions[installed[0]]) if installed else None
 
 
 def module_of(distribution: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lab.support.errors import UsageError
-from lab.support.inputs import read_input
+from lab.support.inputs import read_input, utf8_text
 
 # Far above any fix, and low enough to refuse a file that was named by mistake.
 LARGEST_PATCH = 10_000_000
@@ -60,10 +60,7 @@ def read_patch(file: str) -> Patch:
 
 
 def patch_of(name: str, content: bytes) -> Patch:
-    try:
-        patch = Patch(name, content.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise UsageError(f"{name} is not UTF-8 text. Write it with `git diff --output={name}`.") from None
+    patch = Patch(name, utf8_text(content, name, f"Write it with `git diff --output={name}`."))
     if not patch.edits:
         hint = (
             "It has colour codes; use `git diff --no-color`."

@@ -10,10 +10,9 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import ValidationError
-
+from lab.model.record import Record
 from lab.results.folder import parse_result
-from lab.results.record import Record, Stored
+from lab.results.record import Stored
 from lab.support.errors import LabError, UsageError
 from lab.support.inputs import TooLarge, read_input
 
@@ -80,7 +79,7 @@ def open_archive(file: Path) -> Archive:
         if listed["format"] > FORMAT:
             raise LabError(f"{file} is in format {listed['format']}, from a newer gpu-repro-lab. Upgrade to open it.")
         manifest = Manifest.model_validate(listed)
-    except (KeyError, TypeError, ValueError, ValidationError, RecursionError):
+    except (KeyError, TypeError, ValueError, RecursionError):
         raise LabError(f"{file} is not an archive from `lab pack`: it has no readable {MANIFEST}.") from None
     for path in sorted({*files, *manifest.files, "result.json"}):
         if path not in files or _digest(files[path]) != manifest.files.get(path):

@@ -8,11 +8,9 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
-
-from pydantic import ValidationError
 
 from lab.results.ignoring import EVERYTHING, IGNORE_FILE, ignore, narrow_blanket_ignore
 from lab.results.record import FORMAT, Result, Stored
@@ -60,11 +58,9 @@ def publish(draft: Path, result: AnyStored, name: str) -> AnyStored:
     stem = f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{folder_name(name)}"
     for attempt in itertools.count(1):
         folder = runs_folder() / (stem if attempt == 1 else f"{stem}-{attempt}")
-        try:
+        with suppress(FileExistsError):
             folder.mkdir()
-        except FileExistsError:
-            continue
-        break
+            break
     return result.model_copy(update={"path": str(draft.replace(folder))})
 
 
@@ -123,5 +119,5 @@ def parse_result(content: bytes, place: str) -> Stored:
         if stored["format"] > FORMAT or command not in _RECORDS:
             raise LabError(f"{place} is in format {stored['format']}, from a newer gpu-repro-lab. Upgrade to open it.")
         return _RECORDS[command].model_validate({**stored, "path": ""})
-    except (ValidationError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise LabError(f"The result.json of {place} is damaged.") from None

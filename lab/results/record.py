@@ -2,27 +2,25 @@
 
 import datetime
 import os
+from dataclasses import replace
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from lab.failures.failure import Failure, Finding, Frame
 from lab.failures.sameness import is_same
 from lab.guest.protocol import FileUsed
+from lab.model.cards import CARDS
 from lab.model.header import Expectation
 from lab.model.machine import Machine
+from lab.model.options import RunOptions
+from lab.model.record import Record
 from lab.model.vocabulary import EXIT_CODES, Evidence, Verdict
 from lab.results.suites import SuiteCounts
 
 FORMAT = 1
 PATCH_FILE = "patch.diff"
 REQUIRES_FILE = "requires.txt"
-
-
-class Record(BaseModel):
-    """Data that is stored as JSON, and never changed."""
-
-    model_config = ConfigDict(frozen=True)
 
 
 class Request(Record):
@@ -121,6 +119,22 @@ class Stored(Record):
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
+
+    def options_to_repeat(self, given: RunOptions, **more: Any) -> RunOptions:
+        """Fill each option that the user has not given with its value in this result, or in `more`."""
+        request, defaults = self.request, RunOptions()
+        recorded = RunOptions.checked(
+            # A later release of the lab may know cards that this one does not.
+            card=self.virtual_gpu if self.virtual_gpu in CARDS else None,
+            gpus=request.gpus,
+            expect=request.expect.kind,
+            timeout=request.timeout,
+            test_timeout=request.test_timeout,
+            findings_only=request.findings_only,
+            **more,
+        )
+        unset = [name for name in given.declared() if getattr(given, name) == getattr(defaults, name)]
+        return replace(given, **{name: getattr(recorded, name) for name in unset})
 
 
 class Result(Stored):

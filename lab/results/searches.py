@@ -4,8 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from lab.model.record import Record
 from lab.model.vocabulary import DECISIVE, EXIT_CODES, Evidence, Verdict
-from lab.results.record import Record, Stored
+from lab.results.record import Stored
 
 
 class Probe(Record):

@@ -2,15 +2,13 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from lab.model.record import Record
 
 Outcome = Literal["passed", "failed", "skipped", "untestable"]
 
 
-class SuiteCounts(BaseModel):
+class SuiteCounts(Record):
     """How many tests had each outcome."""
-
-    model_config = ConfigDict(frozen=True)
 
     passed: int
     failed: int
@@ -26,10 +24,8 @@ class SuiteCounts(BaseModel):
         return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count) or "none"
 
 
-class CaseResult(BaseModel):
+class CaseResult(Record):
     """One test. A suite can have tens of thousands, so these are kept in `tests.json` and not in `result.json`."""
-
-    model_config = ConfigDict(frozen=True)
 
     id: str
     outcome: Outcome

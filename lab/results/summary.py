@@ -132,9 +132,8 @@ def _stood(result: Result) -> list[tuple[str, str]]:
     """After a hang among several processes. Those that stood at one place share a line."""
     names: dict[str, list[str]] = {}
     for stack in result.stacks if len(result.stacks) > 1 else ():
-        frames = dict.fromkeys(
-            [stack.frames[-1], *telling_frames(Failure(kind="hang", message="", frames=stack.frames))]
-        )
+        hang = Failure(kind="hang", message="", frames=stack.frames)
+        frames = dict.fromkeys([stack.frames[-1], *telling_frames(hang)])
         names.setdefault(", from ".join(map(place_of, frames)), []).append(stack.process)
     return _first_few("stood", [f"{', '.join(dict.fromkeys(each))}: {place}" for place, each in names.items()])
 
@@ -148,14 +147,11 @@ def _request_rows(result: Stored) -> list[tuple[str, str]]:
 
 def _evidence(result: Stored, *, says_clean: bool) -> str:
     if result.evidence is None:
-        return f"none, {result.backend} backend" + (
-            ": the script was not started" if isinstance(result, Result) else ""
-        )
+        why = ": the script was not started" if isinstance(result, Result) else ""
+        return f"none, {result.backend} backend{why}"
     line = f"{result.evidence}, {result.backend} backend: {EVIDENCE_MEANINGS[result.evidence]}"
-    if result.virtual_gpu:
-        line = line.replace(
-            "a checker in place of the GPU", f"a virtual {result.virtual_gpu.upper()} in place of a GPU"
-        )
+    if card := result.virtual_gpu:
+        line = line.replace("a checker in place of the GPU", f"a virtual {card.upper()} in place of a GPU")
     if not result.request.launch_blocking:
         line = line.replace("with blocking launches", "without blocking launches")
     if says_clean and result.evidence == "cpu-check":
@@ -182,14 +178,14 @@ def telling_frames(failure: Failure) -> list[Frame]:
     for frame in reversed(failure.frames):
         is_site = frame.package == failure.site and frame.package not in TEST_RUNNERS
         if is_own_code(frame) or (frame.package and (is_site or frame.package not in FRAMEWORKS)):
-            is_model = frame.package is not None and _MODEL.search(frame.file.rpartition("-packages/")[2]) is not None
+            is_model = frame.package is not None and _MODEL.search(frame.import_path) is not None
             innermost.setdefault((frame.package or frame.file, is_model), frame)
     frames = list(innermost.values())
     return frames if len(frames) <= 6 else [*frames[:5], frames[-1]]
 
 
 def place_of(frame: Frame) -> str:
-    file = frame.file.rpartition("-packages/")[2] if frame.package else PurePath(frame.file).name
+    file = frame.import_path if frame.package else PurePath(frame.file).name
     return f"{file}:{frame.line}" + ("" if frame.function == "<module>" else f" in {frame.function}")
 
 

@@ -5,6 +5,7 @@ import re
 import zlib
 from dataclasses import dataclass
 from functools import cache, cached_property
+from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -43,10 +44,6 @@ class Documents:
     def __init__(self, files: Files, manifest: Manifest, redactor: Redactor) -> None:
         self._files, self._manifest, self._redactor = files, manifest, redactor
         self._result = parse_result(files["result.json"], "the archive")
-
-    @staticmethod
-    def is_unedited_comment(content: bytes) -> bool:
-        return content == _signed(content.decode(errors="replace").rpartition(_SIGNATURE)[0]).encode()
 
     def comment(self, archive: str) -> str:
         archive, room = self._redactor.in_text(archive), LONGEST_EXCERPT
@@ -119,6 +116,13 @@ class Documents:
         """The redacted text that the documents quote."""
         whole = [self._text(path) for path in self._files if not path.endswith(".log")]
         return "\n".join([*whole, *(run.log for run in self._runs)])
+
+
+def is_unedited_comment(path: Path) -> bool:
+    if path.stat().st_size > LONGEST_COMMENT:
+        return False
+    content = path.read_bytes()
+    return content == _signed(content.decode(errors="replace").rpartition(_SIGNATURE)[0]).encode()
 
 
 def _signed(comment: str) -> str:

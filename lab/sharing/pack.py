@@ -19,7 +19,7 @@ from lab.results.archive import (
 from lab.results.folder import open_result, parse_result
 from lab.results.record import PATCH_FILE, Result, Stored
 from lab.sharing.added_files import AddedFiles, read_added, worth_adding
-from lab.sharing.documents import LONGEST_COMMENT, Documents
+from lab.sharing.documents import Documents, is_unedited_comment
 from lab.sharing.redacted_files import RedactedFiles
 from lab.support.errors import LabError, UsageError
 from lab.support.outputs import NotOurs, require_free, write_file
@@ -68,7 +68,7 @@ def pack(folder: Path, output: Path | None, add: Sequence[Path] = ()) -> Packed:
         longest = int(min(longest, max(map(len, files.values()))) * share)
     path = output if output and not output.is_dir() else (output or Path()) / (draft.name + _SUFFIX)
     comment = path.with_name(re.sub(r"\.t(ar\.)?gz$", ".md", path.name))
-    for target, is_ours in ((path, _is_an_archive), (comment, _is_a_comment)):
+    for target, is_ours in ((path, _is_an_archive), (comment, is_unedited_comment)):
         try:
             require_free(target, is_ours)
         except NotOurs:
@@ -77,7 +77,7 @@ def pack(folder: Path, output: Path | None, add: Sequence[Path] = ()) -> Packed:
             ) from None
     # The redactor has hidden the secrets in each of the archive's files, and in all that the comment quotes.
     write_file(path, draft.content, None, _is_an_archive)
-    write_file(comment, draft.documents.comment(path.name), None, _is_a_comment)
+    write_file(comment, draft.documents.comment(path.name), None, is_unedited_comment)
     script = files.get(original.request.script, b"").decode(errors="replace")
     offer = worth_adding(original, script, added.files)
     return Packed(path.absolute(), comment.absolute(), draft.manifest, len(draft.content), offer)
@@ -96,10 +96,6 @@ def _is_an_archive(path: Path) -> bool:
     except LabError:
         return False
     return True
-
-
-def _is_a_comment(path: Path) -> bool:
-    return path.stat().st_size <= LONGEST_COMMENT and Documents.is_unedited_comment(path.read_bytes())
 
 
 def _files_of(folder: Path, result: Stored) -> Files:

@@ -16,8 +16,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from lab.environments.pins import read_pins, write_pins
 from lab.environments.resolution import Resolver
 from lab.model.accepted import Accepted
-from lab.model.cards import CARDS
-from lab.model.machine import Machine, visible_gpus
+from lab.model.machine import visible_gpus
 from lab.model.options import VARIABLE_NAME, Locked, RunOptions, SearchOptions
 from lab.model.patches import patch_of
 from lab.model.repro import Repro, command_repro, read_repro
@@ -64,10 +63,8 @@ def replay(archive: Archive, options: RunOptions, progress: Progress, *, trust: 
         result: Stored
         if isinstance(original, Search):
             trials = [Trial(run.version, _locked(archive, f"{run.folder}/", options, trust)) for run in original.runs]
-            search, bare = (
-                SearchOptions(no_cache=True, no_fork=True, is_sampling=True),
-                replace(options, locked=Locked("", is_trusted=trust)),
-            )
+            search = SearchOptions(no_cache=True, no_fork=True, is_sampling=True)
+            bare = replace(options, locked=Locked("", is_trusted=trust))
             with draft_folder() as draft, Prober(repro, bare, search, Resolver(), draft) as prober:
                 result = prober.publish(repeat(original, trials, prober, progress))
         elif trust and "requirements.txt" not in archive.files:
@@ -77,7 +74,8 @@ def replay(archive: Archive, options: RunOptions, progress: Progress, *, trust: 
         else:
             result = run_as_asked(repro, _locked(archive, "", options, trust), progress)
     differences = [*_differences(original, result), *archive.manifest.left_out]
-    differences += [f"{path} was altered by redaction, so it is not as it ran." for path in _altered(archive)]
+    altered = sorted({path.rpartition("/")[2] for path in archive.manifest.altered})
+    differences += [f"{name} was altered by redaction, so it is not as it ran." for name in altered]
     differences += [
         f"The run had a value for {name} that was not stored; pass yours with --env {name}."
         for name in sorted(original.request.variables.keys() - options.env.names)
@@ -100,35 +98,20 @@ def _as_recorded(original: Stored, archive: Archive, options: RunOptions) -> Run
     """What the user gives now beats what was given then."""
     request = original.request
     patch = patch_of(PATCH_FILE, archive.files[PATCH_FILE]) if PATCH_FILE in archive.files else None
-    recorded = RunOptions.checked(
-        timeout=request.timeout,
-        sanitizer=request.sanitizer,
-        without=request.without,
-        gpus=request.gpus,
-        test_timeout=request.test_timeout,
-    )
-    # A later release of the lab may know cards that this one does not.
-    card = options.card or (original.virtual_gpu if original.virtual_gpu in CARDS else None)
     device = options.device
     if device == "auto" and _without_a_card(original) == "cpu" and not (options.card or visible_gpus()):
         device = "cpu"
+    options = original.options_to_repeat(
+        options, sanitizer=request.sanitizer, grow=request.grow, no_launch_blocking=not request.launch_blocking
+    )
     return replace(
         options,
         device=device,
-        card=card,
-        gpus=options.gpus or recorded.gpus,
-        without=(*recorded.without, *options.without),
+        without=(*request.without, *options.without),
         env=options.env.updated(_variables(original, options)),
-        expect=options.expect or request.expect.kind,
-        timeout=options.timeout or recorded.timeout,
-        test_timeout=options.test_timeout or recorded.test_timeout,
-        findings_only=options.findings_only or request.findings_only,
-        grow=options.grow or request.grow,
         accept=options.accept or (Accepted(request.accepted) if request.accepted else None),
-        sanitizer=recorded.sanitizer if options.sanitizer == "auto" else options.sanitizer,
         patch=options.patch or patch,
         indexes=(*options.indexes, *filter(is_reachable, request.indexes)),
-        no_launch_blocking=options.no_launch_blocking or not request.launch_blocking,
     )
 
 
@@ -169,21 +152,14 @@ def _locked(archive: Archive, folder: str, options: RunOptions, trust: bool) -> 
     run = parse_result(archive.files.get(f"{folder}result.json", b""), f"the archive's {folder or 'run'}")
     pins = archive.files.get(f"{folder}requirements.txt")
     result = archive.result
-    if (
-        pins
-        and isinstance(result, Bisection)
-        and result.of_commits
-        and (home := next(filter(None, (c.repository for c in result.changes)), None))
-    ):
+    changes = result.changes if isinstance(result, Bisection) and result.of_commits else ()
+    home = next((change.repository for change in changes if change.repository), None)
+    if pins and home and isinstance(result, Bisection):
         # A commit's wheel stayed behind, but its source is public.
         commit = next(probe.version[:40] for probe in result.runs if f"{probe.folder}/" == folder)
         pins = re.sub(rb"(?m) @ file:(.*\\\n)*.*", lambda _: f" @ git+{home}@{commit}".encode(), pins)
     series = re.match(r"3\.\d{1,2}", run.python or "") if isinstance(run, Result) else None
-    text, obstacle = (
-        _installable(pins)
-        if pins is not None
-        else ("", "this run never got its packages, and resolving them needs --trust")
-    )
+    text, obstacle = _installable(pins)
     locked = Locked(text, series[0] if series else None, trust, obstacle=obstacle)
     # A matrix gives each run variables of its own.
     return replace(options, locked=locked, env=options.env.updated(_own_variables(run, archive.result)))
@@ -194,8 +170,10 @@ def _own_variables(run: Stored, whole: Stored) -> dict[str, str]:
     return {name: value for name, value in variables.items() if whole.request.variables.get(name) != value}
 
 
-def _installable(content: bytes) -> tuple[str, str | None]:
-    """Pins and their hashes, and nothing that could steer the installer or name a file of this machine."""
+def _installable(content: bytes | None) -> tuple[str, str | None]:
+    """Return the pins and hashes, or why they cannot be used. They may not steer the installer or name a local file."""
+    if content is None:
+        return "", "this run never got its packages, and resolving them needs --trust"
     try:
         pins = read_pins(content.decode())
     except (InvalidRequirement, UnicodeDecodeError):
@@ -210,24 +188,15 @@ def _installable(content: bytes) -> tuple[str, str | None]:
     return write_pins(pins), None
 
 
-def _altered(archive: Archive) -> list[str]:
-    return sorted({path.rpartition("/")[2] for path in archive.manifest.altered})
-
-
 def _differences(then: Stored, now: Stored) -> Iterator[str]:
-    def facts(result: Stored) -> dict[str, object]:
-        ran = {"Python": result.python} if isinstance(result, Result) else {}
-        how = {"backend": result.backend, "evidence": result.evidence, "gpu-repro-lab": result.lab_version}
-        how["virtual GPU"] = result.virtual_gpu
-        return {**_machine_facts(result.machine), **ran, **how}
-
-    old, new = facts(then), facts(now)
-    return (
-        f"{name}: {old[name] or 'none'} there, {new[name] or 'none'} here" for name in old if old[name] != new[name]
-    )
+    old, new = _facts(then), _facts(now)
+    for name in old:
+        if old[name] != new[name]:
+            yield f"{name}: {old[name] or 'none'} there, {new[name] or 'none'} here"
 
 
-def _machine_facts(machine: Machine) -> dict[str, object]:
+def _facts(result: Stored) -> dict[str, object]:
+    machine = result.machine
     return {
         "GPU": ", ".join(gpu.name for gpu in machine.gpus),
         "driver": next((gpu.driver for gpu in machine.gpus), None),
@@ -235,4 +204,9 @@ def _machine_facts(machine: Machine) -> dict[str, object]:
         "processor": machine.processor,
         "cores": machine.cores,
         "GiB of memory": round(machine.memory_mib / 1024),
+        "Python": result.python if isinstance(result, Result) else None,
+        "backend": result.backend,
+        "evidence": result.evidence,
+        "gpu-repro-lab": result.lab_version,
+        "virtual GPU": result.virtual_gpu,
     }

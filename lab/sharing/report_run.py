@@ -15,7 +15,7 @@ from lab.environments.wanted import LATEST, wanted_by
 from lab.failures.failure import FRAMEWORKS, is_own_code
 from lab.model.machine import visible_gpus
 from lab.model.options import RunOptions, SearchOptions
-from lab.model.packages import group_of, is_known, members, module_of
+from lab.model.packages import group_of, installed_as, is_known, members, module_of
 from lab.model.repro import Repro, read_repro
 from lab.model.vocabulary import Verdict
 from lab.results.record import Result
@@ -26,7 +26,7 @@ from lab.search.suspects import likeliest_suspect
 from lab.sharing.confinement import confined
 from lab.support.errors import LabError, UsageError
 from lab.support.progress import Progress
-from lab.triage.drafting import Draft, draft_from
+from lab.triage.drafting import draft_from
 from lab.triage.report import Triage
 
 MOST_SUSPECTS = 2
@@ -36,7 +36,6 @@ MOST_SUSPECTS = 2
 class ReportRun:
     """What has come of a report."""
 
-    draft: Draft
     result: Result | None = None
     """None if the report has nothing to run."""
     searches: list[Bisection] = field(default_factory=list)
@@ -65,7 +64,7 @@ def run_report(
     if options.command:
         raise UsageError("--run runs what the report holds, so it takes no --command.")
     draft = draft_from(read, has_gpu=bool(visible_gpus()) and options.device in ("auto", "cuda"))
-    done = ReportRun(draft, notes=list(draft.notes))
+    done = ReportRun(notes=list(draft.notes))
     if read.code is None or read.code.flaw:
         return done
     show(draft.text)
@@ -120,6 +119,5 @@ def _suspects(result: Result, repro: Repro) -> Iterator[tuple[str, str]]:
     called = [frame.package for frame in failure.frames if frame.package and frame.package not in FRAMEWORKS]
     names = [group_of(name) for module in called for name in result.packages if module_of(name) == module]
     for package in filter(None, [*names, likeliest_suspect(result, repro)]):
-        if installed := [name for name in members(package) if name in result.packages]:
-            # fla-core is often installed without the rest of its group, and a search must not add that.
-            yield installed[0] if len(installed) == 1 else package, Version(result.packages[installed[0]]).public
+        if installed := installed_as(package, result.packages):
+            yield installed[0], Version(installed[1]).public

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+INTERRUPTED = 130
+
 
 class LabError(Exception):
     """The lab refuses, or cannot go on. The message is written for the user."""

@@ -1,8 +1,9 @@
 """Finds the parts of known secrets that are left when a program shortens, wraps or slices them."""
 
+import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 Span = tuple[int, int]
 
@@ -12,7 +13,7 @@ SHORTEST_RANDOM_PART, SHORTEST_PART = 8, 16
 SHORTEST_END = 4
 
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
-_UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _KEY_LETTERS = re.compile(r"[\w+/=%\\-]+", re.ASCII)
 _LONG_WORD = re.compile(rf"[\w+/=%\\-]{{{SHORTEST_RANDOM_PART},}}", re.ASCII)
 _CUTS = ("...", "…", "***")
@@ -26,7 +27,7 @@ def random_stretches(value: str) -> list[str]:
     words = re.findall(r"[A-Za-z0-9+/_-]{10,}", value)
     # Signs divide a name or a path into words. In base64 they are letters like any other.
     split = (each for word in words for each in ([word] if _is_base64(word) else re.findall(r"[A-Za-z0-9]{10,}", word)))
-    return [*_UUID.findall(value), *filter(_is_random, split)]
+    return [*UUID.findall(value), *filter(_is_random, split)]
 
 
 def _is_random(word: str) -> bool:
@@ -134,15 +135,14 @@ def _places(part: str, text: str) -> Iterator[int]:
 
 
 def _shared_start(one: str, other: str) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((place for place, (a, b) in pairs if a != b), min(len(one), len(other)))
+    return len(os.path.commonprefix([one, other]))  # noqa: RUF071 (These are texts, not paths.)
 
 
 def _shared_end(one: str, other: str) -> int:
     return _shared_start(one[::-1], other[::-1])
 
 
-def _merged(spans: Iterator[Span] | list[Span]) -> list[Span]:
+def _merged(spans: Iterable[Span]) -> list[Span]:
     merged: list[Span] = []
     for start, end in sorted(spans):
         if merged and start <= merged[-1][1]:

@@ -24,14 +24,9 @@ class TooLarge(UsageError):
 def read_input(path: Path, limit: int, kind: str) -> bytes:
     """`kind` ends the refusal, as in "the limit for a patch"."""
     with path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size > limit:
+        if os.fstat(file.fileno()).st_size > limit or len(content := file.read(limit + 1)) > limit:
             raise TooLarge(path, limit, kind)
-        chunks, room = [], limit
-        while chunk := file.read(_CHUNK):
-            chunks.append(chunk)
-            if (room := room - len(chunk)) < 0:
-                raise TooLarge(path, limit, kind)
-    return b"".join(chunks)
+    return content
 
 
 @contextmanager
@@ -50,6 +45,14 @@ def finite(stream: IO[bytes], name: str, kind: str, *, of_a_file: int, of_a_pipe
                 raise TooLarge(name, of_a_pipe, f"{kind} from a pipe or a device")
         copy.seek(0)
         yield copy
+
+
+def utf8_text(content: bytes, name: str, remedy: str) -> str:
+    """Decode UTF-8 with or without a byte order mark, and refuse any other encoding."""
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError(f"{name} is not UTF-8 text. {remedy}") from None
 
 
 def encoding_of(content: bytes) -> str:

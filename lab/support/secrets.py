@@ -80,6 +80,9 @@ class Secrets:
         # `git@` in an ssh address is no secret, and the address is of no use without it.
         return URL_CREDENTIALS.sub(lambda found: "git" if found[0] == "git" else HIDDEN, text)
 
+    def are_in(self, text: str) -> bool:
+        return self.hide(text) != text
+
     def hide_in_bytes(self, content: bytes) -> bytes:
         return self.hide(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
@@ -143,7 +146,6 @@ def _encoded(value: str) -> set[str]:
     forms = {raw.hex(), raw.hex().upper()}
     for before in range(3):
         whole = slice((before * 4 + 2) // 3, (before + len(raw)) * 4 // 3)
-        forms |= {
-            encode(bytes(before) + raw).decode()[whole] for encode in (base64.b64encode, base64.urlsafe_b64encode)
-        }
+        for encode in (base64.b64encode, base64.urlsafe_b64encode):
+            forms.add(encode(bytes(before) + raw).decode()[whole])
     return forms

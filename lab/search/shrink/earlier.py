@@ -4,9 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lab.failures.failure import is_own_code
-from lab.model.cards import CARDS
 from lab.model.options import VARIABLE_NAME, RunOptions
-from lab.model.patches import read_patch
 from lab.model.repro import Repro, command_repro, read_repro
 from lab.results.folder import open_run
 from lab.results.record import PATCH_FILE, Result
@@ -25,26 +23,18 @@ def job_of_result(folder: Path, options: RunOptions) -> tuple[Repro, RunOptions]
         raise UsageError(
             f"That run had a value for {missing[0]} that was not stored. Pass yours with --env {missing[0]}."
         )
-    recorded = RunOptions.checked(
+    options = result.options_to_repeat(
+        options,
+        command=request.command,
         backend=result.backend,
         python=request.python,
         with_packages=request.with_packages,
         without=request.without,
-        card=result.virtual_gpu if result.virtual_gpu in CARDS else None,
-        gpus=request.gpus,
-        expect=request.expect.kind,
-        timeout=request.timeout,
-        test_timeout=request.test_timeout,
-        findings_only=request.findings_only,
+        patch=folder / PATCH_FILE if request.patch else None,
         indexes=[index for index in request.indexes if HIDDEN not in index],
     )
-    defaults = RunOptions()
-    given = {
-        name: value for name in RunOptions.declared() if (value := getattr(options, name)) != getattr(defaults, name)
-    }
-    patch = read_patch(str(folder / PATCH_FILE)) if request.patch else None
     env = options.env.updated({name: value for name, value in stored.items() if name not in options.env.names})
-    options = replace(replace(recorded, command=request.command, patch=patch), **{**given, "env": env})
+    options = replace(options, env=env)
     return command_repro(request.command) if request.command else _script(folder, result), options
 
 

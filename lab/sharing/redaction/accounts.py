@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from lab.sharing.redaction.spans import Span, escape_length, is_in_string_or_comment, line_before
+from lab.sharing.redaction.spans import Rule, escape_length, is_in_string_or_comment, line_before
+from lab.support.fragments import Span
 
 _DOMAIN = re.compile(r"(?:@|%40)(?:[^\W_][\w-]{0,62}\.){1,8}(?P<last>[A-Za-z]{2,24})(?![^\W_]|\(|\.\w)")
 _MAILBOX = re.compile(r"\w(?:[\w.%+-]|'(?=\w)(?<=\w\w')|(?<=\bo)'|(?<=\bO)'){0,63}\Z")
@@ -15,16 +16,11 @@ _GIVEN = r"""\\?['"]?\]? {0,12}[:=] {0,3}\\?['"]?"""
 _SCHEMES = "s3[an]?|gs|gcs|oss|cosn?|obs|tos|bos|r2|b2|az|azure|adl|abfss?|wasbs?|swift|minio|lakefs|oci"
 
 
-def _rules(*rules: tuple[str, str]) -> list[tuple[str, re.Pattern[str]]]:
-    """Each rule is tried only on a text that has its word, in lower case. The group `it` is what is private."""
-    return [(word, re.compile(rule)) for word, rule in rules]
-
-
-def _label_before(word: str, domain: str) -> tuple[str, str]:
+def _label_before(word: str, domain: str) -> Rule:
     return word, rf"(?<![\w.-]){_NAME}\.(?:{domain})"
 
 
-_BUCKETS = _rules(
+BUCKETS = (
     ("://", rf"(?i:{_SCHEMES})://(?:\[hidden\]@)?{_NAME}"),
     ("%3a%2f%2f", rf"(?i:(?:{_SCHEMES})%3a%2f%2f){_NAME}"),
     ("arn:", rf"arn:aws[\w-]{{0,12}}:s3:::{_NAME}"),
@@ -53,7 +49,7 @@ _BUCKETS = _rules(
     ("bucket", rf"(?:BUCKET(?:_NAME)?=|--[\w-]{{0,20}}bucket(?:[_-]name)?[ =])(?=[a-z])(?!\w+://){_NAME}"),
     ("bucket", rf"(?i:bucket(?:_?name)?)(?: ?[:=] ?| ['\"]?|>)(?=[a-z0-9]{{1,60}}-\w)(?!\d+-\d){_NAME}"),
 )
-_ACCOUNTS = _rules(
+ACCOUNTS = (
     ("arn:", r"arn:aws[\w-]{0,12}:[\w-]{1,40}:[\w-]{0,30}:(?P<it>\d{12})(?!\d)"),
     ("acs:", r"acs:\w{1,20}:[\w*-]{0,30}:(?P<it>\d{10,20}):"),
     (".amazonaws.", r"\.amazonaws\.com/(?P<it>\d{12})(?!\d)"),
@@ -90,19 +86,6 @@ def find_emails(text: str, *, is_python: bool) -> Iterator[Span]:
         is_a_product = len(domain["last"]) > 3 and text.startswith(("@self.", "@torch."), domain.start())
         if not (is_a_login or is_a_product or (is_python and _is_code(text, start))):
             yield start, domain.end()
-
-
-def find_buckets(text: str) -> Iterator[Span]:
-    return _found(_BUCKETS, text)
-
-
-def find_accounts(text: str) -> Iterator[Span]:
-    return _found(_ACCOUNTS, text)
-
-
-def _found(rules: list[tuple[str, re.Pattern[str]]], text: str) -> Iterator[Span]:
-    lower_case = text.lower()
-    return (found.span("it") for word, rule in rules if word in lower_case for found in rule.finditer(text))
 
 
 def _is_code(text: str, position: int) -> bool:

@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from lab.environments.index_settings import index_settings
-from lab.sharing.redaction.spans import Span, escape_length, is_in_string_or_comment, line_before, starts_a_word
+from lab.sharing.redaction.spans import escape_length, is_in_string_or_comment, line_before, matches_of, starts_a_word
+from lab.support.fragments import Span
 
 PRIVATE_HOST = "private.invalid"
 
@@ -49,20 +50,17 @@ _AFTER_A_HOST = re.compile(r":\d{2,5}\b|['\"]?, (?:port=)?\d{2,5}\b|:/")
 
 # Places where launchers and NCCL name the machines of a job, whatever those are called.
 _MACHINE = r"(?P<it>[A-Za-z0-9][\w.-]{0,200}(?:\[[\d,-]{1,200}\])?)"
-_MACHINES_OF_A_JOB = [
-    (word, re.compile(rule))
-    for word, rule in (
-        ("NCCL ", rf"(?<![\w.-]){_MACHINE}:\d{{1,9}}:\d{{1,9}} \[\d{{1,3}}\] (?:\S{{1,80}} )?NCCL "),
-        ("onnect", rf"[cC]onnect(?:ing|ed)? to \[?(?![\w-]{{1,63}}\.){_MACHINE}\]?:\d"),
-        ("addresses of (", rf"addresses of \({_MACHINE}, \d"),
-        ("srun: ", rf"srun: error: {_MACHINE}: task"),
-        (
-            "",
-            r"(?:MASTER_ADDR|master[_-]addr|rdzv[_-]endpoint|NODELIST|NODENAME|HOSTNAME|[hH]ostname|host(?= {2,9}:))"
-            rf"(?:['\"]?\]? {{0,12}}[:=] {{0,3}}['\"]?|['\"], ['\"]| ){_MACHINE}(?![\w.(-])",
-        ),
-    )
-]
+_MACHINES_OF_A_JOB = (
+    ("nccl ", rf"(?<![\w.-]){_MACHINE}:\d{{1,9}}:\d{{1,9}} \[\d{{1,3}}\] (?:\S{{1,80}} )?NCCL "),
+    ("onnect", rf"[cC]onnect(?:ing|ed)? to \[?(?![\w-]{{1,63}}\.){_MACHINE}\]?:\d"),
+    ("addresses of (", rf"addresses of \({_MACHINE}, \d"),
+    ("srun: ", rf"srun: error: {_MACHINE}: task"),
+    (
+        "",
+        r"(?:MASTER_ADDR|master[_-]addr|rdzv[_-]endpoint|NODELIST|NODENAME|HOSTNAME|[hH]ostname|host(?= {2,9}:))"
+        rf"(?:['\"]?\]? {{0,12}}[:=] {{0,3}}['\"]?|['\"], ['\"]| ){_MACHINE}(?![\w.(-])",
+    ),
+)
 
 
 class Addresses:
@@ -103,12 +101,11 @@ class Addresses:
                     yield start, ending.end()
 
     def find_machines_of_a_job(self, text: str, *, is_python: bool) -> Iterator[Span]:
-        for word, rule in _MACHINES_OF_A_JOB:
-            for found in rule.finditer(text) if word in text else ():
-                is_variable = is_python and not is_in_string_or_comment(text, found.start("it"))
-                is_like_a_name = re.search(r"\w-\w|[a-z]\d|(\d+\.){3}|\.(com|net|org|edu)\Z", found["it"])
-                if is_like_a_name and not is_variable and not _is_loopback(found["it"]):
-                    yield found.span("it")
+        for found in matches_of(_MACHINES_OF_A_JOB, text):
+            is_variable = is_python and not is_in_string_or_comment(text, found.start("it"))
+            is_like_a_name = re.search(r"\w-\w|[a-z]\d|(\d+\.){3}|\.(com|net|org|edu)\Z", found["it"])
+            if is_like_a_name and not is_variable and not _is_loopback(found["it"]):
+                yield found.span("it")
 
     def _is_private(self, host: str) -> bool:
         # A script's own rendezvous on this machine is no secret, and it cannot run without it.

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from lab.sharing.redaction.random_strings import UUID, looks_random
-from lab.sharing.redaction.spans import Span, is_in_string_or_comment, line_before, starts_a_word
+from lab.sharing.redaction.random_strings import looks_random
+from lab.sharing.redaction.spans import is_in_string_or_comment, line_before, matches_of, starts_a_word
+from lab.support.fragments import UUID, Span
 
 _PREFIXED_TOKEN = re.compile(
     r"(?:hf_(?:oauth_)?|api_org_|gh[pousr]_|npm_|gsk_|r8_|xai-|pplx-|tgp_v1_|[sr]k_(?:live|test)_)"
@@ -20,33 +21,29 @@ _REST_OF_TOKEN = re.compile(r"[\w-]*")
 # With this length, a prefix marks a token even in the middle of a word.
 _UNMISTAKABLE_LENGTH = 33
 
-# Each rule is tried only on a text that has its first word, in lower case. The group `it` is the secret.
-_FORMS = [
-    (word, re.compile(rule))
-    for word, rule in (
-        (
-            "private key",
-            r"(?P<it>-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:[\w\s+/=:,\\\"']|-(?!----)){0,20000}"
-            r"(?:-----END[A-Z ]{1,50}-----)?)",
-        ),
-        ("bearer", r"(?i:bearer)(?: {1,3}|%20|\+)(?=[\w.~+/=-]{0,60}[\dA-Z])(?P<it>[\w.~+/=-]{12,})"),
-        ("authorization", r"(?i:authorization[\\'\":=, b]{1,8}(?:basic|token|apikey|key) )(?P<it>[\w.~+/=:-]{8,})"),
-        (
-            "=",
-            r"[?&](?i:(?:amp;)?(?:[\w-]{0,20}(?:token|signature|credential|password|secret|api_?key)|sig|key))"
-            r"=(?P<it>[^\s&'\"\[\\{]{6,})",
-        ),
-        ("cookie", r"(?i:cookie)['\"]?: ['\"]?(?P<it>[\w.-]{1,60}=[^\n'\"\\]{8,})"),
-        ("hooks", r"(?:hooks\.slack\.com/\w{1,20}|discord(?:app)?\.com/api/webhooks)/(?P<it>[\w/-]{16,})"),
-        ("curl ", r"curl [^\n]{0,200}?(?<= )(?:-u|--user)[ =]?['\"]?[^\s:'\"]{1,80}:(?P<it>[^\s'\"$\[][^\s'\"]*)"),
-        (" -p", r"(?:sshpass|login|mysql)(?: [^\n]{0,100}?)? -p ?['\"]?(?P<it>[^\s'\"$\[-][^\s'\"]{3,})"),
-        ("auth", r"[aA]uth ?[=(] ?\(?['\"][^'\"\n]{1,80}['\"], ?['\"](?P<it>[^'\"\n\[][^'\"\n]{3,200})['\"]"),
-        ("machine ", r"machine \S{1,200}\s{1,9}login \S{1,80}\s{1,9}password (?P<it>[^\s'\"\\\[]+)"),
-        ("%3a%2f%2f", r"%3[Aa]%2[Ff]%2[Ff][\w.-]{1,80}%3[Aa](?P<it>[\w.%~-]{1,200}?)%40"),
-        ("@", r":(?<=\w:)(?=[^\s@]{0,100}[\dA-Z])(?P<it>[\w!#$%^&*+.-]{6,100})@[\w-]{1,63}\.[a-z]{2}"),
-        (":\\/\\/", r":\\/\\/(?P<it>[^\s/\"\[]{1,200})@"),
-    )
-]
+_FORMS = (
+    (
+        "private key",
+        r"(?P<it>-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:[\w\s+/=:,\\\"']|-(?!----)){0,20000}"
+        r"(?:-----END[A-Z ]{1,50}-----)?)",
+    ),
+    ("bearer", r"(?i:bearer)(?: {1,3}|%20|\+)(?=[\w.~+/=-]{0,60}[\dA-Z])(?P<it>[\w.~+/=-]{12,})"),
+    ("authorization", r"(?i:authorization[\\'\":=, b]{1,8}(?:basic|token|apikey|key) )(?P<it>[\w.~+/=:-]{8,})"),
+    (
+        "=",
+        r"[?&](?i:(?:amp;)?(?:[\w-]{0,20}(?:token|signature|credential|password|secret|api_?key)|sig|key))"
+        r"=(?P<it>[^\s&'\"\[\\{]{6,})",
+    ),
+    ("cookie", r"(?i:cookie)['\"]?: ['\"]?(?P<it>[\w.-]{1,60}=[^\n'\"\\]{8,})"),
+    ("hooks", r"(?:hooks\.slack\.com/\w{1,20}|discord(?:app)?\.com/api/webhooks)/(?P<it>[\w/-]{16,})"),
+    ("curl ", r"curl [^\n]{0,200}?(?<= )(?:-u|--user)[ =]?['\"]?[^\s:'\"]{1,80}:(?P<it>[^\s'\"$\[][^\s'\"]*)"),
+    (" -p", r"(?:sshpass|login|mysql)(?: [^\n]{0,100}?)? -p ?['\"]?(?P<it>[^\s'\"$\[-][^\s'\"]{3,})"),
+    ("auth", r"[aA]uth ?[=(] ?\(?['\"][^'\"\n]{1,80}['\"], ?['\"](?P<it>[^'\"\n\[][^'\"\n]{3,200})['\"]"),
+    ("machine ", r"machine \S{1,200}\s{1,9}login \S{1,80}\s{1,9}password (?P<it>[^\s'\"\\\[]+)"),
+    ("%3a%2f%2f", r"%3[Aa]%2[Ff]%2[Ff][\w.-]{1,80}%3[Aa](?P<it>[\w.%~-]{1,200}?)%40"),
+    ("@", r":(?<=\w:)(?=[^\s@]{0,100}[\dA-Z])(?P<it>[\w!#$%^&*+.-]{6,100})@[\w-]{1,63}\.[a-z]{2}"),
+    (":\\/\\/", r":\\/\\/(?P<it>[^\s/\"\[]{1,200})@"),
+)
 
 # The end of a name that may be a secret's. It is searched for in lower case.
 _NAME_END = re.compile(
@@ -59,7 +56,10 @@ _GAP = re.compile(
     r"(?P<value>[^\s'\"`\\,;()\[\]{}<>|│┃]{4,500})"
 )
 _REST_OF_VALUE = re.compile(r"[^\s'\"`\\,;()\[\]{}<>|│┃]*")
-_QUOTED_VALUE = re.compile(r"[ ]{0,60}[:=] {0,9}(['\"])(?P<value>(?![\s),+%{\[])(?:(?!\1)[^\n\\]|\\.){4,200})\1")
+# A password in quotes may hold spaces and any sign. Its name may be quoted too.
+_QUOTED_VALUE = re.compile(
+    r"(?:['\"]\]?)?[ ]{0,60}[:=] {0,9}(['\"])(?P<value>(?![\s),+%{\[])(?:(?!\1)[^\n\\]|\\.){4,200})\1"
+)
 # Under these names any value is a secret. Under others, such as `token` and `key`, only one that looks like a key is.
 _SURELY_SECRET_NAME = re.compile(
     r"(pass(word|wd|phrase)|(db|sql|pg|redis|smtp|ssh|proxy|admin|user|root)[_-]?pass|pwd|secret"
@@ -88,10 +88,7 @@ def find_tokens(text: str) -> Iterator[Span]:
         if found.start() >= end and starts_a_word(text, found.start()):
             end = _end_of(_REST_OF_TOKEN, text, found.end())
             yield found.start(), end
-    lower_case = text.lower()
-    for word, rule in _FORMS:
-        if word in lower_case:
-            yield from (found.span("it") for found in rule.finditer(text))
+    yield from (found.span("it") for found in matches_of(_FORMS, text))
 
 
 def find_named_secrets(text: str, *, is_python: bool) -> Iterator[Span]:
@@ -108,7 +105,7 @@ def find_named_secrets(text: str, *, is_python: bool) -> Iterator[Span]:
 def _secret_after(name: re.Match[str], text: str, is_python: bool) -> Span | None:
     whole_name = line_before(text, name.end(), 60)
     is_sure = _SURELY_SECRET_NAME.search(whole_name.lower()) is not None
-    if is_sure and (quoted := _quoted_value(text, name.end())) and _can_be_a_password(quoted["value"]):
+    if is_sure and (quoted := _QUOTED_VALUE.match(text, name.end())) and _can_be_a_password(quoted["value"]):
         return quoted.span("value")
     found = _GAP.match(text, name.end())
     if found is None:
@@ -129,13 +126,6 @@ def _secret_after(name: re.Match[str], text: str, is_python: bool) -> Span | Non
     else:
         is_secret = is_sure and _assigns(whole_name, gap, is_flag)
     return (start, _end_of(_REST_OF_VALUE, text, found.end())) if is_secret else None
-
-
-def _quoted_value(text: str, name_end: int) -> re.Match[str] | None:
-    """A password in quotes may hold spaces and any sign."""
-    closing = re.match(r"['\"]\]?|", text[name_end : name_end + 2])
-    assert closing is not None
-    return _QUOTED_VALUE.match(text, name_end + closing.end())
 
 
 def _assigns(name: str, gap: str, is_flag: bool) -> bool:

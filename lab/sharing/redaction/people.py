@@ -6,7 +6,8 @@ import os
 import re
 from collections.abc import Collection, Iterator
 
-from lab.sharing.redaction.spans import Span, line_before, starts_a_word
+from lab.sharing.redaction.spans import line_before, starts_a_word
+from lab.support.fragments import Span
 
 _ANY_HOME = re.compile(
     r"(?:/[\w-]{1,30}){0,2}?/(?:home\d?|Users)/[\w.@-]{1,64}|C:(?:\\{1,2})Users(?:\\{1,2})[\w.@-]{1,64}"

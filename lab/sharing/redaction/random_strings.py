@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from lab.sharing.redaction.spans import Span, escape_length, line_before
-
-UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+from lab.sharing.redaction.spans import escape_length, line_before
+from lab.support.fragments import UUID, Span
 
 _RUN = re.compile(r"[A-Za-z0-9+/_-]{24,}={0,2}")
 _LONG_WORD = re.compile(r"[A-Za-z0-9]{24,}")

@@ -8,12 +8,13 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import lru_cache
 
-from lab.sharing.redaction.accounts import find_accounts, find_buckets, find_emails
+from lab.sharing.redaction.accounts import ACCOUNTS, BUCKETS, find_emails
 from lab.sharing.redaction.addresses import PRIVATE_HOST, Addresses
 from lab.sharing.redaction.keys import find_named_secrets, find_tokens
 from lab.sharing.redaction.people import People
 from lab.sharing.redaction.random_strings import find_random_strings, is_hash
-from lab.sharing.redaction.spans import Span, line_before
+from lab.sharing.redaction.spans import line_before, matches_of
+from lab.support.fragments import Span
 from lab.support.secrets import HIDDEN, URL_CREDENTIALS, Secrets
 
 SECRET = "tokens and keys"
@@ -73,9 +74,8 @@ class Redactor:
                 places = re.finditer(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text)
                 text = self._replace(kind, text, [found.span() for found in places])
         # A program may have shortened or encoded a key that stands whole elsewhere.
-        hidden = _with_their_parts(frozenset(self._found_secrets)).hide(text) if self._found_secrets else text
-        self.removed += Counter({SECRET: hidden.count(HIDDEN) - text.count(HIDDEN)})
-        text = hidden
+        if self._found_secrets:
+            text = self._hide(_with_their_parts(frozenset(self._found_secrets)), text)
         unknown = self.unknown_strings(text)
         if is_code:
             called = set(re.findall(r"\b\w{24,}(?=\()", text))
@@ -90,7 +90,7 @@ class Redactor:
     def has_known_secret(self, text: str) -> bool:
         """For what cannot be redacted. Only the rules that random bytes do not meet by chance count."""
         is_found_elsewhere = any(secret in text for secret in self._found_secrets)
-        return is_found_elsewhere or self._secrets.hide(text) != text or any(find_tokens(text))
+        return is_found_elsewhere or self._secrets.are_in(text) or any(find_tokens(text))
 
     def in_document(self, document: str, sources: str) -> str:
         """For a page that was made from redacted `sources`: what it shows that they do not hold is hidden.
@@ -107,14 +107,18 @@ class Redactor:
         for login in logins:
             self._remember(login[0].partition(":")[2])
         text = self._replace(LOGIN, text, [login.span() for login in logins])
-        hidden = self._secrets.hide(text)
+        text = self._hide(self._secrets, text)
+        text = self._replace(SECRET, text, find_tokens(text))
+        return self._replace(SECRET, text, find_named_secrets(text, is_python=is_python))
+
+    def _hide(self, secrets: Secrets, text: str) -> str:
+        hidden = secrets.hide(text)
         self.removed += Counter({SECRET: hidden.count(HIDDEN) - text.count(HIDDEN)})
-        hidden = self._replace(SECRET, hidden, find_tokens(hidden))
-        return self._replace(SECRET, hidden, find_named_secrets(hidden, is_python=is_python))
+        return hidden
 
     def _without_places(self, text: str, is_python: bool) -> str:
-        text = self._replace(BUCKET, text, find_buckets(text))
-        text = self._replace(ACCOUNT, text, find_accounts(text))
+        for kind, rules in ((BUCKET, BUCKETS), (ACCOUNT, ACCOUNTS)):
+            text = self._replace(kind, text, (found.span("it") for found in matches_of(rules, text)))
         text = self._replace(EMAIL, text, find_emails(text, is_python=is_python))
         text = self._replace(ADDRESS, text, self._addresses.find_urls(text))
         text = self._replace(ADDRESS, text, self._addresses.find_hosts(text, is_python=is_python))

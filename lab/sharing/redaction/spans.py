@@ -1,11 +1,18 @@
 """Stretches of a text, and what stands before them."""
 
 import re
+from collections.abc import Iterable, Iterator
 
-Span = tuple[int, int]
+Rule = tuple[str, str]
+"""A lower-case word, and a pattern that is tried only on a text with that word. The group `it` is what is private."""
 
 # What can stand directly before a word without being part of it: \n, \x1b, \u0020, %20, or a colour code.
 _ESCAPE_AT_THE_END = re.compile(r"(\\[a-z0]|\\x\w\w|\\u\w{4}|\\\d{3}|%(25)?[0-9A-Fa-f]{2}|\[[\d;]*[mK])\Z")
+
+
+def matches_of(rules: Iterable[Rule], text: str) -> Iterator[re.Match[str]]:
+    lower_case = text.lower()
+    return (found for word, pattern in rules if word in lower_case for found in re.finditer(pattern, text))
 
 
 def line_before(text: str, position: int, most: int = 100) -> str:
