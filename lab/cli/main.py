@@ -14,9 +14,7 @@ from lab import __version__
 from lab.cli import arguments
 from lab.cli.known_secrets import known_secrets
 from lab.model.options import RunOptions, SearchOptions
-from lab.support.errors import LabError, UsageError
-
-INTERRUPTED = 130
+from lab.support.errors import INTERRUPTED, LabError, UsageError
 
 app = typer.Typer(
     help="Reproduce CUDA crashes in exact environments, with or without a GPU.",
@@ -123,11 +121,10 @@ def bisect(
     from lab.model.repro import chosen_repro
     from lab.search.bisect import Question, bisect
 
+    question = Question(package, (first, second), scan, git, flaky)
     script, code = chosen_repro(repro, options.command), 0
     with shown_search() as progress:
-        for each, found in bisect(
-            Question(package, (first, second), scan, git, flaky), script, options, search, progress
-        ):
+        for each, found in bisect(question, script, options, search, progress):
             with progress.paused():
                 if as_json:
                     print(json.dumps(found.as_json()), flush=True)
@@ -154,9 +151,8 @@ def blame(
     from lab.model.repro import required_repro
     from lab.search.blame import blame
 
-    return search_and_show(
-        partial(blame, (good, bad), required_repro(repro, options.command), options, search), as_json
-    )
+    script = required_repro(repro, options.command)
+    return search_and_show(partial(blame, (good, bad), script, options, search), as_json)
 
 
 @app.command()
@@ -346,10 +342,8 @@ def main() -> NoReturn:
     except BrokenPipeError:
         code = LabError.exit_code
     except OSError as error:
-        code = _fail(
-            f"{error.strerror or error}" + (f": {error.filename}" if error.filename else ""),
-            LabError.exit_code,
-        )
+        file = f": {error.filename}" if error.filename else ""
+        code = _fail(f"{error.strerror or error}{file}", LabError.exit_code)
     except Exception as error:
         sys.excepthook(type(error), error, error.__traceback__)
         code = _fail(f"This is a bug in gpu-repro-lab: {error!r}", LabError.exit_code)

@@ -13,7 +13,7 @@ from lab.cli.terminal import short_path
 from lab.environments.resolution import Resolver
 from lab.environments.wanted import wanted_by
 from lab.model.options import RunOptions, Variables, options_for_a_script
-from lab.model.packages import group_of, members, members_named_in
+from lab.model.packages import group_of, installed_as, members, members_named_in
 from lab.model.repro import Repro
 from lab.model.vocabulary import DECISIVE
 from lab.results.record import Result
@@ -80,18 +80,15 @@ class Advisor:
         suspect = likeliest_suspect(result, self._repro)
         if suspect is None:
             return _read_the_log(result)
-        installed = [name for name in members(suspect) if name in result.packages]
-        # fla-core is often installed without the rest of its group, and a search must not add that.
-        package = installed[0] if len(installed) == 1 else suspect
-        return self._search_around(package, result.packages[installed[0]] if installed else None) or SHARE
+        installed = installed_as(suspect, result.packages)
+        return (installed and self._search_around(*installed)) or SHARE
 
     def _shrink(self, result: Result) -> Iterator[str]:
         """For a job that met a fault, or failed in a package with kernels. A script with `expect` is a repro."""
         failure = result.failure
-        is_in_a_call = (
-            failure and failure.kind != "hang" and (failure.is_kernel_fault or (result.kernels and failure.site))
-        )
-        if is_in_a_call and not self._repro.lab.expect.is_given:
+        if failure is None or failure.kind == "hang" or self._repro.lab.expect.is_given:
+            return
+        if failure.is_kernel_fault or (result.kernels and failure.site):
             words = ["shrink"] if self._repro.command else ["shrink", self._name]
             yield f"{_command_line(words, self._options)}  # a short script for a maintainer"
 
@@ -165,9 +162,7 @@ class Advisor:
 def _command_line(words: list[str], options: RunOptions) -> str:
     secrets = Secrets(options.env.given, command=options.command)
     # A secret is not printed, so it is passed through from the shell.
-    private = {
-        name: value for name, value in options.env.given.items() if secrets.hide(f"{name}={value}") != f"{name}={value}"
-    }
+    private = {name: value for name, value in options.env.given.items() if secrets.are_in(f"{name}={value}")}
     given = {name: value for name, value in options.env.given.items() if name not in private}
     options = replace(options, env=Variables(given, {**options.env.passed_through, **private}))
     if options.backend == "current" and options.implies_own_python:

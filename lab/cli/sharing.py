@@ -22,10 +22,9 @@ def pack_result(result: Path | None, output: Path | None, add: list[Path], as_js
     folder = result.parent if result and result.name == "result.json" else result or latest_folder()
     packed = pack(folder, output, add)
     if as_json:
-        facts = packed.manifest.model_dump(exclude={"files", "format", "script_folder"}) | {
-            "worth_adding": packed.worth_adding
-        }
-        print(json.dumps({"path": str(packed.path), "comment": str(packed.comment), **facts}))
+        facts = packed.manifest.model_dump(exclude={"files", "format", "script_folder"})
+        paths = {"path": str(packed.path), "comment": str(packed.comment)}
+        print(json.dumps({**paths, **facts, "worth_adding": packed.worth_adding}))
         return
     rows: list[Row] = [("archive", f"{short_path(str(packed.path))} ({decimal(packed.size)})")]
     rows += [("comment", short_path(str(packed.comment))), *_manifest_rows(packed.manifest)]
@@ -34,9 +33,8 @@ def pack_result(result: Path | None, output: Path | None, add: list[Path], as_js
         words += [word for file in (*add, *packed.worth_adding) for word in ("--add", str(file))]
         rows.append(("next", "A replay may need files of yours. If you can share them, pack again:"))
         rows.append(("next", shlex.join(words)))
-    rows.append(
-        ("next", "Read both first: names, data and secrets of unknown forms may remain. Then paste and attach them.")
-    )
+    advice = "Read both first: names, data and secrets of unknown forms may remain. Then paste and attach them."
+    rows.append(("next", advice))
     show_report("packed", "green", short_path(str(folder)), rows)
 
 

@@ -47,10 +47,8 @@ def _picture(result: Stored) -> Iterator[Row]:
         grid = [list(map(plain, row)) for row in result.grid]
         widths = [max(map(len, column)) for column in zip(*grid, strict=False)]
         for row in grid:
-            cells = (
-                (f"{cell:<{width}}  ", VERDICT_STYLES.get(cell, "")) for cell, width in zip(row, widths, strict=False)
-            )
-            yield "grid", Text.assemble(*cells)
+            cells = zip(row, widths, strict=False)
+            yield "grid", Text.assemble(*((f"{cell:<{n}}  ", VERDICT_STYLES.get(cell, "")) for cell, n in cells))
 
 
 def _label(probe: Probe) -> str:

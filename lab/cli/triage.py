@@ -8,7 +8,7 @@ from pathlib import PureWindowsPath
 from packaging.version import Version
 
 from lab.cli.known_secrets import known_secrets
-from lab.cli.terminal import short_path, show_report, shown_progress
+from lab.cli.terminal import Row, short_path, show_report, shown_progress
 from lab.failures.failure import FRAMEWORKS, Frame
 from lab.model.packages import group_of, module_of
 from lab.model.vocabulary import STICKY
@@ -17,10 +17,9 @@ from lab.triage.excerpts import read_excerpts
 from lab.triage.findings import Finding, Standing
 from lab.triage.fingerprint import Fingerprint
 from lab.triage.package_names import is_known_module, path_in_package
-from lab.triage.report import Triage, pinned, triage, with_fingerprints
+from lab.triage.report import Triage, triage, with_fingerprints
 from lab.triage.stacks import UNNAMED
 
-Row = tuple[str, str]
 # What fits on a screen. --json has the rest.
 MOST_ROWS, MOST_PACKAGES = 4, 12
 
@@ -56,20 +55,13 @@ def show_triage(read: Triage, file: str, as_json: bool) -> None:
 
 def _failure(read: Triage, first: Finding) -> Iterator[Row]:
     findings = read.findings
-    where = [
-        f"line {first.line.number:,}",
-        first.test,
-        ", ".join(findings.processes[:MOST_ROWS]),
-        _STANDINGS.get(first.standing),
-    ]
+    processes, failed = ", ".join(findings.processes[:MOST_ROWS]), findings.failed_tests
+    where = [f"line {first.line.number:,}", first.test, processes, _STANDINGS.get(first.standing)]
     yield "found", "; ".join(filter(None, where))
-    if findings.failed_tests > 1 and first.failure.kind in STICKY:
-        yield (
-            "cascade",
-            f"one failure, not {findings.failed_tests:,}: it spoils the CUDA context, so the tests after it fail too",
-        )
-    elif findings.failed_tests > 1:
-        yield "tests", f"{findings.failed_tests:,} failed; this is the first"
+    if failed > 1 and first.failure.kind in STICKY:
+        yield "cascade", f"one failure, not {failed:,}: it spoils the CUDA context, so the tests after it fail too"
+    elif failed > 1:
+        yield "tests", f"{failed:,} failed; this is the first"
     if names := dict.fromkeys(echo.failure.exception or echo.failure.kind for echo in findings.echoes):
         yield "noise", f"{', '.join(list(names)[: MOST_ROWS * 2])}: only its consequences"
     for other in findings.others[:MOST_ROWS]:
@@ -82,7 +74,7 @@ def _failure(read: Triage, first: Finding) -> Iterator[Row]:
 def _stack(read: Triage) -> Iterator[Row]:
     """Each package once, by its innermost frame, innermost first."""
     innermost: dict[str | None, Frame] = {}
-    for frame in reversed(read.failure.frames if read.failure else ()):
+    for frame in reversed(read.frames):
         if frame.package or not (frame.file.startswith("<frozen") or "/lib/python3" in frame.file):
             innermost.setdefault(frame.package, frame)
     width = max((len(package or "(own code)") for package in innermost), default=0)
@@ -108,10 +100,9 @@ def _versions(read: Triage) -> Iterator[Row]:
         stated.append(f"and {len(names) - MOST_PACKAGES} more")
     if stated:
         yield "versions", ", ".join(stated)
-    if platform := [
-        *filter(None, (setup.python and f"Python {setup.python}", setup.cuda and f"CUDA {setup.cuda}", setup.gpu))
-    ]:
-        yield "versions", ", ".join(platform)
+    platform = (setup.python and f"Python {setup.python}", setup.cuda and f"CUDA {setup.cuda}", setup.gpu)
+    if any(platform):
+        yield "versions", ", ".join(filter(None, platform))
     if setup.working:
         yield "works", ", ".join(f"{name} {' and '.join(versions)}" for name, versions in setup.working.items())
     for each in read.fingerprints or ():
@@ -119,20 +110,15 @@ def _versions(read: Triage) -> Iterator[Row]:
     if read.fingerprints == []:
         yield "fits", "nothing to compare: the stack shows no code of a package"
     for each in read.fingerprints or ():
-        if each.misfits:
-            yield (
-                "warning",
-                f"the report states {each.package} {' and '.join(each.misfits)}, which does not fit the stack",
-            )
+        if misfits := " and ".join(each.misfits):
+            yield "warning", f"the report states {each.package} {misfits}, which does not fit the stack"
 
 
 def _fit(found: Fingerprint) -> str:
     versions = found.candidates
-    listed = (
-        " or ".join(versions)
-        if len(versions) <= MOST_ROWS
-        else f"{versions[0]} to {versions[-1]}, {len(versions)} releases"
-    )
+    listed = " or ".join(versions)
+    if len(versions) > MOST_ROWS:
+        listed = f"{versions[0]} to {versions[-1]}, {len(versions)} releases"
     text = f"{found.package} {listed}" if versions else f"{found.package}: no release"
     remarks = [f"{found.frames} frames" if found.frames > 1 else f"{found.frames} frame"]
     remarks += ["as stated"] if set(versions) & set(found.stated) else []
@@ -144,36 +130,28 @@ def _fit(found: Fingerprint) -> str:
 
 def _advice(read: Triage) -> Iterator[Row]:
     environment, setup = read.environment, read.setup
-    offered = {**pinned(environment), "Python": environment.python, "CUDA": environment.cuda}
+    offered = {**environment.pins, "Python": environment.python, "CUDA": environment.cuda}
     stated = {**setup.packages, "Python": setup.python, "CUDA": setup.cuda}
     differences = [
         f"{name} {version}, not {theirs}"
         for name, version in offered.items()
         if (theirs := stated.get(name)) and not f"{version}.".startswith(f"{theirs}.")
     ]
-    remark = (
-        f"; it has {'; '.join(differences)}"
-        if differences
-        else ""
-        if stated.get("torch")
-        else "; a guess, with no torch stated"
-    )
-    yield "nearest", environment.name + remark
+    guess = "" if stated.get("torch") else "; a guess, with no torch stated"
+    yield "nearest", environment.name + (f"; it has {'; '.join(differences)}" if differences else guess)
     if missing := list(read.missing):
         yield "missing", "; ".join(missing)
     for known in read.known:
-        yield (
-            "known" if known.sure else "similar",
-            f"{known.repro.name}: {known.repro.lab.title} ({', '.join(known.because)})",
-        )
+        label = "known" if known.sure else "similar"
+        yield label, f"{known.repro.name}: {known.repro.lab.title} ({', '.join(known.because)})"
         if known.answer:
             page = ANSWERS.parents[1] / (known.page or "")
             yield "answer", known.answer + (f" See {short_path(str(page))}" if page.is_file() else "")
 
 
 def _next_steps(read: Triage, file: str) -> Iterator[Row]:
-    if sure := [known for known in read.known if known.sure]:
-        yield from (("next", f"lab run {known.repro.name}") for known in sure)
+    sure = [known for known in read.known if known.sure]
+    yield from (("next", f"lab run {known.repro.name}") for known in sure)
     report = shlex.quote(file)
     unstated = [module for module in read.stack_modules if read.distribution(module) not in read.setup.failing]
     if read.fingerprints is None and set(unstated) - FRAMEWORKS:

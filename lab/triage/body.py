@@ -8,6 +8,7 @@ from lab.model.vocabulary import GENERIC
 from lab.triage.code.choice import Code
 from lab.triage.code.commands import Command
 from lab.triage.code.endings import with_errors_raised
+from lab.triage.code.names import with_lines_first
 
 # An unfinished script must not end well, or it would count as clean.
 TO_DO = 'raise NotImplementedError("replace this line with the call that fails")\n'
@@ -45,8 +46,7 @@ def body_of(code: Code | None, failure: Failure | None) -> tuple[str, list[str]]
     command = code.command if code.command and code.command.module else _TWO_RANKS if is_a_rank else code.command
     if command and (start := _starting(command)):
         notes.append(f"the script starts itself as in: {command.text}")
-        future = "".join(re.findall(r"(?m)^from __future__ import .*\n", text))
-        text = f"{future}{start}\n{text.replace(future, '', 1)}"
+        text = with_lines_first(start, text)
     return f"\n{text}\n", notes
 
 

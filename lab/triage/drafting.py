@@ -16,7 +16,6 @@ from lab.model.header import mark_of
 from lab.model.packages import group_of, module_of
 from lab.model.vocabulary import GENERIC, STICKY
 from lab.support.errors import UsageError
-from lab.support.outputs import write_file
 from lab.support.secrets import Secrets
 from lab.triage.body import TO_DO, body_of
 from lab.triage.report import Triage
@@ -67,10 +66,6 @@ def check_target(file: str) -> Path:
             f"A repro is a Python script, so its name ends in .py; {file} does not. A report goes after --from."
         )
     return path
-
-
-def write_draft(path: Path, draft: Draft) -> None:
-    write_file(path, draft.text, Secrets())
 
 
 def draft_from(read: Triage, *, has_gpu: bool = False) -> Draft:

@@ -54,9 +54,8 @@ def read_excerpts(file: str) -> list[Excerpt]:
             from lab.triage.github import issue_text
 
             return excerpts_of(io.StringIO(issue_text(file), newline=None), name)
-        raise UsageError(
-            f"{file} is a folder. Name one report or log." if path.exists() else f"There is no file {file}."
-        )
+        why = f"{file} is a folder. Name one report or log." if path.exists() else f"There is no file {file}."
+        raise UsageError(why)
     if file == "-" and sys.stdin is None:
         raise UsageError("Standard input is closed.")
     with (
@@ -73,9 +72,8 @@ def excerpts_of(stream: TextIO, name: str) -> list[Excerpt]:
     first = stream.read(BLOCK)
     # A log that was truncated while in use has a hole of NULs.
     sample = re.sub("\0{64,}", "", first)[:20_000]
-    if (first and not sample and len(first) < BLOCK) or len(_NOT_TEXT.findall(sample)) > MOST_CONTROL_CHARACTERS * len(
-        sample
-    ):
+    is_all_nuls = first and not sample and len(first) < BLOCK
+    if is_all_nuls or len(_NOT_TEXT.findall(sample)) > MOST_CONTROL_CHARACTERS * len(sample):
         raise UsageError(f"{name} is binary, not text. Unpack an archive first, and copy the text out of a screenshot.")
     excerpts = [Excerpt(1, first)] if len(first) < BLOCK else _joined(_kept_parts(first, stream))
     if not any(excerpt.text.strip() for excerpt in excerpts):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from lab.failures.echoes import ECHO
-from lab.failures.failure import Failure, site_of
+from lab.failures.failure import Failure
 from lab.failures.reader import failure_at, read_failure
 from lab.failures.sanitizer import read_sanitizer_log
 from lab.failures.tracebacks import read_stack_dump
@@ -103,7 +103,7 @@ def _read(passage: Passage) -> Finding | None:
         return None
     if passage.form == "dump":
         frames = tuple(f.model_copy(update={"package": f.package or checkout_owner(f.file)}) for f in failure.frames)
-        failure = failure.model_copy(update={"frames": frames, "site": site_of(frames)})
+        failure = failure.with_frames(frames)
     return Finding(failure, passage.line, _standing(passage, failure), passage.test)
 
 
@@ -164,10 +164,9 @@ def _first_real(found: list[Finding]) -> Finding | None:
         return None
     # A title or a sentence often quotes an error in short, or an error that is not the reporter's.
     first = min(candidates, key=lambda f: (f.standing, not f.by_sanitizer))
-    if first.standing == Standing.DESCRIBED and any(f.standing == Standing.SURVIVED for f in found):
-        first = next(
-            (f for f in found if f.standing == Standing.SURVIVED and f.failure.kind == first.failure.kind), first
-        )
+    if first.standing == Standing.DESCRIBED:
+        survived = (f for f in found if f.standing == Standing.SURVIVED)
+        first = next((f for f in survived if f.failure.kind == first.failure.kind), first)
     if first.failure.kind in GENERIC:
         first = next((_explained(first, f) for f in found if _explains(f, first)), first)
     return _with_stack(first, found)
@@ -177,21 +176,15 @@ def _explains(other: Finding, generic: Finding) -> bool:
     """Whether a failure with a telling kind takes the place of an earlier one that has none."""
     if other.failure.kind in GENERIC or other.standing > Standing.QUOTED:
         return False
+    is_a_cause = other.failure.kind in (*STICKY, "out-of-memory")
     if VAGUE_GPU_ERROR.search(generic.failure.message):
-        return other.failure.kind in (*STICKY, "out-of-memory")
+        return is_a_cause
+    if other.standing != Standing.SHOWN:
+        return False
     if generic.failure.message.startswith("Fatal Python error: Aborted") or not generic.failure.frames:
-        return (
-            other.standing == Standing.SHOWN
-            and other.failure.kind != "nccl-timeout"
-            and bool(other.failure.frames or generic.failure.frames)
-        )
+        return other.failure.kind != "nccl-timeout" and bool(other.failure.frames or generic.failure.frames)
     far = other.line.number - generic.line.number > LINES_OF_ONE_DEATH
-    optional_import = generic.failure.exception in ("ImportError", "ModuleNotFoundError")
-    return (
-        other.standing == Standing.SHOWN
-        and other.failure.kind in (*STICKY, "out-of-memory")
-        and (far or optional_import)
-    )
+    return is_a_cause and (far or generic.failure.exception in ("ImportError", "ModuleNotFoundError"))
 
 
 def _explained(generic: Finding, other: Finding) -> Finding:
@@ -207,9 +200,7 @@ def _with_stack(first: Finding, found: list[Finding]) -> Finding:
     if fuller := next((f for f in stacks if _identity(f) == _identity(first) or _same_words(f, first)), None):
         return _on_stack_of(first, fuller) if first.by_sanitizer else replace(fuller, standing=first.standing)
     for other in stacks:
-        late = first.failure.kind in STICKY and (
-            other.failure.kind in STICKY or VAGUE_GPU_ERROR.search(other.failure.message)
-        )
+        late = _is_late_report(other, first)
         # The call that met a spoilt context, or a library's abort, may fail in any words.
         next_words = 0 <= other.line.number - first.line.number <= LINES_OF_ONE_DEATH
         native = first.failure.kind in STICKY or (first.failure.kind == "exception" and not first.failure.exception)
@@ -228,8 +219,7 @@ def _same_words(one: Finding, other: Finding) -> bool:
 
 
 def _on_stack_of(finding: Finding, other: Finding) -> Finding:
-    stack = {"frames": other.failure.frames, "site": other.failure.site}
-    return replace(finding, failure=finding.failure.model_copy(update=stack))
+    return replace(finding, failure=finding.failure.with_frames(other.failure.frames))
 
 
 def _identity(finding: Finding) -> str:
@@ -238,8 +228,13 @@ def _identity(finding: Finding) -> str:
 
 
 def _follows_from(finding: Finding, first: Finding) -> bool:
-    failure = finding.failure
     if finding.standing != Standing.SHOWN:
         return finding.standing == Standing.ECHO
-    spoilt = first.failure.kind in STICKY and (failure.kind in STICKY or VAGUE_GPU_ERROR.search(failure.message))
-    return bool(spoilt) or (finding.line.number >= first.line.number and failure.kind in ("nccl-timeout", "segfault"))
+    is_later = finding.line.number >= first.line.number
+    return _is_late_report(finding, first) or (is_later and finding.failure.kind in ("nccl-timeout", "segfault"))
+
+
+def _is_late_report(finding: Finding, first: Finding) -> bool:
+    """After a sticky CUDA error, every later CUDA call fails too."""
+    is_from_cuda = finding.failure.kind in STICKY or VAGUE_GPU_ERROR.search(finding.failure.message) is not None
+    return first.failure.kind in STICKY and is_from_cuda

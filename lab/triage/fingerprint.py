@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
@@ -117,11 +116,9 @@ class _Search:
         try:
             for frames in (self._frames[:1], self._frames[1:]) if is_wheel else (self._frames,):
                 texts = self._files.read(archive, {path for frame in frames for path in _paths(frame)})
-                if not all(
-                    any(map(partial(frame_fits, frame), filter(None, map(texts.get, _paths(frame)))))
-                    for frame in frames
-                ):
-                    return False
+                for frame in frames:
+                    if not any(frame_fits(frame, texts.get(path, "")) for path in _paths(frame)):
+                        return False
         except Unreadable as reason:
             self._unchecked.append(str(reason))
             return None

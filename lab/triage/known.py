@@ -63,14 +63,11 @@ def _likeness(repro: Repro, failure: Failure, setup: Setup, text: str, words: st
         return None
     if not same_message and not all(module in stack or _squeezed(module) in words for module in modules):
         return None
-    terms = [
-        term
-        for term in _TERM.findall(repro.lab.title or "")
-        if module_of(term) not in (*modules, *map(module_of, pins))
-    ]
+    packages = dict.fromkeys([*modules, *map(module_of, pins)])
+    terms = [term for term in _TERM.findall(repro.lab.title or "") if module_of(term) not in packages]
     named = [term for term in terms if _squeezed(term) in words]
     calls = [call for call in dict.fromkeys(_CALL.findall(repro.content.decode(errors="replace"))) if call in text]
-    shared = [module for module in dict.fromkeys([*modules, *map(module_of, pins)]) if module in stack]
+    shared = [module for module in packages if module in stack]
     cited = _cites(text, repro.lab.report or "")
     if not (cited or same_message or (shared and (named or calls)) or (named and calls)):
         return None

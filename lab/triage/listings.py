@@ -17,10 +17,8 @@ _VERSION = rf"v?(?P<version>{VERSION})"
 _ROWS = tuple(
     (source, re.compile(form))
     for source, form in (
-        (
-            Source.LIST,
-            rf"(?:\[pip3?\] |[-+*•] )?{_NAME}(?:\[[\w,]+\])? ?== ?{_VERSION}(?P<remark> +[#(].*)?,?$",
-        ),  # pip freeze
+        # pip freeze
+        (Source.LIST, rf"(?:\[pip3?\] |[-+*•] )?{_NAME}(?:\[[\w,]+\])? ?== ?{_VERSION}(?P<remark> +[#(].*)?,?$"),
         (Source.SECOND_LIST, rf"\[conda\] {_NAME} +{_VERSION}(?: |$)"),
         (Source.LIST, rf"{_NAME}\s+{_VERSION}\s+(?:pypi_0|\w*[a-z][\w.]*_\w+|\d)(?:\s+[\w<>:/.-]+)?$"),  # conda list
         (Source.LIST, rf"- {_NAME}={_VERSION}(?:=\S+)?$"),  # conda env export
@@ -143,10 +141,9 @@ class _Reader:
             self._columns = _cells(text)
         elif not DOTTED.search(text) and (text.endswith((":", "**")) or text.startswith(("#", "<summary"))):
             if not text.startswith(("# Name", "# packages", "Versions of", "GPU models", "CPU:")) and text != "#":
-                self._heading, self._heading_used = (
-                    stance_of(heading) if len(heading := text.rpartition(". ")[2]) <= LONGEST_HEADING else None,
-                    False,
-                )
+                heading = text.rpartition(". ")[2]
+                self._heading = stance_of(heading) if len(heading) <= LONGEST_HEADING else None
+                self._heading_used = False
         elif not self._heading_used and not line.fenced and not DOTTED.search(text) and text.endswith("."):
             self._heading = None
 
@@ -172,7 +169,7 @@ class _Reader:
             yield from self._choices(name, found["value"], text)
 
     def _labelled_name(self, label: str) -> str | None:
-        return self._section if label.strip() == "Version" else known_name(_LABEL_NOISE.sub("", label).strip())
+        return self._section if label.strip() == "Version" else _name_in(label)
 
     def _choices(self, name: str, value: str, text: str) -> Iterator[Statement]:
         """`2.9.0 / 2.10.0 (both affected)`, with a remark on each or on all."""
@@ -200,16 +197,20 @@ class _Reader:
 
     def _table_row(self, cells: list[str]) -> Iterator[Statement]:
         """A package a row, or a package a column. The other cells and the column's head may give a verdict."""
-        names = [known_name(_LABEL_NOISE.sub("", cell).strip()) for cell in cells]
+        name_of_row = next(filter(None, map(_name_in, cells)), None)
         verdict = stance_of(" ".join(cell for cell in cells if not DOTTED.search(cell)))
         heads = self._columns if len(self._columns) == len(cells) else [""] * len(cells)
         for cell, head in zip(cells, heads, strict=True):
-            name = next(filter(None, names), None) or known_name(_LABEL_NOISE.sub("", head).strip())
+            name = name_of_row or _name_in(head)
             if name and re.match(rf"v?{VERSION}", cell):
                 said = self._choices(name, cell, f"{name}: {cell}")
             else:
                 said = self._prose.read(cell) if re.match(r"[A-Za-z]", cell) else iter(())
             yield from (replace(each, stance=each.stance or verdict or stance_of(head)) for each in said)
+
+
+def _name_in(label: str) -> str | None:
+    return known_name(_LABEL_NOISE.sub("", label).strip())
 
 
 def _cells(text: str) -> list[str]:

@@ -35,11 +35,8 @@ def known_name(word: str) -> str | None:
 
 def listed_name(word: str) -> str:
     """In a list, a short name is a distribution's own, and no nickname."""
-    return (
-        canonicalize_name(word)
-        if word.lower() in ("fa", "te", "mamba")
-        else known_name(word) or canonicalize_name(word)
-    )
+    is_ambiguous = word.lower() in ("fa", "te", "mamba")
+    return (None if is_ambiguous else known_name(word)) or canonicalize_name(word)
 
 
 def distributions_of(module: str, file: str = "") -> list[str]:
@@ -47,9 +44,8 @@ def distributions_of(module: str, file: str = "") -> list[str]:
     path = path_in_package(file, module)
     sharing = [package for package in KNOWN if package.module == module]
     owners = [package.name for package in sharing if path.startswith(package.folders)]
-    return owners + [package.name for package in sharing if not package.folders] or [
-        distribution_of(module) or canonicalize_name(module)
-    ]
+    owners += [package.name for package in sharing if not package.folders]
+    return owners or [distribution_of(module) or canonicalize_name(module)]
 
 
 def is_known_module(module: str) -> bool:

@@ -6,11 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from packaging.requirements import Requirement
 from packaging.version import Version
 
-from lab.environments.pins import exact_version, name_of
-from lab.failures.failure import FRAMEWORKS, Failure
+from lab.failures.failure import FRAMEWORKS, Failure, Frame
 from lab.model.catalog import Environment, all_environments
 from lab.model.packages import group_of, members
 from lab.model.repro import shipped_repros
@@ -50,19 +48,21 @@ class Triage:
         return self.findings.first.failure if self.findings.first else None
 
     @property
+    def frames(self) -> tuple[Frame, ...]:
+        return self.failure.frames if self.failure else ()
+
+    @property
     def site_package(self) -> str | None:
         return self.failure.site if self.failure and self.failure.site not in FRAMEWORKS else None
 
     @property
     def stack_modules(self) -> list[str]:
         """The packages on the failure's stack, innermost first."""
-        frames = self.failure.frames if self.failure else ()
-        return list(dict.fromkeys(frame.package for frame in reversed(frames) if frame.package))
+        return list(dict.fromkeys(frame.package for frame in reversed(self.frames) if frame.package))
 
     def distribution(self, module: str) -> str:
         """Of those that fill an import name, the one that the report has."""
-        frames = self.failure.frames if self.failure else ()
-        names = distributions_of(module, next((f.file for f in reversed(frames) if f.package == module), ""))
+        names = distributions_of(module, next((f.file for f in reversed(self.frames) if f.package == module), ""))
         # A group's first member brings the others along.
         leader = members(group_of(names[0]))[0]
         return next((name for name in (leader, *names) if name in self.setup.failing), leader)
@@ -74,9 +74,9 @@ class Triage:
         known = [k.repro.environment for k in self.known if k.sure]
 
         def distance(each: Environment) -> tuple[object, ...]:
-            return _apart(torch, pinned(each)["torch"]), _apart(cuda, each.cuda)[:1], each not in known
+            return _apart(torch, each.pins["torch"]), _apart(cuda, each.cuda)[:1], each not in known
 
-        newest_first = sorted(all_environments(), key=lambda e: (Version(pinned(e)["torch"]), Version(e.cuda)))[::-1]
+        newest_first = sorted(all_environments(), key=lambda e: (Version(e.pins["torch"]), Version(e.cuda)))[::-1]
         return min(newest_first, key=distance)
 
     @property
@@ -107,19 +107,15 @@ class Triage:
         if self.failure is None:
             return
         if not self.failure.frames:
-            yield (
-                "the stacks of the waiting processes (py-spy dump)"
-                if self.failure.kind in ("hang", "nccl-timeout")
-                else "a traceback"
-            )
+            is_waiting = self.failure.kind in ("hang", "nccl-timeout")
+            yield "the stacks of the waiting processes (py-spy dump)" if is_waiting else "a traceback"
         if self.findings.first and self.findings.first.standing == Standing.ECHO:
             yield "the log of the process that failed first"
         if self.failure.kind in STICKY and not (self.trust and self.trust[0]):
             yield "a run with CUDA_LAUNCH_BLOCKING=1"
         names = dict.fromkeys([*map(self.distribution, self.stack_modules), "torch"])
-        if unstated := [
-            name for name in names if name not in self.setup.failing and not name.endswith(("pytest", "pluggy"))
-        ]:
+        unstated = [name for name in names if not (name in self.setup.failing or name.endswith(("pytest", "pluggy")))]
+        if unstated:
             yield f"the {'versions' if len(unstated) > 1 else 'version'} of {', '.join(unstated)}"
         facts = {"Python's version": self.setup.python, "CUDA's version": self.setup.cuda, "the GPU": self.setup.gpu}
         yield from (what for what, value in facts.items() if value is None)
@@ -129,13 +125,17 @@ class Triage:
     def as_json(self) -> dict[str, Any]:
         failure, findings = self.failure, self.findings
         fitted = {f.package: f.candidates[0] for f in self.fingerprints or () if len(f.candidates) == 1}
+        compared = {
+            f.package: {"candidates": f.candidates, "misfits": f.misfits, "unchecked": f.unchecked}
+            for f in self.fingerprints or ()
+        }
         return {
             "kind": failure and failure.kind,
             "site_package": self.site_package,
             "python": self.setup.python,
             "packages": fitted | self.setup.packages,
             "message": failure and failure.headline,
-            "stack": [frame.model_dump() for frame in failure.frames] if failure else [],
+            "stack": [frame.model_dump() for frame in self.frames],
             "stack_trusted": self.trust and self.trust[0],
             "echoes": [echo.failure.headline for echo in findings.echoes],
             "failed_tests": findings.failed_tests,
@@ -149,12 +149,7 @@ class Triage:
             "missing": list(self.missing),
             "known": [{"repro": k.repro.name, "answer": k.answer, "page": k.page} for k in self.known if k.sure],
             "similar": [k.repro.name for k in self.known if not k.sure],
-            "fingerprints": None
-            if self.fingerprints is None
-            else {
-                f.package: {"candidates": f.candidates, "misfits": f.misfits, "unchecked": f.unchecked}
-                for f in self.fingerprints
-            },
+            "fingerprints": None if self.fingerprints is None else compared,
         }
 
 
@@ -184,11 +179,6 @@ def with_fingerprints(read: Triage, progress: Progress) -> Triage:
         if each.package in failing:
             failing[each.package] = sorted(each.stated, key=lambda version: version not in each.candidates)
     return replace(read, fingerprints=found, setup=replace(read.setup, failing=failing))
-
-
-def pinned(environment: Environment) -> dict[str, str]:
-    pins = map(Requirement, environment.packages)
-    return {name_of(pin): version for pin in pins if (version := exact_version(pin))}
 
 
 def _apart(stated: str | None, offered: str) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ from lab.model.cards import OLDEST_TRITON
 from lab.model.catalog import Environment, all_environments
 from lab.model.packages import BUILT_FOR_ONE_TORCH, NOT_ON_THE_INDEX, distribution_of, is_known, module_of
 from lab.model.vocabulary import GENERIC
-from lab.triage.report import Triage, pinned
+from lab.triage.report import Triage
 
 # A short list is what the reporter thinks relevant. A long one is everything that they have.
 MOST_CHOSEN = 8
@@ -37,9 +37,8 @@ class Packages:
 def packages_for(read: Triage, *, has_gpu: bool) -> Packages:
     listed, notes = dict(read.setup.packages), []
     if not has_gpu and read.code and not read.code.flaw and (too_old := _too_old_for_the_virtual_gpu(listed)):
-        listed = {name: version for name, version in listed.items() if name != "triton"} | {
-            "torch": f"{OLDEST_TORCH}.0"
-        }
+        listed.pop("triton", None)
+        listed["torch"] = f"{OLDEST_TORCH}.0"
         notes.append(
             f"the report has {too_old}, which is too old to run without a GPU, so the draft has torch {OLDEST_TORCH}"
         )
@@ -113,7 +112,7 @@ def _torch_for(read: Triage, listed: dict[str, str]) -> tuple[Environment | None
             is_early = read.date <= _OLDEST_TORCH_DAY
             return None, [f"torch=={OLDEST_TORCH}.0" if is_early else "torch", "numpy"]
         torch = f"{OLDEST_TORCH}.0" if triton else None
-    newest = max(Version(pinned(each)["torch"]) for each in all_environments())
+    newest = max(Version(each.pins["torch"]) for each in all_environments())
     if torch and Version(torch).is_prerelease:
         # A nightly's series is the nearest release, if that is out.
         torch = ".".join(map(str, Version(torch).release[:2])) if Version(torch) < newest else None
@@ -125,7 +124,7 @@ def _torch_for(read: Triage, listed: dict[str, str]) -> tuple[Environment | None
 
 def _is_met(pin: str, environment: Environment) -> bool:
     name, _, version = pin.partition("==")
-    return f"{pinned(environment).get(name)}.".startswith(f"{version.removesuffix('.*')}.")
+    return f"{environment.pins.get(name)}.".startswith(f"{version.removesuffix('.*')}.")
 
 
 def _pin(name: str, version: str | None) -> str | None:

@@ -51,6 +51,7 @@ _TEST_END = re.compile(r"={3,} |-{3,} Captured")
 _DEFINITION = re.compile(r"(?:async )?def (\w+)\(")
 
 _DUMP = re.compile(r"Fatal Python error: |Windows fatal exception: |Timeout \(\d+:\d\d:[\d.]+\)!")
+_WINDOWS_SEGFAULT = "Windows fatal exception: access violation"
 _THREAD = re.compile(r"(?:Current thread|Thread|Stack) .*\(most recent call first\):")
 _HARMLESS = re.compile(r"Exception ignored (?:in|on|while)|--- Logging error|Warning: .*Traceback of")
 _CARRIES_ON = re.compile(r"fall(?:ing)? ?back|retry|ignor|skip|continu|disabl|:$", re.IGNORECASE)
@@ -176,11 +177,7 @@ class _Process:
 
     def _dump(self, line: Line, text: str) -> bool:
         if dump := _DUMP.search(text):
-            fatal = re.sub(
-                r"Windows fatal exception: access violation",
-                "Fatal Python error: Segmentation fault",
-                text[dump.start() :],
-            )
+            fatal = text[dump.start() :].replace(_WINDOWS_SEGFAULT, "Fatal Python error: Segmentation fault")
             self._begin(line, "dump").message.append(fatal)
             return True
         if _THREAD.match(text) and not (self._open and self._open.form == "dump"):
@@ -266,9 +263,8 @@ class _Process:
         if found is None or not (frames or found["rest"].strip(" :")):
             return False
         in_code_span = not frames and line.text.lstrip("#*•- ").startswith("`")
-        self._finish(
-            line, found["type"] + (found["rest"].partition("`")[0] if in_code_span else found["rest"]).lstrip()
-        )
+        rest = found["rest"].partition("`")[0] if in_code_span else found["rest"]
+        self._finish(line, found["type"] + rest.lstrip())
         return True
 
     def _source(self, line: Line, text: str) -> bool:

@@ -61,10 +61,7 @@ _DESCRIBED: tuple[tuple[Kind, str], ...] = (
     ("hang", r"(?:stops|starts|prints)\b[^.]{0,40} nothing (?:happens|more)"),
     ("hang", r"(?<=\w )no response|unresponsive|卡住|卡死|卡在|死锁|挂起|无响应|不动了"),
     ("illegal-address", rf"(?:out[- ]of[- ]bounds?|\boob) (?:\w+ )?{_ACCESS}\b|\bbuffer over(?:run|flow)"),
-    (
-        "illegal-address",
-        rf"\b{_ACCESS}\b[^.]{{0,40}} {_OUTSIDE}",
-    ),
+    ("illegal-address", rf"\b{_ACCESS}\b[^.]{{0,40}} {_OUTSIDE}"),
     (
         "illegal-address",
         rf"\b{_OFFSET}\b[^.]{{0,40}}\b{_WRAPS}\b|(?:int32|32-bit|integer) {_WRAPS} in[^.]{{0,40}}{_OFFSET}",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from lab.triage.code.commands import Command, find_commands
 from lab.triage.code.endings import calls_something, last_call_for
-from lab.triage.code.names import defined_and_missing, imports_in, modules_in, usual_line_for
+from lab.triage.code.names import defined_and_missing, imports_in, modules_in, usual_line_for, with_lines_first
 from lab.triage.code.snippets import Snippet, find_snippets, parse
 from lab.triage.code.values import with_failing_values
 from lab.triage.lines import Line, is_fence
@@ -47,16 +47,8 @@ class _Candidate:
     def rank(self) -> tuple[object, ...]:
         """The lowest is the best. Of equals, the first in the report is taken."""
         code, stance = self.code, self.stance
-        is_trivial = not _USES_A_GPU.search(code.text)
-        return (
-            bool(code.flaw),
-            not code.modules,
-            is_trivial,
-            stance == "works",
-            bool(self.missing),
-            stance != "fails",
-            -self.pieces,
-        )
+        is_unusable = bool(code.flaw), not code.modules, not _USES_A_GPU.search(code.text)
+        return *is_unusable, stance == "works", bool(self.missing), stance != "fails", -self.pieces
 
 
 def find_code(lines: list[Line], prose: list[Line]) -> Code | None:
@@ -123,15 +115,11 @@ def _stance(snippet: Snippet, words: list[Line]) -> Stance | None:
 def _candidate(snippet: Snippet, snippets: list[Snippet], stance: Stance | None) -> _Candidate:
     if snippet.tree is None:
         modules = tuple(dict.fromkeys(re.findall(r"^ *(?:import|from) (\w+)", snippet.text, re.MULTILINE)))
-        return _Candidate(
-            Code(snippet.text, modules, "it is not valid Python as pasted; its indentation may have been lost")
-        )
+        why = "it is not valid Python as pasted; its indentation may have been lost"
+        return _Candidate(Code(snippet.text, modules, why))
     pieces, added, missing = _completed(snippet, [each for each in snippets if each.tree and each is not snippet])
     joined = "\n\n".join(piece.text for piece in pieces)
-    # A `__future__` import must stay first.
-    future = re.findall(r"^from __future__ import .*\n", joined, re.MULTILINE) if added else []
-    text = "".join([*future, *(f"{line}\n" for line in added)]) + ("\n" if added else "")
-    text += re.sub(r"(?m)^from __future__ import .*\n", "", joined) if future else joined
+    text = with_lines_first("".join(f"{line}\n" for line in added), joined) if added else joined
     tree = parse(text)
     if not isinstance(tree, ast.Module):
         return _Candidate(Code(snippet.text, modules_in(snippet.tree), "it does not fit the code that it needs"))
@@ -139,9 +127,8 @@ def _candidate(snippet: Snippet, snippets: list[Snippet], stance: Stance | None)
     notes += [f"the code lacked these lines, which were added: {'; '.join(added)}"] if added else []
     if last_call := last_call_for(tree):
         text += f"\n\n\n{last_call}"
-        notes.append(
-            f"the code never called what it defines, so it now ends with `{last_call.splitlines()[-1].strip()}`"
-        )
+        last_line = last_call.splitlines()[-1].strip()
+        notes.append(f"the code never called what it defines, so it now ends with `{last_line}`")
     modules, flaw = (*modules_in(tree), *(["pytest"] if "pytest.main" in text else [])), None
     if not (last_call or calls_something(snippet.tree)):
         # It would end at once, and that would count as clean.

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from lab.triage.lines import Line
 
@@ -55,7 +56,7 @@ class Command:
 
 
 def find_commands(prose: list[Line]) -> list[Command]:
-    return [command for _, command in zip(range(MOST_COMMANDS), _commands(prose), strict=False)]
+    return list(islice(_commands(prose), MOST_COMMANDS))
 
 
 def _commands(prose: list[Line]) -> Iterator[Command]:

@@ -32,6 +32,7 @@ _USUAL = {
     r"Auto(Config|Model\w*|Tokenizer)|[A-Z]\w+ForCausalLM|[A-Z]\w+Config": "from transformers import {name}",
 }
 _ALWAYS_THERE = frozenset({*dir(builtins), "__file__"})
+_FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
 
 
 def defined_and_missing(code: str) -> tuple[set[str], set[str]]:
@@ -50,6 +51,11 @@ def usual_line_for(name: str, code: str) -> str | None:
     # A variable may have a module's name, as `code` and `token` do. A module is followed by a dot.
     is_a_module = name in sys.stdlib_module_names or distribution_of(name) is not None
     return f"import {name}" if is_a_module and re.search(rf"\b{name}\.", code) else None
+
+
+def with_lines_first(lines: str, code: str) -> str:
+    """Put lines at the top of a script, but below its `__future__` imports, which must stay first."""
+    return f"{''.join(_FUTURE.findall(code))}{lines}\n{_FUTURE.sub('', code)}"
 
 
 def imports_in(tree: ast.Module) -> Iterator[tuple[str, str]]:
