@@ -10,11 +10,10 @@ from lab.model.options import RunOptions
 from lab.model.repro import read_repro, required_repro
 from lab.model.vocabulary import EXIT_CODES
 from lab.results.summary import place_of, telling_frames
+from lab.search.shrink.confirming import RERUNS
 from lab.search.shrink.earlier import job_of_result
 from lab.search.shrink.shrink import Shrink, Shrunk
-from lab.support.errors import UsageError
-
-INTERRUPTED = 130
+from lab.support.errors import INTERRUPTED, UsageError
 
 
 def shrink_and_show(
@@ -64,8 +63,8 @@ def _facts(shrunk: Shrunk) -> dict[str, object]:
         "level": shrunk.level if shrunk.path else None,
         "call": shrunk.call,
         "needs": shrunk.needs,
-        "runs": shrunk.runs,
-        "failed_runs": shrunk.failed_runs,
+        "runs": RERUNS if shrunk.confirmed else 0,
+        "failed_runs": shrunk.confirmed.failed_runs if shrunk.confirmed else 0,
         "trials": shrunk.trials,
         "notes": shrunk.notes,
     }
@@ -77,11 +76,11 @@ def _rows(shrunk: Shrunk, path: Path) -> list[Row]:
         rows.append(("failure", f"{failure.kind}: {failure.headline}"))
         rows += [("where", place_of(frame)) for frame in telling_frames(failure) if frame.package not in FRAMEWORKS]
     rows += [("needs", need) for need in shrunk.needs]
-    if shrunk.runs:
-        rows.append(("reruns", f"it failed in {shrunk.failed_runs} of {shrunk.runs} new processes"))
+    if confirmed := shrunk.confirmed:
+        rows.append(("reruns", f"it failed in {confirmed.failed_runs} of {RERUNS} new processes"))
     rows += [("note", note) for note in shrunk.notes]
-    if shrunk.result:
-        advisor = Advisor(read_repro(path), short_path(str(path)), shrunk.options)
-        searches = [step for step in advisor.after_run(shrunk.result) if step.startswith("lab bisect")]
-        rows += [("result", short_path(shrunk.result.path)), *(("next", step) for step in (*searches, SHARE))]
+    if confirmed:
+        advisor = Advisor(read_repro(path), short_path(str(path)), confirmed.options)
+        searches = [step for step in advisor.after_run(confirmed.result) if step.startswith("lab bisect")]
+        rows += [("result", short_path(confirmed.result.path)), *(("next", step) for step in (*searches, SHARE))]
     return rows

@@ -14,7 +14,7 @@ from collections.abc import Hashable, Sequence
 from ..protocol.calls import CALLS_FILE, Call, Constant, Moment, Returned, Tensor
 from ..reporting import OUTPUT, note
 
-BYTES_OF_A_TURN = 8 << 20
+BYTES_OF_A_GENERATION = 8 << 20
 MOST_KEPT = 5_000
 
 _encode = json.JSONEncoder(default=vars, check_circular=False, separators=(",", ":")).encode
@@ -25,7 +25,7 @@ class Entry:
 
     def __init__(self, call: Call) -> None:
         self.call, self.lines = call, _line(call)
-        self.turn = -1
+        self.generation = -1
         self.is_kept = False
 
     def signature(self) -> Hashable:
@@ -34,7 +34,7 @@ class Entry:
 
 class _Files:
     def __init__(self) -> None:
-        self.turn = self.written = 0
+        self.generation = self.written = 0
         self.forget()
         os.register_at_fork(after_in_child=self.forget)
 
@@ -42,7 +42,7 @@ class _Files:
         self.lock = threading.Lock()
         self.descriptors: dict[object, int] = {}
         self.kept: set[Hashable] = set()
-        self.turn += 1
+        self.generation += 1
 
     def append(self, part: object, lines: bytes) -> None:
         if part not in self.descriptors:
@@ -51,12 +51,12 @@ class _Files:
         os.write(self.descriptors[part], lines)
 
     def append_to_ring(self, lines: bytes) -> None:
-        self.append(self.turn % 2, lines)
+        self.append(self.generation % 2, lines)
         self.written += len(lines)
-        if self.written > BYTES_OF_A_TURN:
-            self.turn, self.written = self.turn + 1, 0
-            if self.turn % 2 in self.descriptors:
-                os.ftruncate(self.descriptors[self.turn % 2], 0)
+        if self.written > BYTES_OF_A_GENERATION:
+            self.generation, self.written = self.generation + 1, 0
+            if self.generation % 2 in self.descriptors:
+                os.ftruncate(self.descriptors[self.generation % 2], 0)
 
 
 _files = _Files()
@@ -64,9 +64,9 @@ _files = _Files()
 
 def write(entries: Sequence[Entry], moment: Moment) -> None:
     with _files.lock:
-        missing = [entry for entry in entries if entry.turn != _files.turn]
+        missing = [entry for entry in entries if entry.generation != _files.generation]
         for entry in missing:
-            entry.turn = _files.turn
+            entry.generation = _files.generation
         _files.append_to_ring(b"".join([*(entry.lines for entry in missing), _line(moment)]))
 
 

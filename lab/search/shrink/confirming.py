@@ -4,7 +4,7 @@ import shlex
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lab.backends.base import Backend
@@ -30,18 +30,15 @@ ScriptText = Callable[[dict[str, str], Result | None], str]
 """Gives the script with these variables in its header, and the versions of this run or else of the job."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Confirmed:
-    """A script that has failed in new processes."""
+    """A script that has failed in new processes, with the options and the result of its last failing run."""
 
+    content: bytes
     options: RunOptions
-    """What it was run with."""
-    runs: int = 0
-    failed_runs: int = 0
-    content: bytes = b""
-    result: Result | None = None
-    """Of its last run that failed."""
-    notes: list[str] = field(default_factory=list)
+    result: Result
+    failed_runs: int
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -137,16 +134,15 @@ class Confirmer(ExitStack):
 
     def _rerun(self, last: _Run, variables: dict[str, str], options: RunOptions) -> Confirmed:
         """The last run that fails is stored, for `lab pack`."""
-        confirmed = Confirmed(options, runs=1 + self._missed, failed_runs=1)
-        while confirmed.runs < RERUNS:
-            confirmed.runs += 1
-            self._progress.stage(f"Running the script in a new process, {confirmed.runs} of {RERUNS}")
+        failed_runs = 1
+        for number in range(2 + self._missed, RERUNS + 1):
+            self._progress.stage(f"Running the script in a new process, {number} of {RERUNS}")
             if (run := self._run(variables, last.result, options)).fails:
-                confirmed.failed_runs, last = confirmed.failed_runs + 1, run
-        confirmed.content, confirmed.result = last.repro.content, publish(last.draft, last.result, last.repro.name)
-        if own := sorted(variables.keys() - self._variables.settings.keys()):
-            confirmed.notes.append(f"The failure needs your value of {' and '.join(own)}, so the header has it.")
-        return confirmed
+                failed_runs, last = failed_runs + 1, run
+        own = " and ".join(sorted(variables.keys() - self._variables.settings.keys()))
+        notes = [f"The failure needs your value of {own}, so the header has it."] if own else []
+        result = publish(last.draft, last.result, last.repro.name)
+        return Confirmed(last.repro.content, options, result, failed_runs, notes)
 
     def _run(self, variables: dict[str, str], earlier: Result | None, options: RunOptions) -> _Run:
         job, backend = job_in_empty_folder(self._job, self._name, self._text(variables, earlier), options, self)

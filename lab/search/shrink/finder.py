@@ -5,12 +5,13 @@ import tempfile
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from lab.backends.base import Backend, Plan
 from lab.backends.output import Output
 from lab.environments.wanted import Wanted
-from lab.failures.failure import TEST_RUNNERS, Failure, is_own_code, site_of
+from lab.failures.failure import TEST_RUNNERS, Failure, is_own_code
 from lab.failures.sameness import is_same
 from lab.guest.protocol.calls import CapturePlan
 from lab.results.record import Result
@@ -22,7 +23,7 @@ from lab.search.shrink.recipe import Recipe
 from lab.search.shrink.script import code_of
 from lab.search.shrink.smaller import first_tries
 from lab.search.shrink.strings import versions_of, without_stand_ins
-from lab.search.shrink.trials import ADDRESSES_ONLY, NewProcesses, Outcome, Trials, one_process
+from lab.search.shrink.trials import ADDRESSES_ONLY, Outcome, RunTrial, one_process, run_in_new_process
 from lab.support.errors import CannotTest
 from lab.support.progress import Progress
 
@@ -40,8 +41,8 @@ class Finder:
         """`servers` ends the processes that run trials."""
         self._job, self._backend, self._progress, self._servers = job, backend, progress, servers
         self._real_values = real_values
-        self._ways: list[Trials] = []
-        self._outcomes: dict[tuple[int, str], Outcome] = {}
+        self._runners: list[RunTrial] = []
+        self._outcomes: dict[tuple[RunTrial, str], Outcome] = {}
         self.result: Result | None = None
         """Of the job's last run."""
         self.addresses: dict[str, str] = {}
@@ -52,10 +53,10 @@ class Finder:
         return len(self._outcomes)
 
     def outcome(self, recipe: Recipe) -> Outcome:
-        """In the way of trying in which the call has failed."""
-        key = (id(self._trials), code_of(recipe))
+        """Try a recipe on the trial runner on which the job's call failed."""
+        key = (self._runner, code_of(recipe))
         if key not in self._outcomes:
-            self._outcomes[key] = self._trials.run(key[1])
+            self._outcomes[key] = self._runner(key[1])
         return self._outcomes[key]
 
     def find(self) -> tuple[Recipe, Failure]:
@@ -105,8 +106,8 @@ class Finder:
         return captured[0], _with_main_as_own_code(failure)
 
     def _first_that_fails(self, candidates: list[Candidate], failure: Failure) -> tuple[Recipe, Failure] | None:
-        for trials in self._ways_to_try(failure) if candidates else ():
-            self._trials = trials
+        for runner in self._runners_for(failure) if candidates else ():
+            self._runner: RunTrial = runner
             for candidate in candidates:
                 if (recipe := candidate.recipe()) is None:
                     continue
@@ -118,19 +119,19 @@ class Finder:
                         return attempt, shown
         return None
 
-    def _ways_to_try(self, failure: Failure) -> list[Trials]:
+    def _runners_for(self, failure: Failure) -> list[RunTrial]:
         """The virtual GPU is far quicker, so a real card is used only for what does not show there."""
         assert self.result is not None
-        if not self._ways:
+        if not self._runners:
             is_a_crash = not (failure.exception or failure.found_by)
             if not is_a_crash and (self.result.virtual_gpu or self.result.device == "cuda"):
                 variables = ADDRESSES_ONLY if failure.wrapped else {}
                 with suppress(CannotTest):
                     server = one_process(self._job, self._backend, self._job.timeout, variables)
-                    self._ways.append(self._servers.enter_context(server))
-            if not self._ways or self.result.device == "cuda":
-                self._ways.append(NewProcesses(self._job, self._backend))
-        return self._ways
+                    self._runners.append(self._servers.enter_context(server))
+            if not self._runners or self.result.device == "cuda":
+                self._runners.append(partial(run_in_new_process, self._job, self._backend))
+        return self._runners
 
 
 def is_the_jobs(failure: Failure, of_the_job: Failure) -> bool:
@@ -152,7 +153,7 @@ def _with_main_as_own_code(failure: Failure) -> Failure:
     frames = tuple(
         each.model_copy(update={"package": None}) if each.file == main.file else each for each in failure.frames
     )
-    return failure.model_copy(update={"frames": frames, "site": site_of(frames)})
+    return failure.with_frames(frames)
 
 
 def _functions_on_the_stack(failure: Failure) -> Iterator[str]:
@@ -160,7 +161,7 @@ def _functions_on_the_stack(failure: Failure) -> Iterator[str]:
     for frame in reversed(failure.frames):
         if is_own_code(frame):
             return
-        module = frame.file.rpartition("-packages/")[2].removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        module = frame.import_path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         is_public = frame.function.isidentifier() and frame.function[0] != "_" and frame.function != "forward"
         if is_public and frame.package not in (None, "triton") and (frame.package != "torch" or "functional" in module):
             yield f"{module}:{frame.function}"

@@ -24,6 +24,7 @@ from lab.search.shrink.captured import Candidate, Captured
 from lab.search.shrink.header import addresses_in, script_of
 from lab.search.shrink.larger import Grower, Growth, Limit
 from lab.search.shrink.matters import threshold_of
+from lab.search.shrink.recipe import Recipe
 from lab.search.shrink.script import code_of
 from lab.search.shrink.strings import versions_of
 from lab.search.shrink.trials import ADDRESSES_ONLY, one_process
@@ -74,39 +75,32 @@ class _GrowingRun:
         try:
             with one_process(
                 self.job, self._backend, TRIAL_SECONDS, ADDRESSES_ONLY, most_bytes=TRIAL_BYTES, tunes_afresh=False
-            ) as trials:
+            ) as run_trial:
                 for number, group in enumerate(groups, 1):
-                    candidate = _best_example(group)
+                    recipes = [(recipe, each) for each in group if (recipe := each.recipe())]
+                    recipe, candidate = max(recipes, key=lambda pair: _merit(pair[0]))
                     self._progress.stage(f"Growing {candidate.call.title}, call {number} of {len(groups)}")
-                    recipe = candidate.recipe()
-                    assert recipe is not None
-                    growth = Grower(trials).grow(next(versions_of(recipe, self.job.secrets.for_code())))
+                    growth = Grower(run_trial).grow(next(versions_of(recipe, self.job.secrets.for_code())))
                     growths.append((candidate.call.title, growth))
                     for limit in growth.limits:
                         if (key := _key(limit.failure)) not in findings:
                             findings[key] = self._finding(limit, candidate, result)
         except CannotTest as obstacle:
-            growths += [(group[0].call.title, Growth(gaps=[str(obstacle)])) for group in groups[len(growths) :]]
+            growths += [(group[0].call.title, Growth(unsupported=[str(obstacle)])) for group in groups[len(growths) :]]
         found = sorted(findings.values(), key=lambda finding: not finding.wrapped)
-        grown = tuple(GrownCall(call=title, gaps=tuple(each.gaps)) for title, each in growths if each.has_kernel)
+        grown = tuple(GrownCall(call=title, gaps=tuple(each.unsupported)) for title, each in growths if each.has_kernel)
         complete = [not each.gaps for each in grown]
         decision = after_growing(Decision("clean", result.reason), found, sum(complete), complete.count(False))
         facts = {"verdict": decision.verdict, "reason": decision.reason, "failure": decision.failure, "reusable": False}
-        return result.model_copy(
-            update={
-                **facts,
-                "findings": (*found, *result.findings),
-                "notes": (*_notes_on(growths), *(self._left_out() if found else ()), *result.notes),
-                "grown": grown,
-            }
-        )
+        notes = (*_notes_on(growths), *(self._left_out() if found else ()), *result.notes)
+        details = {"findings": (*found, *result.findings), "notes": notes, "grown": grown}
+        return result.model_copy(update=facts | details)
 
     def _left_out(self) -> list[str]:
         variables = JobVariables.of(self.job)
         names = ", ".join([*variables.if_needed, *variables.withheld])
-        return (
-            [f"The grown scripts do not hold your values of {names}. Add any that matter with --env."] if names else []
-        )
+        note = f"The grown scripts do not hold your values of {names}. Add any that matter with --env."
+        return [note] if names else []
 
     def _finding(self, limit: Limit, candidate: Candidate, result: Result) -> Finding:
         failure = limit.failure
@@ -130,24 +124,18 @@ class _GrowingRun:
 
 
 def _notes_on(growths: list[tuple[str, Growth]]) -> list[str]:
-    notes = [f"{title} was not fully grown: {gap}." for title, growth in growths for gap in growth.gaps]
+    notes = [f"{title} was not fully grown: {why}." for title, growth in growths for why in growth.unsupported]
     if plain := sorted({title for title, growth in growths if not growth.has_kernel}):
         notes.append(f"These calls reach no kernel that the lab checks, so they were not grown: {', '.join(plain)}.")
     return list(dict.fromkeys(notes))
 
 
-def _best_example(group: list[Candidate]) -> Candidate:
-    """With a backward pass, the fewest sizes that are equal by chance, and the dtype of which most fits the card."""
-
-    def merit(candidate: Candidate) -> tuple[int, ...]:
-        recipe = candidate.recipe()
-        assert recipe is not None
-        tensors = [tensor for _, tensor in recipe.tensors()]
-        is_narrow = any("float16" in tensor.dtype for tensor in tensors)
-        elements = sum(math.prod(tensor.shape) for tensor in tensors)
-        return bool(candidate.gradients), len(recipe.sizes.names), is_narrow, -elements
-
-    return max(group, key=merit)
+def _merit(recipe: Recipe) -> tuple[int, ...]:
+    """Prefer a call with a backward pass, then the most distinct sizes, then 16-bit floats, then the smallest."""
+    tensors = [tensor for _, tensor in recipe.tensors()]
+    is_narrow = any("float16" in tensor.dtype for tensor in tensors)
+    elements = sum(math.prod(tensor.shape) for tensor in tensors)
+    return bool(recipe.gradients), len(recipe.sizes.names), is_narrow, -elements
 
 
 def _key(failure: Failure) -> object:

@@ -38,9 +38,8 @@ def script_of(
     """`result` is of a run that made the call, and tells the versions and the kernels."""
     used = distributions_used(recipe, failure, result)
     versions = {name: _public(version) for name, version in result.packages.items()}
-    environment = next(
-        (each for each in (job.repro.environment, *all_environments()) if each and _has(each.packages, versions)), None
-    )
+    offered = filter(None, (job.repro.environment, *all_environments()))
+    environment = next((each for each in offered if each.pins.items() <= versions.items()), None)
     frameworks = [] if environment else ["torch", "triton"]
     pins = [_pin(name, versions[name], addresses.get(name)) for name in (*used, *frameworks) if name in versions]
     pins += [name for name in _UNDECLARED if name in versions and not (environment and name in environment.packages)]
@@ -70,7 +69,7 @@ def distributions_used(recipe: Recipe, failure: Failure, result: Result) -> list
     """The called package comes first."""
     paths = [f"{module.replace('.', '/')}/" for module in imports_of(recipe)]
     called = next((index for index, frame in reversed([*enumerate(failure.frames)]) if is_own_code(frame)), -1)
-    paths += [frame.file.rpartition("-packages/")[2] for frame in failure.frames[called + 1 :] if frame.package]
+    paths += [frame.import_path for frame in failure.frames[called + 1 :] if frame.package]
     if recipe.call.level == "model":
         # A model chooses its kernels by what is installed.
         paths += [f"{name}/" for name in result.kernels if not any(each.startswith(f"{name}/") for each in paths)]
@@ -84,12 +83,6 @@ def _distribution_of(path: str, result: Result) -> str | None:
     folders = {package.name: package.folders for package in KNOWN}
     owners.sort(key=lambda name: (not path.startswith(folders.get(name, ())), bool(folders.get(name))))
     return next(iter(owners), None)
-
-
-def _has(packages: list[str], versions: dict[str, str]) -> bool:
-    return all(
-        versions.get(name) == version for name, _, version in (text.partition("==") for text in packages) if version
-    )
 
 
 def _public(version: str) -> str:

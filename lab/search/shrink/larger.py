@@ -13,7 +13,7 @@ from lab.search.shrink.script import code_of
 from lab.search.shrink.sizes import is_floating
 from lab.search.shrink.smaller import first_tries, with_threshold
 from lab.search.shrink.tensor_code import is_counting
-from lab.search.shrink.trials import CUT_SHORT, Outcome, Trials
+from lab.search.shrink.trials import CUT_SHORT, Outcome, RunTrial
 
 # An offset wraps only in a row that starts past 2**31, so the largest tensor goes well beyond that.
 ELEMENTS = 3 << 30
@@ -41,7 +41,7 @@ class Growth:
     """What the search of one call has come to."""
 
     limits: list[Limit] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=list)
+    unsupported: list[str] = field(default_factory=list)
     """Why the call, or one of its sizes, was not checked. With none, the call counts as grown."""
     has_kernel: bool = True
 
@@ -58,7 +58,7 @@ class _Try:
     is_cut_short: bool = False
     fault: str | None = None
     """A finding that is not shown to come from the size alone."""
-    gap: str | None = None
+    unsupported: str | None = None
     is_in_a_batch_of_one: bool = False
     """No other try checks what this one does, so its gap stands even if they are clean."""
 
@@ -66,34 +66,36 @@ class _Try:
 class Grower:
     """Searches one call."""
 
-    def __init__(self, trials: Trials) -> None:
-        self._trials = trials
+    def __init__(self, run_trial: RunTrial) -> None:
+        self._run_trial = run_trial
         self._outcomes: dict[str, Outcome] = {}
 
     def grow(self, recipe: Recipe) -> Growth:
         recipe = next(first_tries(_without_data(recipe)))
         if not is_grid_explained(recipe):
-            return Growth(gaps=["its grid does not follow from its shapes"])
+            return Growth(unsupported=["its grid does not follow from its shapes"])
         if not (small := self._outcome(recipe)).is_clean:
-            return Growth(gaps=[f"made alone, it is not clean: {_why(small)}"])
+            return Growth(unsupported=[f"made alone, it is not clean: {_why(small)}"])
         if not small.reached_kernel:
             return Growth(has_kernel=False)
         recipe = with_round_numbers(recipe, lambda each: self._outcome(each) == small)
         if names := dict.fromkeys(numbers_in(recipe, SMALLEST_REFUSED).values()):
-            return Growth(gaps=[f"it is clean only with the job's real values of {' and '.join(names)}"])
+            return Growth(unsupported=[f"it is clean only with the job's real values of {' and '.join(names)}"])
         sizes, growth, is_any_checked = recipe.sizes, Growth(), False
         free = [*([sizes.packing.tokens] if sizes.packing else ()), *(f[0] for f in sizes.families if len(f) == 1)]
         for size in sorted(free, key=lambda each: each in sizes.features):
             tries = list(self._tries(recipe, size, free))
             growth.limits += [each.limit for each in tries if each.limit]
             is_any_checked |= any(each.is_checked for each in tries)
-            if gap := self._gap(recipe, size, tries):
-                growth.gaps.append(f"with a larger `{sizes.names[size]}`, {gap}")
+            if why := self._unsupported(recipe, size, tries):
+                growth.unsupported.append(f"with a larger `{sizes.names[size]}`, {why}")
             if list(self._outcomes.values()).count(CUT_SHORT) >= _MOST_CUT_SHORT:
-                growth.gaps.append("its other sizes were left, as they may take as long")
+                growth.unsupported.append("its other sizes were left, as they may take as long")
                 break
-        if not (is_any_checked or growth.gaps):
-            growth.gaps.append("it has no size that can be changed alone and that the package takes at any length")
+        if not (is_any_checked or growth.unsupported):
+            growth.unsupported.append(
+                "it has no size that can be changed alone and that the package takes at any length"
+            )
         return growth
 
     def _tries(self, recipe: Recipe, size: int, free: list[int]) -> Iterator[_Try]:
@@ -112,47 +114,46 @@ class Grower:
             if is_settled or attempt.is_cut_short:
                 return
 
-    def _gap(self, recipe: Recipe, size: int, tries: list[_Try]) -> str | None:
+    def _unsupported(self, recipe: Recipe, size: int, tries: list[_Try]) -> str | None:
         if tries[-1].is_cut_short:
             return CUT_SHORT.reason
         if faults := [each.fault for each in tries if each.fault]:
             return f"it shows a fault that may come from the inputs that the lab made: {faults[0]}"
-        if missed := [each.gap for each in tries if each.is_in_a_batch_of_one and each.gap and not each.is_refused]:
-            return f"in a batch of one, {missed[0]}"
+        for each in tries:
+            if each.is_in_a_batch_of_one and each.unsupported and not each.is_refused:
+                return f"in a batch of one, {each.unsupported}"
         if any(each.is_checked for each in tries):
             return None
         if tries[0].is_refused:
             # If twice the length is refused too, the error may come from another size that should have changed with it.
-            doubled = recipe.resized(recipe.sizes.with_size(size, 2 * recipe.sizes.now(size)))
+            doubled = recipe.with_size(size, 2 * recipe.sizes.now(size))
             if size in recipe.sizes.features or self._outcome(doubled).is_clean:
                 return None
-        return tries[0].gap
+        return tries[0].unsupported
 
     def _try(self, start: Recipe, size: int) -> _Try:
         least, step = start.sizes.now(size), start.sizes.steps[size]
         full = _length_for(start, size, ELEMENTS, floats=True)
         length = min(full, _length_for(start, size, MOST_INTEGERS, floats=False))
-        goes_all_the_way = length == full
+        passed = _Try(is_checked=True) if length == full else _Try(unsupported=_TOO_MANY_INTEGERS)
         for share in _SHARES_THAT_MAY_FIT:
             if (steps := int(length * share) // step) * step <= least:
                 # The call is that large already.
-                return _Try(is_checked=True) if goes_all_the_way else _Try(gap=_TOO_MANY_INTEGERS)
-            large = start.resized(start.sizes.with_size(size, steps * step))
+                return passed
+            large = start.with_size(size, steps * step)
             outcome = self._outcome(large)
             if outcome == CUT_SHORT:
                 return _Try(is_cut_short=True)
-            if outcome.is_clean and not outcome.reached_kernel:
-                return _Try(is_refused=True, gap="it reaches no kernel")
             if outcome.is_clean:
-                return _Try(is_checked=True) if goes_all_the_way else _Try(gap=_TOO_MANY_INTEGERS)
+                return passed if outcome.reached_kernel else _Try(is_refused=True, unsupported="it reaches no kernel")
             if _is_a_limit(outcome.failure):
                 if attempt := self._find_limit(large, size, least):
                     return attempt
             elif not _fills_the_card(outcome):
                 return _stopped_by(outcome.failure, _why(outcome))
             # What the card cannot hold, none of its users can reach.
-            goes_all_the_way = True
-        return _Try(gap="it does not fit the card at any size that was tried")
+            passed = _Try(is_checked=True)
+        return _Try(unsupported="it does not fit the card at any size that was tried")
 
     def _find_limit(self, large: Recipe, size: int, least: int) -> _Try | None:
         """None if the card is full before the limit is reached."""
@@ -163,7 +164,7 @@ class Grower:
         if below < least:
             return _stopped_by(failure, _why(self._outcome(recipe)))
         # A clean run just below shows that inputs which are made in this way are valid.
-        smaller = self._outcome(recipe.resized(recipe.sizes.with_size(size, below)))
+        smaller = self._outcome(recipe.with_size(size, below))
         if smaller.is_clean:
             return _Try(is_checked=True, limit=Limit(recipe, size, failure))
         why = f"{_why(self._outcome(recipe))}. One step below, it is not clean either: {_why(smaller)}"
@@ -172,7 +173,7 @@ class Grower:
     def _outcome(self, recipe: Recipe) -> Outcome:
         code = code_of(recipe)
         if code not in self._outcomes:
-            self._outcomes[code] = self._trials.run(code)
+            self._outcomes[code] = self._run_trial(code)
         return self._outcomes[code]
 
 
@@ -188,7 +189,7 @@ def _with_partners(recipe: Recipe, partners: list[int]) -> Iterator[Recipe]:
     for length in _PARTNER_LENGTHS:
         for partner in partners:
             if recipe.sizes.now(partner) < length:
-                yield recipe.resized(recipe.sizes.with_size(partner, length))
+                yield recipe.with_size(partner, length)
 
 
 def _with_one_outer(recipe: Recipe, size: int, others: list[int]) -> Recipe | None:
@@ -228,8 +229,8 @@ def _fills_the_card(outcome: Outcome) -> bool:
 def _stopped_by(failure: Failure | None, why: str) -> _Try:
     # The host's lack of memory says nothing about the package.
     if failure is None or failure.kind == "out-of-memory":
-        return _Try(gap=f"it stops: {why}")
-    return _Try(fault=why) if failure.is_kernel_fault else _Try(is_refused=True, gap=f"it stops: {why}")
+        return _Try(unsupported=f"it stops: {why}")
+    return _Try(fault=why) if failure.is_kernel_fault else _Try(is_refused=True, unsupported=f"it stops: {why}")
 
 
 def _why(outcome: Outcome) -> str:

@@ -1,14 +1,13 @@
 """Says what a shrunk failure needs. Each phrase rests on a candidate that lacked it and did not fail that way."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from lab.guest.protocol.calls import Constant, Container
 from lab.search.shrink.launch_code import is_grid_explained
-from lab.search.shrink.recipe import Recipe
+from lab.search.shrink.recipe import Recipe, Test
 from lab.search.shrink.sizes import SMALLEST_FEATURE
 from lab.search.shrink.tensor_code import is_contiguous
 
-Test = Callable[[Recipe], bool]
 _BLOCKS = (8, 16, 32, 64, 128)
 
 
@@ -54,7 +53,7 @@ def _of_a_size(recipe: Recipe, family: tuple[int, ...], passes: Test) -> str | N
     name, length, step = sizes.names[size], sizes.now(size), sizes.steps[size]
 
     def passes_at(*lengths: int) -> bool:
-        return len(family) == 1 and all(passes(recipe.resized(sizes.with_size(size, each))) for each in lengths)
+        return len(family) == 1 and all(passes(recipe.with_size(size, each)) for each in lengths)
 
     for block in _BLOCKS:
         above = length - length % block + block

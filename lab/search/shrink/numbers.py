@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from lab.guest.protocol.calls import Constant, Tensor, Value
-from lab.search.shrink.recipe import TARGET, Place, Recipe, chosen, integer_in
+from lab.search.shrink.recipe import TARGET, Place, Recipe, Test, chosen, integer_in
 from lab.search.shrink.script import code_of
 from lab.search.shrink.sizes import is_floating
 
@@ -18,7 +18,7 @@ SMALLEST_REFUSED = 1_000_000
 _MOST_REPLACED = 16
 
 
-def with_round_numbers(recipe: Recipe, still_holds: Callable[[Recipe], bool]) -> Recipe:
+def with_round_numbers(recipe: Recipe, still_holds: Test) -> Recipe:
     """The numbers keep their order, so offsets stay valid. `still_holds` has the last word on each change."""
     for number in sorted(numbers_in(recipe), key=abs)[:_MOST_REPLACED]:
         candidates = (_replaced(recipe, {number: guess}) for guess in _guesses(number, recipe))

@@ -68,6 +68,12 @@ class Recipe:
     def resized(self, sizes: Sizes) -> Self:
         return replace(self, sizes=sizes)
 
+    def with_size(self, captured: int, length: int) -> Self:
+        return self.resized(self.sizes.with_size(captured, length))
+
+
+Test = Callable[[Recipe], bool]
+
 
 def vocabulary_of(call: Call) -> int | None:
     for _, argument in _walk(call.target, ()):

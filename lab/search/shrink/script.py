@@ -99,9 +99,8 @@ class _Writer:
         if length in sizes.products:
             return " * ".join(map(self._size, sizes.products[length]))
         if smallest := next((family[0] for family in sizes.families if length in family[1:]), None):
-            return (
-                f"{length // smallest} * {self._size(smallest)}" if length % smallest == 0 else str(sizes.now(length))
-            )
+            factor, remainder = divmod(length, smallest)
+            return str(sizes.now(length)) if remainder else f"{factor} * {self._size(smallest)}"
         self._used_sizes.add(length)
         return sizes.names.get(length, str(length))
 

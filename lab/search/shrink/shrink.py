@@ -18,14 +18,14 @@ from lab.model.packages import group_of, is_known
 from lab.model.repro import Repro
 from lab.results.record import Result
 from lab.run.job import Job
-from lab.search.shrink.confirming import Confirmer, job_in_empty_folder
+from lab.search.shrink.confirming import Confirmed, Confirmer, job_in_empty_folder
 from lab.search.shrink.finder import Finder, NoScript, in_the_kernel
 from lab.search.shrink.header import distributions_used, is_local, script_of
 from lab.search.shrink.matters import threshold_of, what_matters
 from lab.search.shrink.recipe import Recipe
 from lab.search.shrink.script import code_of
 from lab.search.shrink.script_file import ScriptFile
-from lab.search.shrink.smaller import Shrinker, real_values_in, with_threshold, without_data
+from lab.search.shrink.smaller import Shrinker, real_values_in, with_threshold
 from lab.search.shrink.strings import without_stand_ins
 from lab.search.shrink.trials import Outcome, one_process
 from lab.search.shrink.variables import JobVariables
@@ -45,14 +45,9 @@ class Shrunk:
     level: str | None = None
     call: str | None = None
     needs: list[str] = field(default_factory=list)
-    runs: int = 0
-    failed_runs: int = 0
     trials: int = 0
     notes: list[str] = field(default_factory=list)
-    result: Result | None = None
-    """Of the script's last run that failed."""
-    options: RunOptions = field(default_factory=RunOptions)
-    """What that run needed beyond the script."""
+    confirmed: Confirmed | None = None
 
 
 class Shrink:
@@ -116,7 +111,7 @@ class Shrink:
                 recipe = with_threshold(recipe, size, self._fails)
                 self._keep(recipe)
                 below = recipe.sizes.now(size) - recipe.sizes.steps[size]
-                if below and self._passes(recipe.resized(recipe.sizes.with_size(size, below))):
+                if below and self._passes(recipe.with_size(size, below)):
                     self.shrunk.needs = [f"a large input: it {threshold_of(recipe, size, 'wraps')}"]
                     break
         return recipe
@@ -154,22 +149,24 @@ class Shrink:
         self._progress.stage(f"Checking on the newest {called[0]} that the inputs are still valid")
         with suppress(CannotTest, LabError), ExitStack() as stack:
             options, newest = options_for_a_script(self._job.options), f"{called[0]}=={LATEST}"
-            kept = [text for text in options.with_packages if _names(text) != _names(newest)]
+            kept = [text for text in options.with_packages if group_of(text.partition("=")[0]) != group_of(called[0])]
             text, options = self._text(history[-1], self._settings), replace(options, with_packages=(*kept, newest))
             job, backend = job_in_empty_folder(self._job, "witness.py", text, options, stack)
-            witness = stack.enter_context(one_process(job, backend, self._job.timeout, {}))
-            last = witness.run(code_of(history[-1]))
+            run_on_newest = stack.enter_context(one_process(job, backend, self._job.timeout, {}))
+
+            def is_valid(recipe: Recipe) -> bool:
+                return run_on_newest(code_of(recipe)).is_clean
+
+            last = run_on_newest(code_of(history[-1]))
             if last.is_clean:
                 self.shrunk.notes.append(f"The script is clean on the newest {called[0]}, so its inputs are valid.")
-            elif last.failure and last.failure.is_kernel_fault and witness.run(code_of(history[0])).is_clean:
-                invalid = lowest(lambda step: not witness.run(code_of(history[step])).is_clean, 1, len(history) - 1)
+            elif last.failure and last.failure.is_kernel_fault and is_valid(history[0]):
+                invalid = lowest(lambda step: not is_valid(history[step]), 1, len(history) - 1)
                 self.shrunk.notes.append(f"A smaller script also failed on the newest {called[0]}, so it was not kept.")
                 # That step may be from before the user's data was taken out.
-                self._keep(
-                    without_data(
-                        history[invalid - 1], lambda each: self._fails(each) and witness.run(code_of(each)).is_clean
-                    )
-                )
+                valid = Shrinker(history[invalid - 1], lambda each: self._fails(each) and is_valid(each))
+                valid.plainer_data()
+                self._keep(valid.best)
         return history[-1]
 
     # The script
@@ -195,15 +192,9 @@ class Shrink:
         except NoScript:
             shrunk.verdict = "untestable"
             raise
-        assert confirmed.result is not None
-        shrunk.path, shrunk.options = self._file.write(confirmed.content), confirmed.options
-        shrunk.runs, shrunk.failed_runs, shrunk.result = confirmed.runs, confirmed.failed_runs, confirmed.result
+        shrunk.path, shrunk.confirmed = self._file.write(confirmed.content), confirmed
         shrunk.failure, shrunk.reason = confirmed.result.failure, confirmed.result.reason
         shrunk.notes += confirmed.notes
-
-
-def _names(requirement: str) -> str:
-    return group_of(requirement.partition("=")[0])
 
 
 def _spot(failure: Failure) -> Hashable:

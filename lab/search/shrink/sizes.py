@@ -98,9 +98,9 @@ class Sizes:
         return self.changed.get(captured, captured)
 
     def shape_of(self, tensor: Tensor) -> list[int]:
-        return (
-            [len(self.packing.lengths) + 1] if self.packing and self.packs(tensor) else [*map(self.now, tensor.shape)]
-        )
+        if self.packing and self.packs(tensor):
+            return [len(self.packing.lengths) + 1]
+        return [*map(self.now, tensor.shape)]
 
     def packs(self, tensor: Tensor) -> bool:
         return self.packing is not None and tensor.values == self.packing.boundaries and len(tensor.shape) == 1
@@ -212,8 +212,6 @@ def _usual_axes(name: str, tensor: Tensor) -> tuple[str, ...] | None:
     if _OF_ATTENTION.fullmatch(name) and len(shape) == 3:
         return "tokens", "heads", "head_size"
     if _OF_ATTENTION.fullmatch(name) and len(shape) == 4:
-        has_heads_first = shape[2] > 128 >= shape[1]
-        return (
-            ("batch", "heads", "tokens", "head_size") if has_heads_first else ("batch", "tokens", "heads", "head_size")
-        )
+        middle = ("heads", "tokens") if shape[2] > 128 >= shape[1] else ("tokens", "heads")
+        return "batch", *middle, "head_size"
     return ("batch", "tokens") if name in ("input_ids", "inputs") and len(shape) == 2 else None

@@ -10,7 +10,7 @@ from functools import partial
 from lab.guest.protocol.calls import Argument, Container, Tensor, Value
 from lab.search.shrink.launch_code import is_grid_explained
 from lab.search.shrink.numbers import SMALLEST_REFUSED, numbers_in, with_round_numbers
-from lab.search.shrink.recipe import TARGET, Place, Recipe, chosen, integer_in
+from lab.search.shrink.recipe import TARGET, Place, Recipe, Test, chosen, integer_in
 from lab.search.shrink.sizes import SMALLEST_FEATURE, is_floating
 from lab.search.shrink.strings import with_stand_ins
 from lab.search.shrink.tensor_code import is_counting, kept_positions, made_contiguous
@@ -28,7 +28,7 @@ _WIDTH = re.compile(r"(hidden|intermediate|vocab)_size$|_dim$|_features$|^(n_emb
 class Shrinker:
     """`best` always fails."""
 
-    def __init__(self, recipe: Recipe, fails: Callable[[Recipe], bool], on_better: Callable[[Recipe], None]) -> None:
+    def __init__(self, recipe: Recipe, fails: Test, on_better: Callable[[Recipe], None] = lambda _: None) -> None:
         self.best, self._fails, self._on_better = recipe, fails, on_better
 
     def shrink(self, *, keeps_sizes: bool) -> None:
@@ -82,9 +82,8 @@ class Shrinker:
         if packing := self.best.sizes.packing:
             lengths = needed(fails_with, packing.lengths)
             for index in reversed(range(1, len(lengths))):
-                if fails_with(
-                    joined := [*lengths[: index - 1], sum(lengths[index - 1 : index + 1]), *lengths[index + 1 :]]
-                ):
+                joined = [*lengths[: index - 1], sum(lengths[index - 1 : index + 1]), *lengths[index + 1 :]]
+                if fails_with(joined):
                     lengths = joined
             for index, length in enumerate(lengths):
                 lengths[index] = lowest(partial(fails_at, index), 1, length, _guesses(length, 1))
@@ -154,7 +153,9 @@ class Shrinker:
         def fails_keeping(positions: list[int]) -> bool:
             kept = set(positions)
             plain = [value if position in kept else 0 for position, value in enumerate(values)]
-            return self._try(self.best.with_tensor(replace(tensor, values=plain, bounds=_bounds(plain, tensor))))
+            # Indexes keep their captured range, which tells what they index.
+            bounds: list[float] | None = tensor.bounds if any(plain) else [0, 0]
+            return self._try(self.best.with_tensor(replace(tensor, values=plain, bounds=bounds)))
 
         positions = [position for position in kept_positions(tensor, self.best) if values[position]]
         groups: dict[object, list[int]] = {}
@@ -177,12 +178,6 @@ class Shrinker:
         return tensor
 
 
-def without_data(recipe: Recipe, fails: Callable[[Recipe], bool]) -> Recipe:
-    shrinker = Shrinker(recipe, fails, lambda _: None)
-    shrinker.plainer_data()
-    return shrinker.best
-
-
 def first_tries(recipe: Recipe) -> Iterator[Recipe]:
     """A whole model may be too large to build here, so one with few layers comes first."""
     cut = recipe
@@ -195,7 +190,7 @@ def first_tries(recipe: Recipe) -> Iterator[Recipe]:
         yield recipe.with_tensors(lambda tensor: replace(tensor, requires_grad=False))
 
 
-def with_threshold(recipe: Recipe, size: int, fails: Callable[[Recipe], bool], least: int = 1) -> Recipe:
+def with_threshold(recipe: Recipe, size: int, fails: Test, least: int = 1) -> Recipe:
     """The recipe at the length of one size from which an offset wraps or a grid is too large."""
     sizes, step = recipe.sizes, recipe.sizes.steps[size]
     now = sizes.now(size)
@@ -205,7 +200,7 @@ def with_threshold(recipe: Recipe, size: int, fails: Callable[[Recipe], bool], l
     guesses = [length // step + offset for length in (65_535, *likely) for offset in (0, 1, 2)]
 
     def at(steps: int) -> Recipe:
-        return recipe.resized(sizes.with_size(size, steps * step))
+        return recipe.with_size(size, steps * step)
 
     return at(lowest(lambda steps: fails(at(steps)), math.ceil(least / step), now // step, guesses))
 
@@ -246,11 +241,6 @@ def _drawn_afresh(place: Place, tensor: Tensor, recipe: Recipe) -> Iterator[Tens
         # Even the highest id is one of the user's tokens.
         low, high = 0, 2 ** max(int(high).bit_length() - 1, 1) - 1
     yield replace(tensor, values=None, bounds=[low, min(high, tensor.bounds[1])])
-
-
-def _bounds(values: list[float], captured: Tensor) -> list[float] | None:
-    """Indexes keep the range that they were captured with, which tells what they index."""
-    return [0, 0] if not any(values) else captured.bounds
 
 
 def _guesses(length: int, least: int) -> list[int]:

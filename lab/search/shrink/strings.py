@@ -14,7 +14,7 @@ _STAND_IN = re.compile(r"\btext_\d+\b")
 
 def versions_of(recipe: Recipe, secrets: Secrets, *, real_values: bool = False) -> Iterator[Recipe]:
     """The recipes to try, those with the least of the user's first. None of them has a secret."""
-    secret = {text for text in _strings_in(recipe) if secrets.hide(text) != text}
+    secret = {text for text in _strings_in(recipe) if secrets.are_in(text)}
     private = {*recipe.call.users_strings, *secret}
     # A default is more likely to be valid than a stand-in is.
     optional = [place for place, each in recipe.arguments() if each.is_optional and _text_of(each.value) in private]

@@ -22,8 +22,11 @@ def tensor_code(tensor: Tensor, recipe: Recipe, name_of: NameOfSize) -> str:
         inner = list(itertools.accumulate(packing.lengths))[:-1]
         return f"torch.tensor({_listed([f'[{_listed([0, *inner, name_of(packing.tokens)])}]', options])})"
     axes = [name_of(length) for length in tensor.shape]
-    if tensor.values is not None and len(set(tensor.values)) > 1:
-        code = _counting(tensor, axes, options) or _literal(tensor, recipe, axes, options)
+    if is_counting(tensor):
+        code = f"torch.arange({_listed([axes[-1], options])})"
+        code += f".repeat({_listed(axes[:-1])}, 1)" if axes[1:] else ""
+    elif tensor.values is not None and len(set(tensor.values)) > 1:
+        code = _literal(tensor, recipe, axes, options)
     else:
         code = laid_out(tensor, axes, lambda lengths: _filled(tensor, recipe, name_of, lengths, options))
     if not tensor.requires_grad:
@@ -96,12 +99,6 @@ def is_counting(tensor: Tensor) -> bool:
         return False
     row = list(range(tensor.shape[-1]))
     return len(row) > 1 and tensor.values == row * (len(tensor.values) // len(row))
-
-
-def _counting(tensor: Tensor, axes: list[str], options: str) -> str | None:
-    if not is_counting(tensor):
-        return None
-    return f"torch.arange({_listed([axes[-1], options])})" + (f".repeat({_listed(axes[:-1])}, 1)" if axes[1:] else "")
 
 
 def _literal(tensor: Tensor, recipe: Recipe, axes: list[str], options: str) -> str:

@@ -3,12 +3,11 @@
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Protocol
 
 from lab.backends.base import Backend, Plan, Runtime
 from lab.backends.output import Output
@@ -19,7 +18,6 @@ from lab.guest.protocol.calls import STOP_FILE, TRIAL_FILE
 from lab.model.cards import CARDS, DEFAULT_CARD
 from lab.model.options import options_for_a_script
 from lab.model.repro import read_repro
-from lab.results.record import Result
 from lab.run.job import Job
 from lab.run.passes import prepare_launch
 from lab.run.runner import run_job
@@ -47,10 +45,8 @@ class Outcome:
 CUT_SHORT = Outcome(reason="a trial crashed, or took too long or too much memory")
 
 
-class Trials(Protocol):
-    """A way to run candidates."""
-
-    def run(self, code: str) -> Outcome: ...
+RunTrial = Callable[[str], Outcome]
+"""Runs the code of a candidate script."""
 
 
 def for_script(job: Job, script: Path) -> Job:
@@ -74,24 +70,16 @@ def on_the_virtual_gpu(job: Job) -> Job:
     return replace(job, device="cpu", options=replace(job.options, device="virtual", card=next(alike, DEFAULT_CARD)))
 
 
-class NewProcesses:
-    """Each trial is a whole run. This is slow, and it is the only way on a real card, which a fault leaves unusable."""
-
-    def __init__(self, job: Job, backend: Backend) -> None:
-        self._job, self._backend = job, backend
-
-    def run(self, code: str) -> Outcome:
-        result = self.result_of(code)
-        if result.verdict == "untestable":
-            return Outcome(reason=result.reason)
-        return Outcome(result.failure, reached_kernel=bool(result.kernels))
-
-    def result_of(self, code: str) -> Result:
-        with tempfile.TemporaryDirectory(prefix="lab-trial-") as folder:
-            script, results = Path(folder, "trial.py"), Path(folder, "result")
-            script.write_text(code, encoding="utf-8")
-            results.mkdir()
-            return run_job(for_script(self._job, script), self._backend, results, Progress())
+def run_in_new_process(job: Job, backend: Backend, code: str) -> Outcome:
+    """This is slow, but it is the only way on a real card, where a fault leaves the process unusable."""
+    with tempfile.TemporaryDirectory(prefix="lab-trial-") as folder:
+        script, results = Path(folder, "trial.py"), Path(folder, "result")
+        script.write_text(code, encoding="utf-8")
+        results.mkdir()
+        result = run_job(for_script(job, script), backend, results, Progress())
+    if result.verdict == "untestable":
+        return Outcome(reason=result.reason)
+    return Outcome(result.failure, reached_kernel=bool(result.kernels))
 
 
 class OneProcess:
@@ -120,14 +108,13 @@ class OneProcess:
         (self._folder / EVENTS_FILE).unlink(missing_ok=True)
         if found := output.first(Found):
             return Outcome(failure_of_finding(found))
-        if lost := output.first(Unsupported) or output.first(WorkNotDone):
-            return Outcome(reason=lost.reason)
+        if unsupported := output.first(Unsupported) or output.first(WorkNotDone):
+            return Outcome(reason=unsupported.reason)
         if mailbox.exists():
             return CUT_SHORT
         raised = next((event for event in output.all(Raised) if event.fate == "fatal"), None)
-        return Outcome(
-            failure_of_exception(raised) if raised else None, reached_kernel=bool(output.first(TestReachedKernel))
-        )
+        failure = failure_of_exception(raised) if raised else None
+        return Outcome(failure, reached_kernel=bool(output.first(TestReachedKernel)))
 
     def stop(self) -> None:
         if self._thread:
@@ -157,7 +144,7 @@ def one_process(
     *,
     most_bytes: int | None = None,
     tunes_afresh: bool = True,
-) -> Iterator[Trials]:
+) -> Iterator[RunTrial]:
     """Raises CannotTest if the packages cannot be had, or cannot use the virtual GPU."""
     with tempfile.TemporaryDirectory(prefix="lab-trials-", ignore_cleanup_errors=True) as scratch:
         server = Path(scratch, "serve.py")
@@ -169,6 +156,6 @@ def one_process(
         with backend.prepare(plan, Progress()) as runtime:
             trials = OneProcess(job, plan, runtime, Path(scratch), variables)
             try:
-                yield trials
+                yield trials.run
             finally:
                 trials.stop()

@@ -32,7 +32,7 @@ class JobVariables:
             is_typed = name not in passed or name in job.options.env.given
             if name in INHERITED:
                 variables.of_the_machine.add(name)
-            elif secrets.hide(f"{name}={value}") != f"{name}={value}":
+            elif secrets.are_in(f"{name}={value}"):
                 variables.withheld.append(name)
             elif _SWITCH.fullmatch(value) or (is_typed and _is_an_option(name, value)):
                 variables.settings[name] = value
@@ -44,6 +44,5 @@ class JobVariables:
 
 
 def _is_an_option(name: str, value: str) -> bool:
-    return bool(_OF_THE_GPU_STACK.fullmatch(name) and _OPTIONS.fullmatch(value)) and not re.search(
-        "HOST|ADDR|_IP", name
-    )
+    is_an_address = re.search("HOST|ADDR|_IP", name)
+    return bool(_OF_THE_GPU_STACK.fullmatch(name) and _OPTIONS.fullmatch(value)) and not is_an_address

@@ -18,17 +18,16 @@ HOST_FULL = Outcome(Failure(kind="out-of-memory", message="MemoryError"))
 
 
 def grown(kernel):
-    class Trials:
-        def run(self, code):
-            sizes = re.search(r"batch, tokens, channels = (.*)", code)[1]
-            return kernel(*map(int, sizes.split(",")))
+    def run_trial(code):
+        sizes = re.search(r"batch, tokens, channels = (.*)", code)[1]
+        return kernel(*map(int, sizes.split(",")))
 
-    return Grower(Trials()).grow(recipe(x=tensor(2, 30, 64)))
+    return Grower(run_trial).grow(recipe(x=tensor(2, 30, 64)))
 
 
 def test_a_sound_kernel_is_fully_grown():
     growth = grown(lambda *sizes: CLEAN)
-    assert (growth.limits, growth.gaps, growth.has_kernel) == ([], [], True)
+    assert (growth.limits, growth.unsupported, growth.has_kernel) == ([], [], True)
 
 
 def test_a_wrap_is_found_along_each_size_at_its_threshold():
@@ -43,12 +42,12 @@ def test_a_wrap_within_one_sequence_is_found_from_a_batch_of_two():
 
 def test_a_package_that_refuses_a_batch_of_one_is_still_fully_grown():
     growth = grown(lambda batch, tokens, channels: REFUSAL if batch == 1 else CLEAN)
-    assert (growth.limits, growth.gaps) == ([], [])
+    assert (growth.limits, growth.unsupported) == ([], [])
 
 
 def test_a_batch_of_one_that_could_not_be_checked_leaves_a_gap():
     growth = grown(lambda batch, tokens, channels: Outcome(reason="it reads a value") if batch == 1 else CLEAN)
-    assert growth.gaps == ["with a larger `tokens`, in a batch of one, it stops: it reads a value"]
+    assert growth.unsupported == ["with a larger `tokens`, in a batch of one, it stops: it reads a value"]
 
 
 def test_a_wrap_that_lies_past_the_memory_of_the_card_is_neither_a_finding_nor_a_gap():
@@ -56,12 +55,12 @@ def test_a_wrap_that_lies_past_the_memory_of_the_card_is_neither_a_finding_nor_a
         elements = batch * tokens * channels
         return WRAP if elements > 2**31 else FULL if elements > 2**30 else CLEAN
 
-    assert (grown(kernel).limits, grown(kernel).gaps) == ([], [])
+    assert (grown(kernel).limits, grown(kernel).unsupported) == ([], [])
 
 
 def test_a_size_that_the_package_refuses_is_neither_a_finding_nor_a_gap():
     growth = grown(lambda batch, tokens, channels: REFUSAL if tokens > 8192 or channels > 64 else CLEAN)
-    assert (growth.limits, growth.gaps) == ([], [])
+    assert (growth.limits, growth.unsupported) == ([], [])
 
 
 @pytest.mark.parametrize(
@@ -82,23 +81,22 @@ def test_a_size_that_the_package_refuses_is_neither_a_finding_nor_a_gap():
 def test_a_size_that_was_not_checked_leaves_a_gap_though_another_was_clean(with_tokens, words):
     growth = grown(lambda batch, tokens, channels: with_tokens(tokens))
     assert growth.limits == []
-    (gap,) = growth.gaps
-    assert gap.startswith("with a larger `tokens`")
-    assert words in gap
+    (reason,) = growth.unsupported
+    assert reason.startswith("with a larger `tokens`")
+    assert words in reason
 
 
 def test_a_trial_that_reaches_no_kernel_has_checked_nothing():
     assert not grown(lambda *sizes: Outcome()).has_kernel
-    assert grown(lambda batch, tokens, channels: CLEAN if batch * tokens * channels < 10**6 else Outcome()).gaps
+    assert grown(lambda batch, tokens, channels: CLEAN if batch * tokens * channels < 10**6 else Outcome()).unsupported
 
 
 def test_packed_sequences_keep_their_tokens_while_a_size_within_them_grows():
-    class Trials:
-        def run(self, code):
-            tokens.append(int(re.search(r"tokens, heads, head_size = (\w+)", code)[1]))
-            return CLEAN
+    def run_trial(code):
+        tokens.append(int(re.search(r"tokens, heads, head_size = (\w+)", code)[1]))
+        return CLEAN
 
     tokens = []
     packed = recipe(q=tensor(1, 30, 4, 64), cu_seqlens=tensor(3, values=[0, 10, 30]))
-    assert Grower(Trials()).grow(packed).gaps == []
+    assert Grower(run_trial).grow(packed).unsupported == []
     assert min(tokens) == 30
