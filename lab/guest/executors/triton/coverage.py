@@ -1,7 +1,7 @@
 """Checks every address of a launch that computes no floats, without running all of its programs.
 
 The bounds clear most ranges of programs, and the others are split until they are small and then run. A quick walk
-that skips iterations, and one of the grid's corners, only serve to find a fault early. They never clear anything.
+that skips iterations, and one of the grid's ends, only serve to find a fault early. They never clear anything.
 """
 
 from __future__ import annotations
@@ -20,20 +20,20 @@ from .programs import Grid
 _PARTS = 16
 _MOST_RANGES_SPLIT = 128
 _QUICK_WORK = 20_000_000
-_WORK_BEFORE_THE_CORNERS = 100_000_000
+_WORK_BEFORE_THE_ENDS = 100_000_000
 
 
 def check_all(grid: Grid, bounds: Bounds, budget: Budget, walk: Callable[[Array], None]) -> None:
     """`walk` runs the programs with these numbers."""
-    has_tried_corners, walked_in_part = False, []
+    has_tried_ends, walked_in_part = False, []
     for numbers in _not_cleared(grid, bounds):
         budget.limit, budget.has_skipped = budget.work() + _QUICK_WORK, False
         walk(numbers)
         if budget.has_skipped:
             walked_in_part.append(numbers)
-        if not has_tried_corners and budget.work() > _WORK_BEFORE_THE_CORNERS:
-            has_tried_corners = True
-            walk(_corners(grid))
+        if not has_tried_ends and budget.work() > _WORK_BEFORE_THE_ENDS:
+            has_tried_ends = True
+            walk(_ends(grid))
     budget.limit = math.inf
     for numbers in walked_in_part:
         walk(numbers)
@@ -64,6 +64,9 @@ def _split(ranges: Array, grid: Grid) -> Array:
     return np.stack([starts, np.minimum(starts + length - 1, last)], -1)[starts <= last]
 
 
-def _corners(grid: Grid) -> Array:
-    ends = itertools.product(*[(0, length - 1) for length in grid])
-    return np.unique([x + grid[0] * (y + grid[1] * z) for x, y, z in ends])
+def _ends(grid: Grid) -> Array:
+    """The corners, and programs at doubling distances from the last, since a wrap often spoils a band near the end."""
+    corners = itertools.product(*[(0, length - 1) for length in grid])
+    last = math.prod(grid) - 1
+    near_the_last = [last - (1 << power) for power in range(last.bit_length())]
+    return np.unique([*(x + grid[0] * (y + grid[1] * z) for x, y, z in corners), *near_the_last])

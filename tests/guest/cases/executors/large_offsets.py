@@ -58,6 +58,19 @@ def divisor_wraps():
     split_and_join[(1,)](without_values(32_769, 65_536), 32_769 * 65_536, 32_769, 65_536)
 
 
+@triton.jit
+def first_of_each_sequence(states, tokens, channels):
+    index = tl.program_id(0).to(tl.int64) * 128 + tl.arange(0, 128)
+    sequence, place = index // (tokens * channels), index % (tokens * channels)
+    tl.store(states + sequence * channels + place % channels, 1, mask=place < channels)
+
+
+@case
+def divisor_wraps_in_a_band_before_the_last_of_millions_of_programs():
+    # expect illegal-address: stores to offset -
+    first_of_each_sequence[(524_289 * 32,)](without_values(4096), 524_289, 4096)
+
+
 @case
 def wide_counter():
     touch_rows[(1,)](without_values(40_000, 65_536), 40_000, 65_536, True)
