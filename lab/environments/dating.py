@@ -55,7 +55,7 @@ class DatedSolver:
         return pins, day
 
     def _solve(self, problem: Problem) -> Pins:
-        return solve(problem, self.python, self.progress)
+        return solve(problem, self.python, self.progress, self.index.fetched_by_uv)
 
     def _with_newer_pins_settled(self, problem: Problem, day: datetime.date, changed: set[str]) -> Problem:
         """Resolve the pins that are newer than the day at their own, and keep what they bring."""
@@ -96,7 +96,7 @@ class DatedSolver:
 
         def resolves(day: datetime.date) -> bool:
             try:
-                solutions[day] = solve(replace(problem, day=day), self.python, Progress())
+                solutions[day] = replace(self, progress=Progress())._solve(replace(problem, day=day))
             except Unresolvable:
                 return False
             return True

@@ -76,6 +76,7 @@ class PackageIndex:
         self._table = table or UvTable()
         self._indexes = (*self._table.indexes, *index_settings().indexes)
         self._releases: dict[str, list[Release]] = {}
+        self.fetched_by_uv: set[str] = set()
 
     def fetch(self, packages: Iterable[str]) -> None:
         with ThreadPoolExecutor(8) as pool:

@@ -17,7 +17,7 @@ IMPORTED_BY_TORCH = ("tqdm",)
 def lock_text(environment: Environment) -> str:
     # Hashed requirements name no index, where uv.lock would record whichever mirror made it.
     problem = Problem((*environment.packages, *IMPORTED_BY_TORCH), environment.date)
-    return HEADING + write_pins(solve(problem, Interpreter(sys.executable, environment.python), Progress()))
+    return HEADING + write_pins(solve(problem, Interpreter(sys.executable, environment.python), Progress(), set()))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,23 @@
-"""One call of uv's resolver."""
+"""Calls uv's resolver."""
 
 import datetime
+import re
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lab.environments.compiled import resolving_settings
+from lab.environments.index_settings import index_settings
 from lab.environments.interpreter import Interpreter
 from lab.environments.pins import Pins, read_pins, write_pins
 from lab.environments.uv import run_uv
 from lab.environments.uv_table import UvTable
+from lab.support.errors import CannotInstall, MachineFault
 from lab.support.progress import Progress
+
+_SELECTED = re.compile(r"^DEBUG Selecting: ([\w.-]+)==(\S+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -32,10 +38,29 @@ class Problem:
     uv: UvTable = field(default_factory=UvTable)
 
 
-def solve(problem: Problem, python: Interpreter, progress: Progress) -> Pins:
+def solve(problem: Problem, python: Interpreter, progress: Progress, fetched: set[str]) -> Pins:
+    """`fetched` collects the packages whose pages uv has downloaded during this command.
+
+    Many mirrors forbid caching, and uv would download every page again for each probe. So it first resolves offline.
+    That answer counts only if it used no older page, and passed over no version, as uv does with one that is not cached.
+    """
     if not problem.requirements:
         return {}
-    arguments = [f"--only-binary={name}" for name in sorted(problem.wheels_only)]
+    if fetched:
+        with suppress(CannotInstall, MachineFault):
+            pins, log = _compile(problem, python, Progress(), "--offline")
+            if pins.keys() <= fetched and set(_SELECTED.findall(log)) == {(n, pin.version) for n, pin in pins.items()}:
+                return pins
+    pins, _ = _compile(problem, python, progress)
+    # Among several indexes, uv's cache does not record which of them lacks a package.
+    if len(index_settings().indexes) == 1 and not problem.uv.addresses:
+        fetched.update(pins)
+    return pins
+
+
+def _compile(problem: Problem, python: Interpreter, progress: Progress, *options: str) -> tuple[Pins, str]:
+    """The pins, and the resolver's debug log."""
+    arguments = [*options, *(f"--only-binary={name}" for name in sorted(problem.wheels_only))]
     if problem.day is not None:
         arguments.append(f"--exclude-newer={_end_of(problem.day)}")
         arguments += [
@@ -53,7 +78,7 @@ def solve(problem: Problem, python: Interpreter, progress: Progress) -> Pins:
         arguments += [f"--{flag}={file_of(f'{flag}.txt', *lines)}" for flag, lines in lists.items() if lines]
         # uv keeps the versions and hashes that it finds in its output file, where it can.
         output = file_of("pins.txt", write_pins(problem.preferred))
-        run_uv(
+        log = run_uv(
             *("pip", "compile", file_of("requirements.in", *problem.requirements), "--output-file", output),
             *("--python", python.path, "--python-version", python.version),
             *("--generate-hashes", "--no-header", "--no-annotate", *arguments),
@@ -64,7 +89,7 @@ def solve(problem: Problem, python: Interpreter, progress: Progress) -> Pins:
             variables={"RUST_LOG": "uv_resolver::resolver=debug"},
             progress=progress,
         )
-        return read_pins(output.read_text())
+        return read_pins(output.read_text()), log
 
 
 def _end_of(day: datetime.date) -> str:

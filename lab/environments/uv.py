@@ -41,7 +41,7 @@ class Unresolvable(CannotInstall):
 
 
 def run_uv(*arguments: str | Path, progress: Progress, settings: str = "", variables: Mapping[str, str] = {}) -> str:
-    """uv's standard output. `settings` is a uv.toml that adds to the user's own."""
+    """uv's standard output, followed by its debug log if it has one. `settings` is a uv.toml that adds to the user's."""
     # A folder of its own keeps the settings of whatever project the user stands in away from uv.
     with tempfile.TemporaryDirectory(prefix="lab-uv-") as folder, tempfile.TemporaryFile("w+") as output:
         Path(folder, "uv.toml").write_text(settings)
@@ -71,7 +71,7 @@ def run_uv(*arguments: str | Path, progress: Progress, settings: str = "", varia
         if process.returncode or any("Failed to parse" in line and "uv.toml" in line for line in lines):
             raise uv_error("".join(lines))
         output.seek(0)
-        return output.read()
+        return "".join([output.read(), *debug_lines])
 
 
 def _require_listings(log: str, settings: str) -> None:
