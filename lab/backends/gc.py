@@ -20,7 +20,7 @@ _SHELVES = {
     "bytecode": "bytecode",
     "verdicts": "stored verdicts",
     **dict.fromkeys(("published-releases", "published-files"), "published source files"),
-    **dict.fromkeys(("resolutions", "interpreters", "images", "absent-wheels", "tags", "builds"), "remembered answers"),
+    **dict.fromkeys(("resolutions", "interpreters", "images", "tags", "builds"), "remembered answers"),
 }
 # LAB_CACHE_DIR may hold other people's files too.
 _ENTRY = re.compile(r"[0-9a-f]{20}(\..+)?")
@@ -70,7 +70,7 @@ def _own_bytes(entry: Path) -> int:
 
 
 def _in_docker(engine: Engine) -> Iterator[tuple[str, int, Callable[[], bool]]]:
-    # Images of packages first: they lie on the others.
+    # Images of packages are removed first, since they are built on the others.
     for holding, size in sorted(engine.holdings().items(), key=lambda item: "/packages:" not in item[0]):
         name = "Docker images" if holding.startswith(f"{REPOSITORY}/") else "Docker's download and build cache"
         yield name, size, partial(engine.discard, holding)

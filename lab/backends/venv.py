@@ -41,15 +41,15 @@ class VenvBackend:
             yield LocalRuntime(str(folder / "bin" / "python"), {**settings, "environments_folder": str(folder.parent)})
 
     @contextmanager
-    def head_start(self, wanted: Wanted) -> Iterator[None]:
-        """Where a named environment settles the torch, install it and compile it while the rest is still resolved."""
+    def with_torch_installed(self, wanted: Wanted) -> Iterator[None]:
+        """If the named environment decides which torch is used, install it now and compile it while the block runs."""
         named = [*map(name_of, wanted.requirements), *wanted.without]
         python = interpreter_for(wanted, Progress())
         with ExitStack() as stack:
             if wanted.environment and not (wanted.locked or wanted.projects or any(map(is_in_the_base, named))):
                 pins = read_pins(wanted.environment.lock.read_text())
                 installation = installation_of(pins, wanted, python.version, local_toolkit, Progress())
-                base = stack.enter_context(base_of(installation, python, Progress()))
+                base = stack.enter_context(venv_with(base_of(installation), python, Progress()))
                 settings = stack.enter_context(shared_bytecode(python, Progress()))
                 stack.enter_context(compiling_ahead(LocalRuntime(str(base / "bin" / "python"), settings)))
             yield

@@ -10,18 +10,14 @@ import json
 import os
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-
-from lab.environments.uv import run_uv
-from lab.support.errors import MachineFault
-from lab.support.progress import Progress
 
 _LISTING = "installed-files.json"
 # uv unpacks a wheel's files within moments of one another.
 _UNPACKING_NANOSECONDS = 50_000_000
 
-# Each file's size and time are read once in a process, since a search prepares each environment twice.
+# Each folder is checked once in a process, since a search prepares each environment twice.
 _checked: set[str] = set()
 
 
@@ -70,24 +66,8 @@ def _site_packages(folder: Path) -> list[Path]:
     return [*folder.glob("lib/*/site-packages"), *folder.glob("site-packages")]
 
 
-def install_undamaged(folder: Path, install: Callable[..., object], progress: Progress) -> None:
-    """Call `install`, which takes more of uv's options, and call it again for each package that arrives damaged.
-
-    uv hard-links files from its own cache. So an edit in any environment reaches that cache, and every later install.
-    """
-    install()
-    if not (damaged := sorted(set(_damaged_packages(folder)))):
-        return
-    progress.stage(f"Fetching {', '.join(damaged)} again, since the files in uv's cache were changed")
-    # Without --force it would wait for every other uv process to end, even one that started the lab.
-    run_uv("cache", "clean", "--force", *damaged, progress=progress)
-    try:
-        install(*(f"--reinstall-package={name}" for name in damaged))
-    except MachineFault as fault:
-        raise MachineFault(f"The cached files of {', '.join(damaged)} were damaged, and {fault}") from None
-
-
-def _damaged_packages(folder: Path) -> Iterator[str]:
+def damaged_packages(folder: Path) -> Iterator[str]:
+    """The packages of a new install whose files differ from their wheel's record."""
     for packages in _site_packages(folder):
         records = {info: _record_of(info) for info in packages.glob("*.dist-info")}
         # Where two packages have the same file, either may have written it last.

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
@@ -14,12 +14,12 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from lab.environments.compiled import COMPILED, Installation, installation_of
-from lab.environments.installed_files import install_undamaged, is_intact, record_files
+from lab.environments.installed_files import is_intact, record_files
+from lab.environments.installing import install_pins
 from lab.environments.interpreter import Interpreter
-from lab.environments.pins import Pin, Pins, name_of, write_pins
+from lab.environments.pins import Pin, Pins, name_of
 from lab.environments.resolution import Resolution, Resolver
 from lab.environments.toolkit import local_toolkit
-from lab.environments.uv import run_uv
 from lab.environments.wanted import Wanted
 from lab.support.cache import cached_folder, content_key
 from lab.support.errors import CannotInstall
@@ -93,16 +93,8 @@ def overlay_with(pins: Pins, wanted: Wanted, beneath: Beneath, progress: Progres
         (folder / PACKAGES).mkdir()
         if installation.pins:
             progress.stage(f"{installation.description} over your Python")
-            (folder / "requirements.txt").write_text(write_pins(installation.pins))
-            install = partial(
-                run_uv,
-                *("pip", "install", "--no-deps", "--python", beneath.python.path, "--target", folder / PACKAGES),
-                *("-r", folder / "requirements.txt"),
-                settings=installation.settings,
-                variables={"PYTHONDONTWRITEBYTECODE": "1"},
-                progress=progress,
-            )
-            install_undamaged(folder, install, progress)
+            target = ("--python", beneath.python.path, "--target", folder / PACKAGES)
+            install_pins(installation, folder, target, progress, {"PYTHONDONTWRITEBYTECODE": "1"})
         modules = _complete_shared_folders(folder / PACKAGES, hidden, beneath)
         (folder / "overlay.json").write_text(json.dumps({"modules": sorted(modules), "distributions": hidden}))
         record_files(folder)

@@ -42,7 +42,7 @@ def solve(problem: Problem, python: Interpreter, progress: Progress, fetched: se
     """`fetched` collects the packages whose pages uv has downloaded during this command.
 
     Many mirrors forbid caching, and uv would download every page again for each probe. So it first resolves offline.
-    That answer counts only if it used no older page, and passed over no version, as uv does with one that is not cached.
+    That answer counts only if it used no older page and skipped no version, as uv skips those that are not cached.
     """
     if not problem.requirements:
         return {}

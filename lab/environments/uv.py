@@ -41,8 +41,8 @@ class Unresolvable(CannotInstall):
 
 
 def run_uv(*arguments: str | Path, progress: Progress, settings: str = "", variables: Mapping[str, str] = {}) -> str:
-    """uv's standard output, followed by its debug log if it has one. `settings` is a uv.toml that adds to the user's."""
-    # A folder of its own keeps the settings of whatever project the user stands in away from uv.
+    """uv's standard output, and then any debug log. `settings` is a uv.toml that adds to the user's own."""
+    # In an empty folder, uv does not read the settings of the user's current project.
     with tempfile.TemporaryDirectory(prefix="lab-uv-") as folder, tempfile.TemporaryFile("w+") as output:
         Path(folder, "uv.toml").write_text(settings)
         with subprocess.Popen(
@@ -77,7 +77,7 @@ def run_uv(*arguments: str | Path, progress: Progress, settings: str = "", varia
 def _require_listings(log: str, settings: str) -> None:
     """uv takes any page, even a proxy's notice of maintenance, for a listing without files."""
     if packages := set(_NOT_LISTED.findall(" ".join(log.split()))):
-        # Importing it takes 0.4 s.
+        # A cached run never needs this slow import.
         from lab.environments.index import require_listing
 
         urls = tuple(index["url"] for index in tomllib.loads(settings).get("index", ()) if not index.get("explicit"))
@@ -107,7 +107,7 @@ def compile_jobs() -> str:
 
 
 def uv_error(log: str) -> Exception:
-    """What a failed call means. Only what is known to be the packages' doing becomes a verdict."""
+    """The exception for a failed call. It becomes a verdict only if the packages are known to be at fault."""
     error = log[max(0, log.find("error: ")) :]
     summary = " ".join(re.sub(r"^\s*(error|cause): ", "", error, flags=re.MULTILINE).split())
     if "Failed to parse" in log and "uv.toml" in log:

@@ -7,18 +7,16 @@ They are installed once, in a base environment, and every environment that has t
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from lab.environments.compiled import Installation
-from lab.environments.installed_files import install_undamaged, is_intact, record_files
+from lab.environments.installed_files import is_intact, record_files
+from lab.environments.installing import install_pins
 from lab.environments.interpreter import Interpreter
-from lab.environments.pins import Pins, write_pins
 from lab.environments.uv import run_uv
 from lab.support.cache import cached_folder, content_key
-from lab.support.errors import CannotInstall, MachineFault
 from lab.support.progress import Progress
 
 _BASE_PACKAGES = ("torch", "triton", "sympy", "mpmath", "networkx")
@@ -26,22 +24,22 @@ _BASE_PACKAGES = ("torch", "triton", "sympy", "mpmath", "networkx")
 
 @contextmanager
 def venv_with(installation: Installation, python: Interpreter, progress: Progress) -> Iterator[Path]:
-    base_pins = _base_pins(installation)
-    own_pins = {name: pin for name, pin in installation.pins.items() if name not in base_pins}
-    if not (base_pins and own_pins):
+    base = base_of(installation)
+    own_pins = {name: pin for name, pin in installation.pins.items() if name not in base.pins}
+    if not (base.pins and own_pins):
         with _venv(installation, python, progress) as folder:
             yield folder
         return
-    with (
-        base_of(installation, python, progress) as base,
-        _venv(replace(installation, pins=own_pins), python, progress, base) as folder,
-    ):
+    # The base comes last, so that the other packages are installed while a search's prefetcher is still building it.
+    with _venv(replace(installation, pins=own_pins), python, progress, base) as folder, _venv(base, python, progress):
         yield folder
 
 
-def base_of(installation: Installation, python: Interpreter, progress: Progress) -> AbstractContextManager[Path]:
-    base = replace(installation, pins=_base_pins(installation), settings=installation.wheel_settings)
-    return _venv(base, python, progress)
+def base_of(installation: Installation) -> Installation:
+    """The part of an installation that goes in the base environment."""
+    has_base = "torch" in installation.pins and not installation.must_be_installed_together
+    pins = {name: pin for name, pin in installation.pins.items() if has_base and is_in_the_base(name)}
+    return replace(installation, pins=pins, settings=installation.wheel_settings)
 
 
 def is_in_the_base(name: str) -> bool:
@@ -49,38 +47,20 @@ def is_in_the_base(name: str) -> bool:
     return name in _BASE_PACKAGES or name.startswith("nvidia-")
 
 
-def _base_pins(installation: Installation) -> Pins:
-    if "torch" not in installation.pins or installation.must_be_installed_together:
-        return {}
-    return {name: pin for name, pin in installation.pins.items() if is_in_the_base(name)}
-
-
 def _venv(
-    installation: Installation, python: Interpreter, progress: Progress, base: Path | None = None
+    installation: Installation, python: Interpreter, progress: Progress, base: Installation | None = None
 ) -> AbstractContextManager[Path]:
     def build(folder: Path) -> None:
         run_uv("venv", "--quiet", "--relocatable", "--python", python.path, folder, progress=progress)
         if installation.pins:
             progress.stage(installation.description)
-            file = folder / "requirements.txt"
-            file.write_text(write_pins(installation.pins))
-            install_undamaged(folder, partial(_install, installation, folder, file, progress), progress)
+            install_pins(installation, folder, ("--python", folder), progress)
         if base:
-            _add_base(base, folder)
+            with _venv(base, python, progress) as base_folder:
+                _add_base(base_folder, folder)
         record_files(folder)
 
-    key = content_key(installation, python, base and base.name)
-    return cached_folder("venvs", key, build, progress, intact=_is_usable)
-
-
-def _install(installation: Installation, venv: Path, requirements: Path, progress: Progress, *options: str) -> None:
-    install = partial(run_uv, "pip", "install", "--no-deps", "--python", venv, "-r", requirements, *options)
-    # A hash settles which file is meant, so where uv has them all, the index need not be asked.
-    if all("--hash=" in pin.text for pin in installation.pins.values()):
-        with suppress(MachineFault, CannotInstall):
-            install("--offline", "--no-build", settings=installation.settings, progress=Progress())
-            return
-    install(settings=installation.settings, progress=progress)
+    return cached_folder("venvs", content_key(installation, python, base), build, progress, intact=_is_usable)
 
 
 def _add_base(base: Path, venv: Path) -> None:
