@@ -25,7 +25,7 @@ class Plan:
     wanted: Wanted
     python: Interpreter
     resolution: Resolution | None
-    """On the user's own Python: the overlay, or None."""
+    """On the user's own Python, this has only the overlay's packages, and is None without an overlay."""
     image: str | None = None
     is_users_own: bool = False
     users_torch: TorchBuild | None = None
@@ -54,13 +54,13 @@ class Launch:
     sanitizer: str | None = None
     """The tool of compute-sanitizer to run under."""
     is_patched: bool = False
-    """Then the output folder starts with the patch's EDITS."""
+    """If so, the output folder already holds the patch's EDITS file."""
     command: str | None = None
-    """In place of the script."""
+    """A shell command to run in place of the script."""
     mounts: tuple[str, ...] = ()
     network: bool = False
     working_folder: str | None = None
-    """In place of the lab's own working directory."""
+    """The default is the lab's own working directory."""
 
 
 class Runtime(Protocol):
@@ -104,11 +104,11 @@ def sanitizer_flags(tool: str, output: PurePath) -> list[str]:
         *("--error-exitcode", "86"),
         # Failed API calls would count as errors, even those that the script handles.
         *("--report-api-errors", "no"),
-        # A forbidden gap after each allocation, so that an overrun cannot hide in a neighbour.
+        # Padding after each allocation keeps an overrun from landing in the next one.
         *(("--padding", "256") if tool == "memcheck" else ()),
         # Each faulting thread gets a record, and the first tells as much as the rest.
         *("--print-limit", "20"),
-        # Imports can take longer than it would wait to attach. The supervisor has the deadline.
+        # Imports can take longer than the sanitizer would wait to attach. The supervisor has the deadline.
         *("--launch-timeout", "0"),
         *("--target-processes", "all"),
         # Full paths tell which package a Python frame is in.

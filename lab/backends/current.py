@@ -43,7 +43,7 @@ class CurrentBackend:
         return Plan(wanted, python, overlay, is_users_own=True, users_torch=installed_torch(torch) if torch else None)
 
     def _resolve_locked(self, wanted: Wanted, progress: Progress) -> Resolution:
-        """What the lock has in another version is laid over; what it does not name stays."""
+        """The overlay gets the lock's packages that the user lacks or has in another version."""
         theirs = self._beneath.installed
         resolution = self._resolver.resolve(wanted, self._beneath.python, progress)
         pins = {n: pin for n, pin in resolution.pins.items() if n not in theirs or theirs[n].version != pin.version}

@@ -1,7 +1,7 @@
 """The `venv` backend with a shortcut for searches: a script is forked from a parent that has imported torch.
 
 A parent serves only environments that agree with its own on everything that it loaded or found absent. Whenever
-there is doubt, the script runs plainly.
+there is doubt, the script runs in a fresh process.
 """
 
 import json
@@ -26,15 +26,17 @@ from lab.support.errors import MachineFault
 from lab.support.paths import GUEST
 from lab.support.progress import Progress
 
-# Each holds about 400 MB.
+# Each parent holds about 400 MB.
 MOST_PARENTS = 3
 
 
 class _Unusable(Exception):
-    pass
+    """The parent has died, or has refused to fork."""
 
 
 class _Parent:
+    """A fork server's process. It sees its environment and its scratch folder through links that can be moved."""
+
     def __init__(self, runtime: LocalRuntime, launch: Launch) -> None:
         self.roots: list[str] = []
         self._cleanup = ExitStack()
@@ -65,7 +67,7 @@ class _Parent:
     def preload(self, roots: list[str]) -> None:
         self._point_at(self._venv, self._folder / "own")
         for root in roots[len(self.roots) :]:
-            # An import that hangs would hang a plain run too, which can tell so.
+            # If the import hangs, the script runs in a fresh process, which reports the hang.
             watchdog = threading.Timer(self._launch.timeout, self._process.kill)
             watchdog.daemon = True
             watchdog.start()
@@ -82,7 +84,7 @@ class _Parent:
         self._is_running_script = False
 
     def close(self) -> None:
-        # The end of its input makes it kill the script first.
+        # While a script runs, closing the parent's input makes it kill the script and exit.
         if not self._is_running_script:
             self._process.kill()
         with self._cleanup, self._process:
@@ -99,13 +101,13 @@ class _Parent:
 
     def _point_at(self, venv: Path, scratch: Path) -> None:
         for name, target in (("venv", venv), ("scratch", scratch)):
-            # In one rename: a Python that starts while the link is gone would miss its environment.
+            # One rename replaces the link, since a Python that starts without it would miss its environment.
             (self._folder / "next").symlink_to(target)
             (self._folder / "next").replace(self._folder / name)
 
 
 class ForkingBackend:
-    """It runs one script at a time. The first runs plainly, and shows what is worth importing."""
+    """Runs one script at a time. The first runs in a fresh process, and shows which modules a parent should import."""
 
     name = "venv"
 
@@ -125,7 +127,7 @@ class ForkingBackend:
             yield _ForkingRuntime(self, runtime)
 
     def close(self) -> None:
-        """From now on, scripts run plainly."""
+        """End the parents. Later scripts run in fresh processes."""
         self._is_wanted = False
         while self._parents:
             self._parents.pop().close()
@@ -136,7 +138,7 @@ class ForkingBackend:
                 self._run_and_follow(runtime, launch)
 
     def _run_and_follow(self, runtime: LocalRuntime, launch: Launch) -> None:
-        """While the script runs plainly, a parent imports what it has imported."""
+        """Run the script in a fresh process, while a parent repeats its slow imports."""
         ended = threading.Event()
 
         def follow() -> None:
@@ -179,7 +181,7 @@ class ForkingBackend:
             output = Output(launch.output)
             self._spoilt.update(event.root for event in output.all(PreloadSpoilt))
             revealed = {event.root for event in output.all(PreloadUsed)}
-            # A hang or a signal could be the fork's own doing.
+            # The fork itself may have caused a hang or a signal.
             code = output.all(Ended)[0].code
             if code is None or code < 0:
                 self.close()
@@ -195,7 +197,7 @@ class ForkingBackend:
                 if parent.roots == roots:
                     return parent
                 parent.preload(roots)
-                # It has looked for more by now.
+                # The new imports have used more packages, which must agree too.
                 if parent.serves(runtime, launch, roots):
                     return parent
         with suppress(IndexError):

@@ -65,10 +65,10 @@ class LocalRuntime:
         inherited["PATH"] = f"{os.path.dirname(self.python)}:{inherited.get('PATH', os.defpath)}"
         if self.overlay:
             inherited["PATH"] = f"{self.overlay}/bin:{inherited['PATH']}"
-        # No stale kernel can answer for the one under test.
+        # An empty cache keeps Triton from loading a kernel that another run compiled.
         inherited["TRITON_CACHE_DIR"] = str(launch.output.with_name("triton-cache"))
         if launch.settings.card:
-            # The shell's choice is among real cards, and so is what Inductor has cached for them.
+            # The shell's choice of cards and Inductor's cache are both meant for real cards.
             inherited.pop("CUDA_VISIBLE_DEVICES", None)
             inherited["TORCHINDUCTOR_CACHE_DIR"] = str(launch.output.with_name("inductor-cache"))
         launch = replace(launch, settings=replace(launch.settings, **self.settings))
@@ -96,6 +96,7 @@ class LocalRuntime:
 
 @contextmanager
 def compiling_ahead(runtime: LocalRuntime) -> Iterator[None]:
+    """While the block runs, a process of low priority fills the shared bytecode cache."""
     folder, nothing = runtime.settings["bytecode_folder"], subprocess.DEVNULL
     command = [runtime.python, "-B", str(GUEST / "boot" / "_lab_precompile.py"), folder]
     with subprocess.Popen(command, env={}, stdin=nothing, stdout=nothing, stderr=nothing) as compiler:

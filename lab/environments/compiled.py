@@ -1,7 +1,7 @@
 """Packages that compile CUDA code against torch, and how each gets installed.
 
 uv caches a built wheel under its build variables and build dependencies. So a wheel without kernels never
-answers an ordinary `uv pip install`, and one built for another torch or toolkit never answers the lab.
+goes to an ordinary `uv pip install`, and the lab never gets one that was built for another torch or toolkit.
 """
 
 import os
@@ -80,7 +80,7 @@ class Installation:
     pins: Pins
     settings: str
     wheel_settings: str
-    """Without those that are about builds."""
+    """The settings without those for source builds."""
     addresses: tuple[str, ...]
     """The indexes that the settings name."""
     must_be_installed_together: bool = False
@@ -108,7 +108,7 @@ def installation_of(
     beneath: Mapping[str, Pin] = {},
     torch_at: str | None = None,
 ) -> Installation:
-    """For no GPU, the Python layers alone. For a GPU, the makers' wheels, or else builds from source.
+    """Without a GPU, compiled packages get no kernels. With one, they are the makers' wheels or source builds.
 
     `torch_at` is a folder that has this very torch, which saves a build from getting its own.
     """

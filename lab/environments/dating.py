@@ -51,7 +51,7 @@ class DatedSolver:
             try:
                 pins, day = self._as_early_as_resolves(problem)
             except Unresolvable:
-                break  # No day has those wheels, so a source build is the only chance.
+                break  # No day has those wheels, so they must be built from source.
         return pins, day
 
     def _solve(self, problem: Problem) -> Pins:

@@ -6,7 +6,7 @@ from pathlib import Path
 from lab.support.cache import cached_folder, content_key
 from lab.support.progress import Progress
 
-# For this process alone: a proxy in trouble also answers 404, and the next run may find the wheel.
+# Only this process remembers failures, since a proxy in trouble also answers 404.
 _unavailable: set[str] = set()
 
 

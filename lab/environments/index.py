@@ -25,10 +25,8 @@ from lab.environments.index_settings import Index, index_settings
 from lab.environments.uv_table import UvTable
 from lab.support.errors import MachineFault, UsageError
 
-# To connect, and between bytes. A mirror may have to fetch the page before it can answer.
+# The seconds to connect, and to wait for the next bytes. A mirror may have to fetch the page before it can answer.
 TIMEOUTS = (10, 120)
-
-
 # How indexes and plain web servers title a listing, even an empty one.
 _LISTING_TITLE = re.compile(
     rb"links for|index of|directory listing|simple index|pypi:repository-version", re.IGNORECASE
@@ -60,7 +58,7 @@ class Release:
         return [file for file in self.files if _tags_of(file.filename) & _supported_tags(python)]
 
     def lacks_wheel_for(self, python: str) -> bool:
-        """It has wheels, so it is compiled, but none for this Python."""
+        """Whether it has wheels, but none for this Python."""
         return any(file.package_type == "wheel" for file in self.files) and not self.wheels_for(python)
 
     def day(self, python: str) -> datetime.date | None:
@@ -104,16 +102,8 @@ class PackageIndex:
 
     def download(self, file: DistributionPackage) -> bytes:
         """A file of a release, with the credentials of the index that serves it."""
-        host = urlsplit(file.url).hostname
         logins = (index.credentials for index in self._indexes if index.serves(file.url))
-        try:
-            if file.url.startswith("file:"):
-                return Path(url2pathname(urlsplit(file.url).path)).read_bytes()
-            answer = requests.get(file.url, auth=next(filter(None, logins), None), timeout=TIMEOUTS)
-            answer.raise_for_status()
-        except OSError as error:
-            raise MachineFault(_explain(str(host), error)) from None
-        return answer.content
+        return _content_of(file.url, next(filter(None, logins), None))
 
     def latest(self, package: str) -> Release:
         """The newest release that is not yanked: a final one, unless the package has none."""
@@ -186,17 +176,23 @@ def _links_on(url: str) -> list[DistributionPackage]:
         return ProjectPage.from_html(
             "", "".join(f'<a href="{f.as_uri()}">{f.name}</a>' for f in path.iterdir())
         ).packages
-    if url.startswith("file:"):
-        return ProjectPage.from_html("", path.read_bytes()).packages
-    try:
-        answer = requests.get(url, timeout=TIMEOUTS)
-        answer.raise_for_status()
-    except requests.RequestException as error:
-        raise MachineFault(_explain(url, error)) from None
-    page = ProjectPage.from_html("", answer.content)
-    if not re.search(rb"\.(whl|tar\.gz|zip)", answer.content) and not _is_listing(page, answer.content):
+    content = _content_of(url)
+    page = ProjectPage.from_html("", content)
+    if not re.search(rb"\.(whl|tar\.gz|zip)", content) and not _is_listing(page, content):
         raise NotAListing(url, "packages")
     return page.packages
+
+
+def _content_of(url: str, login: tuple[str, str] | None = None) -> bytes:
+    try:
+        if url.startswith("file:"):
+            return Path(url2pathname(urlsplit(url).path)).read_bytes()
+        answer = requests.get(url, auth=login, timeout=TIMEOUTS)
+        answer.raise_for_status()
+    except OSError as error:
+        # The rest of a file's address may hold a token.
+        raise MachineFault(_explain(urlsplit(url).hostname or url, error)) from None
+    return answer.content
 
 
 def _explain(url: str, error: Exception) -> str:

@@ -17,9 +17,9 @@ from lab.support.errors import CannotTest, MachineFault, UsageError
 from lab.support.progress import Progress
 
 OLDEST_PYTHON = SpecifierSet(">=3.9", prereleases=True)
-# A search that finds nothing takes seconds, which a cached run cannot afford each time.
+# Looking for a Python that is not there takes seconds, so the answer is kept for this long.
 RETRY_SECONDS = 24 * 3600
-# A search asks several times for each probe. Within this time, it is not worth even the quick look.
+# A search asks several times for each probe. Within this time, not even uv's own Pythons are checked again.
 SAME_SEARCH_SECONDS = 60
 _absent_until: dict[str, float] = {}
 
@@ -81,7 +81,7 @@ def _look_for(request: str, key: str, progress: Progress) -> Interpreter | None:
     if known and os.path.exists(known["path"]):
         return Interpreter(**known)
     if known == {}:
-        # This look is quick, and it sees what `uv python install` has added since.
+        # This check is quick, and it sees what `uv python install` has added since.
         return _ask_uv(request, "--managed-python")
     progress.stage(f"Looking for Python {request}")
     found = _ask_uv(request) or _download(request)

@@ -10,7 +10,7 @@ from lab.model.catalog import Environment, all_environments
 from lab.support.progress import Progress
 
 HEADING = "# Written by `nox -s lock` from environment.toml, for Linux on x86-64.\n"
-# torch imports these if they are there. In the lock they stay still during a search, so its probes can be forked.
+# torch imports these if they are there. The lock keeps their versions fixed, so a search's probes can be forked.
 IMPORTED_BY_TORCH = ("tqdm",)
 
 

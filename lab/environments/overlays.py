@@ -56,7 +56,7 @@ class Beneath:
 
 
 def resolve_overlay(wanted: Wanted, beneath: Beneath, resolver: Resolver, progress: Progress) -> Resolution:
-    """Start with nothing but the changes, and let in each package whose installed version will not do."""
+    """Resolve the changes alone, and then add each requirement that the installed version does not meet."""
     wanted = replace(wanted, environment=None, dependencies=())
     theirs = {f"{name}=={found.version}" for name, found in beneath.installed.items()}
     extras = {name_of(held): held for held in map(Requirement, sorted(set(wanted.held) - theirs))}
@@ -140,7 +140,7 @@ def _unmet(wanted: Wanted, above: dict[str, Distribution], beneath: Beneath) -> 
                 for extra in ("", *requirement.extras)
                 if not needed.marker or needed.marker.evaluate({**markers, "extra": extra})
             }
-            # What the user's own packages ask of one another is their business.
+            # Requirements among the user's own packages are not checked, except those of a requested extra.
             if applies and (name in above or "" not in applies):
                 waiting.append(needed)
 

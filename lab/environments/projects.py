@@ -27,7 +27,7 @@ from lab.support.progress import Progress
 _NOT_SOURCE = shutil.ignore_patterns(".git", ".nox", ".tox", ".venv", "venv", "__pycache__", "*.egg-info")
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 
-# For this process alone: the next may have the compiler that was missing, or an index that works.
+# Only this process remembers failures. The next may have the compiler that was missing, or an index that works.
 _failed_builds: dict[str, CannotTest] = {}
 
 

@@ -50,7 +50,7 @@ def python_layer(name: str, pin: Pin, table: UvTable, progress: Progress) -> Pin
 
 
 def _source_archive(version: str, pin: Pin, table: UvTable) -> bytes:
-    # Importing it takes 0.4 s.
+    # A cached run never needs this slow import.
     from lab.environments.index import PackageIndex
 
     index = PackageIndex(table)

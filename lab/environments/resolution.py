@@ -41,11 +41,11 @@ class Resolver:
 
     def __init__(self) -> None:
         self._indexes: dict[str, PackageIndex] = {}
-        # Never stored, since an index in trouble looks just like one that lacks a package.
+        # Failures are never stored, since an index in trouble looks just like one that lacks a package.
         self._unresolvable: dict[str, Unresolvable] = {}
 
     def index_for(self, wanted: Wanted) -> "PackageIndex":
-        # Importing it takes 0.4 s, which a cached run does not have to spare.
+        # A cached run never needs this slow import.
         from lab.environments.index import PackageIndex
 
         return self._indexes.setdefault(content_key(wanted.uv), PackageIndex(wanted.uv))
@@ -140,7 +140,7 @@ class Resolver:
         return Resolution(pins, used_day, tuple(notes))
 
     def _leave_out(self, resolution: Resolution, wanted: Wanted) -> Resolution:
-        """As `pip uninstall` would: the package goes, and what else needs it stays."""
+        """Apply --without as `pip uninstall` would: the packages that require the removed one stay."""
         notes = list(resolution.notes)
         replaced = {name for change in wanted.changes for name in members(group_of(name_of(change)))}
         for name in sorted(wanted.without - {*resolution.pins, *replaced, *map(name_of, wanted.dependencies)}):
@@ -151,7 +151,7 @@ class Resolver:
 
 
 def _undated(packages: list[str], index: "PackageIndex", python: Interpreter) -> str | None:
-    """uv takes a file without an upload time for one that is too new."""
+    """The first package without upload times. As of a date, uv would take all its files for too new."""
     for package in packages:
         if not any(release.day(python.version) for release in index.releases(package)[-1:]):
             return package
@@ -159,7 +159,7 @@ def _undated(packages: list[str], index: "PackageIndex", python: Interpreter) ->
 
 
 def _restricted(problem: Problem, wanted: Wanted) -> Problem:
-    # What is held has been resolved before, so no day may hide it.
+    # Held packages were resolved by another probe, so no upload date may exclude them.
     any_day = {name_of(Requirement(text)): datetime.date(2999, 1, 1) for text in wanted.held}
     changed = set(map(name_of, wanted.changes))
 

@@ -38,13 +38,14 @@ class Wanted:
     without: frozenset[str]
     day: datetime.date | None
     architectures: tuple[str, ...] = ()
-    """Of the GPUs that kernels are needed for. None means that checkers stand in."""
+    """The architectures to compile kernels for. It is empty where checkers stand in for them."""
     dated_by: frozenset[str] | None = None
     """The changes that set the day, if not all of them."""
     held: tuple[str, ...] = ()
+    """Exact versions that a swap keeps from another probe."""
     locked: Locked | None = None
     commit: Commit | None = None
-    """To build and install, as a change."""
+    """A commit to build and install, as a change."""
     uv: UvTable = field(default_factory=UvTable)
     provided: frozenset[str] = frozenset()
     """Packages that are there already, and so are neither resolved nor installed."""

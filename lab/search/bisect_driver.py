@@ -48,9 +48,10 @@ class BisectDriver:
 
     def _probe(self, places: list[int]) -> None:
         found = boundaries(self.verdicts)
-        # Once the boundary is known, what is left is the release to pin in place of a yanked one.
+        # Once the boundary is known, only the release to pin in place of a yanked one is left. The answer names it, so
+        # a forked run would have to be repeated.
         is_pin = len(places) == 1 and bool(found) and not any(places[0] in each.between for each in found)
-        trials = [replace(self.trial(place), plain=is_pin) for place in places]
+        trials = [replace(self.trial(place), reuse="unforked" if is_pin else "any") for place in places]
         probes = self._prober.run(trials, self._progress, possible=self._guesses(places))
         for place, probed in zip(places, probes, strict=True):
             self.add(place, probed)
@@ -65,13 +66,12 @@ class BisectDriver:
         return [self.trial(place) for place in dict.fromkeys(following)]
 
     def _needs_a_rerun(self, place: int) -> bool:
-        """A fork or bad luck could hide a failure, but neither makes up one that a fresh process has shown too."""
+        """A fork or a flaky failure can give a false `clean`. A failure that a fresh process showed is trusted."""
         probed, verdict = self.probes[place], self.verdicts[place]
         if probed.result.forked:
-            plain = [
-                (self.verdicts[at], each.result.reason) for at, each in self.probes.items() if not each.result.forked
-            ]
-            is_shown = (verdict, probed.result.reason) in plain or (verdict == "reproduced" and verdict in dict(plain))
+            alike = [each.result for at, each in self.probes.items() if self.verdicts[at] == verdict]
+            fresh = [result.reason for result in alike if not result.forked]
+            is_shown = bool(fresh) if verdict == "reproduced" else probed.result.reason in fresh
             return verdict == "clean" or not is_shown
         is_side = any(place in (found.before, found.after) for found in boundaries(self.verdicts))
         return is_side and verdict == "clean" and not probed.reused and place not in self._rerun
@@ -87,7 +87,7 @@ class BisectDriver:
                 for pair in sides
                 if moved_packages(*pair, self.span.suspects)
             ]
-            (again,) = self._prober.run([replace(first.trial, again=True)], self._progress, possible=possible)
+            (again,) = self._prober.run([replace(first.trial, reuse="refresh")], self._progress, possible=possible)
             self.add(place, again)
             second, reason = self._tracked.judge(again.result)
             self._progress.probed(first.trial.name, second, f"(run again) {reason}")

@@ -38,7 +38,7 @@ class FlakyDriver(BisectDriver):
         return probe.model_copy(update={"runs": runs, "failures": failures, "reason": reason})
 
     def _keep_what_is_believed(self) -> None:
-        """A few lucky runs do not make a version clean."""
+        """Drop the verdicts that the odds do not support, since a flaky version can pass a few runs."""
         belief = self.odds.belief()
         found, is_sure = belief.boundary, belief.confidence >= CONFIDENCE
         if not is_sure and sum(self.odds.runs) >= MOST_RUNS:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from lab.environments.compiled import GITHUB
 from lab.support.cache import content_key, recall, remember
 
-# A link is not worth a wait.
+# The tags only serve a link, so the search waits no longer than this for them.
 TAGS_SECONDS = 3
 REMEMBERED_SECONDS = 24 * 3600
 

@@ -21,7 +21,7 @@ from lab.support.progress import Progress
 if TYPE_CHECKING:
     from lab.environments.index import PackageIndex
 
-# At a minute a cell, most of a working day.
+# At a minute for each cell, this many take over four hours.
 MOST_CELLS = 256
 
 
@@ -36,7 +36,7 @@ class Axis:
 
 def matrix(texts: list[str], repro: Repro, options: RunOptions, search: SearchOptions, progress: Progress) -> Matrix:
     axes, resolver = _read_axes(texts), Resolver()
-    # Any cell may be the answer, so none is left to a fork.
+    # Any cell may be the answer, so each runs in a fresh process.
     with draft_folder() as draft, Prober(repro, options, replace(search, no_fork=True), resolver, draft) as prober:
         index = resolver.index_for(prober.job.wanted)
         axes = [axis if axis.is_variable else _with_releases(axis, index) for axis in axes]
@@ -51,7 +51,7 @@ def matrix(texts: list[str], repro: Repro, options: RunOptions, search: SearchOp
         for probed in prober.run(trials, progress):
             progress.probed(probed.trial.name, *tracked.judge(probed.result))
             probes.append(probed)
-        # Only now, since the first failure can change what earlier cells count as.
+        # Cells are judged after all have run, since the first failure can change what earlier ones count as.
         for (packages, variables), probed in zip(settings, probes, strict=True):
             releases = (index.release(name, version) for axis, version in packages.items() for name in members(axis))
             probe = tracked.record(probed, yanked=any(release and release.yanked for release in releases))

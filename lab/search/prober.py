@@ -39,10 +39,8 @@ class Trial:
 
     name: str
     options: RunOptions
-    again: bool = False
-    """It must really run, and without shortcuts."""
-    plain: bool = False
-    """The answer will rest on it, so a fork would only have to be run again."""
+    reuse: Reuse = "any"
+    """Anything but "any" also runs it in a fresh process, without a fork."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class Probed:
     trial: Trial
     result: Result
     folder: str
-    """Within the search's."""
+    """Relative to the search's folder."""
     reused: bool
 
 
@@ -76,7 +74,7 @@ class Prober(ExitStack):
         self.notes: list[str] = []
         self._counts = Counter[str]()
         self._variables: list[tuple[str, str]] = []
-        """Those of all the probes so far. A matrix gives each its own."""
+        """The variables of all probes so far, which may be secrets. A matrix gives each probe its own."""
         self._forking: ForkingBackend | None = None
         self._prefetcher: Prefetcher | None = None
         self._workers = workers_for(search, self.job)
@@ -147,7 +145,7 @@ class Prober(ExitStack):
             "machine": results[0].machine,
             "backend": results[0].backend,
             "virtual_gpu": next(filter(None, cards), None),
-            # The weakest; but a run that fails before any kernel says nothing against the others.
+            # The weakest evidence counts. "cpu" is last, since a run that fails before any kernel weakens no other.
             "evidence": next((each for each in ("cpu-check", "gpu", "sanitizer", "cpu") if each in shown), None),
             "notes": (*dict.fromkeys(self.notes), *notes),
             "beyond_its_folder": tuple(dict.fromkeys(text for result in results for text in result.beyond_its_folder)),
@@ -167,9 +165,9 @@ class Prober(ExitStack):
     def _reuse(self, trial: Trial) -> Reuse:
         if self._search.is_sampling:
             return "never"
-        if trial.again or self._search.no_cache:
+        if self._search.no_cache:
             return "refresh"
-        return "any" if self._forking and not trial.plain else "plain"
+        return "unforked" if trial.reuse == "any" and not self._forking else trial.reuse
 
     def _folder_for(self, trial: Trial) -> Path:
         name = folder_name(self._secrets.for_code().hide(trial.name))
@@ -179,7 +177,7 @@ class Prober(ExitStack):
     def _run_here(
         self, trial: Trial, task: Task, progress: Progress, certain: Sequence[Trial], possible: Sequence[Trial]
     ) -> Run:
-        """One script at a time, since two could collide on a port or a file. Only installs overlap."""
+        """Scripts run one at a time, since two could collide on a port or a file. Only installs overlap with them."""
 
         def job_of(each: Trial) -> Job:
             return Job.of(self.repro, each.options, self.job.machine)
@@ -188,5 +186,5 @@ class Prober(ExitStack):
             if self._prefetcher:
                 self._prefetcher.expect(list(map(job_of, certain)), list(map(job_of, possible)), plan)
 
-        backend = self._backend if trial.again or trial.plain else self._forking or self._backend
+        backend = self._forking if self._forking and trial.reuse == "any" else self._backend
         return run_or_recall(job_of(trial), backend, task.folder, task.reuse, progress, prepare_next)

@@ -26,7 +26,7 @@ from lab.support.progress import Progress
 
 _FILES_USED = "files-used.json"
 
-Reuse = Literal["any", "plain", "refresh", "never"]
+Reuse = Literal["any", "unforked", "refresh", "never"]
 """Take any stored verdict; one that was not forked; none, but store the new one; or neither take nor store."""
 
 
@@ -50,7 +50,7 @@ def run_or_recall(
         stored = open_run(entry)
         if _has_a_file_changed(entry):
             stored = None
-        elif reuse == "any" or (reuse == "plain" and not stored.forked):
+        elif reuse == "any" or (reuse == "unforked" and not stored.forked):
             shutil.copytree(entry, folder, ignore=shutil.ignore_patterns(_FILES_USED))
             return Run(stored, reused=True)
     folder.mkdir(parents=True)
@@ -76,7 +76,7 @@ def _has_a_file_changed(entry: Path) -> bool:
 
 
 def _key(job: Job, backend: Backend, progress: Progress) -> str | None:
-    """None where something that could change the verdict is not known by its content."""
+    """The verdict's key, or None if the verdict depends on something whose content the lab cannot hash."""
     if job.options.backend == "current" or job.repro.command or job.options.mounts or job.options.network:
         return None
     try:
@@ -88,7 +88,7 @@ def _key(job: Job, backend: Backend, progress: Progress) -> str | None:
     pins = plan.resolution.pins if plan.resolution else {}
     if any(pin.version is None and cache_folder("wheels").as_uri() not in pin.text for pin in pins.values()):
         return None
-    # Which of several like GPUs it had makes no difference.
+    # It makes no difference which of several identical GPUs the run has.
     variables = {
         **inherited_variables(),
         "CUDA_VISIBLE_DEVICES": None,

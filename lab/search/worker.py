@@ -31,7 +31,7 @@ class Task:
     options: RunOptions
     reuse: Reuse
     folder: Path
-    """On the search's own machine."""
+    """Where its files go, on the search's own machine."""
 
 
 Answer = tuple[Run, dict[str, bytes]]
@@ -90,7 +90,7 @@ def _answer(task: Task) -> Answer:
 
 
 def _at_hand(repro: Repro, folder: Path) -> Repro:
-    """The script where it lies if this machine has it, and else a copy."""
+    """The repro at its own path if this machine has the same file there, and otherwise a copy in the folder."""
     if repro.command:
         if not repro.path.parent.is_dir():
             raise LabError(f"A command runs in {repro.path.parent}, and a worker has no such folder.")

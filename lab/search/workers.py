@@ -5,6 +5,7 @@ import queue
 import subprocess
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -25,12 +26,12 @@ CONNECT_SECONDS = 5
 _one_at_a_time = threading.Lock()
 
 
-class Workers:
+class Workers(ABC):
     """Runs probes side by side, in processes of this machine or on a cluster."""
 
     @property
-    def count(self) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def count(self) -> int: ...
 
     def run(self, tasks: Sequence[Task], progress: Progress) -> Iterator[Run]:
         """Run the tasks, write each one's files to its folder, and yield them in order."""
@@ -49,14 +50,15 @@ class Workers:
                 write_file(task.folder / name, content, None if name.endswith(".json") else Secrets())
             yield run
 
-    def close(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def close(self) -> None: ...
 
-    def _submit(self, task: Task) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def _submit(self, task: Task) -> Any: ...
 
     def _wait_for(self, future: Any, progress: Progress) -> Answer:
-        raise NotImplementedError
+        answer: Answer = future.result()
+        return answer
 
 
 class _Processes(Workers):
@@ -87,10 +89,6 @@ class _Processes(Workers):
 
     def _submit(self, task: Task) -> Any:
         return self._pool.submit(self._in_a_slot, task)
-
-    def _wait_for(self, future: Any, progress: Progress) -> Answer:
-        answer: Answer = future.result()
-        return answer
 
     def _in_a_slot(self, task: Task) -> Answer:
         slot = self._slots.get()
@@ -144,12 +142,11 @@ class _Cluster(Workers):
                 time.sleep(2)
             time.sleep(0.05)
         try:
-            answer: Answer = future.result()
+            return super()._wait_for(future, progress)
         except LabError:
             raise
         except Exception as error:
             raise MachineFault(f"The cluster lost a probe ({error!r}). Do its workers have gpu-repro-lab?") from None
-        return answer
 
 
 def _on_a_worker(task: Task, version: str) -> Answer:

@@ -70,7 +70,7 @@ class DockerBackend:
 
     def _image_with_gpus(self, wanted: Wanted, progress: Progress) -> Image:
         gpus = [gpu.uuid for gpu in visible_gpus()]
-        # A missing runtime is known before gigabytes are pulled. For the rest the real image has the last word.
+        # An empty image finds a missing runtime before gigabytes are pulled. Other faults need the real image.
         with suppress(GpuNotPassed):
             self._engine.require_gpus(gpus)
         image = self.base_image(wanted, progress)
@@ -80,7 +80,7 @@ class DockerBackend:
     def base_image(self, wanted: Wanted, progress: Progress) -> Image:
         if wanted.environment:
             return base_image(self._engine, Recipe.of(wanted.environment), progress)
-        # An image has its series' last release.
+        # An image has the last release of its Python series, hence the .99 below.
         choices = sorted(SLIM_PYTHONS, key=lambda series: series != wanted.python)
         if os.environ.get("LAB_BASE_IMAGE"):
             # Another base has its own Python, whichever is asked for.
@@ -110,7 +110,7 @@ class DockerRuntime:
         if launch.command or launch.working_folder:
             mounts.append(folder)
         if launch.working_folder:
-            # There it finds the files that lie beside it.
+            # The script runs from the mounted folder, where it finds the files beside it.
             script = PurePosixPath(launch.script)
         if refused := next((path for path in mounts if path in ("/", "/tmp", "/opt", "/usr")), None):
             raise UsageError(f"{refused} cannot be mounted: it would hide the container's own. Use a folder within it.")
@@ -148,7 +148,7 @@ class DockerRuntime:
 
 
 def _readable_copy(launch: Launch) -> Path:
-    """The guest and the script, whatever their owner and mode. The script's neighbours stay outside."""
+    """Copy the guest and the script so that any user can read them. Files beside the script are not copied."""
     folder = launch.output.with_name(f"{launch.output.name}-input")
     shutil.copytree(GUEST, folder / "guest", ignore=shutil.ignore_patterns("__pycache__"))
     (folder / "script").mkdir()

@@ -1,6 +1,6 @@
 """Shares compiled bytecode among environments. Compiling is more than half of a first run in a new one.
 
-An entry is found by the hash of its source, so another version's code can never answer for it.
+An entry is found by the hash of its source, so it is never used for another version of the file.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from types import CodeType
 
 from ..reporting.own_errors import forwards_a_call
 
-# The files that scripts had to compile, which their next versions will have to as well.
+# This lists the files that scripts had to compile. The next probe will probably need its own versions of them.
 JOURNAL = "compiled.txt"
 
 
@@ -40,7 +40,7 @@ def share_bytecode(folder: str) -> None:
 
 
 def compile_unless_stored(path: str, folder: str) -> None:
-    """For a file that no script has asked for yet."""
+    """Compile a file before any script imports it."""
     with open(path, "rb") as file:
         source = file.read()
     if not os.path.exists(entry := _entry_of(source, folder)):
@@ -96,7 +96,7 @@ def _locked(file: BufferedReader) -> Iterator[None]:
 
 
 def _warnings_are_errors() -> bool:
-    """Then compiling itself can fail, and must not be skipped."""
+    """If they are, compiling can fail, so it must not be skipped."""
     return any(
         action == "error" and (issubclass(SyntaxWarning, category) or issubclass(DeprecationWarning, category))
         for action, _, category, _, _ in warnings.filters

@@ -59,7 +59,7 @@ def serve(script: str) -> None:
 
 
 def _run_and_leave(script: str, preloader: Preloader) -> NoReturn:
-    """Threads and exit handlers end as usual. Taking torch's modules apart would take longer than many a script."""
+    """Threads and exit handlers end as usual. Module teardown is skipped, since for torch it outlasts many scripts."""
     code = 0
     try:
         run_script(script, preloader.hide)
@@ -85,7 +85,7 @@ def _is_safe_to_fork(script: str) -> bool:
 
 def _has_loaded_cuda() -> bool:
     if SETTINGS.card:
-        # Its stand-in for the driver is loaded along with torch, used or not.
+        # The virtual GPU's driver is loaded along with torch, even if CUDA is never used.
         cuda = sys.modules.get("torch.cuda")
         return bool(cuda and cuda.is_initialized())
     with open("/proc/self/maps", "rb") as maps:
@@ -112,7 +112,7 @@ def _fork(timeout: float) -> bool:
 
 
 def _start_afresh() -> None:
-    """Forget what was learnt of the last environment, and do not repeat the last child's random numbers."""
+    """Clear the caches of the parent's environment, and seed the random generators afresh."""
     dump_stacks_on_crash_and_hang()
     device.start_afresh()
     # Imports make objects that all stay alive, and the collector would take a tenth of their time.

@@ -19,7 +19,7 @@ _IMPORT = re.compile(rb"^(?:import ([\w.]+)|from (\.*)([\w.]*) import (\([^)]*|.
 
 
 def compile_ahead(folder: str) -> None:
-    """Last things first, so that this and the script meet in the middle."""
+    """Compile in reverse import order, so that this process and the script do not work on the same file."""
     os.nice(19)
     packages, paths = sysconfig.get_path("purelib"), []
     with suppress(FileNotFoundError), open(os.path.join(folder, JOURNAL)) as journal:

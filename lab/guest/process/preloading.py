@@ -1,7 +1,7 @@
 """Imports that a parent process makes once, for all the scripts that are forked from it.
 
 In a child they stay out of sight until the script asks for them. If by then the script has changed what an import
-depends on, the child gives up, and the lab runs the script plainly.
+depends on, the child gives up, and the lab runs the script in a fresh process.
 """
 
 from __future__ import annotations
@@ -24,31 +24,33 @@ class Preloader:
 
     def __init__(self) -> None:
         self._stages: dict[str, dict[str, ModuleType]] = {}
-        self._spy = _Spy()
+        self._lookups = _Lookups()
 
     def preload(self, root: str) -> dict[str, list[str]]:
         """The modules and distributions that this process has used or looked for so far."""
         before = set(sys.modules)
-        sys.meta_path.insert(0, self._spy)
+        sys.meta_path.insert(0, self._lookups)
         importlib.import_module(root)
-        sys.meta_path.remove(self._spy)
+        sys.meta_path.remove(self._lookups)
         package = root.partition(".")[0]
         self._stages[root] = {
             name: module
             for name, module in sys.modules.items()
             if name not in before and name.partition(".")[0] == package
         }
-        # Libraries that are linked, and never imported.
+        # Some libraries are linked and never imported.
         with open("/proc/self/maps", errors="replace") as maps:
             linked = re.findall(r"/site-packages/([^/.\s]+)", maps.read())
-        modules = {name.partition(".")[0] for name in (*sys.modules, *self._spy.modules, *linked)}
-        return {"modules": sorted(modules), "distributions": sorted(self._spy.distributions)}
+        modules = {name.partition(".")[0] for name in (*sys.modules, *self._lookups.modules, *linked)}
+        return {"modules": sorted(modules), "distributions": sorted(self._lookups.distributions)}
 
     def hide(self) -> None:
-        sys.meta_path.insert(0, _Curtain(self._stages))
+        sys.meta_path.insert(0, _HiddenModules(self._stages))
 
 
-class _Spy:
+class _Lookups:
+    """A finder that only records which modules and distributions are looked for."""
+
     def __init__(self) -> None:
         self.modules: set[str] = set()
         self.distributions: set[str] = set()
@@ -61,7 +63,9 @@ class _Spy:
         return []
 
 
-class _Curtain:
+class _HiddenModules:
+    """Takes the preloaded modules out of sys.modules, and puts them back when the script imports them."""
+
     def __init__(self, stages: dict[str, dict[str, ModuleType]]) -> None:
         self._hidden = dict(stages)
         self._attributes: dict[str, list[tuple[ModuleType, str, ModuleType]]] = {root: [] for root in stages}

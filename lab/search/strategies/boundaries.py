@@ -36,7 +36,7 @@ def boundaries(verdicts: Verdicts) -> list[Boundary]:
 
 
 def next_probes(verdicts: Verdicts, *, scan: bool = False, yanked: Collection[int] = (), width: int = 1) -> list[int]:
-    """Places that must all be probed, about `width` of them where there is a choice. None when the search is over."""
+    """The places to probe next, about `width` of them where there is a choice. Empty when the search is over."""
     if scan:
         return [place for place, verdict in enumerate(verdicts) if verdict is None]
     if ends := [place for place in (0, len(verdicts) - 1) if verdicts[place] is None]:

@@ -33,7 +33,7 @@ class Changes:
         self.names = sorted(name for name in {*good.pins, *bad.pins} if good.pins.get(name) != bad.pins.get(name))
         self._brings: dict[str, set[str]] = {name: set() for name in self.names}
         for name in self.names:
-            # A new version brings what it needs; and what an old version needs cannot go before it does.
+            # A new version brings its requirements. An old version's requirements stay until it is replaced.
             for own, other in ((bad, good), (good, bad)):
                 for needed in own.requires.get(name, ()):
                     if own.meets(needed) and not other.meets(needed):
@@ -47,7 +47,7 @@ class Changes:
         return set(found)
 
     def bundles(self) -> list[Bundle]:
-        """Each after all that it brings, so that any first few of them can be installed."""
+        """The bundles in dependency order, so that every prefix of the list can be installed."""
         together: dict[frozenset[str], list[str]] = {}
         for name in self.names:
             together.setdefault(frozenset(self.closure([name])), []).append(name)

@@ -11,11 +11,11 @@ from lab.search.strategies.boundaries import Boundary
 
 CONFIDENCE = 0.99
 MOST_RUNS = 400
-# All equally likely at first. A failure that is rarer than the first can be missed.
+# The failure rates, all equally likely at first. A failure that is rarer than the first can be missed.
 RATES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98)
 # What a new environment costs, in runs. Higher saves installs and spends runs; see benchmarks/flaky.py.
 INSTALL_COST = 1
-# And what it costs once there are a few more than plain halving needs.
+# Its cost once a search has installed a few more environments than halving would.
 LATE_INSTALL_COST = 20
 # The odds, before any run, that all versions fail, and again that none does.
 NO_CHANGE = 0.03
@@ -35,20 +35,20 @@ class Odds:
 
     def __init__(self, count: int) -> None:
         self.runs, self.failures = [0] * count, [0] * count
-        self._silent: set[int] = set()
-        # Each story is the range of places that are bad, with a weight for each rate.
-        stories = [range(0), range(count), *(range(cut) for cut in range(1, count))]
-        stories += [range(cut, count) for cut in range(1, count)]
-        each = (1 - 2 * NO_CHANGE) / (len(stories) - 2)
+        self._untestable: set[int] = set()
+        # Each hypothesis is the range of places that are bad, with a weight for each rate.
+        hypotheses = [range(0), range(count), *(range(cut) for cut in range(1, count))]
+        hypotheses += [range(cut, count) for cut in range(1, count)]
+        each = (1 - 2 * NO_CHANGE) / (len(hypotheses) - 2)
         self._weights = {
             (bad.start, bad.stop): [(NO_CHANGE if len(bad) in (0, count) else each) / len(RATES)] * len(RATES)
-            for bad in stories
+            for bad in hypotheses
         }
 
     def record(self, place: int, failed: bool | None) -> None:
         """Count one run. None stands for a run without a verdict."""
         if failed is None:
-            self._silent.add(place)
+            self._untestable.add(place)
             return
         self.runs[place] += 1
         self.failures[place] += failed
@@ -76,7 +76,7 @@ class Odds:
         if len(places) < 2 or sum(self.runs) >= MOST_RUNS:
             return None
         if belief.confidence < CONFIDENCE:
-            return self._most_telling(places)
+            return self._most_informative(places)
         # However sure the odds are, an answer names only places that have run, and a failure that was seen.
         found = belief.boundary
         named = (found.before, found.after) if found else (places[0], places[-1])
@@ -89,10 +89,10 @@ class Odds:
         return ceil(log(1 - CONFIDENCE) / log(1 - rate))
 
     def _testable(self) -> list[int]:
-        return [place for place, runs in enumerate(self.runs) if runs or place not in self._silent]
+        return [place for place, runs in enumerate(self.runs) if runs or place not in self._untestable]
 
-    def _most_telling(self, places: list[int]) -> int:
-        """The run that says most, for its cost, about whether its place is bad."""
+    def _most_informative(self, places: list[int]) -> int:
+        """The place whose next run has the highest information gain for its cost."""
         bad, failing = [0.0] * (len(self.runs) + 1), [0.0] * (len(self.runs) + 1)
         for (start, stop), weights in self._weights.items():
             for steps, mass in ((bad, sum(weights)), (failing, sum(map(float.__mul__, weights, RATES)))):
