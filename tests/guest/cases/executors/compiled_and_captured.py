@@ -63,7 +63,7 @@ def pinned_tensor():
 def freed_tensor():
     table = on_card(1.0, 2.0)
     table.untyped_storage().resize_(0)
-    # expect illegal-address: gather loads from offset 1 of `table`, whose memory was freed
+    # expect illegal-address: gather loads from `table`, whose memory was freed
     gathered(table, on_card(1))
 
 
