@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.test_agreement import BENCHMARKS, benchmark, result
+from tests.benchmarks.test_agreement import BENCHMARKS, benchmark, result
 
 
 @pytest.mark.real

@@ -1,7 +1,7 @@
 """The two passes under NVIDIA's own compute-sanitizer, on a machine without a GPU.
 
 With a driver that does nothing, it starts and follows the script, but it never sees a CUDA call. So its findings and
-its clean bill can only be replayed, which `tests/test_gpu_passes.py` does.
+its clean bill can only be replayed, which `test_gpu_passes.py` does.
 """
 
 import os

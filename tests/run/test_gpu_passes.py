@@ -1,6 +1,6 @@
 """The two passes, on a made-up GPU: the sanitizer is a script that runs the command and replays a stored log.
 
-This is for the logs that only a card can give. `tests/real/test_sanitizer.py` has the real sanitizer.
+This is for the logs that only a card can give. `test_sanitizer.py` has the real sanitizer.
 """
 
 import json
@@ -15,7 +15,7 @@ import pytest
 from tests.local_index import wheel_bytes
 from tests.user import add_program, need
 
-LOGS = Path(__file__).with_name("sanitizer_logs")
+LOGS = Path(__file__).parents[1] / "failures" / "sanitizer_logs"
 CRASH = "raise RuntimeError('CUDA error: an illegal memory access was encountered')"
 OUT_OF_MEMORY = "raise RuntimeError('CUDA error: out of memory')"
 SECOND_PASS = "import os\nif 'PYTORCH_NO_CUDA_MEMORY_CACHING' in os.environ: "

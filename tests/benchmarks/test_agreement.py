@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from lab.failures.sanitizer import read_sanitizer_log
-from tests.test_gpu_passes import LOGS, add_sanitizer
+from tests.run.test_gpu_passes import LOGS, add_sanitizer
 
-BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 
 @pytest.fixture
