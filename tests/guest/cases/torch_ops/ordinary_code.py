@@ -369,13 +369,13 @@ def quantized():
 
 @case
 def sharing_between_processes():
-    # expect unsupported: does not support a call of cudaIpcGetMemHandle
+    # expect unsupported: cannot follow a call of cudaIpcGetMemHandle
     randn(3).untyped_storage()._share_cuda_()
 
 
 @case
 def cublas():
-    # expect unsupported: does not support a call of cublasCreate_v2
+    # expect unsupported: cannot follow a call of cublasCreate_v2
     torch.cuda.current_blas_handle()
 
 
