@@ -8,7 +8,7 @@ from lab.support.secrets import Secrets
 
 
 def known_secrets() -> Secrets:
-    """They are read from the command line itself, since an error may be printed before that has been parsed."""
+    """Read the secrets from the raw command line, since an error may be printed before it has been parsed."""
     words = [part for word in sys.argv[1:] for part in (word.split("=", 1) if word.startswith("--") else [word])]
     variables, passed, command = [("words", " ".join(words))], [], None
     for flag, word in itertools.pairwise(words):

@@ -25,7 +25,7 @@ from lab.support.secrets import Secrets
 SHARE = "lab pack  # for an issue"
 # Advice is not worth a wait for the index.
 INDEX_SECONDS = 3
-# How far back to look when the failing release is the newest.
+# A search goes this many releases back when the failing one is the newest.
 RELEASES_BACK = 16
 
 
@@ -84,7 +84,7 @@ class Advisor:
         return (installed and self._search_around(*installed)) or SHARE
 
     def _shrink(self, result: Result) -> Iterator[str]:
-        """For a job that met a fault, or failed in a package with kernels. A script with `expect` is a repro."""
+        """Suggest a shrink after a fault, or a failure in a package with kernels. A script with `expect` needs none."""
         failure = result.failure
         if failure is None or failure.kind == "hang" or self._repro.lab.expect.is_given:
             return
@@ -93,7 +93,7 @@ class Advisor:
             yield f"{_command_line(words, self._options)}  # a short script for a maintainer"
 
     def _search_around(self, package: str, installed: str | None) -> str | None:
-        """Towards the newest release, or back from it if that is the one that fails."""
+        """Suggest a bisection towards the newest release, or back from it if that is the one that fails."""
         try:
             version = Version(Version(installed or "").public)
         except InvalidVersion:
@@ -129,7 +129,7 @@ class Advisor:
                 yield f"{self._run(replace(options, backend='venv', python=None))}  # with the header's packages"
 
     def _releases(self, package: str) -> list[Version] | None:
-        """The releases that a search can have as an end, or None if the index does not answer in time."""
+        """List the releases that can be the end of a search. Returns None if the index does not answer in time."""
         answers = []
 
         def ask() -> None:
@@ -171,7 +171,7 @@ def _command_line(words: list[str], options: RunOptions) -> str:
 
 
 def _read_the_log(result: Result) -> str:
-    """The log that shows the failure, or else the one most likely to explain the verdict."""
+    """Suggest the log that shows the failure, or else the one most likely to explain the verdict."""
     folder, failure = Path(result.path), result.failure
     names = ["run/stderr.log", "run/stdout.log"] if result.passes else ["install.log"]
     if failure and failure.rank is not None:

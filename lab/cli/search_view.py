@@ -1,4 +1,4 @@
-"""A search while it runs: the range, with what is known of it."""
+"""Shows a running search: its range of versions, and the verdicts so far."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ def strip(versions: Sequence[str], verdicts: Mapping[str, str], running: str | N
 
 
 class SearchView(Progress):
-    """A line for each probe, and for what can take long."""
+    """Prints a line for each probe, and for each step that can take long."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, soft_wrap=True, highlight=False)
@@ -34,7 +34,7 @@ class SearchView(Progress):
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """While a summary is printed."""
+        """Pause the display while a summary is printed."""
         self._console.print()
         yield
 

@@ -1,4 +1,4 @@
-"""A result, for a tired person: the answer, what, where, how sure, and what to try next."""
+"""Prints a result: the answer, the failure and its place, the evidence, and what to try next."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator

@@ -57,7 +57,7 @@ class _Shown(Progress):
 
 @contextmanager
 def shown_progress() -> Iterator[Progress]:
-    """One live line on a terminal; a line per step in a log."""
+    """Show progress as one live line on a terminal, or as a line for each step in a log."""
     if not sys.stderr.isatty():
         write = partial(print, file=sys.stderr)
         yield _Shown(write, lambda line: write(f"  {line}"), SECONDS_BETWEEN_LOGGED_COUNTS)
@@ -81,7 +81,7 @@ def shown_progress() -> Iterator[Progress]:
 
 
 def show_report(word: str, style: str, headline: str, rows: Iterable[Row]) -> None:
-    """A coloured word and a sentence, then labelled lines. No line is broken, so each can be copied."""
+    """Print a coloured word and a sentence, then labelled rows. No line is wrapped, so each can be copied."""
     from rich.console import Console
     from rich.text import Text
 

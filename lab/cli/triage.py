@@ -20,7 +20,7 @@ from lab.triage.package_names import is_known_module, path_in_package
 from lab.triage.report import Triage, triage, with_fingerprints
 from lab.triage.stacks import UNNAMED
 
-# What fits on a screen. --json has the rest.
+# This much fits on a screen. --json has the rest.
 MOST_ROWS, MOST_PACKAGES = 4, 12
 
 _STANDINGS = {
@@ -72,7 +72,7 @@ def _failure(read: Triage, first: Finding) -> Iterator[Row]:
 
 
 def _stack(read: Triage) -> Iterator[Row]:
-    """Each package once, by its innermost frame, innermost first."""
+    """Show each package once, by its innermost frame, innermost first."""
     innermost: dict[str | None, Frame] = {}
     for frame in reversed(read.frames):
         if frame.package or not (frame.file.startswith("<frozen") or "/lib/python3" in frame.file):

@@ -1,4 +1,4 @@
-"""Errors that only follow from a failure somewhere else. Runs and pasted reports are read with this one list."""
+"""Recognises echoes: secondary errors that only follow from a failure elsewhere, in runs and in pasted reports."""
 
 import re
 

@@ -50,10 +50,10 @@ class Frame(Record):
 
 
 class Circumstances(Record):
-    """What the guest saw around an exception. It helps to tell a package's failure from a trouble of the set-up."""
+    """What the guest saw around an exception. It helps to tell a package's failure from a problem of the set-up."""
 
     related_messages: str = ""
-    """Those of the whole chain of exceptions, or a process's last words."""
+    """The messages of the whole chain of exceptions, or the last lines that a process printed."""
     filename: str | None = None
     is_typo: bool = False
     at_gpu_check: bool = False
@@ -65,7 +65,7 @@ class Statement(Record):
     """The statement behind a failure, named without a line number or a path of a machine."""
 
     file: str
-    """From the root of its package, or else from the working directory."""
+    """The path is relative to the root of its package, or else to the working directory."""
     function: str
     text: str
 
@@ -84,7 +84,7 @@ class Failure(Record):
     kernel: str | None = None
     """The kernel that a checker or compute-sanitizer caught."""
     kernel_line: str | None = None
-    """In the kernel's source, as `file:line`."""
+    """The faulty place in the kernel's source, as `file:line`."""
     kernel_source: str | None = None
     """The text of that line."""
     argument: str | None = None
@@ -100,7 +100,7 @@ class Failure(Record):
     """The id of the pytest or unittest case that it happened in."""
     during_import: bool = False
     frames: tuple[Frame, ...] = ()
-    """Outermost first."""
+    """The outermost frame comes first."""
     circumstances: Circumstances = Field(default=Circumstances(), exclude=True)
 
     @property
@@ -145,7 +145,7 @@ class Failure(Record):
         )
 
     def _may_show_as(self, symptom: Expectation) -> bool:
-        """What a card makes of a bad access depends on what lies at the address."""
+        """On a real card, the symptom of a bad access depends on what lies at the address."""
         if symptom.kind == "wrong-result" and self.kind in ("assertion", "uninitialised-read"):
             return self.is_kernel_fault or (bool(self.frames) and is_own_code(self.frames[-1]))
         is_vague = symptom.kind == "exception" and _VAGUE_LIBRARY_ERROR.search(symptom.message or "") is not None
@@ -162,7 +162,7 @@ class Finding(Failure):
     accepted: bool = False
     """The file of accepted findings has it, so it does not count."""
     script: str | None = None
-    """From --grow: a script that shows it, by its path in the result's folder."""
+    """The script that --grow wrote for it, as a path in the result's folder."""
 
     @property
     def some_tests(self) -> str:
@@ -180,7 +180,7 @@ def is_own_code(frame: Frame) -> bool:
 
 
 def site_of(frames: tuple[Frame, ...]) -> str | None:
-    """The innermost installed package on a stack, a framework only if there is no other."""
+    """Return the innermost installed package on a stack. A framework counts only if there is no other."""
     packages = [frame.package for frame in reversed(frames) if frame.package]
     return next((package for package in packages if package not in FRAMEWORKS), packages[0] if packages else None)
 

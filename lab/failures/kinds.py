@@ -1,4 +1,4 @@
-"""Which kind of failure an error's text describes."""
+"""Classifies a failure by the text of its error."""
 
 import re
 
@@ -7,7 +7,7 @@ from lab.model.vocabulary import Kind
 
 
 def _named(*errors: str) -> str:
-    """A pattern for CUDA's errors, as the runtime and the driver spell them: cudaErrorAssert, CUDA_ERROR_ASSERT."""
+    """Build a pattern for CUDA's errors in both spellings: cudaErrorAssert and CUDA_ERROR_ASSERT."""
     return "|".join(f"cudaError{name}|CUDA_ERROR{re.sub('(?=[A-Z])', '_', name).upper()}" for name in errors)
 
 
@@ -53,7 +53,7 @@ _COMPARERS = frozenset({"assert_close", "assert_allclose"})
 
 
 def kind_in(text: str) -> Kind | None:
-    """The kind that the text's own words give away, if any."""
+    """Return the kind of failure that the text names, if any."""
     return next((kind for kind, pattern in _PATTERNS if pattern.search(text)), None)
 
 

@@ -11,7 +11,7 @@ from lab.failures.sanitizer import read_sanitizer_log
 from lab.failures.tracebacks import Link, is_computing_in_the_lab, read_exceptions, read_stack_dump
 from lab.model.vocabulary import GENERIC, STICKY, Kind
 
-# Enough for any message that a person reads. The logs keep the rest.
+# This is enough for any message that a person reads. The logs keep the rest.
 LONGEST_MESSAGE = 20_000
 
 _FATAL = re.compile(r"^Fatal Python error: (.+)", re.MULTILINE)
@@ -28,7 +28,7 @@ def read_failure(text: str, owners: Mapping[str, str] = {}) -> Failure | None:
 
 
 def read_printed_failure(text: str, owners: Mapping[str, str] = {}) -> Failure | None:
-    """A sanitizer's finding or an exception, and not a line that only names one."""
+    """Read a sanitizer's finding or a traceback. A line that only mentions an error does not count."""
     # After a sanitizer's finding, the script sees only a vaguer error.
     if finding := read_sanitizer_log(text).finding:
         return finding
@@ -49,7 +49,7 @@ def most_telling(chains: list[Chain]) -> Failure | None:
 
 
 def read_crash(text: str) -> Failure | None:
-    """A death with no exception: faulthandler's dump, or a native library's last words."""
+    """Read a crash that raised no exception, from faulthandler's dump or a native library's error message."""
     fatal = _FATAL.search(text)
     dump = _FATAL.split(text[fatal.start() :])[2] if fatal else ""
     frames, circumstances = read_stack_dump(dump), Circumstances(in_the_lab=is_computing_in_the_lab(dump))
@@ -67,7 +67,7 @@ def failure_at(kind: Kind, message: str, frames: tuple[Frame, ...] = (), **field
 
 
 def _failure_of(chain: Chain) -> Failure:
-    """A chain's last exception, unless that only passes on, or follows from, a more telling one."""
+    """Pick a chain's last exception, unless it only wraps or follows from a more specific one."""
     if len(chain) > 1 and _only_passes_on(chain[-1][1]):
         return _failure_of(chain[:-1])
     failures = [failure for _, failure in chain]

@@ -22,7 +22,7 @@ def is_same(one: Failure, other: Failure) -> bool:
     if one.kind != other.kind:
         return False
     if one.kind == "hang":
-        # It is caught somewhere else each time.
+        # A hang is interrupted at a different place each time.
         return True
     if one.found_by != other.found_by or (one.exception is None) != (other.exception is None):
         # A checker, the sanitizer and CUDA itself each show one fault in their own way.
@@ -33,7 +33,7 @@ def is_same(one: Failure, other: Failure) -> bool:
 
 
 def identity(failure: Failure) -> Hashable:
-    """Equal for two failures of one run that are listed as one."""
+    """Return a key that is equal for those failures of one run that are listed as one."""
     if failure.kernel_line:
         # Tests launch one kernel from many places.
         return failure.kind, failure.kernel, failure.kernel_line, failure.argument, failure.statement
@@ -44,7 +44,7 @@ def identity(failure: Failure) -> Hashable:
 
 
 def stable_name(finding: Failure) -> str:
-    """One line that names a finding in a file of accepted ones. It survives edits around the faulty statement."""
+    """Name a finding for a file of accepted ones. The name survives edits around the faulty statement."""
     statement = finding.statement or _by_its_line(finding)
     argument = f", argument {finding.argument}" if finding.argument else ""
     # A kernel's own statement says what is wrong. A caller's statement may lead to many faults.
@@ -67,7 +67,7 @@ def _by_its_line(finding: Failure) -> Statement:
 
 
 def _place(failure: Failure) -> tuple[object, ...]:
-    """The kernel, the package's function, or the line of the user's own code."""
+    """Locate a failure by its kernel, by the package's function, or by the line of the user's own code."""
     site = None if failure.site in TEST_RUNNERS else failure.site
     if failure.kernel:
         return site, failure.kernel

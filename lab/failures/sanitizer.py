@@ -1,4 +1,4 @@
-"""compute-sanitizer's log: a finding, a clean bill, or the line that shows why it is neither."""
+"""Reads compute-sanitizer's log: its findings, or the lines that show why it has not checked the run."""
 
 import re
 from collections.abc import Hashable
@@ -19,7 +19,7 @@ _SUMMARY = re.compile(
 )
 # Any other headline may mean that something went unchecked, so it rules out "clean".
 _HARMLESS = re.compile(r"COMPUTE-SANITIZER$|LEAK SUMMARY: 0 bytes|ERROR SUMMARY: [\d,]+ errors? w(as|ere) not printed")
-# The start of a headline, in either case.
+# Each pattern matches the start of a headline, in upper or lower case.
 _FINDINGS: tuple[tuple[Kind, str], ...] = (
     (
         "illegal-address",
@@ -62,7 +62,7 @@ class SanitizerLog:
     errors: int | None
     """The summary's total. It counts threads, and launches that were not checked."""
     why_unchecked: tuple[str, ...]
-    """Why the lack of a finding means nothing."""
+    """The reasons why the run counts as unchecked even if there is no finding."""
     mishaps: tuple[str, ...] = ()
     """The reasons among those for which the sanitizer may itself have ended the script's CUDA context."""
 
@@ -108,7 +108,7 @@ def _is_false_alarm(headline: str, details: list[str]) -> bool:
 
 
 def _records(text: str) -> list[tuple[str, list[str]]]:
-    """Each unindented headline, with the indented lines below it."""
+    """Split the log into unindented headlines, each with the indented lines below it."""
     records: list[tuple[str, list[str]]] = []
     for line in filter(str.strip, _LINE.findall(text)):
         if line.startswith(" ") and records and "SUMMARY" not in records[-1][0] and not _HARMLESS.match(records[-1][0]):
@@ -164,7 +164,7 @@ def _race(headline: str, details: list[str]) -> str:
 
 
 def _locate(text: str) -> tuple[str, str | None]:
-    """The function's bare name, and its file and line."""
+    """Return the function's bare name, and its file and line."""
     found = next(filter(None, (pattern.match(text) for pattern in _LOCATIONS)), None)
     function = (found["function"] if found else text).replace("(anonymous namespace)::", "")
     name = re.split(r"[<(]", function.replace("<unnamed>::", ""))[0].strip().rpartition(" ")[2]

@@ -1,4 +1,4 @@
-"""Python's tracebacks and faulthandler's stack dumps, as structure."""
+"""Parses Python's tracebacks and faulthandler's stack dumps."""
 
 import re
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ class Raised:
     """One exception of a traceback."""
 
     link: Link | None = None
-    """How it follows from the one before it."""
+    """This says how it is chained to the exception before it."""
     frames: list[Frame] = field(default_factory=list)
     type: str = ""
     lines: list[str] = field(default_factory=list)
@@ -42,7 +42,7 @@ class Raised:
 
 
 def read_exceptions(text: str, owners: Mapping[str, str]) -> list[Raised]:
-    """Every exception in the text, in order. `owners` gives the package of files whose path does not."""
+    """Read every exception in the text, in order. `owners` gives the package of files whose path does not."""
     found: list[Raised] = []
     in_group = at_frame = False
     for line in text.splitlines():
@@ -74,7 +74,7 @@ def read_exceptions(text: str, owners: Mapping[str, str]) -> list[Raised]:
 
 
 def read_stack_dump(text: str) -> tuple[Frame, ...]:
-    """The stack of the thread that faulted, or else of the main thread, which comes last. Outermost first."""
+    """Read the stack of the faulting thread, or else of the main thread, with the outermost frame first."""
     return tuple(frame for match in reversed(_dumped_frames(text)) for frame in frames_in(match, {}))
 
 
@@ -85,7 +85,7 @@ def is_computing_in_the_lab(dump: str) -> bool:
 
 
 def _dumped_frames(text: str) -> list[re.Match[str]]:
-    """Innermost first."""
+    """Match that thread's frames, innermost first. The main thread comes last in a dump."""
     _, *parts = _THREAD.split(text)
     threads = list(zip(parts[::2], parts[1::2], strict=True))
     if not threads:
@@ -95,7 +95,7 @@ def _dumped_frames(text: str) -> list[re.Match[str]]:
 
 
 def frames_in(match: re.Match[str], owners: Mapping[str, str]) -> list[Frame]:
-    """The frame on a line, unless it is the lab's own or a SyntaxError's pointer into a file."""
+    """Return the frame on a line, unless it is the lab's own or a SyntaxError's pointer into a file."""
     file = match["file"]
     path = file.replace("\\", "/")
     if "/lab/guest/" in path or not match["function"]:

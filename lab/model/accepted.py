@@ -18,7 +18,7 @@ class Accepted:
 
     lines: tuple[str, ...] = ()
     path: str = ""
-    """As the user typed it."""
+    """The path is kept as the user typed it."""
 
 
 def line_for_unchecked(test: str) -> str:

@@ -26,7 +26,7 @@ CARDS: dict[str, Card] = {
 DEFAULT_CARD = "a100"
 
 
-# Other cards, by the one above that has their architecture.
+# Each pattern matches other cards that have the same architecture as its key.
 _ALIKE = {
     "a100": r"a800|a30|sm80",
     "h100": r"h800|h20|sm90",
@@ -41,6 +41,6 @@ _ALIKE = {
 
 
 def card_like(gpu: str) -> str | None:
-    """The virtual card for a GPU as people name it, such as `RTX 5090D`."""
+    """Return the virtual card for a GPU's everyday name, such as `RTX 5090D`."""
     name = re.sub(r"[ _]", "", gpu.lower())
     return name if name in CARDS else next((card for card, names in _ALIKE.items() if re.fullmatch(names, name)), None)

@@ -1,4 +1,4 @@
-"""Whether a script fails when its numbers are wrong, or only prints them."""
+"""Tells whether a script fails when its numbers are wrong, or only prints them."""
 
 import ast
 import re

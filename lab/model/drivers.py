@@ -1,4 +1,4 @@
-"""Which of NVIDIA's drivers a release of CUDA needs."""
+"""Maps each release of CUDA to the oldest NVIDIA driver that runs it."""
 
 # NVIDIA's image for a release refuses to start on an older driver, except on some data-centre cards.
 _FIRST_DRIVERS = {"12.0": 525, "12.8": 570, "12.9": 575, "13.0": 580, "13.2": 595}

@@ -93,7 +93,7 @@ class Expectation(_Table):
     line: str | None = None
     """The text of a line that is on the failing stack."""
     as_reported: str | None = None
-    """Set where the rest is a symptom that a report has told. It holds the `mark_of` the script as it was drafted."""
+    """It is set if the other keys come from a report's symptoms, and holds the draft's `mark_of`."""
 
     @property
     def is_given(self) -> bool:
@@ -156,13 +156,13 @@ def parse_header(source: str, file: str) -> Header:
 
 
 def mark_of(source: str) -> str:
-    """Changes with any edit of a script, apart from its spacing and the line that holds the mark."""
+    """Return a hash that changes with any edit of the script, except of its spacing or of this hash's line."""
     words = re.sub(r"(?m)^#\s*as-reported\s*=.*", "", source).split()
     return hashlib.sha256(" ".join(words).encode(errors="replace")).hexdigest()[:8]
 
 
 def _toml_in(source: str, file: str) -> str:
-    """The header's TOML, on the lines where it stands in the file, so that errors name the right one.
+    """Extract the header's TOML with its line numbers kept, so that errors name the right line.
 
     Stray and lost spaces are forgiven. PEP 723 would skip such a header, and the run would ignore its pins.
     """

@@ -16,7 +16,7 @@ _COMPANIONS = {"torch": "numpy", "triton": "numpy", "transformers": "accelerate"
 
 
 def implied_dependencies(repro: Repro) -> list[str]:
-    """The packages that it always imports, as far as the lab knows their names. A name is never guessed."""
+    """List the packages that the script always imports, as far as the lab knows their names."""
     if repro.command or repro.environment or "dependencies" in repro.header.model_fields_set:
         return []
     modules = {name for name in _imported_modules(decode_source(repro.content)) if not _is_local(name, repro)}

@@ -22,7 +22,7 @@ class Machine(Record):
     memory_mib: int
     gpus: tuple[Gpu, ...]
     driver_fault: str | None = Field(default=None, exclude=True)
-    """Why the cards cannot be listed. That stops only the runs that would use them."""
+    """This says why the cards cannot be listed. It stops only the runs that would use them."""
 
 
 def this_machine() -> Machine:
@@ -68,7 +68,7 @@ def find_cuda_program(name: str) -> str | None:
 
 
 def choose_device(choice: DeviceChoice, machine: Machine) -> str:
-    """The real hardware that holds the script's tensors. Under the virtual GPU, that is the CPU."""
+    """Choose the real device that holds the script's tensors. Under the virtual GPU, that is the CPU."""
     if machine.driver_fault and choice in ("auto", "cuda"):
         raise BrokenDriver(machine.driver_fault)
     return "cuda" if choice == "cuda" or (choice == "auto" and machine.gpus) else "cpu"

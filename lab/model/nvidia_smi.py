@@ -18,9 +18,9 @@ ANSWER_SECONDS = 60
 _QUERY = ("--query-gpu=index,uuid,compute_cap,memory.total,driver_version,name", "--format=csv,noheader,nounits")
 _ROW = re.compile(r"(\d+), (\S+), (\d+)\.(\d), ([^,]+), (\d[\d.]*), (.+)")
 _START_OF_A_ROW = re.compile(r"\d+, ")
-# Its exit codes for: no device was found, the driver is not loaded, and the driver's library is not installed.
+# These exit codes mean that no device was found, the driver is not loaded, or its library is not installed.
 _NO_GPU = (6, 9, 12)
-# It lists the cards as usual, and warns that one's infoROM is corrupted.
+# With this exit code it lists the cards as usual, and warns that one's infoROM is corrupted.
 _ONLY_A_WARNING = 14
 
 
@@ -37,7 +37,7 @@ class Gpu(Record):
 
     @property
     def selector(self) -> str:
-        """Its entry in CUDA_VISIBLE_DEVICES. Some packages read those as numbers, so only a slice goes by its UUID."""
+        """Name it for CUDA_VISIBLE_DEVICES. Some packages expect numbers there, so only a slice goes by its UUID."""
         return self.uuid if self.uuid.startswith("MIG-") else str(self.index)
 
 
@@ -55,7 +55,7 @@ class BrokenDriver(MachineFault):
 
 
 def listed_gpus() -> list[Gpu]:
-    """Every card, in the order of the PCI bus."""
+    """List every card, in the order of the PCI bus."""
     gpus = []
     for line in map(str.strip, _ask(*_QUERY).splitlines()):
         if row := _ROW.fullmatch(line):

@@ -70,7 +70,7 @@ class Options:
 
     @classmethod
     def checked(cls, **given: Any) -> Self:
-        """From the values that a user gave. Raises UsageError if one makes no sense."""
+        """Build the options from a user's values. Raises UsageError if one is invalid."""
         declared = cls.declared()
         if unknown := given.keys() - declared.keys():
             raise TypeError(f"There is no option named {min(unknown)}. {suggestion(min(unknown), declared)}")
@@ -94,7 +94,7 @@ class Variables:
 
     given: dict[str, str] = field(default_factory=dict)
     passed_through: dict[str, str] = field(default_factory=dict, repr=False)
-    """Taken from the user's shell. Their values are never stored."""
+    """These come from the user's shell. Their values are never stored."""
 
     @classmethod
     def read(cls, settings: Iterable[str]) -> Self:
@@ -128,12 +128,12 @@ class Locked:
 
     pins: str
     python: str | None = None
-    """The series to prefer."""
+    """The Python series to prefer, such as 3.12."""
     is_trusted: bool = True
     absent: frozenset[str] = frozenset()
-    """What the user's own Python may have, and the run may not."""
+    """These packages are hidden from the run, even if the user's own Python has them."""
     obstacle: str | None = None
-    """Why they cannot be installed."""
+    """The reason why the pins cannot be installed, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class Commit:
     subdirectory: str
     id: str
     package: str
-    """What it must build."""
+    """The package that building the commit must produce."""
 
 
 def _seconds(flag: str, help: str) -> Any:
@@ -241,12 +241,12 @@ class RunOptions(Options):
     )
 
     probed: tuple[str, ...] = ()
-    """A search's own changes. They beat `with_packages`, and they alone set the day."""
+    """A search sets these versions. They override `with_packages`, and they alone set the resolution date."""
     held: tuple[str, ...] = ()
     """Exact versions that may not move."""
     locked: Locked | None = None
     commit: Commit | None = None
-    """A search's own change, in place of `probed`."""
+    """A search of commits sets this in place of `probed`."""
     working_folder: str | None = None
     """Where a replay runs, in place of the user's working directory."""
 
@@ -270,7 +270,7 @@ class RunOptions(Options):
 
 
 def options_for_a_script(options: RunOptions) -> RunOptions:
-    """Those of a job that a script written from it still needs. Outside one's own Python, its header has the pins."""
+    """Keep the job's options that a script written from it still needs. Pins go into its header, if it can use them."""
     changes = [text for text in options.with_packages if options.backend == "current" or "/" in text or text == "."]
     return replace(
         options, command=None, expect=None, findings_only=False, accept=None, test_timeout=None, gpus=None,

@@ -15,7 +15,7 @@ class Package:
     module: str
     nicknames: tuple[str, ...] = ()
     folders: tuple[str, ...] = ()
-    """Its part of an import name that it shares with another distribution."""
+    """The subfolders that it installs, if it shares its module with another distribution."""
 
 
 # Lists and `name==version` may name any package. Prose, labels and source checkouts are read only for these.

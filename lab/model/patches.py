@@ -10,7 +10,7 @@ from pathlib import Path
 from lab.support.errors import UsageError
 from lab.support.inputs import read_input, utf8_text
 
-# Far above any fix, and low enough to refuse a file that was named by mistake.
+# The limit is far above any fix, and low enough to refuse a file that was named by mistake.
 LARGEST_PATCH = 10_000_000
 
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@")
@@ -32,7 +32,7 @@ class Edit:
     """What a patch does to one file."""
 
     old_path: str | None
-    """None for a new file; and `new_path` is None for a deleted one."""
+    """It is None for a new file, and `new_path` is None for a deleted one."""
     new_path: str | None
     hunks: list[Hunk] = field(default_factory=list)
 
@@ -44,7 +44,7 @@ class Patch:
     name: str
     text: str
     path: str = field(default="", repr=False)
-    """As the user typed it."""
+    """The path is kept as the user typed it."""
 
     @property
     def edits(self) -> list[Edit]:

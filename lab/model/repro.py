@@ -12,7 +12,7 @@ from lab.support.errors import UsageError, suggestion
 from lab.support.inputs import read_input
 from lab.support.paths import REPROS
 
-# Far above any script, and low enough to refuse a checkpoint or a log that was named by mistake.
+# The limit is far above any script, and low enough to refuse a checkpoint or a log that was named by mistake.
 LARGEST_SCRIPT = 10_000_000
 
 

@@ -27,7 +27,7 @@ Kind = Literal[
     "exception",
 ]
 
-# After one of these the CUDA context is spoilt, and whatever fails next is only its echo.
+# These errors corrupt the CUDA context, so every later CUDA call fails too.
 STICKY: frozenset[Kind] = frozenset(
     {"illegal-address", "misaligned-address", "illegal-instruction", "device-assert", "launch-failure"}
 )
@@ -35,10 +35,10 @@ KERNEL_FAULTS: frozenset[Kind] = STICKY | {"race"}
 REPORTED_BY_CUDA: frozenset[Kind] = KERNEL_FAULTS | {"no-kernel-image"}
 GENERIC: frozenset[Kind] = frozenset({"exception", "assertion"})
 
-# The other two say nothing about the bug.
+# The other two verdicts say nothing about the bug.
 DECISIVE: tuple[Verdict, ...] = ("clean", "reproduced")
 
-# git's own codes: `git bisect run` takes 0 as good and 1 as bad, and skips on 125.
+# These are git's own codes: `git bisect run` takes 0 as good and 1 as bad, and skips on 125.
 EXIT_CODES: dict[Verdict, int] = {"clean": 0, "reproduced": 1, "untestable": 125, "other-failure": 125}
 
 EVIDENCE_MEANINGS: dict[Evidence, str] = {

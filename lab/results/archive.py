@@ -18,9 +18,9 @@ from lab.support.inputs import TooLarge, read_input
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-# Holds the files of `lab pack --add`.
+# This folder holds the files of `lab pack --add`.
 ADDED_FOLDER = "files"
-# What GitHub takes as an attachment.
+# This is GitHub's limit for an attachment.
 LARGEST_ARCHIVE = 25_000_000
 LARGEST_UNPACKED = 200_000_000
 MOST_ENTRIES = 20_000
@@ -43,7 +43,7 @@ class Manifest(Record):
     added: tuple[str, ...] = ()
     """The user's own files, by their paths within ADDED_FOLDER, which stands for the working directory."""
     script_folder: str = ""
-    """Where among the added files the script lay."""
+    """The script's folder, relative to ADDED_FOLDER."""
     to_check: tuple[str, ...] = ()
     """What may be private and was left in, as sentences."""
 

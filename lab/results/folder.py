@@ -32,7 +32,7 @@ _RECORDS: dict[str, type[Stored]] = {"run": Result, "bisect": Bisection, "blame"
 
 @contextmanager
 def draft_folder() -> Iterator[Path]:
-    """A hidden folder among the runs, made before the work so that a place that cannot be written fails early."""
+    """Yield a hidden folder among the runs. It is made before the work, so that an unwritable place fails early."""
     runs = runs_folder()
     try:
         runs.mkdir(parents=True, exist_ok=True)

@@ -22,7 +22,7 @@ def ignore(folder: Path, files: Iterable[Path]) -> None:
 
 
 def narrow_blanket_ignore(runs: Path, results: Iterable[Path]) -> None:
-    """Earlier releases wrote `*` over all the runs. Results without a .gitignore show that this one is theirs."""
+    """Replace the `*` that earlier releases wrote. It is the lab's if some results have no .gitignore of their own."""
     blanket = runs / IGNORE_FILE
     if blanket.is_symlink() or not blanket.is_file() or blanket.stat().st_size != len(EVERYTHING):
         return

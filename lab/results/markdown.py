@@ -6,7 +6,7 @@ from lab.results.summary import plain
 
 
 def markdown_text(text: object) -> str:
-    """One line in which nothing is markup, a mention or a reference."""
+    """Escape a text as one line in which nothing is markup, a mention or a reference."""
     line = re.sub(r"[\\`*_\[\]|~$!]", lambda sign: f"\\{sign[0]}", " ".join(plain(str(text)).split()))
     line = line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"([@#])", r"\1&#8203;", line)

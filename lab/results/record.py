@@ -37,17 +37,17 @@ class Request(Record):
     timeout: float
     dependencies: tuple[str, ...] = ()
     variables: dict[str, str] = {}
-    """From --env. A value that was passed through is `[hidden]`."""
+    """The variables of --env. A value that was passed through is `[hidden]`."""
     sanitizer: str = "auto"
     launch_blocking: bool = True
     command: str | None = None
     indexes: tuple[str, ...] = ()
     patch: str | None = None
-    """Its name. Its text is in the folder's patch.diff."""
+    """The patch's name. Its text is in the folder's patch.diff."""
     python: str | None = None
-    """From --python."""
+    """The value of --python."""
     gpus: int | None = None
-    """From --gpus."""
+    """The value of --gpus."""
     findings_only: bool = False
     grow: bool = False
     test_timeout: float | None = None
@@ -59,14 +59,14 @@ class Pass(Record):
     """One execution of the script. A run on a GPU has a second one, under the sanitizer."""
 
     name: str
-    """Also the folder that holds its logs."""
+    """This is also the name of the folder that holds its logs."""
     exit_code: int | None
     seconds: float
     variables: dict[str, str]
     sanitizer: str | None = None
     forked: bool = False
     processes: dict[str, str] = {}
-    """For a command: each process's log, and its rank or program."""
+    """For a command, this maps each process's log to its rank or program."""
 
 
 class Stack(Record):
@@ -82,11 +82,11 @@ class GrownCall(Record):
 
     call: str
     gaps: tuple[str, ...]
-    """Why the call, or one of its sizes, was not checked."""
+    """Why the call, or one of its sizes, is unsupported. Stored results fix this field's name."""
 
 
 class Stored(Record):
-    """What every result has, of a run or of a search."""
+    """The fields that the results of runs and of searches share."""
 
     format: int = FORMAT
     lab_version: str
@@ -101,13 +101,13 @@ class Stored(Record):
     virtual_gpu: str | None = None
     """The card that the virtual GPU claimed to be, by its name for --card."""
     beyond_its_folder: tuple[str, ...] = ()
-    """What it rests on and does not hold, as sentences."""
+    """Sentences that name what the result depends on and its folder does not hold."""
     path: str = ""
     """Where it was read from or written to. This is not stored, so a folder can move."""
 
     @property
     def conclusion(self) -> object:
-        """What a replay must conclude too, to agree."""
+        """A replay agrees with this result if its conclusion is equal."""
         raise NotImplementedError
 
     def agrees_with(self, original: "Stored") -> bool:
@@ -155,24 +155,24 @@ class Result(Stored):
     other_failures: tuple[Finding, ...] = ()
     """Every other distinct failure, such as a failed assertion."""
     tests: SuiteCounts | None = None
-    """For pytest or unittest."""
+    """It is set if the run was a pytest or unittest suite."""
     grown: tuple[GrownCall, ...] = ()
     installed: bool = True
     """False if the packages did not resolve, build or install."""
     stacks: tuple[Stack, ...] = ()
     """After a hang, where each Python process stood."""
     repositories: dict[str, str] = {}
-    """Of the packages that were changed, where their metadata names one."""
+    """The source repository of each changed package whose metadata names one."""
     passed_tests: tuple[str, ...] | None = None
-    """Kept only of a clean run in which others did not pass, since the test that fails elsewhere may be among those."""
+    """These are kept if a clean run left other tests out, since a search's failing test may be among those."""
     reusable: bool = False
-    """Whether the packages and the script alone decided, and not the machine's state or the user's other files."""
+    """Whether the result is cacheable: neither the machine's state nor the user's other files affected it."""
     files_used: tuple[FileUsed, ...] = Field(default=(), exclude=True)
     """The user's paths that the script read or looked for. Only a stored verdict keeps them."""
 
     @property
     def failures(self) -> list[Failure]:
-        """Those that count. The one that decided comes first."""
+        """List the failures that count towards the verdict. The one that decided it comes first."""
         findings = [each for each in self.findings if not each.accepted]
         others = [each for each in self.other_failures if not (self.request.findings_only and each.test)]
         return [*filter(None, [self.failure]), *findings, *others]

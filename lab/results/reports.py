@@ -26,7 +26,7 @@ _NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
 def reports_of(result: Result, cases: Sequence[CaseResult], folder: Path) -> dict[str, str]:
-    """By their names in the result's folder. `folder` is the one that the suite ran in."""
+    """Return each report under its file name. `folder` is the one that the suite ran in."""
     unchecked = [line_for_unchecked(case.id) for case in cases if case.outcome == "untestable"]
     lines = dict.fromkeys([*map(stable_name, result.findings), *unchecked])
     to_accept = {"findings.txt": "".join(f"{line}\n" for line in lines)}
@@ -107,7 +107,7 @@ def _sarif_result(finding: Finding, root: Path, folder: Path) -> dict[str, Any]:
 
 
 def _place_in_repository(finding: Finding, root: Path, folder: Path) -> tuple[str, int]:
-    """The kernel's line if the repository has it, or else the innermost line of the stack that it has."""
+    """Locate a finding at its kernel's line, or else at the innermost frame that lies in the repository."""
     file, _, line = (finding.kernel_line or "").rpartition(":")
     places = [(file, int(line))] if line.isdigit() else []
     places += [(frame.file, frame.line or 1) for frame in reversed(finding.frames)]

@@ -14,7 +14,7 @@ class Probe(Record):
 
     version: str
     verdict: Verdict
-    """As the search counts it: `other-failure` also where the run itself says `reproduced` of another failure."""
+    """The search counts a run as `other-failure` if it reproduced a different failure from the tracked one."""
     reason: str
     evidence: Evidence | None
     yanked: bool
@@ -30,7 +30,7 @@ class Probe(Record):
 
     @property
     def side(self) -> Verdict:
-        """The verdict for finding a boundary."""
+        """When a boundary is sought, a release that refuses the call counts as clean."""
         return "clean" if self.refused_with else self.verdict
 
 
@@ -116,7 +116,7 @@ class Culprit(Record):
 
     package: str
     good: str | None
-    """None where that lock does not have it."""
+    """It is None if the good lock does not have the package."""
     bad: str | None
 
     def __str__(self) -> str:
@@ -132,9 +132,9 @@ class Blame(Search):
     changed: int
     culprits: tuple[Culprit, ...]
     along: tuple[Culprit, ...]
-    """What the culprits cannot be installed without."""
+    """The other changes without which the culprits cannot be installed."""
     probes: tuple[Probe, ...] = Field(min_length=2)
-    """The bad lock, the good lock, and then mixtures."""
+    """The bad lock comes first, then the good lock, and then mixtures of the two."""
 
     @property
     def runs(self) -> tuple[Probe, ...]:
@@ -181,7 +181,7 @@ class Matrix(Search):
 
     @property
     def grid(self) -> list[list[str]]:
-        """A column for each value of the last axis, and a row for each combination of the others."""
+        """Lay out a column for each value of the last axis, and a row for each combination of the others."""
         rows: dict[str, dict[str, str]] = {}
         for cell in self.cells:
             labels = [*map(" ".join, cell.packages.items()), *map("=".join, cell.variables.items())]

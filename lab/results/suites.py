@@ -32,7 +32,7 @@ class CaseResult(Record):
     reason: str = ""
     """Its failure, or why it was skipped or not checked."""
     kind: str | None = None
-    """Of its failure."""
+    """The kind of its failure."""
     counts: bool = False
     """Whether its failure, or that it was not checked, counts towards the verdict."""
     reached_kernel: bool = False

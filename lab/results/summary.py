@@ -13,7 +13,7 @@ from lab.model.vocabulary import EVIDENCE_MEANINGS
 from lab.results.record import Result, Stored
 from lab.results.searches import Bisection, Blame, Change, Matrix, Search
 
-# Of one label. result.json has them all.
+# This limits the rows under one label. result.json has them all.
 MOST_ROWS = 10
 
 _MODEL = re.compile(r"/(models?|transformers_modules)/")
@@ -32,12 +32,12 @@ class Summary:
 
 
 def plain(text: str) -> str:
-    """A script's words must not steer a terminal."""
+    """Remove control sequences, so that a script's output cannot steer a terminal."""
     return _CONTROL.sub("", text)
 
 
 def short(text: str) -> str:
-    """With commit ids cut to the length that people use."""
+    """Shorten the commit ids in a text to eight digits."""
     return re.sub(r"\b([0-9a-f]{8})[0-9a-f]{32}\b", r"\1", text)
 
 
@@ -129,7 +129,7 @@ def _first_few(label: str, lines: list[str]) -> list[tuple[str, str]]:
 
 
 def _stood(result: Result) -> list[tuple[str, str]]:
-    """After a hang among several processes. Those that stood at one place share a line."""
+    """Show where each process was during a hang. Processes at the same place share a row."""
     names: dict[str, list[str]] = {}
     for stack in result.stacks if len(result.stacks) > 1 else ():
         hang = Failure(kind="hang", message="", frames=stack.frames)
@@ -173,7 +173,7 @@ def _kind(result: Result, failure: Failure) -> str:
 
 
 def telling_frames(failure: Failure) -> list[Frame]:
-    """The innermost frame of each package, of the model's code and of each of the user's files, innermost first."""
+    """Pick the innermost frame of each package, of the model's code and of each user file, innermost first."""
     innermost: dict[tuple[str, bool], Frame] = {}
     for frame in reversed(failure.frames):
         is_site = frame.package == failure.site and frame.package not in TEST_RUNNERS

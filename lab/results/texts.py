@@ -42,7 +42,7 @@ _NAME_OR_VERSION = re.compile(r"(?!.*[^\W_]{20})[\w.+!-]{1,100}")
 def with_texts_changed(
     record: AnyRecord, change: Callable[[str], str], rename: Callable[[str], str] = lambda path: path
 ) -> AnyRecord:
-    """The same record, with `rename` applied to the names of its files and `change` to every other string."""
+    """Copy a record, with `rename` applied to the names of its files and `change` to every other string."""
 
     def unless_name_or_version(text: str) -> str:
         return text if _NAME_OR_VERSION.fullmatch(text) else change(text)
@@ -94,7 +94,7 @@ def _is_listed(model: BaseModel, field: str, places: Places) -> bool:
 
 
 def _fixed_words(annotation: Any) -> set[object]:
-    """The words that a field's type spells out, such as the verdicts. They are the lab's own."""
+    """Collect the Literal values in a field's type, such as the verdicts. They are never private."""
     if get_origin(annotation) is Literal:
         return set(get_args(annotation))
     return {word for part in get_args(annotation) for word in _fixed_words(part)}

@@ -24,7 +24,7 @@ class AddedFiles:
     """What `--add` named."""
 
     files: Files = field(default_factory=dict)
-    """By their paths from the working directory."""
+    """The keys are paths relative to the working directory."""
     script_folder: str = ""
     """The folder that held the script, if some of the files lie in it."""
     notes: tuple[str, ...] = ()
@@ -59,7 +59,7 @@ def _content_of(path: Path) -> bytes:
 
 
 def worth_adding(result: Stored, script: str, added: Collection[str]) -> list[str]:
-    """The small files in the working directory that the command or the script names, and those that they name."""
+    """List the small files in the working directory that the command or the script names, directly or not."""
     found: list[str] = []
     waiting = [(Path(), result.request.command or script)]
     while waiting and len(found) < MOST_FILES:
@@ -101,7 +101,7 @@ def _within(folder: Path, name: str) -> Path:
 
 
 def link_missing(own: Path, folder: Path) -> None:
-    """Let the folder show the user's own files too, such as weights, wherever it has none of that name."""
+    """Link the user's own files, such as weights, into the folder wherever it has no file of that name."""
     for entry in own.iterdir():
         place = folder / entry.name
         if not place.exists():

@@ -11,7 +11,7 @@ from lab.support.errors import LabError
 
 
 def confined(options: RunOptions, why: str, remedy: str, without_a_card: DeviceChoice = "virtual") -> RunOptions:
-    """The options for a run in Docker. `why` and `remedy` are the sentences around the reason why that cannot be."""
+    """Return the options for a run in Docker. If that is impossible, `why` and `remedy` frame the error."""
     from lab.backends.docker.engine import Engine
 
     if options.backend not in ("auto", "docker") or options.with_packages:

@@ -1,4 +1,4 @@
-"""What people read of a packed result: the comment, the page and the README. A log's words stay text in each."""
+"""Renders a packed result as a comment, a page and a README. Quoted text is escaped in each."""
 
 import html
 import re
@@ -33,7 +33,7 @@ class Run:
     verdict: Verdict
     reason: str
     folder: str
-    """Empty, or with a slash at its end."""
+    """It is empty, or ends with a slash."""
     rows: list[tuple[str, str]]
     log: str
 
@@ -72,7 +72,7 @@ class Documents:
 
     @property
     def _telling(self) -> Run:
-        """The run to show and to rerun: a failing one, at a boundary if there is one."""
+        """Choose the run to show and to rerun: a failing one, at a boundary if there is one."""
         changes = self._result.changes if isinstance(self._result, Bisection) else ()
         sides = {side for change in changes for side in (change.before, change.after)}
         return min(self._runs, key=lambda run: (run.verdict != "reproduced", run.name.partition(" ")[0] not in sides))
@@ -135,7 +135,7 @@ def _label_of(probe: Probe) -> str:
 
 
 def _summary_text(text: str) -> str:
-    """For the title of a folded section, where GitHub reads HTML and not Markdown."""
+    """Escape the title of a folded section, where GitHub reads HTML and not Markdown."""
     return re.sub(r"([@#])", r"\1&#8203;", html.escape(" ".join(text.split()), quote=False))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from lab.failures.failure import Failure
 
 LONGEST_EXCERPT = 12_000
-# Enough for what a test runner or a launcher says after a failure.
+# This is enough for what a test runner or a launcher prints after a failure.
 _AFTER_THE_FAILURE = 3_000
 
 # A frame as Python prints it, with the lines of code and the markers that are indented under it.
@@ -24,7 +24,7 @@ _EMPTY_TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?=\S)", 
 
 
 def telling_part(logs: Sequence[str], failure: Failure | None) -> str:
-    """The first of these logs that shows the failure, up to a little past it; or else the first that has any text."""
+    """Excerpt the first log that shows the failure, up to a little past it, or else the first that has any text."""
     words = _words_of(failure)
     showing = [log for log in logs if words and words in log]
     log = next(iter(showing), None) or next(filter(str.strip, logs), "")
@@ -36,7 +36,7 @@ def telling_part(logs: Sequence[str], failure: Failure | None) -> str:
 
 
 def _words_of(failure: Failure | None) -> str:
-    """The start of the message, without the exception's type, which each test runner prints in its own way."""
+    """Return the start of the message without the exception's type, which each test runner prints differently."""
     first_line = failure.message.strip().partition("\n")[0] if failure else ""
     return re.sub(r"^[\w.]+: ", "", first_line)[:60]
 
@@ -48,7 +48,7 @@ def _without_the_labs_frames(log: str) -> str:
 
 
 def _without_long_pytest_frame(section: str) -> str:
-    """Of a frame of the guest's, only the lines of the error stay."""
+    """Drop a frame of the guest's from pytest's long traceback, but keep the lines of the error."""
     place = _PYTEST_PLACE.search(section)
     if place is None:
         return section

@@ -99,7 +99,7 @@ def _is_an_archive(path: Path) -> bool:
 
 
 def _files_of(folder: Path, result: Stored) -> Files:
-    """Only what the lab wrote: anything else that was put there, or a link, may be private."""
+    """Read only the files that the lab wrote. Any other file in the folder, or a link, may be private."""
     present = {str(file.relative_to(folder)) for file in folder.rglob("*") if file.is_file() and not file.is_symlink()}
     names = ["result.json", "requirements.txt", "install.log", PATCH_FILE, result.request.script]
     if isinstance(result, Result):

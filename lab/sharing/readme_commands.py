@@ -59,7 +59,7 @@ class Rerun:
         known = (f"{name}={value}" for name, value in self._variables().items() if HIDDEN not in value)
         script = f"./{request.script}"
         if self.manifest.added:
-            # A copy, since the job may write there and Docker mounts the archive read-only.
+            # The files are copied, since the job may write there and Docker mounts the archive read-only.
             steps.append(f'work=$(mktemp -d) && cp -r {ADDED_FOLDER}/. "$work"')
             if not request.command:
                 script = str(PurePosixPath(self.manifest.script_folder, request.script))

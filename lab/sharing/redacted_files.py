@@ -63,7 +63,7 @@ class RedactedFiles:
             self._carry_binary(path, stored[path])
 
     def new_path(self, path: str) -> str:
-        """The path in the archive. A file or folder with something private in its name gets a numbered one."""
+        """Return the path in the archive. A file or folder with something private in its name gets a numbered one."""
         return "/".join(map(self._new_name, path.split("/")))
 
     def _new_name(self, name: str) -> str:
@@ -79,7 +79,7 @@ class RedactedFiles:
         return f"hidden-{1 + sum(old != new for old, new in self._new_names.items())}"
 
     def _rename_probes(self, original: Stored, redacted: Stored) -> None:
-        """A probe's folder is named after its label, but without the signs by which a secret is known there."""
+        """Rename a probe's folder if its label was redacted. The folder's name lacks the signs that reveal a secret."""
         if isinstance(original, Search) and isinstance(redacted, Search):
             for before, after in zip(original.runs, redacted.runs, strict=True):
                 if before.version != after.version:
@@ -121,7 +121,7 @@ def is_record(path: str) -> bool:
 
 
 def _as_text(path: str, content: bytes) -> _Text | None:
-    """None for an added file that is binary, since a change of its length would break it."""
+    """Return None for an added file that is binary, since a change of its length would break it."""
     is_added = path.startswith(f"{ADDED_FOLDER}/")
     # Without its byte order mark, UTF-16 cannot be told from an array of small integers.
     if is_added and encoding_of(content) == "utf-16":

@@ -95,7 +95,7 @@ def _without_a_card(original: Stored) -> DeviceChoice:
 
 
 def _as_recorded(original: Stored, archive: Archive, options: RunOptions) -> RunOptions:
-    """What the user gives now beats what was given then."""
+    """The options that the user gives now override the recorded ones."""
     request = original.request
     patch = patch_of(PATCH_FILE, archive.files[PATCH_FILE]) if PATCH_FILE in archive.files else None
     device = options.device
@@ -130,7 +130,7 @@ def _prepared(archive: Archive, options: RunOptions, scratch: Path) -> tuple[Rep
         return _repro(archive, scratch), options
     work = scratch / "work"
     repro = _repro(archive, lay_out(archive, work))
-    # Only now, so that nothing is written through a link.
+    # The links are made last, so that nothing is written through one.
     if os.getcwd() in options.mounts:
         link_missing(Path.cwd(), work)
     return repro, replace(options, working_folder=str(work))

@@ -21,7 +21,7 @@ _OPENINGS = {
 
 
 def reply_to(read: Triage, done: ReportRun) -> str:
-    """Markdown in which the report's and the script's words stay text, and hold nothing private."""
+    """Write the reply as Markdown. Text from the report or the script is escaped and redacted."""
     redactor = Redactor(list(done.result.packages) if done.result else ())
 
     def text(words: str) -> str:

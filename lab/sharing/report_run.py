@@ -34,10 +34,10 @@ MOST_SUSPECTS = 2
 
 @dataclass
 class ReportRun:
-    """What has come of a report."""
+    """The result of running a report's code and searching for its fix."""
 
     result: Result | None = None
-    """None if the report has nothing to run."""
+    """It is None if the report has nothing to run."""
     searches: list[Bisection] = field(default_factory=list)
     newest: list[str] = field(default_factory=list)
     """The suspects, each with its version, that have no later release."""
@@ -113,7 +113,7 @@ def _look_for_the_fix(done: ReportRun, result: Result, repro: Repro, options: Ru
 
 
 def _suspects(result: Result, repro: Repro) -> Iterator[tuple[str, str]]:
-    """Each with its version. The package that the script calls comes first, as it may have passed on a bad argument."""
+    """Yield each suspect and its version. The called package comes first, as it may pass on a bad argument."""
     failure = result.failure
     assert failure is not None
     called = [frame.package for frame in failure.frames if frame.package and frame.package not in FRAMEWORKS]

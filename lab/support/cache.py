@@ -1,4 +1,4 @@
-"""Things kept by content under `LAB_CACHE_DIR`. An entry appears in one rename, so it is whole or absent."""
+"""A content-addressed cache under `LAB_CACHE_DIR`. An entry appears in one rename, so it is whole or absent."""
 
 import fcntl
 import hashlib
@@ -23,7 +23,7 @@ def content_key(*parts: object) -> str:
 
 
 def recall(shelf: str, key: str) -> Any:
-    """What `remember` stored, or None."""
+    """Return what `remember` stored, or None if it is absent or has expired."""
     try:
         entry = json.loads((cache_folder(shelf) / f"{key}.json").read_bytes())
     except (FileNotFoundError, ValueError):
@@ -61,7 +61,7 @@ def cached_folder(
     *,
     intact: Callable[[Path], bool] = Path.is_dir,
 ) -> Iterator[Path]:
-    """The folder that `build` fills, built at most once, and marked as in use while the block runs."""
+    """Yield the folder that `build` fills. It is built at most once, and marked as in use while the block runs."""
     folder = cache_folder(shelf) / key
     with only_builder(shelf, key, progress):
         if not (folder.is_dir() and intact(folder)):
@@ -75,7 +75,7 @@ def cached_folder(
 
 
 def discard(entry: Path) -> bool:
-    """Remove an entry of a shelf. False if a run is building or using it."""
+    """Remove a cache entry. Returns False if a run is building or using it."""
     if not entry.is_dir():
         entry.unlink(missing_ok=True)
         return True
@@ -86,7 +86,7 @@ def discard(entry: Path) -> bool:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             finally:
                 os.close(descriptor)
-            # Renamed first, so that what an interruption leaves is not taken for the whole.
+            # The entry is renamed first, so that an interrupted removal does not leave one that looks complete.
             shutil.rmtree(entry.rename(entry.with_name(f"{entry.name}.partial")))
     except (Timeout, BlockingIOError):
         return False
@@ -98,7 +98,7 @@ def _builders_lock(shelf: str, key: str) -> BaseFileLock:
 
 
 def _rebuild(folder: Path, build: Callable[[Path], None]) -> None:
-    # A name of its own, because the installer of a run that was killed may still be writing to the last one.
+    # Each build gets a new folder, because the installer of a killed run may still be writing to the last one.
     for leftover in folder.parent.glob(f"{folder.name}*"):
         shutil.rmtree(leftover, ignore_errors=True)
     partial = Path(tempfile.mkdtemp(prefix=f"{folder.name}.", suffix=".partial", dir=folder.parent))

@@ -36,7 +36,7 @@ class CannotInstall(CannotTest):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest known word, or else all of them."""
+    """Return a sentence that names the nearest known word, or else all of them."""
     choices = sorted(known)
     if nearest := get_close_matches(word, choices, n=1):
         return f"Did you mean {nearest[0]}?"

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 
 Span = tuple[int, int]
 
-# This much of a random string is never in a text by chance. Words and digits need the longer length.
+# A random part of the first length never occurs in a text by chance. Words and digits need the second length.
 SHORTEST_RANDOM_PART, SHORTEST_PART = 8, 16
-# Beside a sign that something was cut off, less is enough.
+# Next to a truncation mark such as `...`, a shorter part counts.
 SHORTEST_END = 4
 
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
@@ -23,7 +23,7 @@ _BREAK_AFTER, _BREAK_BEFORE = re.compile(_BREAK), re.compile(_BREAK + r"\Z")
 
 
 def random_stretches(value: str) -> list[str]:
-    """The stretches of a value that are no words, names or versions, and so are found in no ordinary text."""
+    """Return the substrings of a value that are not words, names or versions, and so occur in no ordinary text."""
     words = re.findall(r"[A-Za-z0-9+/_-]{10,}", value)
     # Signs divide a name or a path into words. In base64 they are letters like any other.
     split = (each for word in words for each in ([word] if _is_base64(word) else re.findall(r"[A-Za-z0-9]{10,}", word)))
@@ -47,10 +47,10 @@ class Fragments:
 
     def __init__(self) -> None:
         self._parts: dict[str, set[str]] = defaultdict(set)
-        """By a piece that they all have. If a text lacks the piece, none of them is looked for."""
+        """The parts are indexed by a substring that they share. If a text lacks it, none of them is looked for."""
         self._pieces_with_other_signs: set[str] = set()
         self._values: dict[str, int] = {}
-        """Each with the length of the shortest end that counts."""
+        """This maps each secret to the length of its shortest prefix or suffix that counts."""
 
     def add(self, value: str, *, is_secret_throughout: bool, is_a_key: bool) -> None:
         self._values[value] = SHORTEST_END if is_a_key else SHORTEST_RANDOM_PART
@@ -92,7 +92,7 @@ class Fragments:
             yield from self._parts[piece] if piece in text else ()
 
     def _ends_beside_a_cut(self, text: str) -> Iterator[Span]:
-        """As in pytest's `'Bearer Zq8vK...J0kL'`."""
+        """Find a secret's start or end next to a truncation mark, as in pytest's `'Bearer Zq8vK...J0kL'`."""
         for value, least in self._values.items() if any(cut in text for cut in _CUTS) else ():
             for start in _places(value[:least], text):
                 end = start + _shared_start(value, text[start : start + len(value)])
@@ -105,7 +105,7 @@ class Fragments:
                     yield start, end
 
     def _with_its_rest(self, text: str, span: Span) -> Iterator[Span]:
-        """A part, with what continues the same secret on either side of it, also across the end of a line."""
+        """Extend a match in both directions while it continues the same secret, also across a line break."""
         yield span
         start, end = span
         for value in self._values:

@@ -31,7 +31,7 @@ def read_input(path: Path, limit: int, kind: str) -> bytes:
 
 @contextmanager
 def finite(stream: IO[bytes], name: str, kind: str, *, of_a_file: int, of_a_pipe: int) -> Iterator[IO[bytes]]:
-    """For an input that is too large for memory. A pipe is copied to disk first, so an endless one is refused soon."""
+    """Limit an input that is too large for memory. A pipe is copied to disk first, so an endless one fails early."""
     status = os.fstat(stream.fileno())
     if stat.S_ISREG(status.st_mode):
         if status.st_size > of_a_file:
@@ -56,5 +56,5 @@ def utf8_text(content: bytes, name: str, remedy: str) -> str:
 
 
 def encoding_of(content: bytes) -> str:
-    """UTF-8, or the UTF-16 that PowerShell's `>` writes. The first four bytes are enough."""
+    """Tell UTF-8 from the UTF-16 that PowerShell's `>` writes, by the first four bytes."""
     return json.detect_encoding(content[:4])

@@ -22,7 +22,7 @@ class NotOurs(UsageError):
 
 
 def require_free(path: Path, is_ours: IsOurs = lambda _: False) -> None:
-    """A link is never ours, wherever it leads."""
+    """Raise NotOurs unless the path is free or holds the lab's own file. A symbolic link never counts as that."""
     if os.path.lexists(path) and (path.is_symlink() or not path.is_file() or not is_ours(path)):
         raise NotOurs(path)
 

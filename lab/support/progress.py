@@ -4,23 +4,23 @@ from collections.abc import Sequence
 
 
 class Progress:
-    """Is told what the lab is doing. This one ignores it all, and the command line has its own that shows it."""
+    """Receives progress events and ignores them. The command line has subclasses that show them."""
 
     def stage(self, text: str) -> None:
         """A new step has begun."""
 
     def detail(self, line: str) -> None:
-        """A line of output from the tool that does the step."""
+        """The tool that does the step has printed a line."""
 
     def warn(self, text: str) -> None:
-        """Something that must stay in view while the next steps run."""
+        """Show a warning that must stay in view while the next steps run."""
         self.detail(text)
 
     def counted(self, text: str) -> None:
-        """How far a test suite has come. This is said again and again while it runs."""
+        """Show how far a test suite has come. This is called repeatedly while it runs."""
 
     def searching(self, title: str, versions: Sequence[str]) -> None:
-        """A search has begun, along these versions if it has a line."""
+        """A search has begun. `versions` is empty unless it runs along an ordered range."""
 
     def probing(self, name: str) -> None:
         """A probe has begun."""

@@ -64,7 +64,7 @@ class Secrets:
         return Secrets([*self._variables, *variables], self._passed, self._command)
 
     def for_code(self) -> "Secrets":
-        """For code, pins and markup that the lab writes, where a passed value that is a word like `triton` stays."""
+        """Return the secrets to hide in generated code and markup, where a passed value such as `triton` stays."""
         kept = [value for value in self._passed if random_stretches(value) or not re.fullmatch(r"\w+", value)]
         return Secrets(self._variables, kept, self._command)
 
@@ -101,7 +101,7 @@ class Secrets:
     @cached_property
     def _spellings(self) -> list[str]:
         spellings = {each for value in self._keys | self._others for each in (*_escaped(value), *_encoded(value))}
-        # Longest first, since one value may be a part of another.
+        # The longest comes first, since one value may be a part of another.
         return sorted(spellings, key=lambda value: (-len(value), value))
 
     @cached_property
@@ -133,7 +133,7 @@ def _is_harmless(value: str) -> bool:
 
 
 def _escaped(value: str) -> set[str]:
-    """A value as it is, and as it appears in a URL, in JSON, in markup and in Python's reprs."""
+    """Spell a value as it is, and as it appears in a URL, in JSON, in markup and in Python's reprs."""
     raw = os.fsencode(value)
     in_json, in_urls = json.dumps(value)[1:-1], (quote(raw, safe=""), quote(raw), quote_plus(raw))
     in_markup = html.escape(value), html.escape(value, quote=False)
@@ -141,7 +141,7 @@ def _escaped(value: str) -> set[str]:
 
 
 def _encoded(value: str) -> set[str]:
-    """In hexadecimal, and in base64 at each of its three alignments, without the letters that its neighbours change."""
+    """Encode a value in hexadecimal, and in base64 at all three alignments without the context-dependent ends."""
     raw = os.fsencode(value)
     forms = {raw.hex(), raw.hex().upper()}
     for before in range(3):

@@ -19,7 +19,7 @@ _TWO_RANKS = Command(("torchrun", "--standalone", "--nproc-per-node=2", "script.
 
 
 def body_of(code: Code | None, failure: Failure | None) -> tuple[str, list[str]]:
-    """The text below the header, and notes for the user."""
+    """Return the text below the header, and notes for the user."""
     if code is None:
         return TO_DO, ["the report has no code: write the call that fails in place of the last line"]
     if code.command and not code.text:
@@ -62,7 +62,7 @@ def _running(command: Command) -> str:
 
 
 def _starting(command: Command) -> str | None:
-    """The lines that give a script its arguments, or start it again under its launcher."""
+    """Write the lines that give a script its arguments, or start it again under its launcher."""
     assert command.file_at is not None
     before, after = list(command.for_python[: command.file_at]), list(command.for_python[command.file_at + 1 :])
     if command.words[0] in ("torchrun", "accelerate", "deepspeed") or command.module == "torch":

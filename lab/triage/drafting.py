@@ -120,7 +120,7 @@ def _variables(read: Triage) -> dict[str, str]:
 
 
 def _suspects(read: Triage, packages: Packages) -> list[str]:
-    """Those with a version that works come first. With no package on the stack, they are those that the code calls."""
+    """List the suspects: first those with a working version, then those on the stack or else called by the code."""
     needed = {module_of(Requirement(text).name) for text in packages.dependencies}
     modules = [module for module in read.stack_modules if module in needed and module not in FRAMEWORKS]
     modules = modules or [each for each in (read.code.modules if read.code else ()) if each in (*_CHECKED, *_CALLED)]
@@ -129,7 +129,7 @@ def _suspects(read: Triage, packages: Packages) -> list[str]:
 
 
 def _symptom(read: Triage) -> dict[str, str | None]:
-    """No more than the report shows. Where it shows nothing, an overrun is the only failure that speaks for itself."""
+    """Expect no more than the report shows. Without any symptom, only an illegal address is surely a bug."""
     failure = read.failure
     if failure is None:
         return {"kind": _PLACEHOLDER}
@@ -138,22 +138,22 @@ def _symptom(read: Triage) -> dict[str, str | None]:
         return {"line": line} if line else {"kind": _PLACEHOLDER}
     if _GRID_ERROR.search(failure.headline):
         return {"kind": failure.kind, "message": GRID_MESSAGE}
-    return {"kind": failure.kind, "message": steady_start_of(failure) if failure.kind in GENERIC else None}
+    return {"kind": failure.kind, "message": pattern_of_message(failure) if failure.kind in GENERIC else None}
 
 
 def _headline(failure: Failure) -> str:
     return f"an error in {failure.frames[-1].function}" if CUT_OFF in failure.message else failure.headline
 
 
-def steady_start_of(failure: Failure) -> str:
-    """The message's steady start. Without it, the unfinished script's own error would count as the crash."""
+def pattern_of_message(failure: Failure) -> str:
+    """Match the start of the message that does not vary. Otherwise an unfinished script's own error would count."""
     kind, colon, words = failure.headline.partition(":")
     start = kind.rpartition(".")[2] + colon + _VARYING.split(words)[0] if failure.exception else failure.headline
     return re.escape(start[:80].rstrip(" :")).replace("\\ ", " ")
 
 
 def _toml(value: object) -> str:
-    """JSON's strings and lists are TOML's, once what cannot be printed is gone."""
+    """JSON's strings and lists are valid TOML, once unprintable characters are removed."""
     if isinstance(value, datetime.date):
         return value.isoformat()
     if isinstance(value, dict):

@@ -12,15 +12,15 @@ from typing import TextIO
 from lab.support.errors import UsageError
 from lab.support.inputs import encoding_of, finite
 
-# The first takes about a minute to search. The second is copied in about a second.
+# A file of this size takes about a minute to search. A pipe of this size is copied in about a second.
 LARGEST_FILE, LARGEST_PIPE = 2_000_000_000, 250_000_000
-# Far above anything that a person pastes. A text up to this size is read whole.
+# A text up to this size is read whole. It is far above anything that a person pastes.
 BLOCK = 500_000
-# Environments are printed at a log's start, and last words at its end.
+# This much of each end is kept, since a log starts with the environment and ends with the fatal error.
 ENDS = 150_000
 # A traceback stands before its error, and those of eight ranks may be mingled.
 BEFORE, AFTER = 60_000, 12_000
-# Lines that differ only in their numbers are one. The first few that differ hold the first failure.
+# Lines that differ only in their numbers count as one. The first few distinct ones hold the first failure.
 LINES_PER_LANDMARK = 8
 LOOKS_PER_BLOCK = 400
 # Each kind has words of its own here, so that a flood of harmless errors cannot crowd it out.
@@ -33,7 +33,7 @@ LANDMARKS = (
 )
 _NUMBERS = re.compile(r"\d+")
 _NOT_TEXT = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
-# Compressed data has a tenth of these. A log has next to none.
+# About a tenth of compressed data is control characters, and a log has almost none.
 MOST_CONTROL_CHARACTERS = 0.02
 
 
@@ -82,14 +82,15 @@ def excerpts_of(stream: TextIO, name: str) -> list[Excerpt]:
 
 
 def _kept_parts(block: str, stream: TextIO) -> Iterator[tuple[int, int, str]]:
-    """The offset, line number and text of each part. They may overlap."""
+    """Yield the offset, line number and text of each part to keep. The parts may overlap."""
     seen: dict[str, set[str]] = defaultdict(set)
     earlier, offset, line = "", 0, 1
     while block:
         later = stream.read(BLOCK)
         text = earlier + block + later[:AFTER]
         spans = [(0, ENDS)] if not earlier else []
-        spans += [(max(0, at - BEFORE), at + AFTER) for at in _news(text, len(earlier), len(earlier + block), seen)]
+        landmarks = _new_landmarks(text, len(earlier), len(earlier + block), seen)
+        spans += [(max(0, at - BEFORE), at + AFTER) for at in landmarks]
         spans += [] if later else [(max(0, len(text) - ENDS), len(text))]
         for start, end in spans:
             yield offset + start, line + text.count("\n", 0, start), text[start:end]
@@ -98,8 +99,8 @@ def _kept_parts(block: str, stream: TextIO) -> Iterator[tuple[int, int, str]]:
         earlier, block = text[dropped : len(earlier) + len(block)], later
 
 
-def _news(text: str, start: int, end: int, seen: dict[str, set[str]]) -> Iterator[int]:
-    """Where a landmark stands in a line of a kind that has not been seen."""
+def _new_landmarks(text: str, start: int, end: int, seen: dict[str, set[str]]) -> Iterator[int]:
+    """Yield the position of each landmark whose line differs from those seen before."""
     for landmark in LANDMARKS:
         at = start
         for _ in range(LOOKS_PER_BLOCK):

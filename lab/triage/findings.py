@@ -14,16 +14,16 @@ from lab.model.vocabulary import GENERIC, STICKY, Kind
 from lab.triage.lines import Line
 from lab.triage.package_names import checkout_owner
 from lab.triage.stacks import Passage, restore_passages
-from lab.triage.symptoms import described, last_words, quoted_exception
+from lab.triage.symptoms import described, fatal_message, quoted_exception
 
-# A library that meets a spoilt CUDA context reports it in its own vague words.
+# A library that meets a corrupted CUDA context reports it in its own vague words.
 VAGUE_GPU_ERROR = re.compile(
     r"CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|CUDA (?:driver )?error|[Uu]nhandled cuda error|Triton Error"
 )
 # A process that prints this much progress after an exception has survived it.
-STEPS_OF_A_SURVIVOR = 3
+STEPS_THAT_SHOW_RECOVERY = 3
 # A dying job prints its errors together. An exception this far above a CUDA error is not its cause.
-LINES_OF_ONE_DEATH = 150
+LINES_OF_ONE_CRASH = 150
 # A proposal speaks of hangs and wrong results that nobody has seen.
 _PROPOSAL = re.compile(r"[#\s]*\[(?:feature|rfc|docs?|roadmap|proposal)", re.IGNORECASE)
 _SANITIZER = re.compile(r"\s*={9}(?: |$)(?!.*={3}$)")
@@ -34,7 +34,7 @@ _NUMBERS = re.compile(r"0x[0-9a-f]+|[\d.]+")
 
 
 class Standing(IntEnum):
-    """How good a claim a finding has to be the report's failure."""
+    """How likely a finding is to be the report's real failure. A lower value is more likely."""
 
     SHOWN = 0
     QUOTED = 1
@@ -61,11 +61,11 @@ class Findings:
 
     first: Finding | None
     processes: tuple[str, ...]
-    """Those that show the first failure, where a launcher labels them."""
+    """The processes that show the first failure, if a launcher labels them."""
     echoes: tuple[Finding, ...]
-    """What only follows from it, each once."""
+    """The distinct failures that only follow from the first one."""
     others: tuple[Finding, ...]
-    """Failures in their own right, each once."""
+    """The distinct failures that are independent of the first one."""
     failed_tests: int
     prose: list[Line]
     """The lines that are part of no traceback."""
@@ -118,7 +118,7 @@ def _standing(passage: Passage, failure: Failure) -> Standing:
         return Standing.SURVIVED
     handler = passage.handled_by
     handled = handler and handler.message and not ECHO.search(handler.message[0]) and failure.kind in GENERIC
-    if failure.kind not in STICKY and (passage.ignored or handled or passage.steps_after >= STEPS_OF_A_SURVIVOR):
+    if failure.kind not in STICKY and (passage.ignored or handled or passage.steps_after >= STEPS_THAT_SHOW_RECOVERY):
         return Standing.SURVIVED
     return Standing.SHOWN
 
@@ -128,7 +128,7 @@ def _without_traceback(prose: list[Line]) -> Iterator[Finding]:
         if not line.text or _SANITIZER.match(line.text):
             continue
         said = quoted_exception(line)
-        if (words := last_words(line)) and not (said and words[0] in GENERIC):
+        if (words := fatal_message(line)) and not (said and words[0] in GENERIC):
             yield Finding(failure_at(*words), line, _standing_of_words(*words, line))
         elif said and (failure := read_failure(f"Traceback (most recent call last):\n{said}")):
             if line.prefix.level not in ("W", "I", "D") and "Warning" not in line.text:
@@ -173,7 +173,7 @@ def _first_real(found: list[Finding]) -> Finding | None:
 
 
 def _explains(other: Finding, generic: Finding) -> bool:
-    """Whether a failure with a telling kind takes the place of an earlier one that has none."""
+    """Whether a failure of a specific kind takes the place of an earlier generic one."""
     if other.failure.kind in GENERIC or other.standing > Standing.QUOTED:
         return False
     is_a_cause = other.failure.kind in (*STICKY, "out-of-memory")
@@ -183,7 +183,7 @@ def _explains(other: Finding, generic: Finding) -> bool:
         return False
     if generic.failure.message.startswith("Fatal Python error: Aborted") or not generic.failure.frames:
         return other.failure.kind != "nccl-timeout" and bool(other.failure.frames or generic.failure.frames)
-    far = other.line.number - generic.line.number > LINES_OF_ONE_DEATH
+    far = other.line.number - generic.line.number > LINES_OF_ONE_CRASH
     return is_a_cause and (far or generic.failure.exception in ("ImportError", "ModuleNotFoundError"))
 
 
@@ -193,7 +193,7 @@ def _explained(generic: Finding, other: Finding) -> Finding:
 
 
 def _with_stack(first: Finding, found: list[Finding]) -> Finding:
-    """A failure that comes without a stack takes that of its fuller telling."""
+    """Give a failure without a stack the stack of another mention of it."""
     if first.failure.frames:
         return first
     stacks = [f for f in found if f.failure.frames]
@@ -201,8 +201,8 @@ def _with_stack(first: Finding, found: list[Finding]) -> Finding:
         return _on_stack_of(first, fuller) if first.by_sanitizer else replace(fuller, standing=first.standing)
     for other in stacks:
         late = _is_late_report(other, first)
-        # The call that met a spoilt context, or a library's abort, may fail in any words.
-        next_words = 0 <= other.line.number - first.line.number <= LINES_OF_ONE_DEATH
+        # The call that met a corrupted context, or a library's abort, may fail with any message.
+        next_words = 0 <= other.line.number - first.line.number <= LINES_OF_ONE_CRASH
         native = first.failure.kind in STICKY or (first.failure.kind == "exception" and not first.failure.exception)
         late = late or (native and next_words and other.standing == Standing.SHOWN)
         interrupted = first.failure.kind == "hang" and other.failure.exception == "KeyboardInterrupt"

@@ -1,4 +1,4 @@
-"""Which releases of a package have the files, lines and functions that a stack shows."""
+"""Finds the releases of a package that have the files, lines and functions that a stack shows."""
 
 import re
 from collections import defaultdict
@@ -23,8 +23,8 @@ MISSES_TO_STOP = 16
 # A recursion's thousand frames say no more than its innermost few.
 MOST_FRAMES = 60
 
-# Markdown eats these, and the names in angle brackets.
-_EATEN = re.compile(r"<[^<>]*>|[\s_*`\\~]")
+# Markdown rendering removes these characters, and the names in angle brackets.
+_LOST_IN_MARKDOWN = re.compile(r"<[^<>]*>|[\s_*`\\~]")
 _DEFINITION = re.compile(r"( *)(?:async def|def|class) (\w+)")
 # Shorter source lines, such as `return`, begin too many others.
 SHORTEST_TELLING_START = 12
@@ -37,7 +37,7 @@ class Fingerprint:
     package: str
     frames: int
     candidates: tuple[str, ...]
-    """Oldest first. Where a stated version fits, the others are not looked at."""
+    """The releases that fit, oldest first. If a stated version fits, the others are not looked at."""
     stated: tuple[str, ...]
     misfits: tuple[str, ...]
     """Stated versions that are published, and whose code is not that of the stack."""
@@ -49,7 +49,7 @@ def fingerprints(failure: Failure, setup: Setup, progress: Progress) -> list[Fin
     by_owners: dict[tuple[str, ...], list[Frame]] = defaultdict(list)
     for frame in dict.fromkeys(reversed(failure.frames)):
         # Nearly every release has some code on a given line.
-        telling = frame.source or _EATEN.sub("", frame.function)
+        telling = frame.source or _LOST_IN_MARKDOWN.sub("", frame.function)
         if frame.package and frame.line and frame.file.endswith(".py") and telling:
             by_owners[tuple(distributions_of(frame.package, frame.file))].append(frame)
     files = PublishedFiles()
@@ -111,7 +111,7 @@ class _Search:
         return self._python is None or any(f"{self._python}.{patch}" in allowed for patch in (0, 99))
 
     def _fits(self, archive: Archive) -> bool | None:
-        """None if the release cannot be read. The innermost frame goes first, and rules out most for one file."""
+        """Return None if the release is unreadable. The innermost frame goes first, as it rules out most releases."""
         is_wheel = archive.filename.endswith(".whl")
         try:
             for frames in (self._frames[:1], self._frames[1:]) if is_wheel else (self._frames,):
@@ -140,23 +140,24 @@ def frame_fits(frame: Frame, text: str) -> bool:
     lines = text.split("\n")
     if frame.line is None or not 0 < frame.line <= len(lines):
         return False
-    real, shown = _EATEN.sub("", lines[frame.line - 1]), _EATEN.sub("", frame.source or "").rstrip(".…")
+    real = _LOST_IN_MARKDOWN.sub("", lines[frame.line - 1])
+    shown = _LOST_IN_MARKDOWN.sub("", frame.source or "").rstrip(".…")
     if not real or real.startswith("#"):
         return False
     # A paste may cut a line short, or glue something to its end.
     shorter, longer = sorted((real, shown), key=len)
     if shown and real != shown and not (len(shorter) >= SHORTEST_TELLING_START and longer.startswith(shorter)):
         return False
-    function = _EATEN.sub("", frame.function)
+    function = _LOST_IN_MARKDOWN.sub("", frame.function)
     # Decorators and torch.compile rename functions; with its source shown, a frame needs no name.
     return not function or function in _enclosing(lines, frame.line) or len(shown) >= SHORTEST_TELLING_START * 2
 
 
 def _enclosing(lines: list[str], number: int) -> Iterator[str]:
-    """The functions and classes around a line, by indentation: the file may be for a newer Python than ours."""
+    """Name the functions and classes around a line. This uses indentation, as the file may need a newer Python."""
     own = lines[number - 1]
     depth = len(own) - len(own.lstrip()) + bool(_DEFINITION.match(own))
     for line in reversed(lines[:number]):
         if (definition := _DEFINITION.match(line)) and len(definition[1]) < depth:
             depth = len(definition[1])
-            yield _EATEN.sub("", definition[2])
+            yield _LOST_IN_MARKDOWN.sub("", definition[2])

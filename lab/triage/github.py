@@ -48,7 +48,7 @@ class Server:
 
 
 def issue_text(address: str) -> str:
-    """The thread as a person would paste it: the title, the address, and each post under its author and its day."""
+    """Fetch a thread as a person would paste it: its title, its address, and each post with its author and day."""
     if not (found := _ADDRESS.fullmatch(address)):
         raise UsageError(
             "The lab fetches only GitHub's issues and pull requests. Save this page's text, or paste it into `-`."

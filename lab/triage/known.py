@@ -15,12 +15,12 @@ from lab.model.vocabulary import GENERIC
 from lab.support import paths
 from lab.triage.setup import Setup
 
-# A name in a title, as against a word: Qwen3.5, flash_attention_2, trtllm-gen, SM100.
+# This matches the names in a title, such as Qwen3.5, flash_attention_2, trtllm-gen and SM100, but no plain word.
 _TERM = re.compile(r"(?<![\w.-])[A-Za-z]+[\d_-][\w.-]*\w")
 # Shorter names, such as from_pretrained, and those of torch.distributed are called by every script.
 _CALL = re.compile(r"\b(?!\w+_process_group)(\w{20,})\(")
 _LONG_WORD = re.compile(r"[a-z]{7,}")
-# A title's long words name the conditions, such as "deterministic". A reporter may put one in four otherwise.
+# A title's long words name the conditions, such as "deterministic". A reporter may reword a quarter of them.
 SHARE_OF_TITLE = 0.75
 _GITHUB = re.compile(r"github\.com/([\w.-]+/[\w.-]+)/(?:issues|pull)/(\d+)")
 
@@ -31,14 +31,14 @@ class Known:
 
     repro: Repro
     sure: bool
-    """False for a mere likeness, which gets no answer."""
+    """It is False for a mere resemblance, which gets no answer."""
     because: tuple[str, ...]
     answer: str | None = None
     page: str | None = None
 
 
 def known_crashes(failures: list[Failure], setup: Setup, text: str, repros: list[Repro]) -> list[Known]:
-    """The best repro for each failure, if any is good enough."""
+    """Find the best repro for each failure, if any is good enough."""
     answers = json.loads(paths.ANSWERS.read_bytes()) if paths.ANSWERS.is_file() else {}
     words = _squeezed(text)
     found: dict[str, Known] = {}
@@ -83,7 +83,7 @@ def _likeness(repro: Repro, failure: Failure, setup: Setup, text: str, words: st
 
 
 def _cites(text: str, address: str) -> bool:
-    """By its address, or by the number that GitHub puts at the end of a page's title."""
+    """Whether the text cites an issue by its address, or by the number that GitHub puts after a page's title."""
     place = _GITHUB.search(address)
     if place is None:
         return bool(address) and address in text

@@ -54,13 +54,13 @@ class Line:
     """One line of a report, without its prefix."""
 
     number: int
-    """In the file. The pieces of one line share it."""
+    """The line's number in the file. The pieces of one line share it."""
     text: str
-    """Without its prefixes, and with plain punctuation."""
+    """The text without its prefixes, and with ASCII punctuation."""
     prefix: Prefix
     fenced: bool
     verbatim: str
-    """For code, which must keep its punctuation."""
+    """The text as it was pasted, since code must keep its punctuation."""
 
 
 def tidy_lines(excerpts: Iterable[Excerpt]) -> list[Line]:

@@ -28,7 +28,7 @@ _ROWS = tuple(
 _SIGNED = re.compile(r"(?<!\S)(?P<sign>[-+]) (?P<pin>[\w.-]{1,60}==\S+)")
 _PLAIN_ROW = re.compile(rf"{_NAME}\s+{_VERSION}(?:\s+(?:/|\w:\\)\S*)?$")
 _TABLE_HEAD = re.compile(r"Package\s+Version|# Name\s+Version")
-# Anywhere in a line. A form with no name of its own has one in the text.
+# These match anywhere in a line. Where the name is empty, the pattern captures it.
 _BANNERS = tuple(
     (name, source, re.compile(form))
     for name, source, form in (
@@ -79,7 +79,7 @@ def read_statements(lines: list[Line]) -> list[Statement]:
 
 
 def _removed_by_uv(lines: list[Line]) -> set[int]:
-    """The lines of versions that uv has replaced. In a list that has no `+`, a `-` is only a bullet."""
+    """Find the lines of versions that uv has replaced. In a list that has no `+`, a `-` is only a bullet."""
     # A timestamp's prefix takes a `-` for its separator, so the sign is read from the line as it was.
     signed = [(line.number, _SIGNED.search(line.verbatim) if "==" in line.text else None) for line in lines]
     removed: set[int] = set()
@@ -112,7 +112,7 @@ class _Reader:
             for name, source, form in _BANNERS
             if (found := form.search(text))
         ]
-        # A wheel may be named in a sentence that praises it.
+        # A wheel may be named in a sentence that says that it works.
         if banners and not line.prefix.logged and "works" in (stance_of(text), self._heading):
             banners = [replace(said, stance="works") if said.source == Source.PATH else said for said in banners]
         bannered = {banner.name for banner in banners if banner.source != Source.PATH or banner.name == "cuda"}
@@ -124,8 +124,8 @@ class _Reader:
             if line.prefix.logged:
                 self._prose.forget()
             prose = self._prose.read(text, Source.PATH if line.prefix.logged else Source.PROSE)
-            praise: Stance | None = "works" if self._heading == "works" else None
-            yield from (replace(said, stance=said.stance or praise) for said in prose if said.name not in bannered)
+            inherited: Stance | None = "works" if self._heading == "works" else None
+            yield from (replace(said, stance=said.stance or inherited) for said in prose if said.name not in bannered)
 
     def _follow_layout(self, line: Line, text: str) -> None:
         """Headings say whose versions follow, and whether they are those that work."""
@@ -172,7 +172,7 @@ class _Reader:
         return self._section if label.strip() == "Version" else _name_in(label)
 
     def _choices(self, name: str, value: str, text: str) -> Iterator[Statement]:
-        """`2.9.0 / 2.10.0 (both affected)`, with a remark on each or on all."""
+        """Read a list such as `2.9.0 / 2.10.0 (both affected)`, with a remark on each version or on all."""
         choices, at = [], 0
         while choice := _CHOICE.match(value, at):
             choices.append(choice)
@@ -188,7 +188,7 @@ class _Reader:
         shared = (choices[-1]["remark"] or "") if re.search("both|all|都", choices[-1]["remark"] or "") else rest
         for choice in choices:
             remark = choice["remark"] or shared
-            # In a list of the failing set-up, "works without it" is no praise of the version.
+            # In a list of the failing set-up, "works without it" does not say that the version works.
             stance = stance_of(remark) if len(remark) <= LONGEST_VERDICT else None
             # What nvcc says of CUDA counts for more than a label, which may mean the driver or torch's build.
             yield Statement(name, choice["version"], Source.SECOND_LIST if name == "cuda" else Source.LIST, stance)
@@ -196,7 +196,7 @@ class _Reader:
         yield from self._prose.read(rest, Source.LIST)
 
     def _table_row(self, cells: list[str]) -> Iterator[Statement]:
-        """A package a row, or a package a column. The other cells and the column's head may give a verdict."""
+        """Read a table with one package per row or per column. Other cells or the column's head may say if it works."""
         name_of_row = next(filter(None, map(_name_in, cells)), None)
         verdict = stance_of(" ".join(cell for cell in cells if not DOTTED.search(cell)))
         heads = self._columns if len(self._columns) == len(cells) else [""] * len(cells)

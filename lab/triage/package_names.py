@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from lab.model.packages import KNOWN, distribution_of, module_of
 
-# Not packages, but stated in the same ways.
+# These are not packages, but reports state their versions in the same ways.
 PLATFORM = ("python", "cuda")
 
 
@@ -40,7 +40,7 @@ def listed_name(word: str) -> str:
 
 
 def distributions_of(module: str, file: str = "") -> list[str]:
-    """Those that may hold the file, the likeliest first."""
+    """List the distributions that may hold the file, the likeliest first."""
     path = path_in_package(file, module)
     sharing = [package for package in KNOWN if package.module == module]
     owners = [package.name for package in sharing if path.startswith(package.folders)]

@@ -26,7 +26,7 @@ _FORMS = (
 )
 _PATTERNS = tuple(re.compile(f"(?:{form}) ?") for form in _FORMS)
 _ANY = re.compile("|".join(re.sub(r"\(\?P<\w+>", "(?:", form) for form in _FORMS))
-# Where a process's line was glued to the end of another's, or the line breaks were lost.
+# This matches where a process's line was appended to another's, or the line breaks were lost.
 GLUED = re.compile(rf"(?=\[rank\d+\]:|{_RAY})")
 
 _BEFORE_FRAME = re.compile(
@@ -34,7 +34,7 @@ _BEFORE_FRAME = re.compile(
 )
 _NUMBER = re.compile(r"\d+")
 _CLOCK = re.compile(_TIME)
-# More than any one log has. Others would be source lines that a frame was glued to.
+# No log has more prefixes than this. Any others would be source lines that a frame was appended to.
 MOST_LEARNT = 8
 DEEPEST = 12
 
@@ -77,7 +77,7 @@ class LearntPrefixes:
         shapes = Counter(r"\d+".join(map(re.escape, _NUMBER.split(prefix))) for prefix in found)
         repeated = [shape for shape, count in shapes.most_common(MOST_LEARNT) if count > 1]
         self._pattern = re.compile(f"({'|'.join(sorted(repeated, key=len)[::-1])})(?: |$)") if repeated else None
-        # One that never comes twice holds a counter, and names no process.
+        # A prefix that never repeats holds a counter, and names no process.
         self._names = {name for name, count in Counter(_CLOCK.sub("", p) for p in found).items() if count > 1}
 
     def split(self, known: Prefix, text: str) -> tuple[Prefix, str]:

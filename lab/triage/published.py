@@ -24,9 +24,9 @@ from lab.support.errors import MachineFault
 
 # New releases appear; published files never change.
 LIST_SECONDS = 3600
-# One request for the table of contents of most wheels, and one for each file.
+# This takes one request for the table of contents of most wheels, and one for each file.
 READ_AHEAD = 256 * 1024
-# For an archive that must be fetched whole: a source archive, or a wheel on a server that ignores ranges.
+# This limits an archive that must be fetched whole: a source archive, or a wheel on a server that ignores ranges.
 LARGEST_DOWNLOAD = 50_000_000
 LARGEST_SOURCE_FILE = 5_000_000
 
@@ -177,7 +177,7 @@ class _RemoteFile(io.RawIOBase):
         return content
 
     def _get(self, span: str) -> tuple[bytes, int]:
-        """The bytes, and the size of the whole file."""
+        """Return the bytes of a range, and the size of the whole file."""
         headers = {"Range": f"bytes={span}", "Accept-Encoding": "identity"}
         try:
             with self._session.get(self._url, headers=headers, stream=True, timeout=TIMEOUTS) as answer:

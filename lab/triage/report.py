@@ -1,4 +1,4 @@
-"""A report, read: the stages in order, and what follows from them."""
+"""Reads a report stage by stage, and derives the advice that follows from it."""
 
 import datetime
 import re
@@ -38,7 +38,7 @@ class Triage:
     code: Code | None
     known: list[Known]
     address: str | None
-    """The report's own, where it stands alone on one of the first lines."""
+    """The report's own address, if it stands alone on one of the first lines."""
     excerpted: bool
     date: datetime.date | None = None
     fingerprints: list[Fingerprint] | None = None
@@ -61,7 +61,7 @@ class Triage:
         return list(dict.fromkeys(frame.package for frame in reversed(self.frames) if frame.package))
 
     def distribution(self, module: str) -> str:
-        """Of those that fill an import name, the one that the report has."""
+        """Choose, of the distributions that provide a module, the one that the report has."""
         names = distributions_of(module, next((f.file for f in reversed(self.frames) if f.package == module), ""))
         # A group's first member brings the others along.
         leader = members(group_of(names[0]))[0]
@@ -69,7 +69,7 @@ class Triage:
 
     @property
     def environment(self) -> Environment:
-        """The nearest by torch, then by CUDA. With nothing to go by, a matching repro's, or else the newest."""
+        """Choose the nearest environment by torch and then CUDA. A tie goes to a known repro's, then the newest."""
         torch, cuda = self.setup.packages.get("torch"), self.setup.cuda
         known = [k.repro.environment for k in self.known if k.sure]
 

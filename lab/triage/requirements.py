@@ -76,7 +76,7 @@ def _needs_torch(read: Triage) -> bool:
 
 
 def _needed(read: Triage) -> tuple[list[str], list[str]]:
-    """The distributions, and the imports for which the lab knows none."""
+    """Return the distributions to install, and the imports for which the lab knows none."""
     listed, code = read.setup.packages, read.code
     imported = [module for module in (code.modules if code else ()) if module not in sys.stdlib_module_names]
     imported += [module for word, module in _ASKED_FOR.items() if code and word in code.text]
@@ -85,22 +85,22 @@ def _needed(read: Triage) -> tuple[list[str], list[str]]:
         m for m in imported if not (distribution_of(m) or m in read.stack_modules or read.distribution(m) in listed)
     ]
     # With a script of its own, a report's stack may be of the larger job that the script stands for.
-    on_stack = [m for m in read.stack_modules if not (code and code.text and _is_a_burden(read.distribution(m)))]
+    on_stack = [m for m in read.stack_modules if not (code and code.text and _is_risky(read.distribution(m)))]
     modules = [m for m in (*on_stack, *imported) if m not in unknown and m.isidentifier() and m.isascii()]
     names = [read.distribution(module) for module in modules if not module.startswith("_") and not module.endswith("_")]
     if len(listed) <= MOST_CHOSEN:
-        names += [name for name in listed if not modules or (is_known(name) and not _is_a_burden(name))]
+        names += [name for name in listed if not modules or (is_known(name) and not _is_risky(name))]
     names += [name for name in listed if code and re.search(rf"\.{module_of(name)}\b", code.text) and is_known(name)]
     return list(dict.fromkeys([*names, *read.setup.working])), unknown
 
 
-def _is_a_burden(name: str) -> bool:
+def _is_risky(name: str) -> bool:
     """Whether installing it unasked could fail, or change the torch."""
     return name in (*NOT_ON_THE_INDEX, *BUILT_FOR_ONE_TORCH)
 
 
 def _torch_for(read: Triage, listed: dict[str, str]) -> tuple[Environment | None, list[str]]:
-    """An environment, and the pins that differ from it."""
+    """Choose an environment, and the pins that differ from it."""
     torch, triton = listed.get("torch"), _pin("triton", listed.get("triton"))
     if torch is None:
         if fitting := [each for each in all_environments() if triton and _is_met(triton, each)]:

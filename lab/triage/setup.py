@@ -13,7 +13,7 @@ from lab.triage.listings import read_statements
 from lab.triage.package_names import PLATFORM
 from lab.triage.statements import Source, Statement
 
-# Of one package. They are compared pairwise, and no report has this many that differ.
+# This limits the statements on one package. They are compared pairwise, and no report has this many that differ.
 MOST_STATEMENTS = 100
 _PYTHON_IN_PATH = re.compile(
     r"[/\\]lib(?:64)?[/\\]python3\.(\d{1,2})\b|[/\\]Python3(\d{1,2})[/\\]|\.cpython-3(\d{1,2})|-py3\.(\d{1,2})\b"
@@ -22,7 +22,7 @@ _GPU = re.compile(
     r"(?<![A-Za-z0-9/_.-])(?:\dx)?((?:RTX|GTX) ?(?:PRO )?A?\d{4}(?: ?Ti|D)?|[345]0[6-9]0 ?Ti|(?<=[ax] )[345]0[6-9]0"
     r"|G?[ABHV][1-38]00|H20|A10G?|A[346]0(?:00)?|L40S?|L20|L4|T4|GB10|MI\d{3}X?|SM_?(?:[789]\d|1[0-2]\d))(?![A-Za-z0-9])"
 )
-# In a job's name or an index's address. `nvidia-nccl-cu12` names no minor version.
+# This tag appears in a job's name or an index's address. `nvidia-nccl-cu12` names no minor version.
 _CUDA_TAG = re.compile(r"(?<![A-Za-z+])cu(1\d)(\d)(?!\d)")
 _BLOCKING = re.compile(r"CUDA_LAUNCH_BLOCKING\W{1,8}1")
 _BLOCKING_ADVISED = re.compile(
@@ -84,11 +84,11 @@ def _distinct(said: list[Statement]) -> list[Statement]:
 
 
 def _failing(said: list[Statement]) -> list[str]:
-    praised = [s for s in said if s.stance == "works"]
+    working = [s for s in said if s.stance == "works"]
     candidates = [s for s in said if s.stance in ("fails", None)]
-    unpraised = [s for s in candidates if s.stance == "fails" or not any(good.covers(s) for good in praised)]
-    # With no rival, a listed version stands: "works with sdpa on torch 2.6" praises sdpa.
-    candidates = unpraised or [s for s in candidates if s.source >= Source.SECOND_LIST]
+    undisputed = [s for s in candidates if s.stance == "fails" or not any(good.covers(s) for good in working)]
+    # If no other version is left, a listed one counts: "works with sdpa on torch 2.6" is about sdpa.
+    candidates = undisputed or [s for s in candidates if s.source >= Source.SECOND_LIST]
     if not candidates:
         return []
 
@@ -96,7 +96,7 @@ def _failing(said: list[Statement]) -> list[str]:
         return not statement.quoted, statement.source, statement.stance == "fails"
 
     best = max(candidates, key=weight)
-    # Versions that are named in one breath all fail. A second list is more often another person's.
+    # Versions that are named on one line all fail. A second list is more often another person's.
     start = end = candidates.index(best)
     while end < len(candidates) and weight(candidates[end]) == weight(best) and candidates[end].line == best.line:
         end += 1
@@ -107,8 +107,8 @@ def _failing(said: list[Statement]) -> list[str]:
 
 
 def _working(said: list[Statement], failing: list[str]) -> list[str]:
-    praised = (s.public for s in said if s.stance == "works")
-    return list(dict.fromkeys(v for v in praised if not any(f"{bad}.".startswith(f"{v}.") for bad in failing)))
+    working = (s.public for s in said if s.stance == "works")
+    return list(dict.fromkeys(v for v in working if not any(f"{bad}.".startswith(f"{v}.") for bad in failing)))
 
 
 def _minor(version: str) -> str:

@@ -98,7 +98,7 @@ class Passage:
 
 
 def restore_passages(lines: list[Line]) -> tuple[list[Passage], list[Line]]:
-    """The passages in the order of their errors, and the lines that are part of none."""
+    """Return the passages in the order of their errors, and the lines that are part of none."""
     passages: list[Passage] = []
     processes: dict[str, _Process] = {}
     others = []
@@ -142,7 +142,7 @@ class _Process:
         return taken or (self._test is not None and line.text.startswith("    "))
 
     def _unboxed(self, text: str) -> str:
-        """Without the margins of rich, of exception groups and of inline code. rich wraps long paths anywhere."""
+        """Strip the margins of rich, of exception groups and of inline code. rich wraps long paths anywhere."""
         inner = text.strip().strip("│").strip().lstrip("|+` ").rstrip("` ")
         if not text.lstrip().startswith("│"):
             return inner

@@ -38,7 +38,7 @@ class Statement:
 
     @property
     def public(self) -> str:
-        """Without a build's own part, such as +cu128."""
+        """The version without its local part, such as +cu128."""
         return self.version.partition("+")[0]
 
     def covers(self, other: "Statement") -> bool:

@@ -1,4 +1,4 @@
-"""Failures with no traceback: a native library's last words, and what a reporter only describes."""
+"""Finds failures that have no traceback: a native library's fatal messages, and what a reporter only describes."""
 
 import re
 from collections.abc import Iterator
@@ -83,7 +83,7 @@ _DESCRIBED: tuple[tuple[Kind, str], ...] = (
 _PRINTED_PATTERNS = tuple((kind, re.compile(sign)) for kind, sign in _PRINTED)
 # Chinese has no spaces, so only ASCII counts as a word's letters.
 _DESCRIBED_PATTERNS = tuple((kind, re.compile(sign, re.IGNORECASE | re.ASCII)) for kind, sign in _DESCRIBED)
-_LAST_WORDS = re.compile(
+_FATAL_MESSAGE = re.compile(
     r"what\(\):|terminate called|CUDA (?:[Ee]rror|warning|failure)|Cuda (?:error|failure)|cudaError|Triton Error"
     r"|symbol lookup error|GPUassert"
 )
@@ -104,11 +104,11 @@ _WORDS = re.compile(r"[A-Za-z]{3}|[^\x00-\x7f]")
 SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=。)|(?<=[^\x00-\x7f][!?])")
 
 
-def last_words(line: Line) -> tuple[Kind, str] | None:
+def fatal_message(line: Line) -> tuple[Kind, str] | None:
     """The failure that a program reports on this line."""
     text = line.text.strip()
     kind = next((kind for kind, pattern in _PRINTED_PATTERNS if pattern.search(text)), None)
-    start = _LAST_WORDS.search(text)
+    start = _FATAL_MESSAGE.search(text)
     if kind is None and (line.prefix.logged or (start and (line.fenced or start.start() == 0))):
         kind = kind_in(text)
         kind = None if kind not in STICKY and _ADVICE.search(text) else kind
@@ -119,7 +119,7 @@ def last_words(line: Line) -> tuple[Kind, str] | None:
 
 
 def quoted_exception(line: Line) -> str | None:
-    """`Type: message` in the middle of a sentence or of a log's line."""
+    """Find `Type: message` in the middle of a sentence or of a log's line."""
     found = _QUOTED_EXCEPTION.search(line.text) if "Error: " in line.text or "Exception: " in line.text else None
     return found[1].strip(' "') if found and not _HANDLES_OR_RAISES.search(line.text[: found.start()]) else None
 
@@ -138,7 +138,7 @@ def kinds_described(text: str) -> Iterator[tuple[Kind, str]]:
         claims = (
             kind for kind, found in signs if not _DENIAL.search(sentence[max(0, found.start() - 50) : found.start()])
         )
-        # The reader's own words, quoted: "no kernel image" is no denial.
+        # An error's own words may be quoted, and "no kernel image" is not a denial.
         unclear = re.search(r"\bno (?!kernel)|\bnot |n't", sentence) or _ADVICE.search(sentence)
         if kind := next(claims, None) or (None if unclear else kind_in(sentence)):
             yield kind, sentence.strip("#*-• ")

@@ -1,4 +1,4 @@
-"""The package that a function or a class belongs to, how a script would import it, and the functions on the stack."""
+"""Finds the package of a function or a class, how a script would import it, and the functions on the stack."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _imports: dict[Any, Imported | None] = {}
 
 
 def package_of(thing: Any) -> str | None:
-    """None for the user's own code, which a script may not import, and for a framework."""
+    """Return None for a framework, and for the user's own code, which a script may not import."""
     package = _package_of_module(getattr(thing, "__module__", None))
     return None if package in FRAMEWORKS else package
 
@@ -50,7 +50,7 @@ def _file_of(module: str) -> str:
 
 
 def imported(thing: Any) -> Imported | None:
-    """As its first caller imports it, since that path is likely to hold in other releases. Else by the shortest."""
+    """Prefer the path by which the job imports it, which is likely to hold in other releases, then the shortest."""
     if thing not in _imports:
         name, home = getattr(thing, "__name__", ""), getattr(thing, "__module__", None) or ""
         parents = [home.rsplit(".", cut)[0] for cut in range(home.count("."), -1, -1)]
@@ -64,7 +64,7 @@ def imported(thing: Any) -> Imported | None:
 
 
 def report_functions_above() -> bool:
-    """Name the public functions on the stack, up to the user's code. True if a call of one went unrecorded."""
+    """Report the public functions on the stack, up to the user's code. Returns whether one was not recorded."""
     is_below_one = False
     for frame in _frames():
         if is_jobs_file(frame.f_code.co_filename):

@@ -24,7 +24,7 @@ from ..reporting.own_errors import forwards_a_call
 from ..settings import SETTINGS
 from . import names, read_plan, ring, strings, values
 
-# Of a model's outputs, the first few include its loss and its logits.
+# A model's loss and logits are among its first few outputs.
 MOST_OUTPUTS = 4
 
 _plan = read_plan()
@@ -58,7 +58,7 @@ class _Record:
 class _Thread(threading.local):
     chain: tuple[_Record, ...] = ()
     differentiated: tuple[_Record, ...] = ()
-    """The chain whose backward pass began last, in the pass with the number `task`."""
+    """The nested calls whose backward pass began last. `task` is the number of that pass."""
     task = -2
 
 
@@ -72,7 +72,7 @@ def is_wanted(package: str | None) -> bool:
 
 @contextmanager
 def harmlessly() -> Iterator[None]:
-    """An error of the recording must never pass for the job's own."""
+    """Turn an error of the recorder into a note, so that it is never taken for the job's own."""
     try:
         yield
     except Exception as error:
@@ -91,7 +91,7 @@ def run(intercepted: Intercepted, make_call: Callable[[], Any]) -> Any:
 
 @contextmanager
 def entered(intercepted: Intercepted) -> Iterator[tuple[_Record, ...]]:
-    """Gives the chain that ends in this call, or an empty one if the call could not be recorded."""
+    """Yield the nested calls that end in this one, or none if the call could not be recorded."""
     outer = _thread.chain
     # What a backward pass calls belongs to the forward call, unless it is a checkpoint's second forward pass.
     is_backward = _thread.task == current_backward_pass() and not torch.is_grad_enabled()
@@ -127,7 +127,7 @@ def note_launch(package: str, kernel: str) -> None:
 
 
 def _is_below_a_function(title: str) -> bool:
-    """A walk up the stack is slow, so within another call it is made once. The way there seldom changes."""
+    """Walking the stack is slow, so a call that repeats within the same outer call reuses its first walk."""
     is_backward = _thread.task == current_backward_pass()
     chain = _thread.chain or (_thread.differentiated if is_backward else ())
     if not chain:

@@ -1,6 +1,6 @@
 """Writes calls down at once, since a process may not survive its next kernel.
 
-Two files take turns, so the latest calls are always there and a long job cannot fill the disk. A third file keeps the
+Two files are rotated, so the latest calls are always there and a long job cannot fill the disk. A third keeps the
 few that must not be overwritten.
 """
 
@@ -21,7 +21,7 @@ _encode = json.JSONEncoder(default=vars, check_circular=False, separators=(",", 
 
 
 class Entry:
-    """A call's lines, and the files that have them."""
+    """A call's encoded lines, and which files already hold them."""
 
     def __init__(self, call: Call) -> None:
         self.call, self.lines = call, _line(call)

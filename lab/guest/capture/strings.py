@@ -20,7 +20,7 @@ declared: set[str] = set()
 
 
 def users_strings(target: Value, arguments: list[Argument]) -> list[str]:
-    """The strings, keys and keywords of a call that none of its packages has in its source."""
+    """List the strings, keys and keywords of a call that none of its packages has in its source."""
     packages: dict[str, None] = {}
     literals: dict[str, None] = dict.fromkeys(target.strings if isinstance(target, OwnKernel) else ())
     keywords: dict[str, None] = {}
@@ -60,12 +60,12 @@ def _is_a_setting(text: str, packages: tuple[str, ...], code: str, *, is_keyword
 
 
 def _literals_in(source: bytes) -> Iterable[bytes]:
-    """All that stands between two quotes. An apostrophe in a comment would throw a search for pairs out of step."""
+    """Take all text between any two quotes, since an apostrophe in a comment would break a search for pairs."""
     return (piece for quote in (b'"', b"'") for piece in source.split(quote)[1:-1] if len(piece) <= LONGEST_STRING)
 
 
 def _keywords_in(source: bytes) -> Iterable[bytes]:
-    """The names of parameters and attributes."""
+    """Find the names of parameters and attributes."""
     return re.findall(rb"[(,.\n]\s*(\w+)(?=\s*[=:,)])", source)
 
 

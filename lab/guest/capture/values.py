@@ -64,7 +64,7 @@ def describe(value: Any, *, with_floats: bool = False) -> Value:
 
 
 def describe_target(target: Any) -> tuple[Value, str, Literal["model", "module", "function", "kernel"]]:
-    """With its title and its level."""
+    """Describe what is called, and return that with the call's title and level."""
     if isinstance(target, torch.nn.Module):
         # A job calls each module at every step. Its mode and its dtype are what may change between those.
         state = target.training, getattr(next(target.parameters(), None), "dtype", None)
@@ -185,7 +185,7 @@ def _is_config(thing: Any) -> bool:
 
 
 def _describe_config(config: Any) -> Value:
-    """A configuration of transformers, by what it has changed from the defaults of its class."""
+    """Describe a transformers configuration by the fields that differ from the defaults of its class."""
     maker = names.imported(type(config))
     if maker is None:
         return Opaque(type(config).__name__)

@@ -13,14 +13,14 @@ from lab.guest.protocol import NotWrapped
 from lab.guest.protocol.calls import CALLS_FILE, Call, Constant, Moment, Returned, Tensor
 from lab.search.shrink.recipe import Recipe
 
-# A fault that shows late, such as a read of unwritten memory, may come from any of the latest calls.
+# A fault that shows late, such as a read of uninitialised memory, may come from any of the latest calls.
 MOST_CANDIDATES = 24
 _MOST_OF_ONE_SHAPE = 2
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A recorded call, with the tests that it was made in."""
+    """A recorded call, with the test that it was made in."""
 
     call: Call
     outputs: list[str]
@@ -28,7 +28,7 @@ class Candidate:
     test: str | None
 
     def recipe(self) -> Recipe | None:
-        """None if no script could make the call again."""
+        """Return None if no script could make the call again."""
         return Recipe.of(self.call, self.outputs, self.gradients)
 
 
@@ -55,7 +55,7 @@ class Captured:
                     self._calls[process, record["number"]] = record
 
     def leading_to(self, failure: Failure) -> list[Candidate]:
-        """The calls that raised, and then the latest ones. Of calls within one another, the outermost comes first."""
+        """List the calls that raised, and then the latest ones. Of nested calls, the outermost comes first."""
         moments = [
             (process, moment)
             for process, moment in self._moments
@@ -76,7 +76,7 @@ class Captured:
         return candidates
 
     def distinct(self) -> list[list[Candidate]]:
-        """The outermost calls that can be rebuilt. Those that differ only in their sizes and numbers are grouped."""
+        """List the outermost calls that can be rebuilt, grouping those that differ only in sizes and numbers."""
         latest: dict[tuple[str, int], Candidate] = {}
         # A test of an error message makes a call that is invalid at any size.
         raised = {(process, moment.calls[0]) for process, moment in self._moments if moment.has_failed}

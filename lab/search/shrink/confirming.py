@@ -1,4 +1,4 @@
-"""Runs a finished script as a stranger would: `lab run repro.py` in an empty folder, with no options or variables."""
+"""Runs a finished script as its recipient would: `lab run repro.py` in an empty folder, with no options."""
 
 import shlex
 import tempfile
@@ -17,7 +17,7 @@ from lab.results.folder import draft_folder, publish
 from lab.results.record import Result
 from lab.run.job import Job
 from lab.run.runner import run_job
-from lab.search.shrink.finder import NoScript, is_the_jobs
+from lab.search.shrink.finder import NoScript, is_same_as_in_job
 from lab.search.shrink.variables import JobVariables
 from lab.search.strategies.reducing import needed
 from lab.support.errors import MachineFault
@@ -27,7 +27,7 @@ from lab.support.progress import Progress
 RERUNS = 3
 
 ScriptText = Callable[[dict[str, str], Result | None], str]
-"""Gives the script with these variables in its header, and the versions of this run or else of the job."""
+"""Returns the script with these variables in its header, and the versions of this run or else of the job."""
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ class Confirmer(ExitStack):
             {name: value for name, value in given.passed_through.items() if name in kept},
         )
         self._own = replace(options_for_a_script(job.options), env=of_the_machine, card=None)
-        # A stranger chooses the hardware too, and code that ran confined stays confined.
-        self._strangers = RunOptions(
+        # The recipient chooses the hardware too, but code that ran in Docker stays in Docker.
+        self._recipients = RunOptions(
             backend="docker" if job.options.backend == "docker" else "auto",
             device="virtual" if job.options.device == "virtual" and job.machine.gpus else "auto",
             env=of_the_machine if job.machine.gpus else Variables(),
@@ -87,14 +87,14 @@ class Confirmer(ExitStack):
         if unpublished:
             return self._with_own_options(f"its {' and '.join(unpublished)} may not be on the package index")
         try:
-            first, variables = self._first_failure(self._strangers)
+            first, variables = self._first_failure(self._recipients)
         except MachineFault as fault:
             return self._with_own_options(str(fault).rstrip("."))
         if first.fails:
-            return self._rerun(first, variables, self._strangers)
+            return self._rerun(first, variables, self._recipients)
         if self._own.patch:
             return self._with_own_options(f"without the patch it is {first.result.verdict}")
-        if first.result.verdict == "untestable" and self._own != self._strangers:
+        if first.result.verdict == "untestable" and self._own != self._recipients:
             return self._with_own_options(first.result.reason)
         raise self._no_script("when it was run alone, as its header describes", first.result)
 
@@ -108,7 +108,7 @@ class Confirmer(ExitStack):
         return confirmed
 
     def _first_failure(self, options: RunOptions) -> tuple[_Run, dict[str, str]]:
-        """A run that fails, with as few of the user's own values as will do. Otherwise the last run."""
+        """Find a failing run that needs as few of the user's own variables as possible, or else return the last run."""
         settings, others = self._variables.settings, self._variables.if_needed
         runs: dict[tuple[str, ...], _Run] = {}
 
@@ -125,7 +125,7 @@ class Confirmer(ExitStack):
         self._missed = 0
         if not fails_with(names) and runs[()].result.installed and fails_with(list(others)):
             names = needed(fails_with, list(others))
-        # A failure that shows only sometimes gets all its chances.
+        # A flaky failure may need all RERUNS runs to show.
         for _ in range(RERUNS - 1):
             if runs[tuple(names)].result.verdict == "clean":
                 self._missed += 1
@@ -148,8 +148,8 @@ class Confirmer(ExitStack):
         job, backend = job_in_empty_folder(self._job, self._name, self._text(variables, earlier), options, self)
         draft = self.enter_context(draft_folder())
         result = run_job(job, backend, draft, Progress())
-        fails = result.verdict == "reproduced" and bool(result.failure and is_the_jobs(result.failure, self._failure))
-        return _Run(result, job.repro, draft, fails)
+        failure = result.failure if result.verdict == "reproduced" else None
+        return _Run(result, job.repro, draft, fails=bool(failure and is_same_as_in_job(failure, self._failure)))
 
     def _no_script(self, how: str, result: Result) -> NoScript:
         why = f"the script did not fail {how}: {result.reason.rstrip('.')}"

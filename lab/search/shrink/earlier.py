@@ -1,4 +1,4 @@
-"""The job that an earlier result came from, so that it can be run again and recorded."""
+"""Rebuilds the job of an earlier result, so that it can be run again and recorded."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from lab.support.secrets import HIDDEN
 
 
 def job_of_result(folder: Path, options: RunOptions) -> tuple[Repro, RunOptions]:
-    """What the user gives now beats what was given then."""
+    """The options that the user gives now override the recorded ones."""
     result = open_run(folder)
     request = result.request
     if request.command and HIDDEN in request.command:
@@ -39,7 +39,7 @@ def job_of_result(folder: Path, options: RunOptions) -> tuple[Repro, RunOptions]
 
 
 def _script(folder: Path, result: Result) -> Repro:
-    """The original, if it is still as it ran, since it may import the files beside it. Otherwise the stored copy."""
+    """Prefer the unchanged original to the stored copy, since it may import the files beside it."""
     copy = read_repro(folder / result.request.script)
     for frame in result.failure.frames if result.failure else ():
         original = Path(frame.file)

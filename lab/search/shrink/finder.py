@@ -33,7 +33,7 @@ class NoScript(Exception):
 
 
 class Finder:
-    """What it has learnt so far is in its attributes, also when it ends with NoScript."""
+    """Finds the failing call. Its attributes hold what it has learnt so far, also after it raises NoScript."""
 
     def __init__(
         self, job: Job, backend: Backend, progress: Progress, servers: ExitStack, *, real_values: bool
@@ -44,9 +44,9 @@ class Finder:
         self._runners: list[RunTrial] = []
         self._outcomes: dict[tuple[RunTrial, str], Outcome] = {}
         self.result: Result | None = None
-        """Of the job's last run."""
+        """The result of the job's last run."""
         self.addresses: dict[str, str] = {}
-        """Of the job's packages that are not from an index."""
+        """The addresses of the job's packages that are not from an index."""
 
     @property
     def trials_run(self) -> int:
@@ -115,7 +115,7 @@ class Finder:
                 recipe = replace(recipe, reads_results=failure.kind == "uninitialised-read")
                 versions = versions_of(recipe, self._job.secrets.for_code(), real_values=self._real_values)
                 for attempt in (each for version in versions for each in first_tries(version)):
-                    if (shown := self.outcome(attempt).failure) and is_the_jobs(shown, failure):
+                    if (shown := self.outcome(attempt).failure) and is_same_as_in_job(shown, failure):
                         return attempt, shown
         return None
 
@@ -134,14 +134,14 @@ class Finder:
         return self._runners
 
 
-def is_the_jobs(failure: Failure, of_the_job: Failure) -> bool:
+def is_same_as_in_job(failure: Failure, of_the_job: Failure) -> bool:
     """A script's stack is not the job's, so a fault in a kernel is known by the kernel alone."""
     if failure.kernel_source and of_the_job.kernel_source and failure.found_by == of_the_job.found_by:
-        return in_the_kernel(failure) == in_the_kernel(of_the_job)
+        return place_in_kernel(failure) == place_in_kernel(of_the_job)
     return is_same(without_stand_ins(failure), without_stand_ins(of_the_job))
 
 
-def in_the_kernel(failure: Failure) -> Hashable:
+def place_in_kernel(failure: Failure) -> Hashable:
     return failure.kind, failure.kernel, failure.kernel_source, failure.argument, failure.wrapped
 
 
@@ -157,7 +157,7 @@ def _with_main_as_own_code(failure: Failure) -> Failure:
 
 
 def _functions_on_the_stack(failure: Failure) -> Iterator[str]:
-    """For a failure in one of torch's own operators, where no kernel of a package is there to be seen."""
+    """List the public functions to record when torch's own operator fails, and no package's kernel is seen."""
     for frame in reversed(failure.frames):
         if is_own_code(frame):
             return

@@ -55,7 +55,7 @@ class _GrowingRun:
     def __init__(self, job: Job, backend: Backend, folder: Path, progress: Progress) -> None:
         self.job, self._backend, self._folder, self._progress = job, backend, folder, progress
         self.not_wrapped: list[str] = []
-        """Set if the run must be made again, to record the calls of these."""
+        """If this is not empty, the run must be repeated to record the calls of these functions."""
         self._addresses: dict[str, str] = {}
 
     def note_plan(self, plan: Plan) -> None:

@@ -15,14 +15,14 @@ from lab.run.job import Job
 from lab.search.shrink.recipe import Recipe
 from lab.search.shrink.script import code_of, imports_of
 from lab.support.secrets import URL_CREDENTIALS
-from lab.triage.drafting import GRID_MESSAGE, header_of, steady_start_of
+from lab.triage.drafting import GRID_MESSAGE, header_of, pattern_of_message
 
 # Kernel packages import these without declaring them, and the Triton checker needs numpy.
 _UNDECLARED = ("numpy", "packaging")
 
 
 def addresses_in(plan: Plan) -> dict[str, str]:
-    """The packages that came from a folder, a file or a repository, and not from an index."""
+    """Map each package that came from a folder, a file or a repository to its address."""
     requirements = (*plan.wanted.dependencies, *plan.wanted.changes)
     return {name_of(each): each.url for each in requirements if each.url}
 
@@ -66,7 +66,7 @@ def _pin(name: str, version: str, address: str | None) -> str:
 
 
 def distributions_used(recipe: Recipe, failure: Failure, result: Result) -> list[str]:
-    """The called package comes first."""
+    """List the distributions that the call needs. The called one comes first."""
     paths = [f"{module.replace('.', '/')}/" for module in imports_of(recipe)]
     called = next((index for index, frame in reversed([*enumerate(failure.frames)]) if is_own_code(frame)), -1)
     paths += [frame.import_path for frame in failure.frames[called + 1 :] if frame.package]
@@ -96,4 +96,4 @@ def _public(version: str) -> str:
 def _message_of(failure: Failure) -> str | None:
     if failure.exception == GRID_EXCEPTION:
         return GRID_MESSAGE
-    return steady_start_of(failure) if failure.kind in GENERIC else None
+    return pattern_of_message(failure) if failure.kind in GENERIC else None

@@ -19,10 +19,10 @@ from lab.search.shrink.trials import CUT_SHORT, Outcome, RunTrial
 ELEMENTS = 3 << 30
 # Integers keep their values on the virtual GPU, so they take real memory and time.
 MOST_INTEGERS = 1 << 22
-# A second size is made this large, and then less so, where one size alone cannot get there.
+# If one size alone cannot reach ELEMENTS, a second size, its partner, is set to each of these lengths.
 _PARTNER_LENGTHS = (4096, 256)
 _SHARES_THAT_MAY_FIT = (1, 3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 32, 1 / 128)
-# One size may be the length of a loop that the compiler unrolls. With two, the call itself is slow.
+# One aborted trial may come from a loop that the compiler unrolls. Two show that the call itself is slow.
 _MOST_CUT_SHORT = 2
 _TOO_MANY_INTEGERS = "it has too many integers to reach 2**31 elements"
 
@@ -38,17 +38,17 @@ class Limit:
 
 @dataclass
 class Growth:
-    """What the search of one call has come to."""
+    """The result of growing one call."""
 
     limits: list[Limit] = field(default_factory=list)
     unsupported: list[str] = field(default_factory=list)
-    """Why the call, or one of its sizes, was not checked. With none, the call counts as grown."""
+    """The reasons why the call, or one of its sizes, was not checked. Without any, the call counts as grown."""
     has_kernel: bool = True
 
 
 @dataclass(frozen=True)
 class _Try:
-    """How one size fared from one start."""
+    """The result of growing one size from one starting shape."""
 
     is_checked: bool = False
     """It is clean at 2**31 elements or at all that the card holds, or it has met a limit."""
@@ -60,7 +60,7 @@ class _Try:
     """A finding that is not shown to come from the size alone."""
     unsupported: str | None = None
     is_in_a_batch_of_one: bool = False
-    """No other try checks what this one does, so its gap stands even if they are clean."""
+    """Only this try checks offsets within one sequence, so it must succeed even if the others are clean."""
 
 
 class Grower:
@@ -101,7 +101,7 @@ class Grower:
     def _tries(self, recipe: Recipe, size: int, free: list[int]) -> Iterator[_Try]:
         features = recipe.sizes.features
         partners = sorted((each for each in free if each != size), key=lambda each: each not in features)
-        # A package takes few features, so one of those is never the size that goes all the way with a partner.
+        # Kernels accept few feature sizes, so a feature size is grown without a partner.
         for start in _with_partners(recipe, [] if size in features else partners):
             yield (attempt := self._try(start, size))
             # In a batch of two, a sequence has half of the elements, which is too few for an offset within it to wrap.
@@ -151,12 +151,12 @@ class Grower:
                     return attempt
             elif not _fills_the_card(outcome):
                 return _stopped_by(outcome.failure, _why(outcome))
-            # What the card cannot hold, none of its users can reach.
+            # No user can reach a size that the card cannot hold, so a smaller clean run is a complete check.
             passed = _Try(is_checked=True)
         return _Try(unsupported="it does not fit the card at any size that was tried")
 
     def _find_limit(self, large: Recipe, size: int, least: int) -> _Try | None:
-        """None if the card is full before the limit is reached."""
+        """Return None if the card is full before the limit is reached."""
         recipe = with_threshold(large, size, lambda each: _is_a_limit(self._outcome(each).failure), least)
         failure = self._outcome(recipe).failure
         assert failure is not None
@@ -207,7 +207,7 @@ def _with_one_outer(recipe: Recipe, size: int, others: list[int]) -> Recipe | No
 
 
 def _length_for(recipe: Recipe, size: int, elements: int, *, floats: bool) -> int:
-    """The length at which the largest tensor of floats, or of integers, has about that many elements."""
+    """Compute the length at which the largest tensor of floats, or of integers, has about that many elements."""
     now, lengths = recipe.sizes.now(size), []
     doubled = recipe.sizes.with_size(size, 2 * now)
     for _, tensor in recipe.tensors():

@@ -1,4 +1,4 @@
-"""A kernel is told of its tensors through plain numbers. This finds the expression that each of them came from."""
+"""A kernel gets its tensors' sizes and strides as plain numbers. This finds the expression behind each number."""
 
 import itertools
 import math
@@ -10,11 +10,11 @@ from lab.search.shrink.sizes import TILE
 from lab.search.shrink.tensor_code import NameOfSize
 
 Expression = tuple[int, tuple[int, ...], int]
-"""The product of some sizes, divided by a tile and rounded up. It comes with its captured value, which is first."""
+"""A grid term as (captured value, sizes, tile). The value is the sizes' product over the tile, rounded up."""
 
 
 def number_code(name: str, number: int, recipe: Recipe, tensors: dict[str, Tensor], name_of: NameOfSize) -> str:
-    """`tensors` are by their variables."""
+    """`tensors` maps the script's variable names to their tensors."""
     if number <= 1 or TILE.search(name) or name.startswith("num_"):
         return name_of(number) if recipe.sizes.is_followed_by(name, number) else str(number)
     # `stride_xb` is more likely of `x` than of `y`.
@@ -42,7 +42,7 @@ def grid_code(recipe: Recipe, name_of: NameOfSize) -> str:
 
 
 def is_grid_explained(recipe: Recipe) -> bool:
-    """If it is not, the tensors must keep their sizes."""
+    """Whether the grid follows from the tensors' sizes. If it does not, those sizes must not change."""
     return _explained_grid(recipe) is not None
 
 

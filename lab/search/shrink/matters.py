@@ -21,7 +21,7 @@ def what_matters(recipe: Recipe, fails: Test, passes: Test) -> list[str]:
 
 
 def threshold_of(recipe: Recipe, size: int, verb: str) -> str:
-    """Such as "wraps from rows 65,537 at 32,768; 65,536 passes"."""
+    """Describe a threshold, as in "wraps from rows 65,537 at 32,768; 65,536 passes"."""
     sizes = recipe.sizes
     shape = max((tensor.shape for _, tensor in recipe.tensors() if size in tensor.shape), key=len)
     others = " \N{MULTIPLICATION SIGN} ".join(f"{sizes.now(length):,}" for length in shape if length != size)

@@ -19,7 +19,7 @@ _MOST_REPLACED = 16
 
 
 def with_round_numbers(recipe: Recipe, still_holds: Test) -> Recipe:
-    """The numbers keep their order, so offsets stay valid. `still_holds` has the last word on each change."""
+    """The numbers keep their order, so offsets stay valid. A change is kept only if `still_holds` accepts it."""
     for number in sorted(numbers_in(recipe), key=abs)[:_MOST_REPLACED]:
         candidates = (_replaced(recipe, {number: guess}) for guess in _guesses(number, recipe))
         recipe = next(filter(still_holds, candidates), recipe)
@@ -30,7 +30,7 @@ def with_round_numbers(recipe: Recipe, still_holds: Test) -> Recipe:
 
 
 def numbers_in(recipe: Recipe, least: int = SMALLEST_REPLACED) -> dict[int, str]:
-    """The job's integers that the script spells out and that are neither round nor a size, each with its argument."""
+    """Map each of the job's integers that the script spells out, unless it is round or a size, to its argument."""
     found = {number: place[0] for place, value in _holders(recipe) for number in _held(value) if abs(number) >= least}
     if not found:
         return {}
@@ -45,7 +45,7 @@ def numbers_in(recipe: Recipe, least: int = SMALLEST_REPLACED) -> dict[int, str]
 
 
 def _holders(recipe: Recipe) -> Iterator[tuple[Place, Value]]:
-    """What a module is built with describes the model, and not the data."""
+    """Yield the arguments that may hold the user's data. A module's constructor arguments do not."""
     for place, argument in recipe.arguments():
         value = argument.value
         is_data = isinstance(value, Tensor) and not (is_floating(value) or recipe.sizes.packs(value))
@@ -72,7 +72,7 @@ def _is_round(number: int, sizes: set[int]) -> bool:
 
 
 def _guesses(number: int, recipe: Recipe) -> list[int]:
-    """The first index past every table, then the powers of two around the number, then its first two digits."""
+    """Propose the first index past every table, then the neighbouring powers of two, then two significant digits."""
     size, sign = abs(number), 1 if number > 0 else -1
     others = {sign * each for _, value in _holders(recipe) for each in _held(value)} - {size}
     below = max((each for each in others if each < size), default=-1)

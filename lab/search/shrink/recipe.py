@@ -20,16 +20,16 @@ class Recipe:
     call: Call
     outputs: list[str]
     gradients: dict[str, Tensor]
-    """By output. Empty if there is no backward pass."""
+    """The gradient of each output. It is empty if there is no backward pass."""
     sizes: Sizes
     vocabulary: int | None
-    """A model's, as captured."""
+    """The model's vocabulary size, as it was captured."""
     reads_results: bool = False
-    """Whether the script hands the results to the host, where unwritten memory shows."""
+    """Whether the script copies the results to the host, where uninitialised memory is detected."""
 
     @classmethod
     def of(cls, call: Call, outputs: list[str], gradients: dict[str, Tensor]) -> Self | None:
-        """None if the call needs a value that no script could make."""
+        """Return None if the call needs a value that no script could make."""
         root = _without_opaque(_root(call))
         if not isinstance(root, Container):
             return None
@@ -38,7 +38,7 @@ class Recipe:
         return cls(call, outputs, gradients, Sizes.of(given, call.grid), vocabulary_of(call))
 
     def arguments(self) -> list[tuple[Place, Argument]]:
-        """The target's and the call's, with all that they hold."""
+        """List the arguments of the target's constructor and of the call, with all nested ones."""
         return list(_walk(_root(self.call), ()))
 
     def tensors(self) -> list[tuple[Place, Tensor]]:
@@ -62,7 +62,7 @@ class Recipe:
         return self.with_values({place: change(tensor) for place, tensor in self.tensors()})
 
     def with_tensor(self, new: Tensor) -> Self:
-        """In every place where that tensor is passed."""
+        """Replace a tensor in every place where it is passed."""
         return self.with_tensors(lambda tensor: new if tensor.identity == new.identity else tensor)
 
     def resized(self, sizes: Sizes) -> Self:
@@ -83,7 +83,7 @@ def vocabulary_of(call: Call) -> int | None:
 
 
 def chosen(number: int) -> Constant:
-    """A number that the search has set. It is written as it is, even if it happens to equal one of the sizes."""
+    """Mark a number that the search has set. It is written as a literal, even if it equals one of the sizes."""
     return Constant(number, str(number))
 
 

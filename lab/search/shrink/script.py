@@ -217,7 +217,7 @@ def _constant(value: object) -> str:
 
 
 def _wrapped(start: str, arguments: list[str], ending: str = "") -> str:
-    """A call, on as few lines as hold it."""
+    """Format a call on as few lines as possible."""
     line = f"{start}({', '.join(arguments)}){ending}"
     if len(line) <= WIDTH:
         return line

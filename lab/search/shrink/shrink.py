@@ -19,7 +19,7 @@ from lab.model.repro import Repro
 from lab.results.record import Result
 from lab.run.job import Job
 from lab.search.shrink.confirming import Confirmed, Confirmer, job_in_empty_folder
-from lab.search.shrink.finder import Finder, NoScript, in_the_kernel
+from lab.search.shrink.finder import Finder, NoScript, place_in_kernel
 from lab.search.shrink.header import distributions_used, is_local, script_of
 from lab.search.shrink.matters import threshold_of, what_matters
 from lab.search.shrink.recipe import Recipe
@@ -36,7 +36,7 @@ from lab.support.progress import Progress
 
 @dataclass
 class Shrunk:
-    """What a shrink has come to. Without a `path`, `reason` says why there is no script."""
+    """The result of a shrink. Without a `path`, `reason` says why there is no script."""
 
     verdict: str = "untestable"
     reason: str = ""
@@ -127,7 +127,7 @@ class Shrink:
         return (
             failure is not None
             and is_same(without_stand_ins(failure), without_stand_ins(self._failure))
-            and _spot(failure) == _spot(self._failure)
+            and _exact_place(failure) == _exact_place(self._failure)
         )
 
     def _passes(self, recipe: Recipe) -> bool:
@@ -176,7 +176,7 @@ class Shrink:
         return script_of(recipe, self._failure, title, self._job, result or self._result, variables, addresses)
 
     def _unpublished(self, recipe: Recipe) -> list[str]:
-        """Nothing says where a package in the user's own Python came from, unless the lab knows it by name."""
+        """List the packages that the index may lack. In the user's own Python, any unknown package may be one."""
         addresses, is_own_python = self._finder.addresses, self._job.options.backend == "current"
         return [
             name
@@ -197,7 +197,7 @@ class Shrink:
         shrunk.notes += confirmed.notes
 
 
-def _spot(failure: Failure) -> Hashable:
-    """All candidates run on one release, so they can be held to its very lines."""
+def _exact_place(failure: Failure) -> Hashable:
+    """All candidates run on one release, so their failures can be compared by exact lines."""
     lines = [(frame.file, frame.line) for frame in failure.frames if frame.package not in (None, *FRAMEWORKS)]
-    return in_the_kernel(failure), tuple(lines[-1:])
+    return place_in_kernel(failure), tuple(lines[-1:])

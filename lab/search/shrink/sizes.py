@@ -18,7 +18,7 @@ TILE = re.compile(r"(?i:block|chunk|tile)|^B[A-Z]$")
 _NOT_A_SIZE = re.compile(r"warps|stages|ctas|seed|axis|index|idx|rank")
 _BOUNDARIES = re.compile(r"cu_|indptr|offsets|start_loc")
 _OF_ATTENTION = re.compile(r"[qkvr]|(query|key|value)(_states)?")
-# For a weight's first axis, and for its others.
+# These are spare names for a weight's first axis, and for its other axes.
 _SPARE = (("groups", "count"), ("inner", "width", "depth"))
 _AXES = {
     1: ("length",),
@@ -33,7 +33,7 @@ class Packing:
     """Sequences that lie one after another on one axis, as `cu_seqlens` describes them."""
 
     boundaries: list[float]
-    """As captured."""
+    """The offsets, as they were captured."""
     lengths: tuple[int, ...]
 
     @property
@@ -51,21 +51,21 @@ class Packing:
 
 @dataclass(frozen=True)
 class Sizes:
-    """Every key is a captured length."""
+    """The sizes of a call. Each size is identified by the length that it was captured with."""
 
     names: dict[int, str]
     features: frozenset[int]
-    """Those of a last axis, such as a head's size. The others count things, such as tokens."""
+    """The sizes of a last axis, such as a head's size. The other sizes count things, such as tokens."""
     products: dict[int, tuple[int, int]]
-    """Those that follow from two others, as the rows of a flattened batch do."""
+    """The sizes that are the product of two others, as the rows of a flattened batch are."""
     steps: dict[int, int]
-    """What each must stay a multiple of."""
+    """Each size must stay a multiple of its step."""
     families: list[tuple[int, ...]]
     """Sizes that may change only together, such as those of a fused projection and of its halves."""
     packing: Packing | None
     changed: dict[int, int] = field(default_factory=dict)
     starts: dict[int, int] = field(default_factory=dict)
-    """Where the recorded values of an axis that has been made shorter begin."""
+    """For a shortened axis, this is the index of the first recorded value that is kept."""
 
     @classmethod
     def of(cls, arguments: list[Argument], grid: list[int] | None) -> Self:
@@ -111,7 +111,7 @@ class Sizes:
         return number in self.names and not (TILE.search(name) or _NOT_A_SIZE.search(name) or is_an_axis)
 
     def builds(self, name: str, number: int) -> bool:
-        """The same for a constructor's argument. A module is built for its features, and takes any number of tokens."""
+        """Whether a constructor's argument is one of the sizes. A module is built for its features, not its tokens."""
         is_inner = re.search(r"vocab|intermediate|layers?$|heads?$", name) is not None
         return self.is_followed_by(name, number) and not is_inner and (number in self.features or "channel" in name)
 
@@ -183,7 +183,7 @@ def _families(free: list[int], features: frozenset[int], tensors: list[Tensor]) 
 
 
 def _names(named: list[tuple[str, Tensor]], packing: Packing | None, integers: dict[str, int]) -> dict[int, str]:
-    """In the order in which the tensors have them."""
+    """Name the sizes, in the order in which the tensors have them."""
     names = {packing.tokens: "tokens", packing.sequences: "sequences"} if packing else {}
     for name, number in integers.items():
         if not (TILE.search(name) or _NOT_A_SIZE.search(name) or "stride" in name):

@@ -26,7 +26,7 @@ _WIDTH = re.compile(r"(hidden|intermediate|vocab)_size$|_dim$|_features$|^(n_emb
 
 
 class Shrinker:
-    """`best` always fails."""
+    """Shrinks a recipe step by step. `best` is the smallest one so far, and it always fails."""
 
     def __init__(self, recipe: Recipe, fails: Test, on_better: Callable[[Recipe], None] = lambda _: None) -> None:
         self.best, self._fails, self._on_better = recipe, fails, on_better
@@ -191,7 +191,7 @@ def first_tries(recipe: Recipe) -> Iterator[Recipe]:
 
 
 def with_threshold(recipe: Recipe, size: int, fails: Test, least: int = 1) -> Recipe:
-    """The recipe at the length of one size from which an offset wraps or a grid is too large."""
+    """Resize the recipe to the smallest length of one size at which an offset wraps or a grid is too large."""
     sizes, step = recipe.sizes, recipe.sizes.steps[size]
     now = sizes.now(size)
     # It is usually where a tensor reaches 2**31 elements, or else at a power of two.
@@ -206,7 +206,7 @@ def with_threshold(recipe: Recipe, size: int, fails: Test, least: int = 1) -> Re
 
 
 def real_values_in(recipe: Recipe) -> list[str]:
-    """The arguments that hold the user's data."""
+    """List the arguments that hold the user's data."""
     names = []
     for place, tensor in recipe.tensors():
         if tensor.values and not is_counting(tensor) and not recipe.sizes.packs(tensor):
@@ -244,13 +244,13 @@ def _drawn_afresh(place: Place, tensor: Tensor, recipe: Recipe) -> Iterator[Tens
 
 
 def _guesses(length: int, least: int) -> list[int]:
-    """The smallest lengths, and those that leave the same remainder by a usual block size."""
+    """Propose the smallest lengths, and those that leave the same remainder by a usual block size."""
     remainders = [length % block + more for block in (16, 64) for more in (0, block)]
     return [least, least + 1, least + 2, *(guess for guess in remainders if guess >= least)]
 
 
 def _settings(recipe: Recipe, pattern: re.Pattern[str]) -> list[tuple[Place, int]]:
-    """The integers that a module is built with, apart from those that follow a tensor's size."""
+    """List the integers that a module is built with, apart from those that follow a tensor's size."""
     return [
         (place, number)
         for place, argument in recipe.arguments()
@@ -261,7 +261,7 @@ def _settings(recipe: Recipe, pattern: re.Pattern[str]) -> list[tuple[Place, int
 
 
 def _for_each_layer(recipe: Recipe, count_at: Place) -> dict[Place, list[Argument]]:
-    """The lists beside the number of layers that have an item for each."""
+    """Find the lists that stand beside the number of layers and have one item for each layer."""
     return {
         place: argument.value.items
         for place, argument in recipe.arguments()

@@ -13,7 +13,7 @@ _STAND_IN = re.compile(r"\btext_\d+\b")
 
 
 def versions_of(recipe: Recipe, secrets: Secrets, *, real_values: bool = False) -> Iterator[Recipe]:
-    """The recipes to try, those with the least of the user's first. None of them has a secret."""
+    """Yield the recipes to try, those with the fewest of the user's strings first. None of them has a secret."""
     secret = {text for text in _strings_in(recipe) if secrets.are_in(text)}
     private = {*recipe.call.users_strings, *secret}
     # A default is more likely to be valid than a stand-in is.

@@ -36,7 +36,7 @@ def tensor_code(tensor: Tensor, recipe: Recipe, name_of: NameOfSize) -> str:
 
 
 def laid_out(tensor: Tensor, axes: Sequence[str], make: Callable[[list[str]], str]) -> str:
-    """A view with the captured order of axes, gaps and repeats, of what `make` gives for the storage's lengths."""
+    """Write a view with the captured strides and offset. `make` writes the storage, given its lengths."""
     if is_contiguous(tensor):
         return make(list(axes))
     shape, strides = tensor.shape, tensor.strides
@@ -71,7 +71,7 @@ def laid_out(tensor: Tensor, axes: Sequence[str], make: Callable[[list[str]], st
 
 
 def is_contiguous(tensor: Tensor) -> bool:
-    """Whether it is all of its storage, in order."""
+    """Whether the tensor covers its whole storage, in row-major order."""
     plain = made_contiguous(tensor)
     alike = zip(tensor.shape, tensor.strides, plain.strides, strict=True)
     has_order = all(length == 1 or stride == expected for length, stride, expected in alike)
@@ -84,7 +84,7 @@ def made_contiguous(tensor: Tensor) -> Tensor:
 
 
 def kept_positions(tensor: Tensor, recipe: Recipe) -> list[int]:
-    """Which of the recorded values the tensor has at its present sizes. A longer axis repeats them."""
+    """List the positions of the recorded values that remain at the present sizes. A longer axis repeats them."""
     sizes, strides = recipe.sizes, made_contiguous(tensor).strides
     along = [
         [(sizes.starts.get(length, 0) + index) % length * stride for index in range(sizes.now(length))]
@@ -151,7 +151,7 @@ def _filled(tensor: Tensor, recipe: Recipe, name_of: NameOfSize, lengths: list[s
 
 
 def _limit(tensor: Tensor, recipe: Recipe) -> tuple[int, int | None] | None:
-    """Indexes stay within every size that they were within. This gives the tightest, and which size it is."""
+    """Return the tightest bound that keeps the indexes in range, and the size that sets it."""
     if tensor.bounds is None or is_floating(tensor) or tensor.bounds[1] < 2:
         return None
     sizes, high = recipe.sizes, tensor.bounds[1]
@@ -167,7 +167,7 @@ def _limit(tensor: Tensor, recipe: Recipe) -> tuple[int, int | None] | None:
 
 
 def _within(name: str, length: int, whole: int, start: int) -> tuple[str, str]:
-    """The length of a storage's axis, and the slice of it that a view has, both in terms of the view's size."""
+    """Write the length of a storage's axis, and the view's slice of it, both in terms of the view's size."""
     if whole == length:
         return name, ":"
     if whole % length or start % length:

@@ -50,7 +50,7 @@ RunTrial = Callable[[str], Outcome]
 
 
 def for_script(job: Job, script: Path) -> Job:
-    """The job's packages, device and variables, with another script, which runs in an empty folder."""
+    """Copy a job with its packages, device and variables, to run another script in an empty folder."""
     (work := script.with_name("work")).mkdir()
     # In Docker another user enters it.
     work.chmod(0o755)
@@ -62,7 +62,7 @@ def for_script(job: Job, script: Path) -> Job:
 
 
 def on_the_virtual_gpu(job: Job) -> Job:
-    """In place of a real card, the virtual one that is most like it."""
+    """Replace a real card with the virtual one that is most like it."""
     if job.device != "cuda":
         return job
     real = job.machine.gpus[0].architecture
@@ -83,7 +83,7 @@ def run_in_new_process(job: Job, backend: Backend, code: str) -> Outcome:
 
 
 class OneProcess:
-    """Trials on the virtual GPU, in a process that is started again only if one of them kills it."""
+    """Runs trials on the virtual GPU, in a process that is started again only if one of them kills it."""
 
     def __init__(self, job: Job, plan: Plan, runtime: Runtime, scratch: Path, variables: dict[str, str]) -> None:
         self._job, self._plan, self._runtime, self._variables = job, plan, runtime, variables

@@ -13,7 +13,7 @@ _OPTIONS = re.compile(r"[\w:,.;+= -]{0,100}")
 
 @dataclass(frozen=True)
 class JobVariables:
-    """Those of the job's header and of `--env`, by what may become of them."""
+    """The variables of the job's header and of `--env`, sorted by whether a script may hold them."""
 
     settings: dict[str, str]
     """Switches, and options of the GPU's libraries. They say nothing of the user, so they are always written."""
@@ -22,7 +22,7 @@ class JobVariables:
     withheld: list[str]
     """Secrets, and text that was passed through. They are never written."""
     of_the_machine: set[str]
-    """The names of those that another machine has its own values for, such as CUDA_VISIBLE_DEVICES."""
+    """The names of machine-specific variables, such as CUDA_VISIBLE_DEVICES."""
 
     @classmethod
     def of(cls, job: Job) -> "JobVariables":

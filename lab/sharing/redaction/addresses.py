@@ -72,7 +72,7 @@ class Addresses:
         self._modules = {*words_in_use, *sys.stdlib_module_names, "self", "cls", "torch", "triton", "google", "jax"}
 
     def find_urls(self, text: str) -> Iterator[Span]:
-        """The host and the path of each private URL."""
+        """Find the host and the path of each private URL."""
         for found in _URL.finditer(text):
             host = found["host"].lower()
             if host == PRIVATE_HOST or _PUBLIC_INDEX.search(host):
@@ -84,7 +84,7 @@ class Addresses:
                 yield found.span("it")
 
     def find_hosts(self, text: str, *, is_python: bool) -> Iterator[Span]:
-        """Private hosts outside URLs."""
+        """Find private hosts outside URLs."""
         for host in self._indexes:
             if host and "." in host and self._is_private(host):
                 yield from (found.span() for found in re.finditer(rf"{re.escape(host)}\b", text))

@@ -79,7 +79,7 @@ _EXPRESSION = re.compile(r"[A-Za-z_]+(\.[A-Za-z_]\w*)+|[a-z_]*(key|token|secret|
 
 
 def find_tokens(text: str) -> Iterator[Span]:
-    """Secrets that their own form, or the words around them, give away."""
+    """Find the secrets that can be recognised by their own form, or by the words around them."""
     for found in _PREFIXED_TOKEN.finditer(text):
         if starts_a_word(text, found.start()) or len(found[0]) >= _UNMISTAKABLE_LENGTH or looks_random(found[0]):
             yield found.span()
@@ -92,7 +92,7 @@ def find_tokens(text: str) -> Iterator[Span]:
 
 
 def find_named_secrets(text: str, *, is_python: bool) -> Iterator[Span]:
-    """Values whose names say that they are secrets. In Python a bare word is a variable, and not a value."""
+    """Find the values whose names say that they are secrets. In Python a bare word is a variable, not a value."""
     # Unlike str.lower, this keeps every character in its place.
     lower_case = text.encode("ascii", "replace").lower().decode()
     end = 0
@@ -145,7 +145,7 @@ def _can_be_a_password(value: str) -> bool:
 
 
 def _looks_like_a_key(value: str) -> bool:
-    """Not `[PAD]`, `next_token`, `12345` or `model.layers.0.mlp`."""
+    """Whether a value looks like a key. `[PAD]`, `next_token`, `12345` and `model.layers.0.mlp` do not."""
     if "://" in value or (value.startswith(("/", "~", "./")) and re.search(r"/[a-z_.-]{3,}/|\.\w{2,5}\Z", value)):
         return False
     if UUID.search(value) or (re.fullmatch(r"[\w+/=-]{16,}", value) and looks_random(value)):

@@ -55,7 +55,7 @@ class People:
 
 
 def _starts_a_path(text: str, position: int) -> bool:
-    """Not so in the middle of a URL or of another path. A compiler's -I and -L are glued to theirs."""
+    """Whether a path starts here, and not within a URL or another path. It may follow a compiler's -I or -L."""
     before = line_before(text, position, 24)
     if re.search(r"(?<!\w)-[IL]\Z", before):
         return True

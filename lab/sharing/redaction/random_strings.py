@@ -26,7 +26,7 @@ _COMPILER_CACHE = re.compile(r"(?:torchinductor[^/\s]*|inductor_cache|torch_comp
 
 
 def find_random_strings(text: str) -> Iterator[Span]:
-    """Hashes are among them; `is_hash` tells those apart. C++ symbols and kernel names are not."""
+    """Find random-looking strings, including hashes (see `is_hash`), but not C++ symbols or kernel names."""
     for run in _RUN.finditer(text):
         if _MANGLED_NAME.search(run[0]):
             continue
@@ -68,7 +68,7 @@ def looks_random(text: str) -> bool:
 
 
 def _is_base64(text: str) -> bool:
-    """Its signs split it into pieces that are each too short to judge. A path has words or one case only."""
+    """Judge base64 as a whole, since `+` and `/` split it into short pieces. A path has words or only one case."""
     changes_of_case = len(re.findall(r"[a-z][A-Z]", text))
     has_folder = re.search(r"\A/?[a-z_-]{3,}/|/[a-z_-]{5,}/", text) is not None
     is_snake_case = text.count("_") > 3 and re.match(r"[a-z]{3,}_", text) is not None

@@ -54,12 +54,12 @@ class Redactor:
             self._names[getpass.getuser()] = USER
 
     def in_code(self, text: str, *, is_python: bool = True) -> str:
-        """For scripts, patches, pins and settings, which should still work afterwards. Names stay in them."""
+        """Redact a script, a patch, pins or settings. These should still work afterwards, so user names stay."""
         text = self._without_places(self._without_secrets(text, is_python), is_python)
         return self._replace(ADDRESS, text, self._addresses.find_machines_of_a_job(text, is_python=is_python))
 
     def in_text(self, text: str) -> str:
-        """For logs and messages. Colour codes go first, since one can stand in the middle of a secret."""
+        """Redact a log or a message. Colour codes go first, since one can stand in the middle of a secret."""
         text = self._without_secrets(_COLOUR_CODE.sub("", text), is_python=False)
         text = self._without_places(text, is_python=False)
         for name, kind in self._names.items():
@@ -83,17 +83,17 @@ class Redactor:
         return self._replace(RANDOM, text, unknown)
 
     def unknown_strings(self, text: str) -> list[Span]:
-        """The random-looking strings that are not known to be hashes."""
+        """Find the random-looking strings that are not known to be hashes."""
         spans = find_random_strings(text)
         return [span for span in spans if text[span[0] : span[1]] not in self._commits and not is_hash(text, span)]
 
     def has_known_secret(self, text: str) -> bool:
-        """For what cannot be redacted. Only the rules that random bytes do not meet by chance count."""
+        """Check a binary file, which cannot be redacted. Only rules that random bytes do not meet by chance count."""
         is_found_elsewhere = any(secret in text for secret in self._found_secrets)
         return is_found_elsewhere or self._secrets.are_in(text) or any(find_tokens(text))
 
     def in_document(self, document: str, sources: str) -> str:
-        """For a page that was made from redacted `sources`: what it shows that they do not hold is hidden.
+        """Hide the secrets that a rendered page shows and its redacted `sources` do not hold.
 
         Rendering drops control characters, which can join the halves of a secret.
         """

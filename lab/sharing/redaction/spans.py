@@ -1,4 +1,4 @@
-"""Stretches of a text, and what stands before them."""
+"""Helpers that match rules in a text, and look at what stands before a match."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -35,6 +35,6 @@ def escape_length(text: str, position: int) -> int:
 
 
 def is_in_string_or_comment(code: str, position: int) -> bool:
-    """For Python code, judged from the line alone."""
+    """Whether a position in Python code is in a string or a comment, judged from its line alone."""
     before = line_before(code, position, 500)
     return re.search("[\"'#]", re.sub(r"\"[^\"]*\"|'[^']*'", "", before)) is not None

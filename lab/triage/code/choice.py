@@ -14,7 +14,7 @@ from lab.triage.statements import Stance
 from lab.triage.symptoms import SENTENCE_END
 from lab.triage.works_or_fails import stance_of
 
-# A report's own words are few. More are a log's.
+# A reporter writes few sentences. Any beyond this number come from a log.
 MOST_SENTENCES = 400
 _USES_A_GPU = re.compile(r"cuda|device|triton|flash|fla\b|liger|transformers", re.IGNORECASE)
 _POINTS_BACK = re.compile(r"\W*(?:this|that|it|the (?:\w+ )?above)\b", re.IGNORECASE)
@@ -26,13 +26,13 @@ class Code:
 
     text: str
     modules: tuple[str, ...]
-    """What it imports."""
+    """The top-level modules that it imports."""
     flaw: str | None = None
     """Why it cannot be a repro as it stands."""
     notes: tuple[str, ...] = ()
     """What was changed, and what is left to do."""
     command: Command | None = None
-    """With a script, how the report starts it. With no `text`, the whole repro."""
+    """The command that starts the script. If `text` is empty, the command is the whole repro."""
     variables: dict[str, str] = field(default_factory=dict)
 
 
@@ -98,7 +98,7 @@ def _inline_scripts(commands: list[Command]) -> list[tuple[str, ast.Module]]:
 
 
 def _stance(snippet: Snippet, words: list[Line]) -> Stance | None:
-    """What its first comment says of it, or else the paragraph before it, or else a sentence after it."""
+    """Read whether a snippet works or fails from its first comment, the paragraph before or the sentence after."""
     before = [line for line in words if line.number < snippet.first_line and line.text][-2:]
     if before[1:] and before[1].number - before[0].number > 1 and not before[0].text.startswith("#"):
         del before[0]
@@ -140,7 +140,7 @@ def _candidate(snippet: Snippet, snippets: list[Snippet], stance: Stance | None)
 
 
 def _completed(snippet: Snippet, others: list[Snippet]) -> tuple[list[Snippet], list[str], set[str]]:
-    """The snippet behind those that define its names, the lines to put first, and the names that are still missing."""
+    """Return the snippets to join (this one last), the lines to put first, and the names that are still missing."""
     others = sorted(
         others, key=lambda each: (each.first_line > snippet.first_line, abs(each.first_line - snippet.first_line))
     )

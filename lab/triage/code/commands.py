@@ -20,7 +20,7 @@ _MODULES = {
     "deepspeed": ("-m", "deepspeed.launcher.runner"),
 }
 _SHELL_SYNTAX = re.compile(r"\d?[|&;<>]\S*")
-# The packages' own switches. The lab sets the others itself, or they would load code or hide the fault.
+# Only the packages' own switches are kept. The lab sets the others, or they would load code or hide the fault.
 _KEPT_VARIABLE = re.compile(r"(?!TRITON_INTERPRET|.*(?:PATH|DIR|HOME)$)(?:TRITON|TORCH|PYTORCH|FLA|LIGER)\w+")
 
 
@@ -51,7 +51,7 @@ class Command:
 
     @property
     def file_at(self) -> int | None:
-        """Where `for_python` names the script."""
+        """The index of the script's file in `for_python`."""
         return next((index for index, word in enumerate(self.for_python) if word.endswith(".py")), None)
 
 

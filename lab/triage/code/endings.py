@@ -1,4 +1,4 @@
-"""Edits that let a script's failure come out: a call of what it only defines, and errors that it would swallow."""
+"""Edits a script so that its failure shows: calls what it only defines, and raises errors that it swallows."""
 
 import ast
 import re

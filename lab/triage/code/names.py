@@ -1,4 +1,4 @@
-"""The names that a script uses and never defines, and the lines that people take for granted for them."""
+"""Finds the names that a script uses and never defines, and the usual imports that would define them."""
 
 import ast
 import builtins
@@ -36,7 +36,7 @@ _FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
 
 
 def defined_and_missing(code: str) -> tuple[set[str], set[str]]:
-    """The module's own names, and those that it needs from elsewhere."""
+    """Return the names that the code defines, and those that it needs from elsewhere."""
     with warnings.catch_warnings(action="ignore"):
         top = symtable.symtable(code, "report", "exec")
     symbols = [symbol for table in _tables(top) for symbol in table.get_symbols() if table is top or symbol.is_global()]
@@ -59,7 +59,7 @@ def with_lines_first(lines: str, code: str) -> str:
 
 
 def imports_in(tree: ast.Module) -> Iterator[tuple[str, str]]:
-    """Each name that an import at the top level binds, with a line that binds only that."""
+    """Yield each name that a top-level import binds, with a line that binds only that name."""
     for node in tree.body:
         if isinstance(node, ast.Import):
             for alias in node.names:

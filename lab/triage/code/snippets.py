@@ -10,7 +10,7 @@ from itertools import groupby, takewhile
 
 from lab.triage.lines import Line, is_fence
 
-# Longer than any script that is pasted into an issue. With the next, it bounds the work on a log full of imports.
+# No pasted script has more lines than this. Both limits bound the work on a log full of imports.
 LONGEST_SCRIPT = 1500
 MOST_TRIES = 40
 # Fewer lines may begin with rising numbers by chance.
@@ -43,7 +43,7 @@ class Snippet:
 
     text: str
     tree: ast.Module | None
-    """None if it does not parse."""
+    """It is None if the text does not parse."""
     first_line: int
     last_line: int
     is_fenced: bool
@@ -63,7 +63,7 @@ def find_snippets(lines: list[Line], prose: set[int]) -> list[Snippet]:
 
 
 def parse(text: str) -> ast.Module | int:
-    """The tree, or the line of the first error."""
+    """Return the syntax tree, or the line number of the first error."""
     with warnings.catch_warnings(action="ignore"):
         try:
             # Only the compiler knows that `return` needs a function.

@@ -23,7 +23,7 @@ _LITERAL = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop)
 
 
 def with_failing_values(code: str, sentences: list[str]) -> tuple[str, list[str]]:
-    """The script with the values that the report says fail, and a note on each change."""
+    """Return the script with the values that the report says fail, and a note on each change."""
     code, notes = _with_failing_calls(code)
     tree = parse(code)
     assert isinstance(tree, ast.Module)
@@ -45,7 +45,7 @@ def with_failing_values(code: str, sentences: list[str]) -> tuple[str, list[str]
 
 
 def _with_failing_calls(code: str) -> tuple[str, list[str]]:
-    """A call that is commented out, beside a remark that it fails."""
+    """Restore each call that is commented out beside a remark that it fails."""
     lines, notes = code.split("\n"), []
     for number, line in enumerate(lines):
         if not (found := re.fullmatch(r"(\s*)# ?((?:\w+ = )?[\w.]+(?:\[.*\])?\(.*\))\s*(#.*)?", line)):
@@ -59,7 +59,7 @@ def _with_failing_calls(code: str) -> tuple[str, list[str]]:
 
 
 def _places(tree: ast.Module) -> dict[str, ast.expr]:
-    """The literals that have a name, where the name has only one. An assignment beats an argument."""
+    """Map each name that has exactly one literal value to that literal. An assignment overrides an argument."""
     assigned: dict[str, list[ast.expr]] = defaultdict(list)
     passed: dict[str, list[ast.expr]] = defaultdict(list)
     defaults: dict[str, list[ast.expr]] = defaultdict(list)
@@ -86,7 +86,7 @@ def _is_literal(node: ast.expr) -> bool:
 
 
 def _remarks(code: str, places: dict[str, ast.expr]) -> Iterator[str]:
-    """The comments. In `N = 128  # 130 crashes`, the numbers are values of the line's one name."""
+    """Yield the comments. In `N = 128  # 130 crashes`, the numbers are read as values of the line's only name."""
     for number, line in enumerate(code.split("\n"), 1):
         comment = line.partition("#")[2]
         names = [name for name, node in places.items() if node.lineno == number]
