@@ -99,7 +99,9 @@ def compiling_ahead(runtime: LocalRuntime) -> Iterator[None]:
     """While the block runs, a process of low priority fills the shared bytecode cache."""
     folder, nothing = runtime.settings["bytecode_folder"], subprocess.DEVNULL
     command = [runtime.python, "-B", str(GUEST / "boot" / "_lab_precompile.py"), folder]
-    with subprocess.Popen(command, env={}, stdin=nothing, stdout=nothing, stderr=nothing) as compiler:
+    with subprocess.Popen(
+        command, env={}, stdin=nothing, stdout=nothing, stderr=nothing, start_new_session=True
+    ) as compiler:
         try:
             yield
         finally:

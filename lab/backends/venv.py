@@ -11,7 +11,7 @@ from lab.environments.pins import name_of, read_pins
 from lab.environments.projects import with_projects_built
 from lab.environments.resolution import Resolver
 from lab.environments.toolkit import local_toolkit
-from lab.environments.venvs import base_of, is_in_the_base, venv_with
+from lab.environments.venvs import base_of, is_built, is_in_the_base, venv_with
 from lab.environments.wanted import Wanted
 from lab.support.progress import Progress
 
@@ -42,14 +42,15 @@ class VenvBackend:
 
     @contextmanager
     def with_torch_installed(self, wanted: Wanted) -> Iterator[None]:
-        """If the named environment decides which torch is used, install it now and compile it while the block runs."""
+        """If the named environment's torch is not there yet, install it now and compile it while the block runs."""
         named = [*map(name_of, wanted.requirements), *wanted.without]
         python = interpreter_for(wanted, Progress())
         with ExitStack() as stack:
             if wanted.environment and not (wanted.locked or wanted.projects or any(map(is_in_the_base, named))):
                 pins = read_pins(wanted.environment.lock.read_text())
-                installation = installation_of(pins, wanted, python.version, local_toolkit, Progress())
-                base = stack.enter_context(venv_with(base_of(installation), python, Progress()))
-                settings = stack.enter_context(shared_bytecode(python, Progress()))
-                stack.enter_context(compiling_ahead(LocalRuntime(str(base / "bin" / "python"), settings)))
+                base = base_of(installation_of(pins, wanted, python.version, local_toolkit, Progress()))
+                if not is_built(base, python):
+                    folder = stack.enter_context(venv_with(base, python, Progress()))
+                    settings = stack.enter_context(shared_bytecode(python, Progress()))
+                    stack.enter_context(compiling_ahead(LocalRuntime(str(folder / "bin" / "python"), settings)))
             yield

@@ -17,6 +17,7 @@ from lab.environments.installing import install_pins
 from lab.environments.interpreter import Interpreter
 from lab.environments.uv import run_uv
 from lab.support.cache import cached_folder, content_key
+from lab.support.paths import cache_folder
 from lab.support.progress import Progress
 
 _BASE_PACKAGES = ("torch", "triton", "sympy", "mpmath", "networkx")
@@ -40,6 +41,10 @@ def base_of(installation: Installation) -> Installation:
     has_base = "torch" in installation.pins and not installation.must_be_installed_together
     pins = {name: pin for name, pin in installation.pins.items() if has_base and is_in_the_base(name)}
     return replace(installation, pins=pins, settings=installation.wheel_settings)
+
+
+def is_built(base: Installation, python: Interpreter) -> bool:
+    return (cache_folder("venvs") / content_key(base, python, None)).is_dir()
 
 
 def is_in_the_base(name: str) -> bool:

@@ -6,7 +6,7 @@ from itertools import product
 from lab.model.vocabulary import DECISIVE, Verdict
 from lab.search.prober import Probed, Prober, Trial
 from lab.search.search_range import SearchRange
-from lab.search.strategies.boundaries import Boundary, Verdicts, boundaries, grounds, next_probes
+from lab.search.strategies.boundaries import Boundary, boundaries, grounds, next_probes
 from lab.search.swaps import moved_packages, swaps
 from lab.search.tracked_failure import TrackedFailure
 from lab.support.progress import Progress
@@ -59,10 +59,10 @@ class BisectDriver:
 
     def _guesses(self, places: list[int]) -> list[Trial]:
         """The probes that may follow these, so that their environments can be installed ahead."""
-        following = _possible_after(self.verdicts, places)
-        if not any(self.verdicts):
-            # The first probe is the slowest, which leaves time to look one step further.
-            following += _possible_after(["clean", *self.verdicts[1:-1], "reproduced"], following[:1])
+        following = []
+        for guess in product(DECISIVE, repeat=len(places)) if len(places) <= 2 else ():
+            guessed = dict(zip(places, guess, strict=True))
+            following += next_probes([guessed.get(place, known) for place, known in enumerate(self.verdicts)])
         return [self.trial(place) for place in dict.fromkeys(following)]
 
     def _needs_a_rerun(self, place: int) -> bool:
@@ -104,11 +104,3 @@ class BisectDriver:
             for place in [place for place, probed in self.probes.items() if probed.result.forked]:
                 del self.probes[place]
                 self.verdicts[place] = None
-
-
-def _possible_after(verdicts: Verdicts, places: list[int]) -> list[int]:
-    following = []
-    for guess in product(DECISIVE, repeat=len(places)) if 0 < len(places) <= 2 else ():
-        guessed = dict(zip(places, guess, strict=True))
-        following += next_probes([guessed.get(place, known) for place, known in enumerate(verdicts)])
-    return following

@@ -107,8 +107,7 @@ class Prober(ExitStack):
             progress.probing(trial.name)
             try:
                 upcoming = trials[number + 1 : number + 3]
-                # The first probe keeps both cores busy, so most guesses wait for the last of these trials.
-                guesses = possible[:1] if upcoming else possible
+                guesses = () if upcoming else possible
                 run = next(elsewhere) if elsewhere else self._run_here(trial, task, progress, upcoming, guesses)
             except MachineFault as fault:
                 resumes = not (self._search.no_cache or self.options.backend == "current" or self.repro.command)

@@ -21,6 +21,9 @@ _IMPORT = re.compile(rb"^(?:import ([\w.]+)|from (\.*)([\w.]*) import (\([^)]*|.
 def compile_ahead(folder: str) -> None:
     """Compile in reverse import order, so that this process and the script do not work on the same file."""
     os.nice(19)
+    # Where Linux shares the cores equally among sessions, it is the session that needs the low priority.
+    with suppress(OSError), open("/proc/self/autogroup", "w") as session:
+        session.write("19")
     packages, paths = sysconfig.get_path("purelib"), []
     with suppress(FileNotFoundError), open(os.path.join(folder, JOURNAL)) as journal:
         paths = [os.path.join(packages, path) for path in journal.read().splitlines()[: -RECENT - 1 : -1]]
