@@ -7,7 +7,7 @@ from typing import Any
 from ..internals.overrides import Override
 from ..internals.torch_names import on_host, operators_with_a_kernel, schema_named, untraced
 from ..reporting import stop_if_own_error
-from . import traits
+from . import probes, traits
 from .operators import Operator
 from .schemas import gives_a_view
 
@@ -36,7 +36,9 @@ def _replace(name: str) -> None:
             try:
                 return operator.call(args, kwargs)
             except Exception as error:
-                stop_if_own_error(error)
+                # Within a probe or a rerun, the call that started it judges the error.
+                if not (probes.state.is_probing or probes.state.is_rerunning):
+                    stop_if_own_error(error)
                 raise
 
     override = Override(name, kernel)

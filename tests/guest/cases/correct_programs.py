@@ -14,6 +14,11 @@ def lazy_module():
 
 
 @case
+def cuda_code_that_passes_on_a_number_as_a_cuda_tensor():
+    same(torch.linalg.matrix_exp(torch.zeros(2, 3, 3)), torch.eye(3).expand(2, 3, 3))
+
+
+@case
 def triton_finds_the_driver():
     from triton.backends.nvidia.driver import libcuda_dirs
 
