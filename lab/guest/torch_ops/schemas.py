@@ -78,7 +78,7 @@ class Schema:
         """The tensors whose values choose which elements are read or written."""
         names = ("target",) if "nll_loss" in self.base else traits.INDEX_ARGUMENTS
         return tensors_in(
-            [value for name, value in self.named(call).items() if name in names and name not in self._unread_names]
+            [value for name, value in self.named(call).items() if name in names and name not in self.written_names]
         )
 
     def with_numbers_as_tensors(self, call: Call) -> Call:

@@ -19,6 +19,11 @@ def cuda_code_that_passes_on_a_number_as_a_cuda_tensor():
 
 
 @case
+def indices_that_an_operator_only_writes():
+    assert torch.tensor([1.0, 3.0, 2.0]).cummax(0).indices.tolist() == [0, 1, 1]
+
+
+@case
 def triton_finds_the_driver():
     from triton.backends.nvidia.driver import libcuda_dirs
 
