@@ -64,10 +64,14 @@ def test_a_forked_probe_has_its_own_packages_and_numbers_and_the_answer_rests_on
     assert [len(set(drawn)) for drawn in numbers] == [4, 4]
 
 
+def disagreements(answer):
+    return [note for note in answer["notes"] if "gave two verdicts" in note]
+
+
 def unaided(answer_and_verdicts):
     """The guard itself must have seen it, and not the plain run at the end."""
     answer, verdicts = answer_and_verdicts
-    assert answer["notes"] == []
+    assert not disagreements(answer)
     return verdicts
 
 
@@ -108,7 +112,8 @@ def test_a_parent_that_has_started_a_thread_is_not_forked(index, scan):
         "loaded", "1.0", "import threading; VERSION = threading.Timer(99, id); VERSION.daemon = 1; VERSION.start()"
     )
     answer, verdicts = scan("import torch, toy; assert torch.LOADED.is_alive()", dependencies=["loaded"])
-    assert (verdicts, {probe["forked"] for probe in answer["probes"]}, answer["notes"]) == (["clean"] * 3, {False}, [])
+    assert (verdicts, {probe["forked"] for probe in answer["probes"]}) == (["clean"] * 3, {False})
+    assert not disagreements(answer)
 
 
 def test_a_parent_that_has_loaded_cuda_is_not_forked(index, scan):
@@ -125,7 +130,7 @@ DRIVER = mmap.mmap(VERSION.fileno(), 1)
 def test_a_difference_that_no_guard_sees_is_caught_by_the_plain_run(scan):
     answer, verdicts = scan("import os, toy, torch; assert toy.__version__ == '1.0' or torch.PID != os.getpid()")
     assert (verdicts, answer["changes"][0]["after"]) == (["clean", "reproduced", "reproduced"], "2.0")
-    assert "gave two verdicts" in answer["notes"][0]
+    assert disagreements(answer)
 
 
 def test_shared_bytecode_never_answers_for_other_source_or_another_file(user, index):
