@@ -150,3 +150,11 @@ def test_a_forked_probe_is_reused_though_it_has_looked_at_its_parents_folder(use
     again = user.lab("bisect", "toy", "1.0", "3.0", "--all", "--repro", "case.py", "--device", "cpu", "--json")
     assert (verdicts, first["probes"][1]["forked"]) == (["clean"] * 3, True)
     assert [probe["reused"] for probe in again["probes"]] == [True] * 3
+
+
+def test_a_forked_probe_is_reused_though_a_temporary_folder_of_its_parent_is_gone(user, index, scan):
+    index.add("loaded", "1.0", "import tempfile; VERSION = tempfile.TemporaryDirectory()")
+    first, _ = scan("import os, torch; os.path.isdir(torch.LOADED.name)", dependencies=["loaded"])
+    again = user.lab("bisect", "toy", "1.0", "3.0", "--all", "--repro", "case.py", "--device", "cpu", "--json")
+    assert first["probes"][1]["forked"]
+    assert [probe["reused"] for probe in again["probes"]] == [True] * 3

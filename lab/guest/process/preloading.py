@@ -25,6 +25,8 @@ class Preloader:
     def __init__(self) -> None:
         self._stages: dict[str, dict[str, ModuleType]] = {}
         self._lookups = _Lookups()
+        self._made_folders: list[tuple[Any, ...]] = []
+        sys.addaudithook(lambda event, arguments: event == "os.mkdir" and self._made_folders.append(arguments))
 
     def preload(self, root: str) -> dict[str, list[str]]:
         """The modules and distributions that this process has used or looked for so far."""
@@ -45,6 +47,9 @@ class Preloader:
         return {"modules": sorted(modules), "distributions": sorted(self._lookups.distributions)}
 
     def hide(self) -> None:
+        # The child must not take an import's temporary folder for the user's, or its verdict could not be reused.
+        for arguments in list(self._made_folders):
+            sys.audit("os.mkdir", *arguments)
         sys.meta_path.insert(0, _HiddenModules(self._stages))
 
 
