@@ -26,7 +26,11 @@ class Preloader:
         self._stages: dict[str, dict[str, ModuleType]] = {}
         self._lookups = _Lookups()
         self._made_folders: list[tuple[Any, ...]] = []
-        sys.addaudithook(lambda event, arguments: event == "os.mkdir" and self._made_folders.append(arguments))
+        sys.addaudithook(self._note_folder)
+
+    def _note_folder(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "os.mkdir":
+            self._made_folders.append(arguments)
 
     def preload(self, root: str) -> dict[str, list[str]]:
         """The modules and distributions that this process has used or looked for so far."""
