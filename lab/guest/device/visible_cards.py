@@ -21,6 +21,8 @@ _NO_CARD = ("", "-1")
 
 def install() -> None:
     before_cuda_starts(library.recount_cards)
+    # For a device that is given as a number, torch 2.6 counts the cards once and for all before it starts CUDA.
+    os.register_at_fork(after_in_child=library.recount_cards)
     after_import("torch.multiprocessing.spawn", _watch_spawning)
     # The package has already taken its own reference to the function.
     after_import("torch.multiprocessing", _watch_spawning)

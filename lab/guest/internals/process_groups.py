@@ -13,7 +13,7 @@ from torch._C._distributed_c10d import HashStore, ProcessGroup, ProcessGroupGloo
 
 from ..reporting import unsupported
 from ..reporting.own_errors import forwards_a_call
-from ..wrapping import replace
+from ..wrapping import replace, wrap
 
 group_in, work_in = ProcessGroup.unbox, Work.unbox
 
@@ -56,8 +56,20 @@ def replace_nccl(start_coalescing: Callable[..., None], end_coalescing: Callable
     replace(c10d, "_get_split_source", lambda *args: None)
     replace(c10d, "split_group", _split_group)
     torch.distributed.split_group = torch.distributed.device_mesh.split_group = _split_group
+    wrap(c10d, "destroy_process_group", _destroy_without_the_gil)
+    torch.distributed.destroy_process_group = c10d.destroy_process_group
     replace(ProcessGroup, "_start_coalescing", start_coalescing)
     replace(ProcessGroup, "_end_coalescing", end_coalescing)
+
+
+def _destroy_without_the_gil(destroy: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    """A backend waits for its threads when it is freed, and they may need the GIL to free their last tensors.
+
+    torch 2.6 releases the GIL for that only if the last reference is the backend's own Python object.
+    """
+    backends = [group._get_backend(device) for group in c10d._world.pg_map for device in group._device_types]
+    destroy(*args, **kwargs)
+    backends.clear()
 
 
 class _MakesGloo(type):

@@ -232,6 +232,15 @@ def fake_process_group():
 
 
 @case
+def group_is_destroyed_right_after_a_collective():
+    """It races with gloo's threads, so it takes many tries to show a deadlock."""
+    for _ in range(400):
+        torch.distributed.init_process_group("nccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
+        torch.distributed.all_reduce(randn(4))
+        torch.distributed.destroy_process_group()
+
+
+@case
 def fused_optimizers():
     for optimizer in (torch.optim.SGD, torch.optim.AdamW):
         weights = nn.Parameter(torch.zeros(64, device="cuda", dtype=torch.bfloat16))
