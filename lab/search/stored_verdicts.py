@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -19,6 +19,7 @@ from lab.results.folder import open_run
 from lab.results.record import Result
 from lab.run.job import Job
 from lab.run.runner import run_job
+from lab.search.native_reads import NativeReads
 from lab.support.cache import content_key, discard, only_builder
 from lab.support.errors import CannotTest, LabError
 from lab.support.paths import GUEST, cache_folder
@@ -54,12 +55,14 @@ def run_or_recall(
             shutil.copytree(entry, folder, ignore=shutil.ignore_patterns(_FILES_USED))
             return Run(stored, reused=True)
     folder.mkdir(parents=True)
-    result = run_job(job, backend, folder, progress, on_start)
+    reads = NativeReads()
+    with reads.watching(job.repro.path, job.repro.content) if key else nullcontext():
+        result = run_job(job, backend, folder, progress, on_start)
     contradicted = stored if stored and stored.verdict != result.verdict else None
     discard(entry)
-    used = json.dumps(list(map(asdict, result.files_used)))
+    used = json.dumps(list(map(asdict, (*result.files_used, *reads.files))))
     # A file with a secret in its name cannot be written down, so a change to it would go unseen.
-    can_be_stored = result.reusable and not contradicted and job.secrets.hide(used) == used
+    can_be_stored = result.reusable and reads.is_complete and not contradicted and job.secrets.hide(used) == used
     # A script that was edited meanwhile is not the one in the key.
     if key and can_be_stored and job.repro.path.read_bytes() == job.repro.content:
         with only_builder("verdicts", key, Progress()):

@@ -80,6 +80,9 @@ ON = "import toy; toy.work()"
 CHILD = "import subprocess, sys; subprocess.run([{}], check=True)"
 
 
+READ_NATIVELY = "import ctypes, os\nif os.read(ctypes.CDLL(None).open(b'{}', 0), 1)"
+
+
 @pytest.mark.parametrize(
     ("code", "file", "before", "after"),
     [
@@ -89,6 +92,8 @@ CHILD = "import subprocess, sys; subprocess.run([{}], check=True)"
         (f"import os\nif os.path.exists('on'): {ON}", "on", None, ""),
         (f"import glob\nif glob.glob('../data/*.bin'): {ON}", "../data/a.bin", None, ""),
         ("exec(open('../elsewhere.py').read())", "../elsewhere.py", "", ON),
+        (f"{READ_NATIVELY.format('model/w.bin')}: {ON}", "model/w.bin", "", "1"),
+        (f"{READ_NATIVELY.format('../data/w.bin')}: {ON}", "../data/w.bin", "", "1"),
         (CHILD.format("sys.executable, 'child.py'"), "child.py", "", ON),
         (CHILD.format("'sh', 'step.sh'"), "step.sh", "", f"python -c '{ON}'"),
     ],
