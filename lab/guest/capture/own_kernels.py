@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import io
+import tokenize
 from types import ModuleType
 from typing import Any
 
@@ -59,7 +61,19 @@ def _define_kernel(name: str, kernel: Any, imports: list[str], definitions: dict
     for used in dict.fromkeys(node.id for node in ast.walk(tree) if isinstance(node, ast.Name)):
         if used in scope and used not in own and used not in definitions:
             _define(used, scope[used], imports, definitions)
-    source = kernel.src.rstrip().replace(f"def {kernel.fn.__name__}(", f"def {name}(", 1)
+    source = _without_remarks(kernel.src).replace(f"def {kernel.fn.__name__}(", f"def {name}(", 1)
     # Triton makes a constant of an argument that is 1, unless it is told not to.
     fixed = [each.name for each in kernel.params if each.do_not_specialize]
     definitions[name] = f"@triton.jit{f'(do_not_specialize={fixed})' if fixed else ''}\n{source}"
+
+
+def _without_remarks(source: str) -> str:
+    """Comments and docstrings may name a customer. The other lines stay as they are, since a finding quotes them."""
+    lines = source.splitlines()
+    for token in tokenize.generate_tokens(io.StringIO(source).readline):
+        if token.type == tokenize.COMMENT:
+            lines[token.start[0] - 1] = lines[token.start[0] - 1][: token.start[1]].rstrip()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and node.end_lineno:
+            lines[node.lineno - 1 : node.end_lineno] = [""] * (node.end_lineno - node.lineno + 1)
+    return "\n".join(filter(None, lines))

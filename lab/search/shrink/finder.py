@@ -142,7 +142,9 @@ def is_same_as_in_job(failure: Failure, of_the_job: Failure) -> bool:
 
 
 def place_in_kernel(failure: Failure) -> Hashable:
-    return failure.kind, failure.kernel, failure.kernel_source, failure.argument, failure.wrapped
+    # A script has the user's kernel without its comments.
+    code = (failure.kernel_source or "").partition("#")[0].rstrip()
+    return failure.kind, failure.kernel, code, failure.argument, failure.wrapped
 
 
 def _with_main_as_own_code(failure: Failure) -> Failure:

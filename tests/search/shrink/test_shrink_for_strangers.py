@@ -131,8 +131,10 @@ def test_the_header_has_the_variables_and_a_file_that_is_saved_meanwhile_stays(o
 
         @triton.jit
         def scale(x, n, BLOCK: tl.constexpr):
+            "Written for Jane."
+            # Jane has short rows.
             i = tl.arange(0, BLOCK)
-            tl.device_assert(n <= BLOCK, "the row does not fit")
+            tl.device_assert(n <= BLOCK, "the row does not fit")  # Ask Jane.
             tl.store(x + i, tl.load(x + i, i < n) * 2, i < n)
 
         open("repro.py", "w").write("# my own work")
