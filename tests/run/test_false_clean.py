@@ -120,6 +120,16 @@ SCRIPTS = {
     "a worker that exits with 3": (worker("sys.exit(3)"), "reproduced", "exit code 3"),
     "a daemon worker": (worker("time.sleep(9)", "time.sleep(0.2)"), "clean", ""),
     "the user's own script as a child": ("import os; os.system('python raises.py')", "untestable", "bad shape"),
+    "a child with variables of its own": (
+        "import subprocess, sys; subprocess.run([sys.executable, 'raises.py'], env={})",
+        "untestable",
+        "bad shape",
+    ),
+    "a child with another PYTHONPATH": (
+        "import os, subprocess, sys; os.environ['PYTHONPATH'] = '.'; subprocess.run([sys.executable, 'raises.py'])",
+        "untestable",
+        "bad shape",
+    ),
     "a child that probes": ("import os; os.system('python -c \"import absent\"')", "clean", ""),
     "a logged error before a long log": (
         f"import logging, sys\ntry: raise RuntimeError({CUDA_ERROR!r})\nexcept Exception: logging.exception('oh')\n"

@@ -9,7 +9,7 @@ import signal
 from ..protocol import STACKS_FILE
 from ..reporting import OUTPUT
 from ..settings import SETTINGS
-from . import compiling, endings, files, gpus, identity, suites, unhandled
+from . import children, compiling, endings, files, gpus, identity, suites, unhandled
 from .bytecode import share_bytecode
 from .overlay import hide_beneath
 from .shadows import guard
@@ -29,6 +29,7 @@ def attach() -> None:
     dump_stacks_on_crash_and_hang()
     endings.record()
     identity.announce()
+    children.keep_attached()
     suites.watch()
     unhandled.watch()
     gpus.set_up()
