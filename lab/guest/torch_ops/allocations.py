@@ -14,7 +14,7 @@ from ..device.host import LOWEST_ADDRESS, quick_alias
 from ..device.launch import require_usable_value
 from ..device.tensors import enter, is_huge, listed_at
 from ..internals.overrides import CAN_KEEP_KERNELS, Override
-from ..internals.torch_names import current_device, is_deterministic, on_host, untraced
+from ..internals.torch_names import current_device, has_memory, is_deterministic, on_host, untraced
 from ..internals.torch_patches import after_inductor_allocates, allocate_directly
 from ..memory.allocation import Allocation, Operand
 from ..memory.shadow import Origin
@@ -65,6 +65,8 @@ def install() -> None:
     of_empty_strided = Override("aten::empty_strided", empty_strided)
     if CAN_KEEP_KERNELS:
         of_resize = Override("aten::resize_", resize)
+    else:
+        wrap(torch.Tensor, "resize_", _resize_tensor)
     after_inductor_allocates(_marked)
     wrap(torch.UntypedStorage, "__init__", _construct_storage)
     wrap(torch.UntypedStorage, "resize_", _resize_storage)
@@ -113,6 +115,14 @@ def _construct_storage(construct: Callable[..., None], storage: Any, /, *args: A
     construct(storage, *args, **kwargs)
     if args and isinstance(args[0], int) and storage.device.type == "cuda":
         _mark(enter(storage), (storage.nbytes(),), torch.uint8)
+
+
+def _resize_tensor(resize: Callable[..., Any], tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+    """An older torch cannot have the operator replaced, so only the calls that Python makes are seen."""
+    if type(tensor) is not torch.Tensor or not (tensor.is_cuda and has_memory(tensor)):
+        return resize(tensor, *args, **kwargs)
+    _resize(tensor.untyped_storage(), tensor.dtype, forwards_a_call(lambda: resize(tensor, *args, **kwargs)))
+    return tensor
 
 
 def _resize_storage(resize: Callable[..., Any], storage: Any, /, size: int) -> Any:

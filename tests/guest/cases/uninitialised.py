@@ -77,7 +77,7 @@ def every_way_to_allocate_marks():
     assert [is_marked(each[1, 2]) for each in made] == [True] * len(made)
 
 
-@case_if(release_of("torch") >= (2, 9), "older releases cannot have `resize_` replaced")
+@case
 def a_tensor_that_grows_keeps_what_it_had():
     x = torch.ones(4).resize_(8)
     assert (x[3].item(), is_marked(x[4])) == (1, True)
