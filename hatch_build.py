@@ -54,7 +54,7 @@ def source_of_gaps(listing: Path, error: int) -> str:
     lines = ['#include "stand_in.h"']
     for line in listing.read_text().splitlines():
         for name in line.partition("#")[0].split():
-            lines.append(f'EXPORT int {name}(void) {{ lab_unsupported("follow a call of {name}"); return {error}; }}')
+            lines.append(f'EXPORT int {name}(void) {{ lab_unsupported("run a call of {name}"); return {error}; }}')
     return "\n".join(lines) + "\n"
 
 

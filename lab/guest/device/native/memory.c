@@ -242,7 +242,7 @@ EXPORT int cudaDeviceGetDefaultMemPool(intptr_t *pool, int device) {
 
 EXPORT int cudaMemPoolGetAttribute(intptr_t pool, int attribute, uint64_t *bytes) {
     enum { FIRST_BYTE_COUNT = 5 };
-    if (attribute < FIRST_BYTE_COUNT) return lab_unsupported("follow a call of cudaMemPoolGetAttribute");
+    if (attribute < FIRST_BYTE_COUNT) return lab_unsupported("run a call of cudaMemPoolGetAttribute");
     *bytes = used_bytes[card_of(pool - 1)];
     return SUCCESS;
 }

@@ -378,13 +378,13 @@ def quantized():
 
 @case
 def sharing_between_processes():
-    # expect unsupported: cannot follow a call of cudaIpcGetMemHandle
+    # expect unsupported: cannot run a call of cudaIpcGetMemHandle
     randn(3).untyped_storage()._share_cuda_()
 
 
 @case
 def cublas():
-    # expect unsupported: cannot follow a call of cublasCreate_v2
+    # expect unsupported: cannot run a call of cublasCreate_v2
     torch.cuda.current_blas_handle()
 
 
