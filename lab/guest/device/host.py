@@ -17,6 +17,7 @@ import torch
 from ..internals.torch_names import set_conj, set_neg, storage_at
 
 CPU = torch.device("cpu")
+_SCALARS = frozenset({bool, int, float, type(None)})
 # No mapping of device memory lies this low, so such an address is an offset from a null pointer.
 LOWEST_ADDRESS = 1 << 32
 WHOLE_ADDRESS_SPACE = storage_at(LOWEST_ADDRESS, CPU, 1 << 56)
@@ -65,8 +66,14 @@ def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
-    tensors: list[torch.Tensor] = []
-    map_tensors(tensors.append, value)
+    if not isinstance(value, (list, tuple, dict)):
+        return [value] if isinstance(value, torch.Tensor) else []
+    tensors = []
+    for item in value.values() if isinstance(value, dict) else value:
+        if type(item) is torch.Tensor:
+            tensors.append(item)
+        elif type(item) not in _SCALARS:
+            tensors += tensors_in(item)
     return tensors
 
 

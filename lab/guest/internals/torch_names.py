@@ -102,7 +102,7 @@ def schema_of(operator: Any) -> Any:
 
 def unwrapped(operator: Any) -> Callable[..., Any]:
     """The same operator, without the cost of its Python wrapper."""
-    return cast(Callable[..., Any], operator._op)
+    return cast("Callable[..., Any]", operator._op)
 
 
 def has_memory(tensor: torch.Tensor) -> bool:

@@ -17,6 +17,7 @@ from ..device.launch import Launch
 from ..device.tensors import allocation_of, is_dense, is_huge, known_allocation_of, operand_of
 from ..internals.torch_names import as_plain_tensor, has_memory, is_deterministic, sync_debug_mode
 from ..memory.allocation import Operand
+from ..memory.table import TABLE
 from ..reporting import unsupported
 from . import failures, host_memory, host_uses, probes, results, seeds, traits, without_values
 from .allocations import allocate, origin_here
@@ -54,7 +55,7 @@ class Operator:
             return probes.call_real_kernel(schema, self._real_kernel, call)
         library.raise_unnoticed_error()
         is_plain = True
-        for tensor in tensors_in(call):
+        for tensor in tensors_in(call if kwargs else args):
             if type(tensor) is not torch.Tensor and type(tensor).shape is not torch.Tensor.shape:
                 # A kernel sees a tensor's memory, whatever its class says. A lazy parameter refuses to tell its shape.
                 return self.call(*call.map_tensors(as_plain_tensor))
@@ -288,8 +289,11 @@ class Operator:
 def _is_plain(tensor: torch.Tensor) -> bool:
     if tensor.layout is not torch.strided:
         return True
-    allocation = known_allocation_of(tensor)
-    return allocation.is_plain if allocation else not _is_freed(tensor)
+    address = tensor.data_ptr()
+    if address < LOWEST_ADDRESS and _is_freed(tensor):
+        return False
+    allocation = TABLE.find(address)
+    return allocation is None or allocation.is_plain or known_allocation_of(tensor) is None
 
 
 def _is_freed(tensor: torch.Tensor) -> bool:
