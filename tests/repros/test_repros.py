@@ -56,7 +56,7 @@ def test_a_fixed_release_is_clean_forward_and_backward(real_user, repro, fix):
         ("liger-multi-token-attention-overflow", "multi_token_attention.py:40"),
         ("fla-hgrn-overflow", "chunk.py:120"),
         ("fla-ttt-overflow", "fused_chunk.py:105"),
-        ("fla-rwkv7-mix-overflow", "channel_mixing.py:60"),
+        ("fla-rwkv7-mix-overflow", "channel_mixing.py:65"),
     ],
 )
 def test_an_offset_that_growing_found_wraps_until_it_is_patched(real_user, repro, line):
@@ -101,7 +101,7 @@ def test_flash_attn_4_is_not_blamed_for_outputs_that_nothing_computed(real_user)
     checked = f"{ending}\nassert output.isfinite().any()"
     answer = variant(real_user, "fa4-hdim192-softcap", ("softcap=15.0", "softcap=0.0"), (ending, checked))
     assert answer["verdict"] == "untestable"
-    assert "computes no outputs for flash_attn" in answer["reason"]
+    assert "from a kernel that was not computed" in answer["reason"]
     assert answer["kernels"] == {"flash_attn": ["cute_bwd", "cute_fwd"]}
 
 

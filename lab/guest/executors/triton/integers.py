@@ -47,6 +47,8 @@ class Integers:
 
     lanes_computed = 0
     """Counts the work of all walks, so that a `Budget` does not depend on a clock."""
+    wrapped_divisors = 0
+    """Counts the divisions of all walks by a number that has wrapped. A quotient has no `exact` to show that."""
 
     def __init__(
         self, base: int | Array, ramps: tuple[Ramp, ...], rank: int, low: int, high: int,
@@ -162,6 +164,7 @@ def shift_left(a: Integers, b: Integers, bits: int) -> Integers:
 
 def divide(a: Integers, b: Integers, bits: int) -> Integers:
     """It rounds towards zero. A card does not trap on a division by zero, and here that gives 0."""
+    Integers.wrapped_divisors += b.exact is not None
     if a.low >= 0 and b.low == b.high > 0:
         if a.low // b.low == a.high // b.low:
             return Integers.uniform(a.low // b.low, a.rank)
@@ -171,6 +174,7 @@ def divide(a: Integers, b: Integers, bits: int) -> Integers:
 
 
 def remainder(a: Integers, b: Integers, bits: int) -> Integers:
+    Integers.wrapped_divisors += b.exact is not None
     if a.low >= 0 and b.low == b.high > 0 and a.exact is None:
         if a.low // b.low == a.high // b.low:
             return subtract(a, Integers.uniform(a.low // b.low * b.low, a.rank), bits)

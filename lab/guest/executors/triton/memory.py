@@ -107,6 +107,7 @@ class Memory:
     def __init__(self, width_of: Callable[[Operation], int], launch: Launch, *, casts_pointers: bool) -> None:
         """`width_of` gives the bytes that one instruction of a load or a store moves on a card."""
         self._width_of, self._launch = width_of, launch
+        self._wrapped_divisors_before = Integers.wrapped_divisors
         self.regions: dict[int, Region] = {}
         self.left_views: set[str] = set()
         """The views that an access has left without leaving their storage, which is legal."""
@@ -149,7 +150,10 @@ class Memory:
 
     def _check_bounds(self, access: Access, region: Region) -> None:
         if position := _first_outside(access, region.storage_start, region.storage_end):
-            raise _bad_address(access, region, position)
+            fault = _bad_address(access, region, position)
+            if type(fault) is Fault and Integers.wrapped_divisors > self._wrapped_divisors_before:
+                fault = Wrapped(fault.kind, f"{fault}; a 32-bit divisor wrapped", position, region.argument)
+            raise fault
         is_view = (region.start, region.end) != (region.storage_start, region.storage_end)
         if is_view and region.name not in self.left_views and _first_outside(access, region.start, region.end):
             self.left_views.add(region.name)

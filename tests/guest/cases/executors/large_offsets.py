@@ -67,7 +67,7 @@ def first_of_each_sequence(states, tokens, channels):
 
 @case
 def divisor_wraps_in_a_band_before_the_last_of_millions_of_programs():
-    # expect illegal-address: stores to offset -
+    # expect illegal-address: which has 4096 elements; a 32-bit divisor wrapped
     first_of_each_sequence[(524_289 * 32,)](without_values(4096), 524_289, 4096)
 
 
