@@ -1,8 +1,5 @@
 """Correct programs that the machine or the lab cannot run. The reason names that cause, and blames no package."""
 
-import resource
-from contextlib import contextmanager
-
 import pytest
 
 pytestmark = [pytest.mark.real, pytest.mark.long]
@@ -11,22 +8,15 @@ PACKAGES = ("--with=torch==2.10.0", "--with=numpy", "--backend=venv", "--device=
 TORCHRUN = "torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 ranks.py"
 
 
-@contextmanager
-def address_space_of(size):
-    """As `ulimit -v` on a cluster's login node."""
-    before = resource.getrlimit(resource.RLIMIT_AS)
-    resource.setrlimit(resource.RLIMIT_AS, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_AS, before)
-
-
 @pytest.mark.parametrize(("device", "cause"), [("cpu", "the machine ran out of memory"), ("cuda", "refuses to map")])
 def test_a_limit_on_the_hosts_memory_gives_no_verdict_and_is_not_stored(real_user, device, cause):
-    script = real_user.script(f"import torch\ntorch.empty(2**33, dtype=torch.half, device={device!r})")
-    with address_space_of(12 << 30):
-        answer = real_user.run(script, *PACKAGES)
+    code = f"""
+        import resource, torch
+        # As `ulimit -v` does on a cluster's login node.
+        resource.setrlimit(resource.RLIMIT_AS, (12 << 30, 12 << 30))
+        torch.empty(2**33, dtype=torch.half, device={device!r})
+    """
+    answer = real_user.run(real_user.script(code), *PACKAGES)
     assert (answer["verdict"], answer["reusable"]) == ("untestable", False)
     assert cause in answer["reason"]
 
