@@ -143,6 +143,7 @@ def test_an_unreachable_index_is_a_fault(user):
 @pytest.mark.parametrize(
     ("path", "status"), [("/simple/toy", 401), ("/simple/dep", 503), ("/simple/dep", 403), ("/files/", 500)]
 )
+@pytest.mark.slow
 def test_an_index_that_fails_partway_is_a_fault_and_is_forgotten(user, index, path, status):
     publish_history(index)
     script = user.script("import dep", dependencies=["toy"])

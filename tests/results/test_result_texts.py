@@ -59,6 +59,7 @@ def planted(kind, place, secret):
 
 
 @pytest.mark.parametrize("kind", list(record_types()))
+@pytest.mark.slow
 def test_no_field_of_any_record_keeps_a_secret(kind):
     assert {("request", "command"), ("request", "variables", "key"), ("failure", "frames", "file")} < {*places_of(kind)}
     for place in places_of(kind):

@@ -79,6 +79,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_a_script_without_a_header(user, case):
     code, verdict, kind = CASES[case]
     answer = user.run(user.script(code))
