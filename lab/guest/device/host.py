@@ -8,7 +8,7 @@ An alias does not own its bytes. Keep the CUDA tensor alive for as long as the a
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -75,6 +75,15 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
         elif type(item) not in _SCALARS:
             tensors += tensors_in(item)
     return tensors
+
+
+def is_among(tensor: torch.Tensor, others: Iterable[object]) -> bool:
+    """`in` would compare their elements."""
+    return any(tensor is other for other in others)
+
+
+def in_memory_order(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
 
 
 def _with_lazy_bits(alias: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:

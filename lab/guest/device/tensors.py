@@ -12,7 +12,7 @@ from ..memory.table import TABLE
 from ..protocol import ValuesMissing
 from ..reporting import send_once
 from ..settings import SETTINGS
-from .host import WHOLE_ADDRESS_SPACE
+from .host import WHOLE_ADDRESS_SPACE, in_memory_order
 
 
 class _Ownership:
@@ -96,9 +96,7 @@ def extent_of(tensor: torch.Tensor) -> int:
 
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether its elements fill its extent, in whatever order."""
-    if tensor.is_contiguous():
-        return True
-    return bool(tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True)).is_contiguous())
+    return bool(tensor.is_contiguous() or in_memory_order(tensor).is_contiguous())
 
 
 def is_huge(dtype: torch.dtype, elements: int) -> bool:

@@ -63,7 +63,3 @@ class Operand(NamedTuple):
     start: int
     end: int
     allocation: Allocation
-
-    @property
-    def is_whole(self) -> bool:
-        return (self.start, self.end) == (self.allocation.start, self.allocation.end)

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..device.host import CPU
+from ..device.host import CPU, in_memory_order
 from ..device.marks import mark_written, marks_of, origin_of_marks, set_marks
 from ..internals.process_groups import backend_of
 from ..reporting import unsupported
@@ -75,7 +75,7 @@ class Exchange:
         targets = list(_all_of(received))
         for target, piece in zip(targets, incoming.split([target.nbytes for target in targets])):
             if target.numel():
-                _in_memory_order(target).copy_(piece.clone().view(target.dtype).view(_in_memory_order(target).shape))
+                in_memory_order(target).copy_(piece.clone().view(target.dtype).view(in_memory_order(target).shape))
 
     @forwards_a_call
     def _agree_with_other_ranks(self, sent_bytes: list[int], received_bytes: list[int], *, has_marks: bool) -> bool:
@@ -117,10 +117,6 @@ def _marks_to_send(tensor: Tensor) -> Tensor:
     return torch.empty_like(tensor, dtype=torch.bool).copy_(marks_of(tensor))
 
 
-def _in_memory_order(tensor: Tensor) -> Tensor:
-    """NCCL sees memory and no strides."""
-    return tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
-
-
 def _bytes_of(tensor: Tensor) -> Tensor:
-    return _in_memory_order(tensor).contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
+    """NCCL sees memory and no strides."""
+    return in_memory_order(tensor).contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)

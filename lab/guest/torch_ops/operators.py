@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..device import graphs, library
-from ..device.host import CPU, LOWEST_ADDRESS, host_alias, map_tensors, quick_alias, tensors_in
+from ..device.host import CPU, LOWEST_ADDRESS, host_alias, is_among, map_tensors, quick_alias, tensors_in
 from ..device.launch import Launch
 from ..device.tensors import allocation_of, is_dense, is_huge, known_allocation_of, operand_of
 from ..internals.torch_names import as_plain_tensor, has_memory, is_deterministic, sync_debug_mode
@@ -88,8 +88,8 @@ class Operator:
                     # Sharding frees a tensor and keeps its shape, which is all that some backward passes need.
                     unsupported(f"`{name}` of {schema} was freed, and it is not known whether a card would read it")
                 operand = operand_of(f"`{name}`", tensor)
-                (writes if any(tensor is each for each in written) else reads).append(operand)
-                choosing += [operand] if any(tensor is each for each in indices) else []
+                (writes if is_among(tensor, written) else reads).append(operand)
+                choosing += [operand] if is_among(tensor, indices) else []
         # Which cards an operator may mix is for torch's own code to say, and the probe has asked it.
         return Launch(str(schema), None, reads=reads, writes=writes, indices=choosing)
 
@@ -164,7 +164,7 @@ class Operator:
             if not schema.may_resize:
                 return quick_alias(tensor)
             shared = host_alias(tensor, storages)
-            return shared.clone() if any(tensor is other for other in copied) else shared
+            return shared.clone() if is_among(tensor, copied) else shared
 
         if not schema.takes_numbers_as_tensors:
             call = schema.with_numbers_as_tensors(call)
@@ -247,7 +247,7 @@ class Operator:
             call = call.map_tensors(lambda tensor: tensor.clone() if tensor.is_cpu else tensor)
         launch = self._launch(call, result)
         on_host = self._on_host(call, copied=[])
-        targets = map_tensors(lambda tensor: None if any(tensor is w for w in written) else host_alias(tensor), result)
+        targets = map_tensors(lambda tensor: None if is_among(tensor, written) else host_alias(tensor), result)
 
         def calculate(made: Call) -> Any:
             if generator is None:

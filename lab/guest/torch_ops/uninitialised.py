@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from ..device.host import CPU, tensors_in
+from ..device.host import CPU, is_among, tensors_in
 from ..device.launch import report_uninitialised
 from ..device.marks import (
     INTEGERS,
@@ -71,7 +71,7 @@ class Trace:
 
     def mark(self, written: list[torch.Tensor], result: Any) -> None:
         """These are the call's own outputs, or the tensors on the card that they have been copied to."""
-        outputs = [*written, *(tensor for tensor in tensors_in(result) if not _is_among(tensor, written))]
+        outputs = [*written, *(tensor for tensor in tensors_in(result) if not is_among(tensor, written))]
         if self._marks is None:
             for tensor in filter(has_memory, outputs):
                 mark_written(tensor)
@@ -91,10 +91,10 @@ class Trace:
         written, choosing = schema.written(call), [*schema.indices(call), schema.named(call).get("mask")]
 
         def shadow(tensor: torch.Tensor) -> torch.Tensor:
-            if _is_among(tensor, choosing) or not tensor.numel():
-                return tensor if _is_among(tensor, choosing) else as_integers(tensor)
+            if is_among(tensor, choosing) or not tensor.numel():
+                return tensor if is_among(tensor, choosing) else as_integers(tensor)
             integers = INTEGERS[tensor.element_size()]
-            if _is_among(tensor, written):
+            if is_among(tensor, written):
                 allocation = allocation_of(tensor)
                 allocation.shadow_for(self._origin)
                 return shadow_of(tensor, allocation)
@@ -121,14 +121,14 @@ class Trace:
 
         def filled(tensor: torch.Tensor, number: float, *, in_place: bool = False) -> torch.Tensor:
             if id(tensor) not in marks:
-                return tensor.clone() if _is_among(tensor, written) and not in_place else tensor
+                return tensor.clone() if is_among(tensor, written) and not in_place else tensor
             target = tensor if in_place else tensor.clone()
             _fill(target, marks[id(tensor)], number)
             return target
 
         def outputs_of(made: Call, result: Any) -> list[torch.Tensor]:
             own = schema.written(made)
-            return [*own, *(tensor for tensor in tensors_in(result) if not _is_among(tensor, own))]
+            return [*own, *(tensor for tensor in tensors_in(result) if not is_among(tensor, own))]
 
         def variant(number: float) -> tuple[Any, list[torch.Tensor]] | None:
             copy = call.map_tensors(lambda tensor: filled(tensor, number))
@@ -141,7 +141,7 @@ class Trace:
         variants = [variant(_NUMBERS_TRIED[0])]
         if not (variants[0] and variants[0][1] and all(tensor.is_floating_point() for tensor in variants[0][1])):
             variants += map(variant, _NUMBERS_TRIED[1:])
-        result = compute(call.map_tensors(lambda tensor: filled(tensor, 0, in_place=_is_among(tensor, written))))
+        result = compute(call.map_tensors(lambda tensor: filled(tensor, 0, in_place=is_among(tensor, written))))
         outputs = outputs_of(call, result)
         affected = [torch.full(output.shape, None in variants, device=CPU) for output in outputs]
         for other_result, others in filter(None, variants):
@@ -171,10 +171,6 @@ def _differs(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     # The copies are aligned in another way, so their sums may round in another way.
     wide = torch.complex128 if one.is_complex() else torch.float64 if one.dtype is torch.float64 else torch.float32
     return ~torch.isclose(one.to(wide), other.to(wide), rtol=2e-2, atol=1e-3, equal_nan=True)
-
-
-def _is_among(tensor: torch.Tensor, others: Any) -> bool:
-    return any(tensor is other for other in others)
 
 
 def has_a_shadow(tensor: torch.Tensor) -> bool:
