@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from lab.model.cards import CARDS
 from lab.model.options import VARIABLE_NAME
-from lab.model.vocabulary import Kind
+from lab.model.vocabulary import Kind, WeightsChoice
 from lab.support.errors import UsageError, suggestion
 
 _OPENING = re.compile(r"\s*#\s*///\s*script")
@@ -114,6 +114,7 @@ class LabTable(_Table):
     needs: tuple[GpuType, ...] = ()
     gpus: int = Field(default=0, ge=0)
     card: Annotated[str, AfterValidator(_card)] | None = None
+    weights: WeightsChoice = "auto"
     shapes_only: bool = False
     must_reach: tuple[ImportName, ...] = ()
     expect: Expectation = Expectation()
@@ -201,7 +202,8 @@ def _explain(problem: Any) -> str:
         return f"unknown key {key!r} in {where}. {suggestion(key, _keys(_TABLES[tuple(table)]))}"
     name = ".".join(part for part in problem["loc"] if isinstance(part, str) and part != "[key]")
     if problem["type"] == "literal_error":
-        return f"{name} cannot be {problem['input']!r}. {suggestion(str(problem['input']), get_args(Kind))}"
+        choices = get_args(WeightsChoice if key == "weights" else Kind)
+        return f"{name} cannot be {problem['input']!r}. {suggestion(str(problem['input']), choices)}"
     if problem["type"] == "tuple_type":
         return f'{name} takes a list, such as ["{problem["input"]}"].'
     message = problem["msg"].removeprefix("Value error, ").splitlines()[0]

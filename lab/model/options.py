@@ -15,7 +15,7 @@ from lab.model.accepted import Accepted, read_accepted
 from lab.model.cards import CARDS, DEFAULT_CARD
 from lab.model.packages import members_named_in
 from lab.model.patches import Patch, read_patch
-from lab.model.vocabulary import BackendChoice, DeviceChoice, Kind, SanitizerChoice
+from lab.model.vocabulary import BackendChoice, DeviceChoice, Kind, SanitizerChoice, WeightsChoice
 from lab.support.errors import UsageError, suggestion
 
 MOST_JOBS = 256
@@ -202,6 +202,9 @@ class RunOptions(Options):
         Option("--card", f"What the virtual GPU claims to be; {DEFAULT_CARD} by default.", "NAME", read=_card)
     )
     gpus: int | None = _count("--gpus", "How many GPUs it needs. The virtual GPU has that many.", MOST_CARDS)
+    weights: WeightsChoice | None = _choice(
+        "--weights", WeightsChoice, "On the virtual GPU, whether a checkpoint's numbers are read.", default=None
+    )
     env: Variables = _option(
         Option(
             "--env",

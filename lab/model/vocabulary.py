@@ -6,6 +6,7 @@ Verdict = Literal["reproduced", "clean", "untestable", "other-failure"]
 Evidence = Literal["sanitizer", "gpu", "cpu-check", "cpu"]
 BackendChoice = Literal["auto", "docker", "venv", "current"]
 DeviceChoice = Literal["auto", "cuda", "virtual", "cpu"]
+WeightsChoice = Literal["auto", "real", "none"]
 SanitizerChoice = Literal["auto", "memcheck", "racecheck", "initcheck", "synccheck", "none"]
 Kind = Literal[
     "illegal-address",

@@ -48,6 +48,8 @@ class Request(Record):
     """The value of --python."""
     gpus: int | None = None
     """The value of --gpus."""
+    weights: str | None = None
+    """The value of --weights."""
     findings_only: bool = False
     grow: bool = False
     test_timeout: float | None = None
@@ -96,6 +98,8 @@ class Stored(Record):
     backend: str
     failure: Failure | None
     notes: tuple[str, ...]
+    unchecked: tuple[str, ...] = ()
+    """Sentences on what the verdict does not cover."""
     request: Request
     machine: Machine
     virtual_gpu: str | None = None
@@ -127,6 +131,7 @@ class Stored(Record):
             # A later release of the lab may know cards that this one does not.
             card=self.virtual_gpu if self.virtual_gpu in CARDS else None,
             gpus=request.gpus,
+            weights=request.weights,
             expect=request.expect.kind,
             timeout=request.timeout,
             test_timeout=request.test_timeout,

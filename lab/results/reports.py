@@ -136,7 +136,7 @@ def _summary(result: Result) -> str:
         parts.append(f"### {finding.kind}{place}{' (accepted)' if finding.accepted else ''}")
         parts += [fenced(finding.message[:LONGEST_MESSAGE]), _bullets(_about_its_tests(finding))]
     others = [" ".join([f"{each.headline}.", *_about_its_tests(each)]) for each in result.other_failures]
-    for title, lines in (("Other failures", others), ("Notes", result.notes)):
+    for title, lines in (("Other failures", others), ("Unchecked", result.unchecked), ("Notes", result.notes)):
         parts += [f"### {title}", _bullets(lines[:MOST_IN_SUMMARY])] if lines else []
     if max(len(result.findings), len(others), len(result.notes)) > MOST_IN_SUMMARY:
         parts.append(f"Each list here stops at {MOST_IN_SUMMARY} entries, and result.json has the rest.")

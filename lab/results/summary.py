@@ -60,7 +60,8 @@ def _of_run(result: Result) -> Summary:
     rows.append(("evidence", _evidence(result, says_clean=result.verdict == "clean")))
     if result.python:
         rows.append(("packages", ", ".join([*_named_packages(result), f"Python {result.python}"])))
-    return Summary(result.verdict, result.reason, [*rows, *_first_few("note", list(result.notes))])
+    rows += [*_first_few("unchecked", list(result.unchecked)), *_first_few("note", list(result.notes))]
+    return Summary(result.verdict, result.reason, rows)
 
 
 @summarise.register
@@ -99,7 +100,8 @@ def _of_search(search: Search, word: str, findings: list[tuple[str, str]]) -> Su
     rows = _request_rows(search)
     rows += [("failure", search.failure.headline)] if search.failure else []
     rows.append(("evidence", _evidence(search, says_clean=any(run.verdict == "clean" for run in search.runs))))
-    return Summary(word, search.answer, [*rows, *findings, *(("note", note) for note in search.notes)])
+    rows += [*findings, *_first_few("unchecked", list(search.unchecked)), *(("note", note) for note in search.notes)]
+    return Summary(word, search.answer, rows)
 
 
 def _its_tests(result: Result, failure: Failure) -> list[tuple[str, str]]:

@@ -18,7 +18,7 @@ from lab.guest import protocol
 from lab.model.checks import ADVICE
 from lab.model.vocabulary import KERNEL_FAULTS, Kind
 from lab.run.case_results import tests_were
-from lab.run.job import Job
+from lab.run.job import NEEDING_VALUES, Job
 from lab.run.observation import Observation
 
 _PYTHON_PROGRAM = re.compile(r"\b(python[\d.]*|pytest|torchrun|accelerate|deepspeed)\b")
@@ -155,7 +155,7 @@ def _why_unseen(kind: Kind, job: Job, seen: Observation) -> str | None:
         return "only torch's own kernels ran, and the virtual GPU cannot see such a fault inside them"
     if kind in (*_ON_THE_GPU, "hang", "wrong-result") and (host_only := seen.output.first(protocol.HostCodeOnly)):
         return f"of {host_only.title}, host code only was checked, and no kernel"
-    if kind in ("wrong-result", "uninitialised-read") and seen.output.all(protocol.ValuesMissing):
+    if kind in NEEDING_VALUES and seen.lacks_values:
         return "some tensors had no values"
     if kind == "segfault" and job.expected.site in seen.kernels:
         return f"a checker stood in for the compiled code of {job.expected.site}"

@@ -27,6 +27,8 @@ from lab.support.secrets import Secrets
 _RESERVED = ("LAB_DEVICE", SETTINGS_VARIABLE)
 # On a card, these faults do not crash, and only one of the sanitizer's tools sees each.
 TOOL_THAT_SEES: dict[Kind | None, str] = {"race": "racecheck", "uninitialised-read": "initcheck"}
+# A run in which some tensors had no values cannot rule these out.
+NEEDING_VALUES = ("wrong-result", "uninitialised-read")
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,10 @@ class Job:
     def gpus(self) -> int:
         """How many GPUs were asked for; 0 if nothing says."""
         return self.options.gpus or self.repro.lab.gpus
+
+    @property
+    def weights(self) -> str:
+        return self.options.weights or self.repro.lab.weights
 
     @property
     def expected(self) -> Expectation:
@@ -158,6 +164,8 @@ class Job:
             has_real_gpu=self.device == "cuda",
             card=CARDS[self.virtual_gpu] if self.virtual_gpu else None,
             card_count=self.gpus or cards_for_launchers(self.repro.command or ""),
+            weights=self.weights,
+            may_drop_values=self.weights != "real" and self.expected.kind not in NEEDING_VALUES,
             loads_real_kernels=self.wanted.real_kernels,
             is_gate=self.is_gate,
             test_timeout=self.options.test_timeout,

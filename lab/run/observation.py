@@ -78,6 +78,10 @@ class Observation:
         return {package: sorted(names) for package, names in kernels.items()}
 
     @property
+    def lacks_values(self) -> bool:
+        return bool(self.output.all(protocol.ValuesMissing))
+
+    @property
     def was_still_computing(self) -> bool:
         """Whether the virtual GPU ran an operator or a kernel in the last quarter of the run."""
         signs = self.output.folder.glob(protocol.ACTIVITY_FILE.format(pid="*"))

@@ -30,6 +30,7 @@ from lab.run.notes import about_the_accept_file, beyond_the_folder, differences,
 from lab.run.observation import Observation
 from lab.run.parameters import with_parameters
 from lab.run.passes import Passes
+from lab.run.unchecked import unchecked_in
 from lab.run.undeclared import MOST_ADDED, with_undeclared_added
 from lab.run.verdict import Decision, not_started
 from lab.support.errors import CannotInstall, CannotTest
@@ -159,6 +160,7 @@ def _with_what_was_seen(result: Result, job: Job, plan: Plan, passes: list[Obser
     repositories = seen.start.repositories if seen.start else {}
     facts = {
         "notes": tuple(notes),
+        "unchecked": tuple(unchecked_in(seen)),
         "python": seen.start.python if seen.start else None,
         "packages": seen.packages,
         "kernels": seen.kernels,
@@ -197,6 +199,7 @@ def heading_of(job: Job) -> dict[str, Any]:
         indexes=job.options.indexes,
         python=job.options.python,
         gpus=job.options.gpus,
+        weights=job.options.weights,
         patch=job.options.patch.name if job.options.patch else None,
         findings_only=job.options.findings_only,
         grow=bool(job.capture and job.capture.every_call),

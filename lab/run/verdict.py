@@ -17,6 +17,7 @@ from lab.run import inconclusive
 from lab.run.job import TOOL_THAT_SEES, Job
 from lab.run.observation import Observation
 from lab.run.troubles import FULL_DISK, LABS_CRASH
+from lab.run.unchecked import unchecked_in
 from lab.support.errors import CannotTest, MachineFault
 
 _STALLS = ("hang", "nccl-timeout")
@@ -225,6 +226,8 @@ def _of_one_pass(case: _Case) -> Decision:
         reason += f" ({seen.tests})"
     if host_only := dict.fromkeys(each.title for each in seen.output.all(HostCodeOnly)):
         reason += f"; of {' and '.join(host_only)}, host code only was checked, and no kernel"
+    if unchecked_in(seen):
+        reason += "; some things went unchecked" + (", such as the values of floats" if seen.lacks_values else "")
     return Decision("clean", reason, cacheable=not (seen.tests and seen.tests.untestable))
 
 

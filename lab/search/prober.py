@@ -147,6 +147,7 @@ class Prober(ExitStack):
             # The weakest evidence counts. "cpu" is last, since a run that fails before any kernel weakens no other.
             "evidence": next((each for each in ("cpu-check", "gpu", "sanitizer", "cpu") if each in shown), None),
             "notes": (*dict.fromkeys(self.notes), *notes),
+            "unchecked": next((result.unchecked for result in results if result.verdict == "clean"), ()),
             "beyond_its_folder": tuple(dict.fromkeys(text for result in results for text in result.beyond_its_folder)),
         }
 

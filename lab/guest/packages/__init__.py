@@ -16,12 +16,22 @@ from typing import Any, NoReturn
 from ..internals.compilers import DYNAMO
 from ..protocol import KernelCalled, TestReachedKernel
 from ..reporting import send_once, send_once_per_test, stop_if_own_error, unsupported, working_on
-from . import extensions, flash_attn, flash_attn_4, flashinfer, inductor, torchvision, transformers, triton
+from . import checkpoints, extensions, flash_attn, flash_attn_4, flashinfer, inductor, torchvision, transformers, triton
 from .call import Handler, KernelCall, Package
 
 PACKAGES: tuple[Package, ...] = tuple(
     module.PACKAGE
-    for module in (triton, inductor, flash_attn, flash_attn_4, flashinfer, extensions, torchvision, transformers)
+    for module in (
+        triton,
+        inductor,
+        flash_attn,
+        flash_attn_4,
+        flashinfer,
+        extensions,
+        torchvision,
+        transformers,
+        checkpoints,
+    )
 )
 
 witnesses: list[Callable[[KernelCall], AbstractContextManager[None]]] = []

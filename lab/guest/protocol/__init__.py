@@ -262,6 +262,30 @@ class ValuesMissing(Event):
 
 
 @dataclass(frozen=True)
+class StandInRead(Event):
+    """The host has asked for a value that was not computed, and got a made-up number."""
+
+    place: str
+
+
+@dataclass(frozen=True)
+class IndicesMadeUp(Event):
+    """An operator has chosen among floats without values, so it was given legal indices."""
+
+    operator: str
+    place: str
+    is_routing: bool
+    """There were few enough choices for them to be a model's experts."""
+
+
+@dataclass(frozen=True)
+class Unchecked(Event):
+    """A sentence on something that the verdict does not cover."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class GraphCaptured(Event):
     """The script has captured a CUDA graph."""
 

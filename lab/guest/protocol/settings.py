@@ -50,6 +50,11 @@ class Settings:
     """With 0 there is one card, or one for each process that a launcher starts."""
     huge_elements: int = 1 << 28
     """A tensor with at least this many floats has no values."""
+    may_drop_values: bool = True
+    """Whether that limit may fall, once the job turns out too large or too slow to compute."""
+    weights: str = "auto"
+    """Whether a checkpoint's numbers are read: `auto`, `real` or `none`."""
+    has_skewed_routing: bool = False
     loads_real_kernels: bool = False
 
     is_gate: bool = False

@@ -1,4 +1,4 @@
-"""Sends events to the lab. Checkers report with `found`, `unsupported` and `note`."""
+"""Sends events to the lab. Checkers report with `found`, `unsupported`, `unchecked` and `note`."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ from ..protocol import (
     Raised,
     Repeated,
     StackFrame,
+    Unchecked,
     Unsupported,
 )
 from ..settings import SETTINGS, hand_down
@@ -96,6 +97,11 @@ def rank() -> int | None:
 
 def note(text: str) -> None:
     send_once(Note(text))
+
+
+def unchecked(sentence: str) -> None:
+    """Say what the verdict does not cover, such as a kernel that a reference stood in for."""
+    send_once(Unchecked(sentence))
 
 
 def report_unsupported(reason: str) -> None:

@@ -1,0 +1,5 @@
+"""Reads and saves checkpoints without their values."""
+
+from ..call import Package
+
+PACKAGE = Package("checkpoints")
