@@ -30,6 +30,8 @@ INHERITED = (
     # Where models are cached.
     *("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_DATASETS_CACHE"),
     *("TRANSFORMERS_CACHE", "HF_HUB_OFFLINE", "TORCH_HOME", "MODELSCOPE_CACHE"),
+    # Which mirror has them, and how to reach it.
+    *("HF_ENDPOINT", "HF_HUB_DISABLE_XET", "HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT", "MODELSCOPE_DOMAIN"),
     # What this machine needs for TLS, and for OpenBLAS to be right on its processor.
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"),
 )
