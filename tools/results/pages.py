@@ -20,6 +20,7 @@ from lab.support.cache import content_key
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 RESULTS = ROOT / "results"
+ANSWERS = RESULTS / "answers.json"
 PAGES = ("qwen35-fa2", "verl-sft", "swift-fla", "fa4-sm100", "flashinfer-trtllm", "overflows")
 FLA = "https://github.com/fla-org/flash-linear-attention"
 
@@ -80,6 +81,7 @@ def cell(reason: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--page", dest="pages", action="append", choices=PAGES, help="write only this page")
     parser.add_argument("--fla", default=FLA, help="a clone of flash-linear-attention, in place of its address")
     parser.add_argument("--resume", action="store_true", help="keep the answers of the last call")
     settings = parser.parse_args()
@@ -92,17 +94,28 @@ def main() -> None:
     )
     templates.globals |= {"expect": expect, "survey": survey, "FLA": FLA}
     templates.filters |= {"table": table, "cell": cell}
-    rows, answers = ["| report | answer |", "| --- | --- |"], dict[str, object]()
-    for name in PAGES:
-        page = Page(settings)
-        text = templates.get_template(f"{name}.md").render(page=page, lab=page.lab).lstrip()
-        commands = "\n".join(page.commands)
-        text += f"\n## Run it again\n\nEvidence: {' and '.join(sorted(page.evidence))}.\n\n```sh\n{commands}\n```\n"
-        (RESULTS / f"{name}.md").write_text(text)
-        rows.append(f"| [{name}]({name}.md) | {text.splitlines()[0].strip('*')} |")
-        answers |= {repro: {"answer": answer, "page": f"results/{name}.md"} for repro, answer in page.answers.items()}
-    index = "\n".join(rows)
-    (RESULTS / "answers.json").write_text(json.dumps(answers, indent=2) + "\n")
+    (RESULTS / "runs").mkdir(exist_ok=True)
+    for name in settings.pages or PAGES:
+        write_page(name, templates, settings)
+    write_index(templates)
+
+
+def write_page(name: str, templates: Environment, settings: argparse.Namespace) -> None:
+    page, path = Page(settings), f"results/{name}.md"
+    text = templates.get_template(f"{name}.md").render(page=page, lab=page.lab).lstrip()
+    commands = "\n".join(page.commands)
+    text += f"\n## Run it again\n\nEvidence: {' and '.join(sorted(page.evidence))}.\n\n```sh\n{commands}\n```\n"
+    (ROOT / path).write_text(text)
+    answers = {repro: each for repro, each in json.loads(ANSWERS.read_text()).items() if each["page"] != path}
+    answers |= {repro: {"answer": answer, "page": path} for repro, answer in page.answers.items()}
+    ANSWERS.write_text(json.dumps(answers, indent=2, sort_keys=True) + "\n")
+
+
+def write_index(templates: Environment) -> None:
+    """The first line of each page is its answer."""
+    answers = {name: (RESULTS / f"{name}.md").read_text().splitlines()[0].strip("*") for name in PAGES}
+    rows = [f"| [{name}]({name}.md) | {answer} |" for name, answer in answers.items()]
+    index = "\n".join(["| report | answer |", "| --- | --- |", *rows])
     (RESULTS / "README.md").write_text(templates.get_template("index.md").render(table=index))
     readme, linked = ROOT / "README.md", index.replace("](", "](results/")
     readme.write_text(re.sub(r"\| report \| answer \|\n(\|.*\n)*", lambda _: f"{linked}\n", readme.read_text()))
