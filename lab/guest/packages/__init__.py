@@ -16,7 +16,18 @@ from typing import Any, NoReturn
 from ..internals.compilers import DYNAMO
 from ..protocol import KernelCalled, TestReachedKernel
 from ..reporting import send_once, send_once_per_test, stop_if_own_error, unsupported, working_on
-from . import checkpoints, extensions, flash_attn, flash_attn_4, flashinfer, inductor, torchvision, transformers, triton
+from . import (
+    bitsandbytes,
+    checkpoints,
+    extensions,
+    flash_attn,
+    flash_attn_4,
+    flashinfer,
+    inductor,
+    torchvision,
+    transformers,
+    triton,
+)
 from .call import Handler, KernelCall, Package
 
 PACKAGES: tuple[Package, ...] = tuple(
@@ -27,6 +38,7 @@ PACKAGES: tuple[Package, ...] = tuple(
         flash_attn,
         flash_attn_4,
         flashinfer,
+        bitsandbytes,
         extensions,
         torchvision,
         transformers,

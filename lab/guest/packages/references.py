@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from ..device.host import host_alias
+from ..device.host import CPU, LOWEST_ADDRESS, host_alias
 from ..device.launch import Launch
-from ..device.tensors import operand_of
-from ..internals.torch_names import on_host
-from ..reporting import current_kernel, working_on
+from ..device.tensors import allocation_at, operand_of
+from ..internals.torch_names import on_host, storage_at
+from ..memory.allocation import Operand
+from ..reporting import current_kernel, found, unchecked, unsupported, working_on
 from ..torch_ops.uninitialised import following_marks
 from .contracts import own_failures_are_unsupported
 
@@ -19,27 +21,77 @@ Reference = Callable[[dict[str, Any], bool], None]
 """Takes the arguments with CPU tensors, and whether they have values. It checks the indices in either case."""
 
 
+class Pointer(NamedTuple):
+    """A raw address, with the number of elements that the kernel touches there. The reference gets a flat tensor."""
+
+    address: int
+    dtype: torch.dtype
+    elements: int
+
+
 def launch_reference(
-    checker: str, arguments: Mapping[str, Any], reference: Reference, *, card: int, written: Collection[str],
-    scratch: Collection[str] = (),
+    checker: str, arguments: Mapping[str, Any], reference: Reference, *, card: int | None, written: Collection[str],
+    scratch: Collection[str] = (), indices: Collection[str] | None = None,
 ) -> None:  # fmt: skip
-    """The contents of `scratch` arguments do not matter. Integer tensors that are only read decide addresses."""
+    """The contents of `scratch` arguments do not matter. `card` is None for a function that runs on the host.
+
+    `indices` decide addresses, so they must have values. By default they are the integers that are only read.
+    """
     kernel = current_kernel() or checker
-    tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
+    unchecked(f"{checker}'s compiled kernels did not run: the lab checked their arguments and used its own references.")
+    operands: dict[str, Operand] = {}
+    on_the_cpu = dict(arguments)
     with on_host():
-        operands = {name: operand_of(f"`{name}`", tensor) for name, tensor in tensors.items() if name not in scratch}
-        reads = {name: operand for name, operand in operands.items() if name not in written}
+        for name, value in arguments.items():
+            if isinstance(value, Pointer):
+                operands[name], on_the_cpu[name] = _follow(kernel, name, value)
+            elif isinstance(value, Tensor):
+                on_the_cpu[name] = host_alias(value)
+                if name not in scratch:
+                    operands[name] = operand_of(f"`{name}`", value)
+        reads = [name for name in operands if name not in written]
+        if indices is None:
+            indices = [name for name in reads if not on_the_cpu[name].is_floating_point()]
         launch = Launch(
             kernel,
             card,
-            reads=list(reads.values()),
+            reads=[operands[name] for name in reads],
             writes=[operand for name, operand in operands.items() if name in written],
-            indices=[operand for name, operand in reads.items() if not tensors[name].is_floating_point()],
+            indices=[operand for name, operand in operands.items() if name in indices],
         )
-        on_the_cpu = {**arguments, **{name: host_alias(tensor) for name, tensor in tensors.items()}}
 
     def work(has_values: bool) -> None:
         with working_on(kernel), own_failures_are_unsupported(checker, kernel):
             following_marks(reference, on_the_cpu, has_values)
 
     launch.start(work)
+
+
+def launch_on_data(
+    checker: str, reference: Callable[..., None], *, card: int | None, reads: Mapping[str, Any],
+    writes: Mapping[str, Any],
+) -> None:  # fmt: skip
+    """For a kernel that takes no indices. `reference` gets the arguments by name, and only if they have values."""
+
+    def compute(on_the_cpu: dict[str, Any], has_values: bool) -> None:
+        if has_values:
+            reference(**on_the_cpu)
+
+    launch_reference(checker, {**reads, **writes}, compute, card=card, written=tuple(writes), indices=())
+
+
+def _follow(kernel: str, name: str, pointer: Pointer) -> tuple[Operand, Tensor]:
+    address, dtype, elements = pointer
+    if address < LOWEST_ADDRESS:
+        found("illegal-address", f"{kernel} uses {elements} elements of `{name}`, which has no memory", argument=name)
+    allocation = allocation_at(address)
+    if allocation is None:
+        unsupported(f"{kernel} is given an address for `{name}` that lies in no tensor that the virtual GPU knows")
+    if address % dtype.itemsize:
+        found("misaligned-address", f"`{name}` of {kernel} is not aligned for {dtype}", argument=name)
+    size, room = elements * dtype.itemsize, allocation.end - address
+    if 0 < room < size:
+        message = f"{kernel} uses {elements} elements of `{name}`, which has {room // dtype.itemsize}"
+        found("illegal-address", message, argument=name)
+    alias = torch.empty(0, dtype=dtype, device=CPU).set_(storage_at(address, CPU, size), 0, (elements,), (1,))
+    return Operand(f"`{name}`", address, address + size, allocation), alias

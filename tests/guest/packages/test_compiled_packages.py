@@ -1,0 +1,51 @@
+"""The checkers of bitsandbytes and other compiled packages, under each package's real Python code."""
+
+import pytest
+
+from tests.guest.answers import assert_as_stated, cases_in, outcomes_of, run_cases
+
+pytestmark = [pytest.mark.real, pytest.mark.xdist_group("compiled-packages")]
+
+TORCH = ["torch==2.10.0", "numpy==2.3.5"]
+# Each module of cases, with the release that it usually runs on.
+RELEASES = {
+    "packages.bitsandbytes_cases": "bitsandbytes==0.51.0",
+}
+
+
+@pytest.fixture(scope="module")
+def run(real_user):
+    return run_cases(real_user, RELEASES, dependencies=[*TORCH, *RELEASES.values()])
+
+
+@pytest.fixture(scope="module")
+def outcomes(run):
+    return outcomes_of(run)
+
+
+@pytest.mark.parametrize("case", cases_in(*RELEASES))
+def test_a_case_gives_the_answer_that_it_states(outcomes, case):
+    assert_as_stated(case, outcomes)
+
+
+@pytest.mark.parametrize(("package", "kernel"), [("bitsandbytes", "cadam_8bit_blockwise_grad_fp32")])
+def test_the_result_names_the_kernels_and_says_once_that_they_did_not_run(run, package, kernel):
+    assert kernel in run["kernels"][package.replace("-", "_").lower()]
+    assert sum(line.startswith(f"{package}'s compiled kernels did not run") for line in run["unchecked"]) == 1
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("module", "dependencies"),
+    [
+        ("bitsandbytes_cases", [*TORCH, "bitsandbytes==0.49.1"]),
+        ("bitsandbytes_cases", [*TORCH, "bitsandbytes==0.45.5"]),
+        ("bitsandbytes_cases", ["torch==2.6.0", "numpy==2.3.5", "setuptools", "bitsandbytes==0.43.3"]),
+    ],
+    ids=lambda value: value[-1] if isinstance(value, list) else "",
+)
+def test_other_releases_give_the_same_answers(real_user, module, dependencies):
+    outcomes = outcomes_of(run_cases(real_user, [f"packages.{module}"], dependencies=dependencies))
+    for case in (each.values[0] for each in cases_in(f"packages.{module}")):
+        if outcomes[case.name]["answer"] != "skipped":
+            assert_as_stated(case, outcomes)
