@@ -53,9 +53,12 @@ def tests_were(count: int) -> str:
 
 def _result_of(test: str, case: Case, failure: Finding | None, job: Job) -> CaseResult:
     outcome, reason = _outcome_of(case, failure, job)
+    # Only a failure that counts says more than that some of the test's work never ran.
+    if case.work_not_done and outcome != "untestable" and not (outcome == "failed" and _failure_counts(failure, job)):
+        outcome, reason = "untestable", case.work_not_done
     ended = case.ended
     failure = failure if outcome == "failed" else None
-    counts = job.counts(failure) if failure else outcome == "failed" and not job.options.findings_only
+    counts = outcome == "failed" and _failure_counts(failure, job)
     return CaseResult(
         id=test,
         outcome=outcome,
@@ -68,6 +71,10 @@ def _result_of(test: str, case: Case, failure: Finding | None, job: Job) -> Case
         parameters=ended.parameters if ended else {},
         detail=ended.detail if ended and outcome == "failed" else "",
     )
+
+
+def _failure_counts(failure: Finding | None, job: Job) -> bool:
+    return job.counts(failure) if failure else not job.options.findings_only
 
 
 def _outcome_of(case: Case, failure: Finding | None, job: Job) -> tuple[Outcome, str]:
@@ -87,6 +94,4 @@ def _outcome_of(case: Case, failure: Finding | None, job: Job) -> tuple[Outcome,
         return "untestable", "its process ended before the test did; the machine may be short of memory"
     if case.ended is None:
         return "untestable", "the run ended before it began"
-    if case.work_not_done and case.ended.outcome == "passed":
-        return "untestable", case.work_not_done
     return case.ended.outcome, case.ended.detail.strip().rpartition("\n")[2]

@@ -42,6 +42,29 @@ def test_an_unchecked_test_fails_the_gate_until_it_is_accepted(user, run_suite, 
     assert more["verdict"] == "untestable"
 
 
+@pytest.mark.parametrize(
+    ("ending", "findings_only", "verdict"),
+    [
+        ("assert False", True, "untestable"),
+        ("pytest.skip()", True, "untestable"),
+        ("pytest.skip()", False, "untestable"),
+        ("assert False", False, "reproduced"),
+        ("kernels.launch('rope', overruns=True)", True, "reproduced"),
+    ],
+)
+def test_work_that_a_test_left_undone_is_not_hidden_by_how_it_ends(run_suite, ending, findings_only, verdict):
+    tests = f"""
+        import kernels, pytest
+        def test_sound(): kernels.launch('rope')
+        def test_partly():
+            kernels.reporting.send(kernels.protocol.WorkNotDone('half of the programs never ran'))
+            {ending}
+    """
+    result = run_suite(tests, findings_only=findings_only)
+    assert result["verdict"] == verdict
+    assert ("never ran" in result["cases"]["test_partly"]["reason"]) == (verdict == "untestable")
+
+
 OPERATOR = """
 from kernels import reporting
 
