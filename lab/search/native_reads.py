@@ -17,7 +17,9 @@ from lab.support.paths import cache_folder, runs_folder
 
 MOST_FOLDERS = 1_000
 
-_IN_CLOSE_NOWRITE, _IN_ISDIR = 0x10, 0x40000000
+_IN_CLOSE_NOWRITE, _IN_CREATE, _IN_ISDIR = 0x10, 0x100, 0x40000000
+_IN_MODIFY, _IN_MOVE, _IN_DELETE = 0x2, 0x40 | 0x80, 0x200
+_IN_CHANGED = _IN_MODIFY | _IN_MOVE | _IN_CREATE | _IN_DELETE
 _EVENT = struct.Struct("iIII")
 # The kernel queues 16,384 events, each with a name of up to 256 bytes.
 _QUEUE_BYTES = 1 << 23
@@ -31,7 +33,7 @@ class NativeReads:
     def __init__(self) -> None:
         self.files: list[FileUsed] = []
         self.is_complete = True
-        """False if the kernel has refused a watch, or dropped events."""
+        """False if the kernel has refused a watch or dropped events, or if a file that was read has also changed."""
 
     @contextmanager
     def watching(self, script: Path, content: bytes) -> Iterator[None]:
@@ -43,22 +45,35 @@ class NativeReads:
             return
         with open(events, "rb", buffering=0) as queue:
             watched = _folders_near(script, content)
-            folders = {libc.inotify_add_watch(events, bytes(each), _IN_CLOSE_NOWRITE): each for each in watched}
+            wanted = _IN_CLOSE_NOWRITE | _IN_CHANGED
+            folders = {libc.inotify_add_watch(events, bytes(each), wanted): each for each in watched}
             yield
-            read = set(_reads_in(queue.read(_QUEUE_BYTES) or b""))
-        # The watch -1 stands for a refusal, and for an overflow of the queue.
-        self.is_complete = -1 not in {*folders, *(watch for watch, _ in read)}
-        paths = {folders[watch] / name for watch, name in read if watch in folders and name} - {script}
-        self.files = [FileUsed(str(path), state_of(str(path), is_listing=False), False, False) for path in paths]
+            seen = list(_events_in(queue.read(_QUEUE_BYTES) or b"", folders))
+            read = {path for path, mask in seen if path and mask & _IN_CLOSE_NOWRITE} - {script}
+            self.files = [FileUsed(str(path), state_of(str(path), is_listing=False), False, False) for path in read]
+            # A file may also have changed while the states were taken.
+            seen += _events_in(queue.read(_QUEUE_BYTES) or b"", folders)
+        changed = {path for path, mask in seen if mask & _IN_CHANGED} - _temporary_files(seen)
+        # The watch -1 stands for a refusal.
+        self.is_complete = -1 not in folders and all(path for path, _ in seen) and not read & changed
 
 
-def _reads_in(events: bytes) -> Iterator[tuple[int, str]]:
+def _events_in(events: bytes, folders: dict[int, Path]) -> Iterator[tuple[Path | None, int]]:
+    """Each event's file and mask. The file is None where the queue has overflowed."""
     end = 0
     while end < len(events):
         watch, mask, _, length = _EVENT.unpack_from(events, end)
         end += _EVENT.size + length
-        if not mask & _IN_ISDIR:
-            yield watch, os.fsdecode(events[end - length : end].rstrip(b"\0"))
+        if watch == -1:
+            yield None, mask
+        elif length and not mask & _IN_ISDIR:
+            yield folders[watch] / os.fsdecode(events[end - length : end].rstrip(b"\0")), mask
+
+
+def _temporary_files(events: list[tuple[Path | None, int]]) -> set[Path]:
+    """Those that were there neither before the probe nor after it."""
+    first_masks = dict(reversed(events))
+    return {path for path, mask in first_masks.items() if path and mask & _IN_CREATE and not path.exists()}
 
 
 def _folders_near(script: Path, content: bytes) -> list[Path]:

@@ -1,7 +1,10 @@
 """Searches that could follow the wrong failure, or answer from a stale verdict."""
 
+import subprocess
+
 import pytest
 
+from lab.search.native_reads import NativeReads
 from tests.search.test_bisect import bisect, changes, verdicts
 from tests.search.test_blame import blame, culprits, locks
 
@@ -106,6 +109,21 @@ def test_a_stored_verdict_depends_on_the_files_that_were_read_or_looked_for(user
     assert changes(bisect(user, "toy", "1.0", "2.0", code=code)) == []
     user.write(file, after)
     assert changes(bisect(user, "toy", "1.0", "2.0", code=code)) == [("broke", "1.0", "2.0")]
+
+
+@pytest.mark.parametrize("edit", ["echo 1 > w.bin", "echo 1 > new; mv new w.bin", "rm w.bin"])
+def test_no_verdict_is_stored_for_a_file_that_changed_during_the_probe(tmp_path, monkeypatch, edit):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "w.bin").write_text("")
+
+    def is_complete(commands):
+        reads = NativeReads()
+        with reads.watching(tmp_path / "case.py", b""):
+            subprocess.run(commands, shell=True, check=True)
+        return reads.is_complete
+
+    assert is_complete("cat w.bin; echo 1 > log; echo 1 > scratch; cat scratch; rm scratch")
+    assert not is_complete(f"cat w.bin; {edit}")
 
 
 def test_files_that_the_script_has_nothing_to_do_with_change_nothing(user, index):
