@@ -16,6 +16,7 @@ from lab.model.machine import Machine
 from lab.model.options import RunOptions
 from lab.model.record import Record
 from lab.model.vocabulary import EXIT_CODES, Evidence, Verdict
+from lab.results.memory import OutOfMemory, PeakMemory
 from lab.results.suites import SuiteCounts
 
 FORMAT = 1
@@ -161,6 +162,10 @@ class Result(Stored):
     """Every other distinct failure, such as a failed assertion."""
     tests: SuiteCounts | None = None
     """It is set if the run was a pytest or unittest suite."""
+    peak_memory: tuple[PeakMemory, ...] | None = None
+    """For each card, in order. None without a GPU."""
+    out_of_memory: OutOfMemory | None = None
+    """It is set if the deciding failure is that the virtual GPU ran out of memory."""
     grown: tuple[GrownCall, ...] = ()
     installed: bool = True
     """False if the packages did not resolve, build or install."""

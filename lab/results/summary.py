@@ -10,6 +10,7 @@ from lab.failures.failure import FRAMEWORKS, TEST_RUNNERS, Failure, Frame, is_ow
 from lab.failures.sameness import identity
 from lab.model.packages import members_named_in
 from lab.model.vocabulary import EVIDENCE_MEANINGS
+from lab.results.memory import peak_in_words, size_in_words
 from lab.results.record import Result, Stored
 from lab.results.searches import Bisection, Blame, Change, Matrix, Search
 
@@ -57,6 +58,7 @@ def _of_run(result: Result) -> Summary:
         rows += [("cause", result.failure.cause.partition("\n")[0][:300])] if result.failure.cause else []
         rows += _stood(result) or [("where", place_of(frame)) for frame in telling_frames(result.failure)]
     rows += _other_failures(result)
+    rows += _memory_rows(result)
     rows.append(("evidence", _evidence(result, says_clean=result.verdict == "clean")))
     if result.python:
         rows.append(("packages", ", ".join([*_named_packages(result), f"Python {result.python}"])))
@@ -121,6 +123,16 @@ def _other_failures(result: Result) -> list[tuple[str, str]]:
         rows += [(label, f"  script: {each.script}")] if each.script else []
     if len(others) > MOST_ROWS:
         rows.append(("also", f"and {len(others) - MOST_ROWS:,} more, in result.json"))
+    return rows
+
+
+def _memory_rows(result: Result) -> list[tuple[str, str]]:
+    peak = peak_in_words(result.peak_memory or ())
+    rows = [("memory", peak)] if peak else []
+    if full := result.out_of_memory:
+        rows += [("live", f"{group}, at {place_of(group.frame)}") for group in full.largest]
+        if rest := full.allocated - sum(group.bytes for group in full.largest):
+            rows.append(("live", f"{size_in_words(rest)}: everything else"))
     return rows
 
 

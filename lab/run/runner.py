@@ -26,6 +26,7 @@ from lab.results.reports import reports_of
 from lab.results.texts import with_texts_changed
 from lab.run.disk_space import needing_space_in
 from lab.run.job import Job
+from lab.run.memory import notes_on_memory, out_of_memory, peak_memory
 from lab.run.notes import about_the_accept_file, beyond_the_folder, differences, remarks
 from lab.run.observation import Observation
 from lab.run.parameters import with_parameters
@@ -154,6 +155,7 @@ def _with_what_was_seen(result: Result, job: Job, plan: Plan, passes: list[Obser
     others = [failure for failure in failures if not failure.is_finding]
     passed = sorted(case.id for case in seen.cases if case.outcome == "passed")
     notes = [*about_the_accept_file(job, passes), *remarks(passes), *result.notes, *differences(job, plan, seen)]
+    notes += notes_on_memory(job, seen)
     for name, listed in (("findings", findings), ("other failures", others)):
         if len(listed) > MOST_LISTED:
             notes.append(f"Of {len(listed):,} distinct {name}, the first {MOST_LISTED:,} are listed.")
@@ -171,6 +173,8 @@ def _with_what_was_seen(result: Result, job: Job, plan: Plan, passes: list[Obser
         "repositories": {name: url for name, url in repositories.items() if name in changed},
         "passed_tests": tuple(passed) if len(passed) < len(seen.cases) and result.verdict == "clean" else None,
         "tests": seen.tests,
+        "peak_memory": peak_memory(job, seen),
+        "out_of_memory": out_of_memory(result.failure, seen.output),
         "reusable": result.reusable and not seen.read_local_files,
         # A container has none of the user's files but those that are mounted.
         "files_used": () if plan.image else tuple(seen.output.all(FileUsed)),

@@ -8,6 +8,7 @@ import os
 from functools import cache
 from typing import Any
 
+from ..protocol import MEMORY_FILE
 from ..reporting import UnsupportedCall, unsupported
 from ..settings import SETTINGS
 from . import BUILT
@@ -27,7 +28,10 @@ class _Profile(ctypes.Structure):
     _fields_ = [
         ("name", ctypes.c_char * 96),
         ("driver", ctypes.c_char * 32),
+        ("memory_file", ctypes.c_char * 4096),
+        ("installed_bytes", ctypes.c_uint64),
         ("memory_bytes", ctypes.c_uint64),
+        ("context_bytes", ctypes.c_uint64),
         ("count", ctypes.c_int),
         ("cuda_version", ctypes.c_int),
         ("major", ctypes.c_int),
@@ -44,6 +48,12 @@ class _Profile(ctypes.Structure):
     ]
 
 
+class BlockCounts(ctypes.Structure):
+    """`lab_blocks` of native/allocator.c. A large block has at least 1 MiB."""
+
+    _fields_ = [("allocated", ctypes.c_uint64), ("freed", ctypes.c_uint64), ("large_allocated", ctypes.c_uint64)]
+
+
 @cache
 def load() -> ctypes.CDLL:
     """The stand-in for CUDA. From now on, whoever opens the driver or NVML by name gets the stand-ins."""
@@ -58,6 +68,7 @@ def load() -> ctypes.CDLL:
     cuda.lab_capture_of.argtypes, cuda.lab_capture_of.restype = [ctypes.c_void_p], ctypes.c_uint64
     cuda.lab_is_mapped.argtypes, cuda.lab_is_mapped.restype = [ctypes.c_void_p], ctypes.c_bool
     cuda.lab_zero.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    cuda.lab_used_bytes.restype, cuda.lab_take_workspace_bytes.restype = ctypes.c_uint64, ctypes.c_size_t
     set_callback(cuda, "lab_on_unsupported", ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_report_unsupported))
     return cuda
 
@@ -76,6 +87,11 @@ def count_unmappings() -> int:
 @cache
 def _unmappings() -> ctypes.c_uint64:
     return ctypes.c_uint64.in_dll(load(), "lab_unmappings")
+
+
+def block_counts() -> BlockCounts:
+    """Its fields go on counting the blocks of torch's allocator."""
+    return BlockCounts.in_dll(load(), "lab_blocks")
 
 
 def is_mapped(address: int) -> bool:
@@ -106,7 +122,9 @@ def raise_unnoticed_error() -> None:
 def _describe_card(profile: _Profile) -> None:
     card = current_card()
     profile.name, profile.driver = card.name.encode(), DRIVER_VERSION.encode()
-    profile.memory_bytes = card.memory_mib << 20
+    profile.memory_file = os.fsencode(os.path.join(SETTINGS.output, MEMORY_FILE))
+    profile.installed_bytes, profile.memory_bytes = card.memory_mib << 20, card.usable_mib << 20
+    profile.context_bytes = card.context_mib << 20
     profile.count = card_count()
     profile.cuda_version = 1000 * CUDA_VERSION[0] + 10 * CUDA_VERSION[1]
     profile.major, profile.minor = card.capability

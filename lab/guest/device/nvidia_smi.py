@@ -1,4 +1,4 @@
-"""`nvidia-smi` for the virtual GPU: the plain table, `-L`, and queries. It shows every card as idle and empty."""
+"""`nvidia-smi` for the virtual GPU: the plain table, `-L`, and queries. It shows every card as idle."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 from ..reporting import UnsupportedCall, unsupported
+from . import library
 from .card import CUDA_VERSION, DRIVER_VERSION, card_count, current_card
 
 _OTHER_NAMES = {
@@ -90,8 +91,12 @@ def _cuda_version() -> str:
     return ".".join(map(str, CUDA_VERSION))
 
 
+def _used_mib(index: int) -> int:
+    return int(library.load().lab_used_bytes(index)) >> 20
+
+
 def _fields(index: int) -> dict[str, _Field]:
-    card = current_card()
+    card, used = current_card(), _used_mib(index)
     return {
         "timestamp": _Field(time.strftime("%Y/%m/%d %H:%M:%S.000")),
         "index": _Field(index),
@@ -110,9 +115,9 @@ def _fields(index: int) -> dict[str, _Field]:
         "fan.speed": _Field("[N/A]"),
         "temperature.gpu": _Field(30),
         "memory.total": _Field(card.memory_mib, "MiB"),
-        "memory.free": _Field(card.memory_mib, "MiB"),
-        "memory.used": _Field(0, "MiB"),
-        "memory.reserved": _Field(0, "MiB"),
+        "memory.free": _Field(card.usable_mib - used, "MiB"),
+        "memory.used": _Field(used, "MiB"),
+        "memory.reserved": _Field(card.memory_mib - card.usable_mib, "MiB"),
         "utilization.gpu": _Field(0, "%"),
         "utilization.memory": _Field(0, "%"),
         "power.draw": _Field("50.00", "W"),
@@ -154,10 +159,10 @@ def _table(cards: list[int]) -> list[str]:
     for index in cards:
         lines += [
             _row(f"{index:>3}  {card.name}", _bus_id(index), "0%"),
-            _row(f" 30C     P0      50W / {card.watts}W", f"0MiB / {card.memory_mib}MiB", "Default"),
+            _row(f" 30C     P0      50W / {card.watts}W", f"{_used_mib(index)}MiB / {card.memory_mib}MiB", "Default"),
             _RULE,
         ]
-    return [*lines, f"| {'No running processes found. This is a virtual GPU.':<87} |", _RULE]
+    return [*lines, f"| {'No processes are listed. This is a virtual GPU.':<87} |", _RULE]
 
 
 def _row(left: str, middle: str, right: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..wrapping import wrap
+from ..wrapping import before, wrap
 
 
 def around_start(cuda: Any, wrapper: Callable[[Callable[[], None]], None]) -> None:
@@ -17,6 +17,13 @@ def around_start(cuda: Any, wrapper: Callable[[Callable[[], None]], None]) -> No
 def at_start(cuda: Any, witness: Callable[[], None]) -> None:
     if hasattr(cuda, "current_stream"):
         cuda._lazy_call(witness)
+
+
+def before_peaks_are_reset(torch: Any, witness: Callable[..., None]) -> None:
+    """Whichever of the two functions this release of torch has."""
+    for name in ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats"):
+        if hasattr(getattr(torch, "_C", None), name):
+            before(torch._C, name, witness)
 
 
 def around_calls_of_modules(module_class: type, wrapper: Callable[..., Any]) -> None:

@@ -25,6 +25,7 @@ current_backward_pass = _C._current_graph_task_id
 if torch.version.cuda:
     current_device, raw_stream = _C._cuda_getDevice, _C._cuda_getCurrentRawStream
     sync_debug_mode, memory_stats = _C._cuda_get_sync_debug_mode, _C._cuda_memoryStats
+    observe_out_of_memory = _C._cuda_attach_out_of_memory_observer
 
 _Key = _C.DispatchKey
 _PYTHON_KEYS = (_Key.Python, _Key.PythonTLSSnapshot)

@@ -23,6 +23,10 @@ def before_cuda_starts(witness: Callable[[], None]) -> None:
     before(_C, "_cuda_init", witness)
 
 
+def before_workspaces_are_cleared(witness: Callable[[], None]) -> None:
+    before(_C, "_cuda_clearCublasWorkspaces", witness)
+
+
 def answer_for_the_driver(count_cards: Callable[[], int], is_in_bad_fork: Callable[[], bool]) -> None:
     replace(_C, "_cuda_getDeviceCount", count_cards)
     wrap(torch.cuda, "_is_in_bad_fork", lambda torchs_own: torchs_own() or is_in_bad_fork())

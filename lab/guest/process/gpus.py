@@ -12,7 +12,7 @@ from ..reporting import send_exception, send_once
 from ..reporting.own_errors import forwards_a_call
 from ..settings import SETTINGS
 from ..wrapping import before
-from . import cuda_use, missing_gpu
+from . import cuda_use, missing_gpu, peak_memory
 
 
 def set_up() -> None:
@@ -49,6 +49,7 @@ def _watch_the_card() -> None:
     if SETTINGS.is_command:
         atexit.register(_report_late_error)
     cuda_use.watch()
+    peak_memory.watch()
     missing_gpu.watch_the_build()
 
 

@@ -25,6 +25,8 @@ ENDING_FILE = "ending.{pid}"
 """One byte, the exit code, if the process exited. More if SIGTERM ended it. Empty if it was killed or it crashed."""
 ACTIVITY_FILE = "activity.{pid}"
 """One native double: when the virtual GPU last finished an operator or a kernel. During one it is infinite."""
+MEMORY_FILE = "memory"
+"""It starts with native 64-bit integers: the number of virtual cards, then each one's peak allocated and reserved."""
 COMPILING_FILE = "compiling.{pid}.{call}"
 """It is there while a compiler's function runs in this process."""
 COMPILE_TIME_FILE = "compile-time"
@@ -295,6 +297,44 @@ class Note(Event):
     """A remark for the user that does not change the verdict."""
 
     text: str
+
+
+# The cards' memory
+
+
+@dataclass(frozen=True)
+class MemoryWatched(Event):
+    """On a real card: torch has started CUDA in this process, which is to send its peaks."""
+
+
+@dataclass(frozen=True)
+class MemoryPeaks(Event):
+    """On a real card: torch's peaks in this process so far, for each card that it has used."""
+
+    cards: dict[str, tuple[int, int, int]]
+    """The bytes allocated, reserved and in total, by the card's UUID."""
+    is_last: bool
+
+
+@dataclass(frozen=True)
+class LiveTensors:
+    """Tensors that have the same shape and dtype, and were made by the same operator at the same line."""
+
+    count: int
+    bytes: int
+    shape: tuple[int, ...]
+    dtype: str
+    operator: str | None
+    frame: StackFrame
+
+
+@dataclass(frozen=True)
+class CardWasFull(Event):
+    """torch is about to raise an out-of-memory error on the virtual GPU. The script may catch it."""
+
+    largest: list[LiveTensors]
+    allocated: int
+    """All that this process has allocated on that card."""
 
 
 # Reasons why a run that ends well has not shown that all is well

@@ -21,6 +21,11 @@ class Card:
     name: str
     capability: tuple[int, int]
     memory_mib: int
+    """As nvidia-smi reports it."""
+    usable_mib: int
+    """The total that CUDA reports. The driver keeps the rest."""
+    context_mib: int
+    """What each process spends on the card before its first tensor."""
     processors: int
     threads_per_processor: int
     blocks_per_processor: int

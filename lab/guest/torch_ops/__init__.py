@@ -25,12 +25,12 @@ def take_over(torch: Any) -> None:
 
     from ..device import copies, forks, graphs, visible_cards
     from ..internals import cudnn, torch_patches
-    from . import allocations, host_uses, registration, sparse
+    from . import allocations, host_uses, out_of_memory, registration, sparse, workspaces
 
     torch_patches.turn_off_what_needs_a_card()
     cudnn.turn_off_underneath()
     registration.replace_kernels("aten")
-    for part in (sparse, allocations, host_uses, copies, visible_cards, graphs):
+    for part in (sparse, allocations, host_uses, copies, visible_cards, graphs, workspaces, out_of_memory):
         part.install()
     forks.watch()
     if torch.distributed.is_available() and torch.distributed.is_nccl_available():

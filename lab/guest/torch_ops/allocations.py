@@ -22,7 +22,7 @@ from ..memory.table import TABLE
 from ..reporting.frames import GUEST_FOLDER
 from ..reporting.own_errors import forwards_a_call
 from ..wrapping import wrap
-from . import probes
+from . import out_of_memory, probes
 
 
 def install() -> None:
@@ -90,6 +90,7 @@ def _marked(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _mark(allocation: Allocation, shape: tuple[int, ...], dtype: torch.dtype) -> None:
+    out_of_memory.remember(allocation.start, allocation.end - allocation.start, shape, dtype)
     if is_huge(dtype, (allocation.end - allocation.start) // dtype.itemsize):
         allocation.forget_values()
         return

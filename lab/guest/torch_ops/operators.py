@@ -38,6 +38,7 @@ class Plan(NamedTuple):
     random_step: int
     allocated_bytes: int
     makes_a_huge_tensor: bool
+    footprint: probes.Footprint | None
 
 
 class Operator:
@@ -106,7 +107,7 @@ class Operator:
     def _plan_for(self, call: Call) -> Plan:
         key = self._signature(call)
         plan = self._plans.get(key)
-        if plan is None:
+        if plan is None or (plan.footprint and plan.footprint.needs_a_probe()):
             plan = self._make_plan(call)
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
@@ -129,7 +130,8 @@ class Operator:
             outcome, step = probes.probe(self._schema, self._real_kernel, call), 0
         allocated = allocated_bytes()
         makes_huge = without_values.makes_a_huge_tensor(self._schema, call, allocated)
-        return Plan(device, outcome.is_complete, results.layouts_of(outcome.result), step, allocated, makes_huge)
+        layouts = results.layouts_of(outcome.result)
+        return Plan(device, outcome.is_complete, layouts, step, allocated, makes_huge, outcome.footprint)
 
     def _probe_random(self, call: Call, generator: torch.Generator) -> tuple[probes.Outcome, int]:
         offset = generator.get_offset()

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..device import library
 from ..internals.overrides import Override
 from ..internals.torch_names import on_host, operators_with_a_kernel, schema_named, untraced
 from ..reporting import stop_if_own_error
-from . import probes, traits
+from . import out_of_memory, probes, traits
 from .operators import Operator
 from .schemas import gives_a_view
+
+_blocks = library.block_counts()
 
 
 def replace_kernels(namespace: str) -> None:
@@ -34,7 +37,11 @@ def _replace(name: str) -> None:
             if operator is None:
                 operator = Operator(name, override.call_real_kernel)
             try:
-                return operator.call(args, kwargs)
+                large_blocks = _blocks.large_allocated
+                result = operator.call(args, kwargs)
+                if _blocks.large_allocated != large_blocks and not probes.state.is_probing:
+                    out_of_memory.remember_results(name, (args, kwargs), result)
+                return result
             except Exception as error:
                 # Within a probe or a rerun, the call that started it judges the error.
                 if not (probes.state.is_probing or probes.state.is_rerunning):

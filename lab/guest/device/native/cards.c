@@ -82,6 +82,7 @@ __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL
 
 bool start_cuda(void) {
     has_started = has_context[thread_device] = true;
+    if (!is_bad_fork) create_context(card_of(thread_device));
     return !is_bad_fork;
 }
 

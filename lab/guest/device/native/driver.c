@@ -25,7 +25,8 @@ EXPORT int cuDevicePrimaryCtxRetain(intptr_t *context, int device) {
 EXPORT int cuCtxGetCurrent(intptr_t *context) {
     *context = current_device() + 1;
     // torch asks this just before it compiles a kernel with NVRTC, which would take a probe seconds.
-    return is_probing() || is_rerunning() ? lab_unsupported("compile a kernel") : SUCCESS;
+    if (is_probing()) return stop_at_context_query();
+    return is_rerunning() ? lab_unsupported("compile a kernel") : SUCCESS;
 }
 
 EXPORT int cuCtxSetCurrent(intptr_t context) { return context ? cudaSetDevice(context - 1) : SUCCESS; }

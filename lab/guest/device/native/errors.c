@@ -6,7 +6,7 @@
 #include "stand_in.h"
 
 static __thread int last_error;
-static __thread enum { OFF, RUNNING, STOPPED } probe, rerun;
+static __thread enum { OFF, RUNNING, STOPPED_AT_CONTEXT_QUERY, STOPPED } probe, rerun;
 
 EXPORT void (*lab_on_unsupported)(const char *what);
 
@@ -29,9 +29,19 @@ int stop_probe(void) {
     return NOT_SUPPORTED;
 }
 
+int stop_at_context_query(void) {
+    if (probe == RUNNING) probe = STOPPED_AT_CONTEXT_QUERY;
+    return NOT_SUPPORTED;
+}
+
+// torch also asks for the context before it takes cuBLAS's handle, and there it ignores the error.
+void resume_after_context_query(void) {
+    if (probe == STOPPED_AT_CONTEXT_QUERY) probe = RUNNING;
+}
+
 // Returns whether the stand-in stopped the probe. If it did not, any error was torch's own.
 EXPORT bool lab_end_probe(void) {
-    bool was_stopped = probe == STOPPED;
+    bool was_stopped = probe > RUNNING;
     probe = OFF;
     last_error = SUCCESS;
     return was_stopped;

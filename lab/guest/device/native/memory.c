@@ -20,31 +20,8 @@ struct block {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct block *blocks;
-static uint64_t used_bytes[MOST_CARDS];
-// The sum over all cards.
-EXPORT uint64_t lab_all_used_bytes;
 // How often memory has been unmapped. A graph looks at its addresses again only after that.
 EXPORT uint64_t lab_unmappings;
-
-uint64_t lab_used_bytes(int card) { return used_bytes[card]; }
-
-static bool take_from_card(int device, size_t bytes) {
-    pthread_mutex_lock(&lock);
-    bool fits = bytes <= lab_profile.memory_bytes - used_bytes[card_of(device)];
-    if (fits) {
-        used_bytes[card_of(device)] += bytes;
-        lab_all_used_bytes += bytes;
-    }
-    pthread_mutex_unlock(&lock);
-    return fits;
-}
-
-static void return_to_card(int device, size_t bytes) {
-    pthread_mutex_lock(&lock);
-    used_bytes[card_of(device)] -= bytes;
-    lab_all_used_bytes -= bytes;
-    pthread_mutex_unlock(&lock);
-}
 
 static void remember(struct block block) {
     struct block *copy = malloc(sizeof block);
@@ -90,10 +67,11 @@ static int allocate(void **start, size_t bytes, enum memory_type type) {
     if (!bytes) return SUCCESS;
     int device = current_device();
     size_t counted_bytes = type == DEVICE ? bytes : 0;
-    if (!take_from_card(device, counted_bytes)) return fail(OUT_OF_MEMORY);
+    int error = take_from_card(card_of(device), counted_bytes);
+    if (error) return fail(error);
     void *mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapped == MAP_FAILED) {
-        return_to_card(device, counted_bytes);
+        return_to_card(card_of(device), counted_bytes);
         return lab_unsupported("allocate memory that the card would have, because this machine refuses to map it");
     }
     remember((struct block){*start = mapped, bytes, counted_bytes, type, device});
@@ -112,7 +90,7 @@ EXPORT int cudaFree(void *start) {
     if (!block.type) return fail(INVALID_VALUE);
     munmap(start, block.bytes);
     lab_unmappings++;
-    return_to_card(block.device, block.counted_bytes);
+    return_to_card(card_of(block.device), block.counted_bytes);
     return SUCCESS;
 }
 ALSO_NAMED(cudaFreeHost, cudaFree);
@@ -131,8 +109,9 @@ EXPORT int cudaHostGetDevicePointer(void **on_device, void *on_host) {
 }
 
 EXPORT int cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
+    if (!start_cuda()) return fail(NOT_INITIALIZED);
     *total_bytes = lab_profile.memory_bytes;
-    *free_bytes = *total_bytes - used_bytes[card_of(current_device())];
+    *free_bytes = *total_bytes - lab_used_bytes(card_of(current_device()));
     return SUCCESS;
 }
 ALSO_NAMED(cuMemGetInfo_v2, cudaMemGetInfo);
@@ -194,14 +173,15 @@ EXPORT int cuMemAddressReserve(void **start, size_t bytes) {
 EXPORT int cuMemAddressFree(void *start) { return cudaFree(start); }
 
 EXPORT int cuMemCreate(struct allocation **handle, size_t bytes, const struct allocation_properties *properties) {
-    if (!take_from_card(properties->device, bytes)) return OUT_OF_MEMORY;
+    int error = take_from_card(card_of(properties->device), bytes);
+    if (error) return error;
     *handle = malloc(sizeof **handle);
     **handle = (struct allocation){bytes, properties->device};
     return SUCCESS;
 }
 
 EXPORT int cuMemRelease(struct allocation *handle) {
-    return_to_card(handle->device, handle->bytes);
+    return_to_card(card_of(handle->device), handle->bytes);
     free(handle);
     return SUCCESS;
 }
@@ -243,7 +223,7 @@ EXPORT int cudaDeviceGetDefaultMemPool(intptr_t *pool, int device) {
 EXPORT int cudaMemPoolGetAttribute(intptr_t pool, int attribute, uint64_t *bytes) {
     enum { FIRST_BYTE_COUNT = 5 };
     if (attribute < FIRST_BYTE_COUNT) return lab_unsupported("run a call of cudaMemPoolGetAttribute");
-    *bytes = used_bytes[card_of(pool - 1)];
+    *bytes = reserved_on(card_of(pool - 1));
     return SUCCESS;
 }
 

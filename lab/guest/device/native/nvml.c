@@ -1,5 +1,5 @@
 // The stand-in for NVML, a library of its own. As the real one, it ignores CUDA_VISIBLE_DEVICES.
-// A card's handle is its index plus one. The cards are idle, and only this process's memory counts as used.
+// A card's handle is its index plus one. The cards are idle.
 #include "stand_in.h"
 #include <stdio.h>
 #include <stdlib.h>
@@ -97,14 +97,15 @@ struct memory_info_v2 {
 };
 
 EXPORT int nvmlDeviceGetMemoryInfo(intptr_t handle, struct memory_info *info) {
-    uint64_t total = lab_profile.memory_bytes, used = lab_used_bytes(handle - 1);
-    *info = (struct memory_info){total, total - used, used};
+    uint64_t total = lab_profile.installed_bytes, unused = lab_profile.memory_bytes - lab_used_bytes(handle - 1);
+    // This version counts what the driver keeps for itself as used.
+    *info = (struct memory_info){total, unused, total - unused};
     return SUCCESS;
 }
 
 EXPORT int nvmlDeviceGetMemoryInfo_v2(intptr_t handle, struct memory_info_v2 *info) {
-    uint64_t total = lab_profile.memory_bytes, used = lab_used_bytes(handle - 1);
-    *info = (struct memory_info_v2){info->version, total, 0, total - used, used};
+    uint64_t total = lab_profile.installed_bytes, usable = lab_profile.memory_bytes, used = lab_used_bytes(handle - 1);
+    *info = (struct memory_info_v2){info->version, total, total - usable, usable - used, used};
     return SUCCESS;
 }
 

@@ -40,7 +40,9 @@ enum {
 struct profile {
     char name[96];
     char driver[32];
-    uint64_t memory_bytes;
+    char memory_file[4096];
+    // CUDA offers `memory_bytes` of the `installed_bytes` that NVML reports.
+    uint64_t installed_bytes, memory_bytes, context_bytes;
     int count, cuda_version, major, minor, processors, threads_per_processor, blocks_per_processor;
     int shared_bytes_per_block, l2_bytes, clock_mhz, memory_clock_mhz, memory_bus_bits, watts;
 };
@@ -64,9 +66,23 @@ EXPORT int lab_unsupported(const char *what);
 bool is_probing(void);
 bool is_rerunning(void);
 int stop_probe(void);
+int stop_at_context_query(void);
+void resume_after_context_query(void);
 
-// memory.c
+// cublas.c
+void forget_workspace(void *start);
+
+// usage.c
+bool create_context(int card);
+// By all processes of the run, with their contexts.
 EXPORT uint64_t lab_used_bytes(int card);
+// By this process, without its context.
+uint64_t reserved_on(int card);
+// Returns an error code.
+int take_from_card(int card, size_t bytes);
+void return_to_card(int card, size_t bytes);
+// How much of what this process has taken is in use, according to torch's caching allocator.
+void set_allocated(int card, size_t bytes);
 
 // streams.c
 struct stream;

@@ -97,9 +97,9 @@ def torch_and_nvml_describe_the_same_card():
     assert (card.L2_cache_size, card.max_threads_per_multi_processor) == (50 << 20, 2048)
     assert pynvml.nvmlDeviceGetName(handle) == card.name
     assert pynvml.nvmlDeviceGetUUID(handle) == f"GPU-{card.uuid}"
-    assert pynvml.nvmlDeviceGetMemoryInfo(handle).total == card.total_memory == torch.cuda.mem_get_info(1)[1]
+    assert torch.cuda.mem_get_info(1) == (pynvml.nvmlDeviceGetMemoryInfo(handle).free, card.total_memory)
     query = ["nvidia-smi", "-i", "1", "--query-gpu=name,uuid,memory.total,compute_cap", "--format=csv,noheader"]
-    expected = f"{card.name}, GPU-{card.uuid}, {card.total_memory >> 20} MiB, 9.0\n"
+    expected = f"{card.name}, GPU-{card.uuid}, {pynvml.nvmlDeviceGetMemoryInfo(handle).total >> 20} MiB, 9.0\n"
     assert subprocess.check_output(query, text=True) == expected
 
 
@@ -384,7 +384,7 @@ def sharing_between_processes():
 
 @case
 def cublas():
-    # expect unsupported: cannot run a call of cublasCreate_v2
+    # expect unsupported: cannot run a call of cuBLAS
     torch.cuda.current_blas_handle()
 
 
