@@ -219,4 +219,5 @@ def write_tokenizer(folder, tokenizer):
     files = {"tokenizer.json": definition, "tokenizer_config.json": settings, "vocab.json": vocabulary}
     for name, content in files.items():
         (Path(folder) / name).write_text(json.dumps(content))
+    (Path(folder) / "chat_template.jinja").write_text(template)
     (Path(folder) / "merges.txt").write_text("\n".join(["#version: 0.2", *merges, ""]), encoding="utf-8")
