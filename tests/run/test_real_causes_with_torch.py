@@ -41,7 +41,7 @@ def test_a_sound_extension_that_lacks_a_toolkit_is_the_machines_trouble(real_use
 @pytest.mark.parametrize(
     ("on_rank_0", "on_rank_1", "cause"),
     [
-        ("time.sleep(60)", "torch.cuda.current_blas_handle()", "cublasCreate"),
+        ("time.sleep(60)", "torch.cuda.current_blas_handle()", "a call of cuBLAS"),
         ("dist.recv(x, 1)", "dist.send(x, 0)", "cannot check what rank 0 does with memory that was never written"),
     ],
 )
