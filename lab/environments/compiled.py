@@ -66,9 +66,22 @@ COMPILED = {
         cuda_12_names={"2.2.3": "122"},
     ),
 }
+_OLD_MAMBA = ("torch", "packaging", "ninja", "einops", "triton", "transformers")
+# The releases of mamba-ssm that import torch to build, and do not say so, by what else they require.
+_OLD_MAMBAS = {
+    ("causal-conv1d",): "1.0.1",
+    ("causal-conv1d>=1.1.0",): "1.1.0 1.1.1 1.1.2 1.1.3.post1",
+    ("causal-conv1d>=1.1.0,<1.2.0",): "1.1.4",
+    (): "1.2.0 1.2.0.post1 1.2.1 1.2.2 2.0.0 2.0.1 2.0.2 2.0.3 2.0.4 2.1.0 2.2.0 2.2.1 2.2.2",
+}
 _METADATA = {
     "dependency-metadata": [
-        {"name": name, "requires-dist": each.requires} for name, each in COMPILED.items() if each.requires
+        *({"name": name, "requires-dist": each.requires} for name, each in COMPILED.items() if each.requires),
+        *(
+            {"name": "mamba-ssm", "version": version, "requires-dist": (*_OLD_MAMBA, *others)}
+            for others, versions in _OLD_MAMBAS.items()
+            for version in versions.split()
+        ),
     ]
 }
 

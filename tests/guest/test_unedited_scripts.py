@@ -66,18 +66,6 @@ def test_the_probes_of_a_search_are_forked(real_user):
 @pytest.mark.parametrize(
     ("package", "start", "call", "name"),
     [
-        (
-            "mamba-ssm==2.3.1",
-            "from mamba_ssm import Mamba",
-            "Mamba(16).cuda()(x[None])",
-            "selective_scan_cuda.fwd",
-        ),
-        (
-            "causal-conv1d==1.6.1",
-            "from causal_conv1d import causal_conv1d_fn",
-            "causal_conv1d_fn(x[None], x[:, :4])",
-            "causal_conv1d_cuda.causal_conv1d_fwd",
-        ),
         ("vllm==0.17.1", "import vllm._C", "torch.ops._C.rms_norm(x.clone(), x, x[0], 1e-5)", "vllm::rms_norm_kernel"),
     ],
 )

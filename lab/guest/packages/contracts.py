@@ -8,11 +8,11 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from ..device.grids import GridTooLarge
+from ..device.grids import LARGEST_GRID, GridTooLarge
 from ..device.launch import report_uninitialised
 from ..device.marks import origin_of_marks
 from ..internals.torch_names import on_host
-from ..reporting import CheckerFinding, UnsupportedCall, found, unsupported
+from ..reporting import CheckerFinding, UnsupportedCall, current_kernel, found, unsupported
 
 # The kernels move rows in 128-bit pieces.
 ALIGNMENT_BYTES = 16
@@ -25,6 +25,35 @@ class Rejected(RuntimeError):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise Rejected(message)
+
+
+def require_shape(name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
+    require(tensor.shape == shape, f"{name} has shape {tuple(tensor.shape)}, but must have {tuple(shape)}")
+
+
+def require_tensor(
+    name: str, tensor: Tensor, dtype: torch.dtype, shape: tuple[int, ...], dense: int | None = -1
+) -> None:
+    """`dense` is the dimension whose elements must be adjacent."""
+    require(tensor.dtype == dtype, f"{name} is {tensor.dtype}, but must be {dtype}")
+    require(tensor.is_cuda, f"{name} must be on CUDA")
+    require_shape(name, tensor, shape)
+    if dense is not None:
+        require(1 in (tensor.stride(dense), shape[dense]), f"dimension {dense} of {name} is not contiguous")
+
+
+def require_launchable(*grid: int) -> None:
+    if not all(0 < size <= largest for size, largest in zip(grid, LARGEST_GRID)):
+        raise GridTooLarge(f"invalid configuration argument: no GPU can launch {current_kernel()} on a grid of {grid}")
+
+
+def check_unsigned_offsets(**tensors: Tensor) -> None:
+    """For kernels that multiply each index by its stride in 32 unsigned bits. They stay within the tensor."""
+    for name, tensor in tensors.items():
+        for dim, (size, stride) in enumerate(zip(tensor.shape, tensor.stride())):
+            if (offset := (size - 1) * stride) >= 2**32:
+                message = f"{current_kernel()} wraps the 32-bit offset {offset} along dimension {dim} of {name}"
+                found("wrong-result", message, argument=name, wrapped=True)
 
 
 @contextmanager

@@ -1,40 +1,69 @@
-"""Compiled extensions that have no checker. They import, and a call of one makes the run untestable.
+"""What the packages share whose kernels are the functions of one compiled extension.
 
-Without a GPU the lab installs only the Python layers of the packages below, so their extensions need a stand-in. An
-extension that comes in a wheel, as vLLM's does, is loaded as it is, and the native library names the kernel that it
-tries to launch.
+Without a GPU the lab installs only their Python layers, so the extension needs a stand-in.
 """
 
 from __future__ import annotations
 
-from functools import partial
+import re
+from collections.abc import Callable, Collection, Sequence
+from functools import cache, partial
 from types import ModuleType
 from typing import Any, NoReturn
 
-from ..imports import stand_in_if_absent
+from ..imports import after_import, stand_in_if_absent
 from ..reporting import unsupported
-from .call import Package
-
-# Each extension, and the package that it belongs to.
-_EXTENSIONS = {"causal_conv1d_cuda": "causal_conv1d", "selective_scan_cuda": "mamba_ssm"}
+from ..wrapping import wrap
+from .call import Handler, KernelCall, Package
 
 
-def _stand_in() -> None:
-    for extension, package in _EXTENSIONS.items():
-        stand_in_if_absent(extension, _fill, part_of=package)
+def package_with_extension(name: str, extension: str, kernels: Collection[str], check: Handler) -> Package:
+    def stand_in() -> None:
+        stand_in_if_absent(extension, partial(fill_with_refusals, name, kernels), part_of=name.replace("-", "_"))
+
+    intercept = partial(intercept_extension, name, extension, kernels)
+    return Package(name, intercept=intercept, stand_in=stand_in, let_import=stand_in, check=check)
 
 
-def _fill(extension: ModuleType) -> None:
-    def function_named(name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return partial(_refuse, f"{extension.__name__}.{name}")
+def intercept_extension(name: str, extension: str, kernels: Collection[str], handle: Handler) -> None:
+    def call(kernel: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return handle(KernelCall(name, name.replace("-", "_"), kernel, function, args, kwargs))
 
-    vars(extension)["__getattr__"] = function_named
+    def hook(module: ModuleType) -> None:
+        # An old release has only some of them.
+        for kernel in set(kernels) & set(vars(module)):
+            wrap(module, kernel, partial(call, kernel))
+
+    after_import(extension, hook)
 
 
-def _refuse(function: str, /, *args: Any, **kwargs: Any) -> NoReturn:
-    unsupported(f"the virtual GPU cannot run {function}, a compiled kernel that has no checker")
+def fill_with_refusals(name: str, kernels: Collection[str], extension: ModuleType) -> None:
+    """A checker takes the calls of `kernels` before they get here. Any other function is refused by its name."""
+
+    def function_named(function: str) -> Any:
+        if function.startswith("_"):
+            raise AttributeError(function)
+        return partial(refuse, name, function)
+
+    vars(extension).update({kernel: function_named(kernel) for kernel in kernels}, __getattr__=function_named)
 
 
-PACKAGE = Package("compiled extensions", stand_in=_stand_in, let_import=_stand_in)
+def refuse(name: str, function: str, /, *args: Any, **kwargs: Any) -> NoReturn:
+    unsupported(f"the virtual GPU cannot run {function} of {name}, a compiled kernel that has no checker")
+
+
+def arguments_of(call: KernelCall, parameters: Sequence[str]) -> dict[str, Any]:
+    """A caller that was written for another release of the extension fails as it does with pybind11."""
+    if call.kwargs or len(call.args) != len(parameters):
+        raise TypeError(
+            f"{call.name}(): incompatible function arguments. It takes ({', '.join(parameters)}), "
+            f"and was invoked with {len(call.args) + len(call.kwargs)} arguments"
+        )
+    return dict(zip(parameters, call.args))
+
+
+@cache
+def release_of(name: str) -> tuple[int, ...]:
+    from importlib.metadata import version
+
+    return tuple(map(int, re.findall(r"\d+", version(name))[:3]))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..device.host import CPU, LOWEST_ADDRESS, host_alias
 from ..device.launch import Launch
-from ..device.tensors import allocation_at, operand_of
+from ..device.tensors import allocation_at, allocation_of, operand_of
 from ..internals.torch_names import on_host, storage_at
 from ..memory.allocation import Operand
 from ..reporting import current_kernel, found, unchecked, unsupported, working_on
@@ -27,6 +27,15 @@ class Pointer(NamedTuple):
     address: int
     dtype: torch.dtype
     elements: int
+    offset: int = 0
+    """The elements that it skips first."""
+
+
+def pointer_into(tensor: Tensor, dtype: torch.dtype, elements: int) -> Pointer:
+    """For a kernel that takes a tensor's address, and its dtype and size from another tensor."""
+    with on_host():
+        allocation_of(tensor)
+        return Pointer(tensor.data_ptr(), dtype, elements)
 
 
 def launch_reference(
@@ -81,7 +90,7 @@ def launch_on_data(
 
 
 def _follow(kernel: str, name: str, pointer: Pointer) -> tuple[Operand, Tensor]:
-    address, dtype, elements = pointer
+    address, dtype, elements, offset = pointer
     if address < LOWEST_ADDRESS:
         found("illegal-address", f"{kernel} uses {elements} elements of `{name}`, which has no memory", argument=name)
     allocation = allocation_at(address)
@@ -89,9 +98,10 @@ def _follow(kernel: str, name: str, pointer: Pointer) -> tuple[Operand, Tensor]:
         unsupported(f"{kernel} is given an address for `{name}` that lies in no tensor that the virtual GPU knows")
     if address % dtype.itemsize:
         found("misaligned-address", f"`{name}` of {kernel} is not aligned for {dtype}", argument=name)
-    size, room = elements * dtype.itemsize, allocation.end - address
-    if 0 < room < size:
-        message = f"{kernel} uses {elements} elements of `{name}`, which has {room // dtype.itemsize}"
+    room = (allocation.end - address) // dtype.itemsize
+    if 0 < room < offset + elements:
+        message = f"{kernel} uses {offset + elements} elements of `{name}`, which has {room}"
         found("illegal-address", message, argument=name)
+    address, size = address + offset * dtype.itemsize, elements * dtype.itemsize
     alias = torch.empty(0, dtype=dtype, device=CPU).set_(storage_at(address, CPU, size), 0, (elements,), (1,))
     return Operand(f"`{name}`", address, address + size, allocation), alias

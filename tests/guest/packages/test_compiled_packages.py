@@ -10,6 +10,9 @@ TORCH = ["torch==2.10.0", "numpy==2.3.5"]
 # Each module of cases, with the release that it usually runs on.
 RELEASES = {
     "packages.bitsandbytes_cases": "bitsandbytes==0.51.0",
+    "packages.causal_conv1d_cases": "causal-conv1d==1.7.0",
+    "packages.mamba_cases": "mamba-ssm==2.3.1",
+    "packages.deepspeed_cases": "deepspeed==0.20.4",
 }
 
 
@@ -28,7 +31,15 @@ def test_a_case_gives_the_answer_that_it_states(outcomes, case):
     assert_as_stated(case, outcomes)
 
 
-@pytest.mark.parametrize(("package", "kernel"), [("bitsandbytes", "cadam_8bit_blockwise_grad_fp32")])
+@pytest.mark.parametrize(
+    ("package", "kernel"),
+    [
+        ("bitsandbytes", "cadam_8bit_blockwise_grad_fp32"),
+        ("causal-conv1d", "causal_conv1d_update"),
+        ("mamba-ssm", "bwd"),
+        ("DeepSpeed", "multi_tensor_adam"),
+    ],
+)
 def test_the_result_names_the_kernels_and_says_once_that_they_did_not_run(run, package, kernel):
     assert kernel in run["kernels"][package.replace("-", "_").lower()]
     assert sum(line.startswith(f"{package}'s compiled kernels did not run") for line in run["unchecked"]) == 1
@@ -41,6 +52,13 @@ def test_the_result_names_the_kernels_and_says_once_that_they_did_not_run(run, p
         ("bitsandbytes_cases", [*TORCH, "bitsandbytes==0.49.1"]),
         ("bitsandbytes_cases", [*TORCH, "bitsandbytes==0.45.5"]),
         ("bitsandbytes_cases", ["torch==2.6.0", "numpy==2.3.5", "setuptools", "bitsandbytes==0.43.3"]),
+        *(
+            ("causal_conv1d_cases", [*TORCH, f"causal-conv1d=={each}"])
+            for each in ("1.1.1", "1.3.0.post1", "1.5.0.post8")
+        ),
+        ("mamba_cases", [*TORCH, "transformers==4.46.3", "causal-conv1d==1.4.0", "mamba-ssm==2.2.2"]),
+        ("mamba_cases", [*TORCH, "transformers==4.46.3", "causal-conv1d==1.2.0.post2", "mamba-ssm==1.2.0.post1"]),
+        ("deepspeed_cases", [*TORCH, "setuptools", "deepspeed==0.16.4"]),
     ],
     ids=lambda value: value[-1] if isinstance(value, list) else "",
 )

@@ -12,9 +12,9 @@ import torch
 from ...device.host import tensors_in
 from ...device.tensors import allocation_of
 from ...internals.torch_names import has_memory, on_host
-from ...reporting import unsupported
 from ..call import KernelCall
 from ..contracts import own_failures_are_unsupported
+from ..extensions import refuse
 from . import NAME, int8, optimizers, paging, quantization
 
 _DTYPES = {
@@ -44,7 +44,7 @@ _CHECKERS: dict[str, Callable[..., Any]] = {
 def check(call: KernelCall) -> Any:
     checker = _checker_of(call.name)
     if checker is None:
-        unsupported(f"the virtual GPU cannot run {call.name} of {NAME}, a compiled kernel that has no checker")
+        refuse(NAME, call.name)
     with own_failures_are_unsupported(NAME, call.name):
         return checker(*_as_received(call))
 

@@ -88,7 +88,7 @@ def _states(rule: str, first: int, second: int, dtype: torch.dtype, elements: in
     if rule in _WITH_A_SECOND_STATE:
         states["state2"] = Pointer(second, dtype, elements)
     if rule == "ademamix":
-        states["state1[1]"] = Pointer(first + offset * dtype.itemsize, dtype, elements)
+        states["state1[1]"] = Pointer(first, dtype, elements, offset)
     return states
 
 

@@ -2,31 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
-from types import ModuleType
 from typing import Any, NoReturn
 
-from ...imports import after_import, stand_in
+from ...imports import stand_in
 from ...reporting import unsupported
-from ...wrapping import wrap
-from ..call import Handler, KernelCall, Package
+from ..call import KernelCall, Package
+from ..extensions import intercept_extension
 
 NAME = "flash-attn"
 EXTENSION = "flash_attn_2_cuda"
 KERNELS = ("fwd", "varlen_fwd", "bwd", "varlen_bwd", "fwd_kvcache")
-
-
-def _intercept(handle: Handler) -> None:
-    def call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        return handle(KernelCall(NAME, "flash_attn", name, function, args, kwargs))
-
-    def hook(extension: ModuleType) -> None:
-        # An old release has only some of them.
-        for name in set(KERNELS) & set(vars(extension)):
-            wrap(extension, name, partial(call, name))
-
-    after_import(EXTENSION, hook)
 
 
 def _stand_in() -> None:
@@ -45,4 +31,5 @@ def _no_real_kernel(*args: Any, **kwargs: Any) -> NoReturn:
     unsupported("flash-attn's real kernels need a GPU")
 
 
+_intercept = partial(intercept_extension, NAME, EXTENSION, KERNELS)
 PACKAGE = Package(NAME, intercept=_intercept, stand_in=_stand_in, let_import=_stand_in, check=_check)

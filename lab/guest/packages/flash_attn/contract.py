@@ -13,14 +13,10 @@ from torch import Tensor
 from ...device.grids import LARGEST_GRID, GridTooLarge
 from ...reporting import found
 from ..attention import Options
-from ..contracts import require, written_integers
+from ..contracts import require, require_shape, written_integers
 
 LARGEST_HEAD_SIZE = 256
 PAGE_MULTIPLE = 256
-
-
-def require_shape(name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
-    require(tensor.shape == shape, f"{name} has shape {tuple(tensor.shape)}, but must have {tuple(shape)}")
 
 
 def require_like(name: str, tensor: Tensor, model: Tensor) -> None:

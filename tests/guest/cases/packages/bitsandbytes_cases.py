@@ -8,7 +8,7 @@ from bitsandbytes import functional
 from harness import case, case_if, release_of, same, without_values
 
 RELEASE = release_of("bitsandbytes")
-with_a_cpu_backend = RELEASE >= (0, 48)
+with_a_cpu_backend = RELEASE >= (0, 50)
 
 
 def quantized(rows=64, columns=128, **options):
@@ -101,8 +101,14 @@ def optimizers_agree_with_torch():
 @case_if(RELEASE >= (0, 44), "needs AdEMAMix")
 def ademamix_agrees_with_the_package_s_reference():
     moved = trained(bnb.optim.ademamix._ReferenceAdEMAMix, betas=(0.9, 0.99, 0.95))
-    assert_near(trained(bnb.optim.AdEMAMix32bit, betas=(0.9, 0.99, 0.95)), moved, 2e-3)
+    assert_near(trained(bnb.optim.AdEMAMix, betas=(0.9, 0.99, 0.95)), moved, 2e-3)
     assert_near(trained(bnb.optim.AdEMAMix8bit, betas=(0.9, 0.99, 0.95)), moved, 0.05)
+
+
+@case_if((0, 44) <= RELEASE < (0, 50), "these releases give AdEMAMix32bit one state too few")
+def a_state_that_lacks_its_second_half():
+    # expect illegal-address: uses 16384 elements of `state1[1]`, which has 8192
+    trained(bnb.optim.AdEMAMix32bit)
 
 
 @case

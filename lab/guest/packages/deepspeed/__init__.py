@@ -1,0 +1,80 @@
+"""DeepSpeed, which compiles each of its extensions when it first needs it. On the virtual GPU it compiles none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from ...imports import after_import
+from ...settings import SETTINGS
+from ...wrapping import Overlay, replace, wrap
+from ..call import Handler, KernelCall, Package
+from ..extensions import fill_with_refusals
+
+NAME = "DeepSpeed"
+# The second is what a checkout of DeepSpeed imports.
+_BUILDERS = ("deepspeed.ops.op_builder.builder", "op_builder.builder")
+_ON_THE_CARD = {"fused_adam": ("multi_tensor_adam",), "fused_lion": ("multi_tensor_lion",), "fused_lamb": ("lamb",)}
+_ON_THE_HOST = {
+    "cpu_adam": ("adam_update", "adam_update_copy", "adam_update_scaled", "adam_update_scaled_copy"),
+    "cpu_lion": ("lion_update",),
+    "cpu_adagrad": ("adagrad_update",),
+}
+
+
+def _intercept(handle: Handler) -> None:
+    def call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return handle(KernelCall(NAME, "deepspeed", name, function, args, kwargs))
+
+    def load(original: Callable[..., Any], builder: Any, /, *args: Any, **kwargs: Any) -> Any:
+        extension = original(builder, *args, **kwargs)
+        # Without the virtual GPU, what was compiled for the host is no kernel.
+        if SETTINGS.card:
+            kernels = {**_ON_THE_CARD, **_ON_THE_HOST}.get(builder.name, ())
+        else:
+            kernels = _ON_THE_CARD.get(builder.name, ()) if hasattr(builder, "compute_capability_args") else ()
+        calls = {name: partial(call, name, getattr(extension, name)) for name in kernels}
+        return Overlay(extension, **calls) if calls else extension
+
+    _after_builders(lambda builders: wrap(builders.OpBuilder, "load", load))
+
+
+def _stand_in() -> None:
+    def replace_the_compiler(builders: Any) -> None:
+        import torch
+
+        if torch.version.cuda:
+            # Some releases ask nvcc for its version while they are imported.
+            toolkit = tuple(map(int, torch.version.cuda.split(".")[:2]))
+            replace(builders, "installed_cuda_version", lambda name="": toolkit)
+            wrap(builders.OpBuilder, "load", _load)
+
+    _after_builders(replace_the_compiler)
+
+
+def _after_builders(action: Callable[[Any], None]) -> None:
+    for name in _BUILDERS:
+        after_import(name, lambda module: action(module) if hasattr(module, "CUDAOpBuilder") else None)
+
+
+def _load(original: Callable[..., Any], builder: Any, /, *args: Any, **kwargs: Any) -> ModuleType:
+    from .host_optimizers import WITHOUT_A_KERNEL
+
+    extension = ModuleType(builder.name)
+    fill_with_refusals(f"{NAME}'s {builder.name}", (), extension)
+    vars(extension).update(WITHOUT_A_KERNEL.get(builder.name, {}))
+    return extension
+
+
+def _check(call: KernelCall) -> Any:
+    from ..contracts import own_failures_are_unsupported
+    from . import fused_optimizers, host_optimizers
+
+    with own_failures_are_unsupported(NAME, call.name):
+        checker = getattr(fused_optimizers, call.name, None) or getattr(host_optimizers, call.name)
+        return checker(*call.args, **call.kwargs)
+
+
+PACKAGE = Package(NAME, intercept=_intercept, stand_in=_stand_in, check=_check)
