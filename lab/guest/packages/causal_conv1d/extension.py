@@ -129,8 +129,8 @@ def _update(silu: bool, arguments: dict[str, Any], has_values: bool) -> None:
         x, out = (tensor if tensor.dim() == 3 else tensor[..., None] for tensor in (x, out))
         out.zero_()
         for place, sequence in enumerate(used):
-            length = None if lengths is None else lengths[place]
-            out[sequence] = reference.advance(x[sequence], conv_state[rows[sequence]], weight, bias, silu, length)
+            seen = None if lengths is None else lengths[place]
+            out[sequence] = reference.advance(x[sequence], conv_state[rows[sequence]], weight, bias, silu, seen)
 
 
 def _has_channels_last(x: Tensor) -> bool:

@@ -39,16 +39,15 @@ def lamb(
     step_size = lr * math.sqrt(1 - beta2**step) / (1 - beta1**step) if bias_correction == 1 else lr
 
     def reference(g: Tensor, p: Tensor, m: Tensor, v: Tensor, ratio: Tensor, p_copy: Tensor | None = None) -> None:
-        g = g.to(p.dtype).view(p.shape) / grad_scale
-        m.view(p.shape).lerp_(g, 1 - beta1)
-        v.view(p.shape).lerp_(g * g, 1 - beta2)
-        update = (m / (v.sqrt() + eps if mode else (v + eps).sqrt()).view(m.shape)).view(p.shape) + decay * p
-        ratio.copy_(
-            torch.where(p.norm() * update.norm() == 0, 1, (p.norm() / update.norm()).clamp(min_coeff, max_coeff))
-        )
-        p -= step_size * ratio.view(()) * update
+        g = g.to(p.dtype) / grad_scale
+        m.lerp_(g, 1 - beta1)
+        v.lerp_(g * g, 1 - beta2)
+        update = m / (v.sqrt() + eps if mode else (v + eps).sqrt()) + decay * p
+        size, update_size = p.norm(), update.norm()
+        ratio.copy_(torch.where(size * update_size == 0, 1, (size / update_size).clamp(min_coeff, max_coeff)))
+        p -= step_size * ratio * update
         if p_copy is not None:
-            p_copy.view(p.shape).copy_(p)
+            p_copy.copy_(p)
 
     writes = {"p": p, "m": m, "v": v, **({"p_copy": p_copy} if p_copy.numel() else {})}
     for name, tensor in {"g": g, **writes}.items():
@@ -57,8 +56,8 @@ def lamb(
     require(g.dtype in _FLOATS[:3], f"lamb_cuda_kernel is not implemented for {g.dtype}")
     wanted = torch.promote_types(g.dtype, torch.float32)
     require(p.dtype == m.dtype == v.dtype == wanted, f"with a gradient of {g.dtype}, p, m and v must be {wanted}")
-    writes["ratio"] = p.new_empty(1)
-    launch_on_data(NAME, reference, card=p.get_device(), reads={"g": g}, writes=writes)
+    writes = {"ratio": p.new_empty(1), **{name: tensor.view(-1) for name, tensor in writes.items()}}
+    launch_on_data(NAME, reference, card=p.get_device(), reads={"g": g.view(-1)}, writes=writes)
     return writes["ratio"]
 
 

@@ -20,9 +20,10 @@ from . import rules
 _decouples_decay: dict[int, bool] = {}
 
 
-def _create_adam(identity: int, *settings: Any) -> int:
+def _create_adam(*settings: Any) -> int:
     """Each step gets the other settings again."""
-    _lr, _beta1, _beta2, _eps, _weight_decay, _decouples_decay[identity], _logs = settings
+    identity, _lr, _beta1, _beta2, _eps, _weight_decay, adamw_mode, _logs = settings
+    _decouples_decay[identity] = adamw_mode
     return 0
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...reporting import found
 from ..attention import Options
-from ..contracts import check_alignment, require, written_integers
+from ..contracts import check_alignment, require, require_shape, written_integers
 from . import contract
 from .packing import Sequences
 
@@ -72,7 +72,7 @@ class Rotary:
         positions, size = len(self.cos), 2 * self.cos.shape[1]
         require(size <= q.shape[-1] and size % 16 == 0, f"{size} rotated dimensions are too many, or no multiple of 16")
         require(positions >= room, f"rotary_cos has {positions} positions, but the cache has {room}")
-        contract.require_shape("rotary_sin", self.sin, self.cos.shape)
+        require_shape("rotary_sin", self.sin, self.cos.shape)
         for name, table in (("rotary_cos", self.cos), ("rotary_sin", self.sin)):
             require(table.dtype == q.dtype, f"{name} is {table.dtype}, but q is {q.dtype}")
             require(table.is_contiguous(), f"{name} is not contiguous")
@@ -151,7 +151,7 @@ def _require_fit(
         require(v is not None and cache.lengths is not None, "a new k needs a new v, and cache_seqlens")
         require(q.shape[1] <= cache.room, f"q has {q.shape[1]} tokens, but the cache has room for {cache.room}")
         contract.require_qkv(q, k, v, q_dims=4, k_dims=4, any_size=True)
-        contract.require_shape("k", k, (len(q), k.shape[1], *cache.k.shape[2:]))
+        require_shape("k", k, (len(q), k.shape[1], *cache.k.shape[2:]))
         if q.shape[-1] % 8 == 0:
             check_alignment(q=q, k=k, v=v)
     if rotary:
