@@ -157,6 +157,10 @@ def _why_unseen(kind: Kind, job: Job, seen: Observation) -> str | None:
         return f"of {host_only.title}, host code only was checked, and no kernel"
     if kind in NEEDING_VALUES and seen.lacks_values:
         return "some tensors had no values"
+    if kind == "device-assert" and any(
+        each.operator == "multinomial" for each in seen.output.all(protocol.IndicesMadeUp)
+    ):
+        return "the probabilities that were sampled from had no values"
     if kind == "segfault" and job.expected.site in seen.kernels:
         return f"a checker stood in for the compiled code of {job.expected.site}"
     return None

@@ -45,6 +45,8 @@ class Job:
     """The card that the virtual GPU claims to be. `with_torch` chooses it, once the packages are known."""
     capture: CapturePlan | None = None
     """Set if the run is to record its calls."""
+    stand_in: float = Settings.stand_in
+    has_skewed_routing: bool = False
 
     @classmethod
     def of(cls, repro: Repro, options: RunOptions, machine: Machine) -> "Job":
@@ -166,6 +168,9 @@ class Job:
             card_count=self.gpus or cards_for_launchers(self.repro.command or ""),
             weights=self.weights,
             may_drop_values=self.weights != "real" and self.expected.kind not in NEEDING_VALUES,
+            checks_values=not self.repro.command and checks_a_result(decode_source(self.repro.content)),
+            stand_in=self.stand_in,
+            has_skewed_routing=self.has_skewed_routing,
             loads_real_kernels=self.wanted.real_kernels,
             is_gate=self.is_gate,
             test_timeout=self.options.test_timeout,

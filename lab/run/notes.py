@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from lab.backends.base import Plan
 from lab.environments.pins import name_of
 from lab.failures.sameness import stable_name
-from lab.guest.protocol import Capped, GraphCaptured, Note
+from lab.guest.protocol import Capped, GraphCaptured, HostCodeOnly, Note
 from lab.model.accepted import line_for_unchecked
 from lab.run.case_results import notes_on, tests_were
 from lab.run.job import Job
@@ -24,6 +24,7 @@ def remarks(passes: list[Observation]) -> list[str]:
     """What the guest has noted, and what the lab saw and did not count."""
     seen, output = passes[0], passes[0].output
     notes = list(notes_on(seen.cases, seen.suite))
+    notes += [f"{each.title}: host code only; no kernel checked." for each in output.all(HostCodeOnly)]
     notes += [each.text for each in output.all(Note)]
     if not seen.failures:
         notes += [f"A child process failed, and the script went on: {each.headline}" for each in seen.of_helpers]

@@ -1,4 +1,7 @@
-"""Executes a job in a prepared environment: once on a CPU; on a GPU, blocking and then under the sanitizer."""
+"""Executes a job in a prepared environment: on a GPU, blocking and then under the sanitizer.
+
+Without one it runs once, and again where something that the virtual GPU has made up could have decided the verdict.
+"""
 
 import json
 import re
@@ -12,14 +15,19 @@ from lab.environments.pins import name_of
 from lab.guest.protocol import PROCESS_LOG, STDERR_FILE, BadPatch, GraphCaptured, GuardedImport
 from lab.run.job import Job
 from lab.run.live_count import live_count
+from lab.run.made_up import OTHER_STAND_INS, has_made_up_routing
 from lab.run.observation import Observation, observe
 from lab.run.verdict import (
     Decision,
+    after_another_stand_in,
+    after_skewed_routing,
     after_unblocking,
     decide,
     is_short_of_gpu_memory,
     may_hang_from_blocking,
+    wants_other_stand_ins,
     wants_the_sanitizer,
+    with_balanced_routing,
 )
 from lab.support.errors import CannotTest, UsageError
 from lab.support.progress import Progress
@@ -40,6 +48,8 @@ class Passes:
     def __init__(self, job: Job, plan: Plan, runtime: Runtime, scratch: Path, progress: Progress) -> None:
         self._job, self._plan, self._runtime, self._scratch, self._progress = job, plan, runtime, scratch, progress
         self.done: list[Observation] = []
+        self.counted: list[Observation] = []
+        """The pass that decided, and then the sanitizer's."""
 
     def run(self) -> Decision:
         job = self._job
@@ -50,7 +60,22 @@ class Passes:
         sanitized = None
         if wants_the_sanitizer(job, self._plan, first) and self._runtime.find_sanitizer():
             sanitized = self._run_with_retry("sanitizer", _sanitized(job, first), job.sanitizer)
-        return decide(job, self._plan, first, sanitized)
+        decision = decide(job, self._plan, first, sanitized)
+        if has_made_up_routing(first) and decision.verdict == "clean":
+            self._job = replace(job, has_skewed_routing=True)
+            skewed = self._run_with_retry("run-skewed", job.variables)
+            return after_skewed_routing(self._confirmed(decide(self._job, self._plan, skewed), skewed))
+        decision = self._confirmed(decision, first)
+        return with_balanced_routing(decision) if has_made_up_routing(first) else decision
+
+    def _confirmed(self, decision: Decision, seen: Observation) -> Decision:
+        """A failure counts only if it does not depend on a made-up number."""
+        for name, number in zip(("run-low-stand-in", "run-high-stand-in"), OTHER_STAND_INS, strict=True):
+            if wants_other_stand_ins(decision, seen):
+                self._progress.stage(f"It failed after a made-up number; running it with {number:.2g} in its place")
+                again = self._run_once(replace(self._job, stand_in=number), name, self._job.variables, None)
+                decision = after_another_stand_in(decision, seen, again)
+        return decision
 
     def _run_with_retry(self, name: str, variables: dict[str, str], sanitizer: str | None = None) -> Observation:
         job = self._job
@@ -59,16 +84,19 @@ class Passes:
             how = f"on a virtual {job.virtual_gpu.upper()}"
         if name == "run-unblocked":
             how += " again, without blocking launches"
+        if job.has_skewed_routing:
+            how += " again, with skewed routing"
         self._progress.stage(f"Running {job.repro.command or job.repro.path.name} {how}")
-        seen = self._run_once(name, variables, sanitizer)
+        seen = self._run_once(job, name, variables, sanitizer)
         if is_short_of_gpu_memory(job, seen.failures):
             self._progress.stage("The GPU ran out of memory; trying once more")
             time.sleep(SETTLE_SECONDS)
-            seen = self._run_once(f"{name}-again", variables, sanitizer)
+            seen = self._run_once(job, f"{name}-again", variables, sanitizer)
+        self.counted = [*self.counted, seen] if sanitizer else [seen]
         return seen
 
-    def _run_once(self, name: str, variables: dict[str, str], sanitizer: str | None) -> Observation:
-        job, folder = self._job, self._scratch / name
+    def _run_once(self, job: Job, name: str, variables: dict[str, str], sanitizer: str | None) -> Observation:
+        folder = self._scratch / name
         launch = prepare_launch(job, self._plan, folder, variables, sanitizer)
         with live_count(folder, self._progress):
             self._runtime.execute(launch)

@@ -79,8 +79,7 @@ def run_job(
         job, plan, passes, scratch = attempt.job, attempt.plan, attempt.passes, attempt.scratch
         decision = replace(attempt.decision, notes=(*added, *attempt.decision.notes))
         result = _result(job, backend, plan, decision, attempt.is_installed)
-        # A pass that ran out of memory and was tried again does not count.
-        counted = list({seen.record.sanitizer: seen for seen in passes}.values())
+        counted = attempt.counted
         if plan and counted:
             result = _with_what_was_seen(result, job, plan, counted)
         result = result.model_copy(update={"passes": tuple(seen.record for seen in passes)})
@@ -96,6 +95,7 @@ class _Attempt:
     decision: Decision
     passes: list[Observation]
     scratch: Path
+    counted: list[Observation]
     is_installed: bool = True
 
 
@@ -116,9 +116,9 @@ def _attempt(
             with backend.prepare(plan, transcript) as runtime:
                 on_start(plan)
                 runs = Passes(job, plan, runtime, scratch, progress)
-                return _Attempt(job, plan, runs.run(), runs.done, scratch)
+                return _Attempt(job, plan, runs.run(), runs.done, scratch, runs.counted)
     except CannotTest as obstacle:
-        return _Attempt(job, plan, not_started(obstacle), [], scratch, not isinstance(obstacle, CannotInstall))
+        return _Attempt(job, plan, not_started(obstacle), [], scratch, [], not isinstance(obstacle, CannotInstall))
 
 
 def _result(job: Job, backend: Backend, plan: Plan | None, decision: Decision, is_installed: bool) -> Result:

@@ -10,14 +10,16 @@ from lab.backends.base import Plan
 from lab.failures.echoes import is_bare_exit, is_echo
 from lab.failures.failure import Finding, site_of
 from lab.failures.kinds import WATCHDOG
+from lab.failures.sameness import is_same
 from lab.failures.sanitizer import NO_CUDA_CALL
 from lab.guest.protocol import HostCodeOnly
+from lab.guest.protocol.settings import HOW_TO_GET_VALUES
 from lab.model.vocabulary import STICKY, Evidence, Verdict
-from lab.run import inconclusive
+from lab.run import inconclusive, made_up
 from lab.run.job import TOOL_THAT_SEES, Job
 from lab.run.observation import Observation
 from lab.run.troubles import FULL_DISK, LABS_CRASH
-from lab.run.unchecked import unchecked_in
+from lab.run.unchecked import place_of, unchecked_in
 from lab.support.errors import CannotTest, MachineFault
 
 _STALLS = ("hang", "nccl-timeout")
@@ -85,6 +87,36 @@ def after_unblocking(job: Job, plan: Plan, unblocked: Observation) -> Decision:
     return replace(decision, notes=("It hung with blocking launches, so the verdict is that of a pass without them.",))
 
 
+def wants_other_stand_ins(decision: Decision, seen: Observation) -> bool:
+    failure = decision.failure if decision.verdict in ("reproduced", "other-failure") else None
+    return bool(failure and made_up.reads_that_may_decide(failure, seen))
+
+
+def after_another_stand_in(first: Decision, seen: Observation, again: Observation) -> Decision:
+    """The first pass failed after it had read a made-up number, and `again` has read another."""
+    assert first.failure is not None
+    if any(is_same(first.failure, each) for each in again.failures):
+        return first
+    place = place_of(made_up.reads_that_may_decide(first.failure, seen)[0].reader)
+    reason = f"this failure comes and goes with numbers that the lab made up, as at {place}: {first.failure.headline}"
+    return Decision("untestable", f"{reason}; {HOW_TO_GET_VALUES}", evidence=first.evidence, cacheable=False)
+
+
+def with_balanced_routing(decision: Decision) -> Decision:
+    """The first pass has failed, and its routing was made up."""
+    if decision.verdict == "untestable":
+        return decision
+    return replace(decision, notes=(*decision.notes, "It failed with balanced routing, so it needs no skew."))
+
+
+def after_skewed_routing(skewed: Decision) -> Decision:
+    """The first pass was clean with balanced routing, and this one has sent every token to the same experts."""
+    if skewed.verdict == "clean":
+        return replace(skewed, notes=(*skewed.notes, "Routing was tried both balanced and skewed."))
+    note = "It is clean with balanced routing. Skewed routing sends every token to the same experts."
+    return replace(skewed, reason=f"only with skewed routing: {skewed.reason}", notes=(*skewed.notes, note))
+
+
 def is_short_of_gpu_memory(job: Job, failures: list[Finding]) -> bool:
     is_unexpected = job.device == "cuda" and job.expected.kind != "out-of-memory"
     return is_unexpected and bool(failures) and _leading(failures).kind == "out-of-memory"
@@ -111,7 +143,11 @@ class _Case:
         """Why the failure may be a checker's doing. A bad access never is."""
         if failure.kind in STICKY:
             return []
-        return [*self.seen.unsupported, *inconclusive.only_slow(failure, self.job, self.seen)]
+        reasons = [*self.seen.unsupported, *inconclusive.only_slow(failure, self.job, self.seen)]
+        # A script that ends with the very message that the repro expects has not met it by chance.
+        expected = self.job.expected
+        is_named = expected.message and failure.matches(expected) and failure.kind not in ("wrong-result", "assertion")
+        return reasons if is_named else [*reasons, *made_up.may_follow_from_made_up_values(failure, self.seen)]
 
 
 def _wrong_packages(case: _Case) -> Decision | None:

@@ -6,14 +6,14 @@ from tests.guest.answers import TORCH_RELEASES, assert_as_stated, cases_in, outc
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("memory-checks")]
 
-MODULES = ("uninitialised", "whole_grid", "correct_programs")
+MODULES = ("uninitialised", "whole_grid", "correct_programs", "missing_values")
 PATHS = ("operator", "triton_kernel", "package_call", "collective", "copy")
 ANSWERS = {
     "sound": "ok",
     "freed": "illegal-address",
     "other_card": "illegal-address",
     "uninitialised": "uninitialised-read",
-    "missing_values": "unsupported",
+    "missing_values": "NoValues",
 }
 # A card itself treats these otherwise: torch refuses an operator across cards, and a copy may cross them.
 ACROSS_CARDS = {"operator": "RuntimeError", "copy": "ok", "raw_copy": "ok"}

@@ -12,14 +12,19 @@ from typing import Any
 import torch
 
 from ..internals.torch_names import current_device, on_host, raw_stream, untraced
+from ..internals.torch_patches import after_inductor_rebuilds_a_storage
+from ..memory.allocation import Allocation
 from ..wrapping import before, wrap
 from . import library
+from .tensors import enter
 
 Launch = Callable[[], object]
 
 _cuda = library.load()
 _open_captures = ctypes.c_int.in_dll(_cuda, "lab_open_captures")
 _launches: defaultdict[int, list[Launch]] = defaultdict(list)
+last_replayed_at: dict[int, Allocation] = {}
+"""By address, the allocation of its capture that a replay has used last."""
 
 
 class _Replay(threading.local):
@@ -46,6 +51,13 @@ def install() -> None:
     library.set_callback(_cuda, "lab_on_replay", callback)
     wrap(torch.cuda.CUDAGraph, "replay", _replay_and_raise)
     before(torch.cuda.CUDAGraph, "capture_end", _forget_launches_with)
+    after_inductor_rebuilds_a_storage(_keep_without_values)
+
+
+def _keep_without_values(storage: torch.UntypedStorage) -> None:
+    replayed = last_replayed_at.get(storage.data_ptr())
+    if replayed and not replayed.has_values:
+        enter(storage).forget_values(replayed.stand_in)
 
 
 def _replay_and_raise(replay: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

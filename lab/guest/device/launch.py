@@ -12,16 +12,15 @@ from typing import Any, NoReturn
 import torch
 
 from ..internals.torch_names import on_host
-from ..internals.torch_patches import rebuilds_the_outputs_of_graphs
 from ..memory.allocation import Operand
 from ..memory.shadow import Origin
 from ..memory.table import TABLE
+from ..protocol.settings import HOW_TO_GET_VALUES
 from ..reporting import found, unsupported
 from ..reporting.frames import frame_at
-from ..settings import SETTINGS
 from . import graphs, library
 from .marks import origin_of_marks
-from .tensors import forget_values, known_allocation_of
+from .tensors import forget_values
 
 Work = Callable[[bool], Any]
 """Does a launch's work on the host. It is told whether it has values to compute with, or can only check indices."""
@@ -32,16 +31,18 @@ class Launch:
 
     def __init__(
         self, name: str, card: int | None, *, reads: Sequence[Operand], writes: Sequence[Operand],
-        indices: Sequence[Operand] = (), reports_accesses: bool = False,
+        indices: Sequence[Operand] = (), reports_accesses: bool = False, marks_its_outputs: bool = False,
     ) -> None:  # fmt: skip
         """`card` is None if it may cross cards, as a copy does. `indices` are the operands that decide addresses.
 
         An executor that `reports_accesses` may leave an operand untouched. It asks `why_unusable` for those that it
-        does touch, and it forgets the values of those that it writes without computing.
+        does touch, and it forgets the values of those that it writes without computing. One that
+        `marks_its_outputs` does only the latter.
         """
         library.raise_unnoticed_error()
         self.name, self._card = name, card
         self._writes, self._indices, self._reports_accesses = writes, indices, reports_accesses
+        self._marks_its_outputs = marks_its_outputs or reports_accesses
         self._operands = [*reads, *writes]
         self._unmappings = library.count_unmappings()
         self._require_usable()
@@ -50,8 +51,6 @@ class Launch:
         """Do the work now and return its result, or record it in the graph that is being captured."""
         if not graphs.is_capturing():
             return self.run(work)
-        if rebuilds_the_outputs_of_graphs() and not self._has_values():
-            report_missing_values("a CUDA graph of torch.compile")
         graphs.record(lambda: self._replay(work))
         return None
 
@@ -80,6 +79,8 @@ class Launch:
         self._require_usable()
         with TABLE.preferring([operand.allocation for operand in self._operands]):
             self.run(work)
+        for operand in self._operands:
+            graphs.last_replayed_at[operand.allocation.start] = operand.allocation
         if self._unmappings != library.count_unmappings() and all(map(_is_mapped, self._operands)):
             self._unmappings = library.count_unmappings()
 
@@ -90,18 +91,16 @@ class Launch:
             for operand in self._indices:
                 if not operand.allocation.has_values:
                     report_missing_values(f"{operand.name} of {self.name}")
-            if not self._reports_accesses and any(operand.allocation.card is None for operand in self._writes):
-                report_missing_values("a copy to the host")
         with on_host():
             result = work(has_values)
-        if not (has_values or self._reports_accesses):
+        if not (has_values or self._marks_its_outputs):
             self.forget_written_values()
         return result
 
-    def forget_written_values(self) -> None:
+    def forget_written_values(self, stand_in: float | None = None) -> None:
         for operand in self._writes:
             if operand.start < operand.end:
-                forget_values(operand.allocation)
+                forget_values(operand.allocation, stand_in)
 
 
 def _is_mapped(operand: Operand) -> bool:
@@ -109,10 +108,8 @@ def _is_mapped(operand: Operand) -> bool:
     return not is_on_a_card or (library.is_mapped(operand.start) and library.is_mapped(operand.end - 1))
 
 
-def require_usable_value(user: str, tensor: torch.Tensor) -> None:
+def require_written(user: str, tensor: torch.Tensor) -> None:
     """For a tensor whose values are about to decide something outside any launch, such as a branch of the script."""
-    if (allocation := known_allocation_of(tensor)) and not allocation.has_values:
-        report_missing_values(user)
     if origin := origin_of_marks(tensor):
         report_uninitialised(f"{user} reads a value that comes from", origin)
 
@@ -123,8 +120,4 @@ def report_uninitialised(use: str, origin: Origin, argument: str | None = None) 
 
 
 def report_missing_values(user: str) -> NoReturn:
-    unsupported(
-        f"{user} needs the values of a tensor that has none on the virtual GPU, as it is or comes from one of "
-        f"{SETTINGS.huge_elements:,} floats or more, or from a kernel that was not computed; "
-        "`--env LAB_HUGE_ELEMENTS=N` moves that limit"
-    )
+    unsupported(f"{user} needs the values of a tensor that has none on the virtual GPU; {HOW_TO_GET_VALUES}")

@@ -2,17 +2,39 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from ..internals.torch_names import identity_of, storage_with
+from ..internals.torch_names import (
+    current_device,
+    has_memory,
+    identity_of,
+    local_part_of,
+    storage_with,
+    without_torch_functions,
+)
+from ..internals.torch_patches import allocate_directly
 from ..memory.allocation import Allocation, Operand
 from ..memory.table import TABLE
 from ..protocol import ValuesMissing
+from ..protocol.settings import Settings
 from ..reporting import send_once
+from ..reporting.own_errors import forwards_a_call
 from ..settings import SETTINGS
 from .host import WHOLE_ADDRESS_SPACE, in_memory_order
+
+NO_RESERVE, _FIXED = 0x4000, 0x10
+# Once a job has dropped its values, a tensor with this many floats has none.
+_LARGE_ELEMENTS = 1 << 22
+_FEWEST_BYTES_RELEASED = 4 << 20
+_libc = ctypes.CDLL(None)
+
+watchers_of_the_host: list[Callable[[], None]] = []
+"""Each is called before a CPU tensor loses its values."""
 
 
 class _Ownership:
@@ -80,6 +102,17 @@ def allocation_at(address: int) -> Allocation | None:
     return None
 
 
+@forwards_a_call
+def allocate(shape: Any, strides: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """For a result that the caller is about to write, which therefore needs no marks."""
+    if device.type != "cuda":
+        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+    if device.index in (None, current_device()):
+        return allocate_directly(tuple(shape), tuple(strides), dtype)
+    with torch.cuda.device(device):
+        return allocate_directly(tuple(shape), tuple(strides), dtype)
+
+
 def operand_of(name: str, tensor: torch.Tensor) -> Operand:
     storage = tensor.untyped_storage()
     start = storage.data_ptr() + tensor.storage_offset() * tensor.element_size()
@@ -99,14 +132,55 @@ def is_dense(tensor: torch.Tensor) -> bool:
     return bool(tensor.is_contiguous() or in_memory_order(tensor).is_contiguous())
 
 
+def is_whole(tensor: torch.Tensor) -> bool:
+    """Whether its elements fill its storage."""
+    return is_dense(tensor) and tensor.nbytes == allocation_of(tensor).end - allocation_of(tensor).start
+
+
 def is_huge(dtype: torch.dtype, elements: int) -> bool:
-    return elements >= SETTINGS.huge_elements and dtype.is_floating_point
+    if not SETTINGS.has_dropped_values:
+        return elements >= SETTINGS.huge_elements and dtype.is_floating_point
+    # An attention mask grows with the square of a sequence's length.
+    if dtype is torch.bool:
+        return elements >= Settings.huge_elements
+    return elements >= min(SETTINGS.huge_elements, _LARGE_ELEMENTS) and dtype.is_floating_point
 
 
-def forget_values(allocation: Allocation) -> None:
+def has_values(tensor: torch.Tensor) -> bool:
+    with without_torch_functions():
+        tensor = local_part_of(tensor)
+        allocation = known_allocation_of(tensor) if has_memory(tensor) and tensor.numel() else None
+    return allocation is None or allocation.has_values
+
+
+def forget_values(allocation: Allocation, stand_in: float | None = None) -> None:
     """For the output of a launch that has computed nothing."""
     send_once(ValuesMissing())
-    allocation.forget_values()
+    if allocation.card is None:
+        for watch in watchers_of_the_host:
+            watch()
+    if allocation.has_values and allocation.end - allocation.start >= _FEWEST_BYTES_RELEASED:
+        _release(allocation)
+    allocation.forget_values(stand_in)
+
+
+def restore_values(tensor: torch.Tensor) -> None:
+    """For a tensor that is about to be written in full."""
+    if tensor.numel() and is_whole(tensor):
+        allocation = allocation_of(tensor)
+        allocation.has_values, allocation.shadow = True, None
+
+
+def _release(allocation: Allocation) -> None:
+    """Give its pages back to the system, and no longer count them against what a fork may reserve."""
+    if allocation.card is None:
+        storage = storage_with(allocation.owner) if allocation.owner else None
+        # Only torch's own allocator makes a resizable storage, so this maps no file and is not numpy's.
+        if storage is None or not storage.resizable() or storage.is_shared():
+            return
+    first, last = -(-allocation.start // mmap.PAGESIZE) * mmap.PAGESIZE, allocation.end // mmap.PAGESIZE * mmap.PAGESIZE
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | NO_RESERVE | _FIXED
+    _libc.mmap(ctypes.c_void_p(first), ctypes.c_size_t(last - first), mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
 
 
 def _is_current(allocation: Allocation) -> bool:

@@ -17,7 +17,10 @@ CAN_KEEP_KERNELS = hasattr(torch.library, "get_kernel")
 
 _user: threading.Thread | None = None
 # A kernel stays registered for as long as its `Override` lives.
-_overrides: list[Override] = []
+_overrides: list[object] = []
+_kernels_for_a_card: dict[str, Callable[..., Any]] = {}
+
+_Key = torch._C.DispatchKey
 
 
 class Override:
@@ -30,6 +33,8 @@ class Override:
             warnings.simplefilter("ignore")
             self._register()
         _overrides.append(self)
+        if key == "CUDA":
+            _kernels_for_a_card[name] = kernel
 
     @forwards_a_call
     def call_real_kernel(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -49,6 +54,41 @@ class Override:
     def _register(self) -> None:
         self._library = torch._C._dispatch_library("IMPL", self._name.partition("::")[0], "", __file__, 0)
         self._library.impl(self._name, self._key, self._kernel, False)
+
+
+class Interception:
+    """Sees each call of an operator just before the kernel of its device does. Unlike an override, it leaves that in
+    place, so it works in several threads on every release."""
+
+    def __init__(self, name: str, kernel: Callable[..., Any]) -> None:
+        """The kernel's first argument is the call's dispatch keys."""
+        base, _, overload = name.partition(".")
+        self._operator = torch._C._dispatch_find_schema_or_throw(base, overload)
+        self._library = torch._C._dispatch_library("IMPL", name.partition("::")[0], "", __file__, 0)
+        self._library.impl(name, "BackendSelect", kernel, True)
+        _overrides.append(self)
+
+    @staticmethod
+    def is_possible_for(name: str) -> bool:
+        """Factories have a kernel in that place already."""
+        return not torch._C._dispatch_has_kernel_for_dispatch_key(name, "BackendSelect")
+
+    @staticmethod
+    def goes_to_the_cpu(keys: Any) -> bool:
+        return bool(_key_below(keys) == _Key.CPU)
+
+    @forwards_a_call
+    def pass_on(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._operator.redispatch_boxed(keys.remove(_Key.BackendSelect), *args, **kwargs)
+
+
+def kernel_for_a_card(name: str, keys: Any) -> Callable[..., Any] | None:
+    """For an interception: the override that the call would reach. Calling it spares a trip through the dispatcher."""
+    return _kernels_for_a_card.get(name) if _key_below(keys) == _Key.CUDA else None
+
+
+def _key_below(keys: Any) -> Any:
+    return keys.remove(_Key.BackendSelect).highestPriorityTypeId()
 
 
 def _refuse_a_second_thread() -> None:

@@ -15,6 +15,7 @@ from ..reporting import unsupported
 from ..reporting.own_errors import forwards_a_call
 from ..wrapping import replace, wrap
 
+work_of = _create_work_from_future
 group_in, work_in = ProcessGroup.unbox, Work.unbox
 
 

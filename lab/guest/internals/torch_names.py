@@ -20,6 +20,7 @@ takes_numbers_as_tensors = _C._should_allow_numbers_as_tensors
 operators_with_a_kernel = _C._dispatch_get_registrations_for_dispatch_key
 schema_named = _C._get_schema
 is_deterministic = _C._get_deterministic_algorithms
+without_torch_functions = _C.DisableTorchFunction
 current_backward_pass = _C._current_graph_task_id
 # A torch that is built without CUDA lacks these, and never gets the virtual GPU.
 if torch.version.cuda:
@@ -30,8 +31,12 @@ if torch.version.cuda:
 _Key = _C.DispatchKey
 _PYTHON_KEYS = (_Key.Python, _Key.PythonTLSSnapshot)
 _AUTOGRAD_KEYS = (_Key.AutogradFunctionality, _Key.AutogradOther, _Key.AutogradNestedTensor, _Key.ADInplaceOrView)
+# Nothing else turns this key off, and torch itself has no kernel behind it.
+_MARK_OF_THE_LAB = _C._dispatch_key_parse("DeferredInit")
 _KEYS_ABOVE_KERNELS = reduce(
-    _C.DispatchKeySet.add, (_Key.AutocastCUDA, *_AUTOGRAD_KEYS, *_PYTHON_KEYS), _C.DispatchKeySet(_Key.AutocastCPU)
+    _C.DispatchKeySet.add,
+    (_Key.AutocastCUDA, *_AUTOGRAD_KEYS, *_PYTHON_KEYS, _MARK_OF_THE_LAB),
+    _C.DispatchKeySet(_Key.AutocastCPU),
 )
 
 
@@ -52,6 +57,11 @@ class on_host:
     def __exit__(self, *error: object) -> None:
         self._keys.__exit__(*error)
         self._functions.__exit__(*error)
+
+
+def is_on_host() -> bool:
+    """Whether the lab itself makes the current call, within `on_host`."""
+    return bool(_C._dispatch_tls_is_dispatch_key_excluded(_MARK_OF_THE_LAB))
 
 
 def untraced(function: Function) -> Function:
@@ -110,6 +120,11 @@ def has_memory(tensor: torch.Tensor) -> bool:
     """Whether it is strided over a storage that has an address."""
     is_special = tensor.is_meta or tensor.is_nested or tensor.is_quantized or torch._is_functional_tensor(tensor)
     return bool(_C._has_storage(tensor) and not is_special)
+
+
+def local_part_of(tensor: torch.Tensor) -> torch.Tensor:
+    """This rank's shard of a DTensor. Any other tensor is returned as it is."""
+    return tensor if type(tensor) is torch.Tensor else getattr(tensor, "_local_tensor", tensor)
 
 
 def base_of(tensor: torch.Tensor) -> torch.Tensor | None:

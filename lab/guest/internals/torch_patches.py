@@ -58,6 +58,20 @@ def copy_between_cards_without_nccl() -> None:
     replace(torch.cuda.nccl, "is_available", lambda tensors: False)
 
 
-def rebuilds_the_outputs_of_graphs() -> bool:
+def after_inductor_rebuilds_a_storage(witness: Callable[[torch.UntypedStorage], None]) -> None:
     """Inductor's trees of CUDA graphs make new storages for the outputs of each replay."""
-    return "torch._inductor.cudagraph_trees" in sys.modules
+
+    def construct(original: Callable[..., Any], /, *args: Any) -> Any:
+        witness(storage := original(*args))
+        return storage
+
+    wrap(_C, "_construct_storage_from_data_pointer", construct)
+
+
+def skip_truncating_a_normal_without(has_values: Callable[[torch.Tensor], bool]) -> None:
+    """Newer releases draw again until every element is within bounds, which a stand-in never is."""
+
+    def initialise(original: Callable[..., Any], tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        return original(tensor, *args, **kwargs) if has_values(tensor) else tensor
+
+    wrap(torch.nn.init, "_no_grad_trunc_normal_", initialise)

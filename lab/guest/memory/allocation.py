@@ -10,7 +10,7 @@ from .shadow import Origin, Shadow
 class Allocation:
     """The memory of one tensor's storage. A new check keeps its state here."""
 
-    __slots__ = ("card", "end", "has_values", "is_listed", "owner", "shadow", "start")
+    __slots__ = ("card", "end", "has_values", "is_listed", "owner", "shadow", "stand_in", "start")
 
     def __init__(self, start: int, size: int, card: int | None, owner: int = 0) -> None:
         """`card` is None for the host's memory. `owner` identifies the storage, if one is known."""
@@ -19,6 +19,8 @@ class Allocation:
         """Whether the table has it. It leaves the table when its memory is freed."""
         self.has_values = True
         """False for a huge tensor of floats and for whatever is computed from one. Their bytes are never touched."""
+        self.stand_in: float | None = None
+        """Without values: what a comparison has made of the ordinary stand-in. None for that number itself."""
         self.shadow: Shadow | None = None
         """None if every byte has been written."""
 
@@ -27,8 +29,8 @@ class Allocation:
         """Whether no check has anything to say about reading or writing it."""
         return self.has_values and self.shadow is None
 
-    def forget_values(self) -> None:
-        self.has_values, self.shadow = False, None
+    def forget_values(self, stand_in: float | None = None) -> None:
+        self.has_values, self.stand_in, self.shadow = False, stand_in, None
 
     def mark_uninitialised(self, origin: Origin) -> None:
         self.has_values, self.shadow = True, Shadow(self.end - self.start, origin)

@@ -267,7 +267,9 @@ class ValuesMissing(Event):
 class StandInRead(Event):
     """The host has asked for a value that was not computed, and got a made-up number."""
 
-    place: str
+    reader: StackFrame
+    use: Literal["print", "finite", "any"]
+    """Whether its line only prints it, only asks whether it is finite, or may do anything with it."""
 
 
 @dataclass(frozen=True)
@@ -275,7 +277,7 @@ class IndicesMadeUp(Event):
     """An operator has chosen among floats without values, so it was given legal indices."""
 
     operator: str
-    place: str
+    caller: StackFrame
     is_routing: bool
     """There were few enough choices for them to be a model's experts."""
 

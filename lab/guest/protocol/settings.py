@@ -12,6 +12,7 @@ SETTINGS_VARIABLE = "LAB_SETTINGS"
 # The first release of torch that the virtual GPU works with. It must be a build for CUDA 12 or later.
 OLDEST_TORCH = "2.6"
 MOST_CARDS = 64
+HOW_TO_GET_VALUES = "`--weights real` keeps a large job's values, and `--env LAB_HUGE_ELEMENTS=N` a huge tensor's"
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,13 @@ class Settings:
     huge_elements: int = 1 << 28
     """A tensor with at least this many floats has no values."""
     may_drop_values: bool = True
-    """Whether that limit may fall, once the job turns out too large or too slow to compute."""
+    """Whether that limit may fall before the machine's RAM runs out."""
+    checks_values: bool = False
+    """The script checks numbers, so they are worth more time and more RAM."""
     weights: str = "auto"
     """Whether a checkpoint's numbers are read: `auto`, `real` or `none`."""
+    stand_in: float = 0.75
+    """What the script gets for a float that has no value."""
     has_skewed_routing: bool = False
     loads_real_kernels: bool = False
 
@@ -83,6 +88,8 @@ class Settings:
     """The id of the test that pytest or unittest is in."""
     spawned: int = 0
     """How many processes `torch.multiprocessing.spawn` is starting."""
+    has_dropped_values: bool = False
+    """The job, or the current test, has turned out too large to compute."""
 
     def as_text(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))

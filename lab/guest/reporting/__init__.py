@@ -85,7 +85,7 @@ def _send_once_in(test: str | None, event: Event) -> None:
 def enter_test(test: str | None) -> None:
     global why_unsupported
     why_unsupported = None
-    hand_down(test=test)
+    hand_down(test=test, has_dropped_values=False)
 
 
 def rank() -> int | None:

@@ -12,18 +12,25 @@ from typing import Any
 from ..protocol import ACTIVITY_FILE
 from ..settings import SETTINGS
 
-_in_progress: list[None] = []
+_in_progress: list[float] = []
+_seconds_spent = 0.0
 
 
 def begin() -> None:
-    _in_progress.append(None)
+    _in_progress.append(time.time())
     _last_active()[0] = math.inf
 
 
 def end() -> None:
+    global _seconds_spent
+    if len(_in_progress) == 1:
+        _last_active()[0] = now = time.time()
+        _seconds_spent += now - _in_progress[0]
     del _in_progress[-1:]
-    if not _in_progress:
-        _last_active()[0] = time.time()
+
+
+def seconds_spent() -> float:
+    return _seconds_spent
 
 
 @cache

@@ -23,15 +23,18 @@ def take_over(torch: Any) -> None:
         around_start(torch.cuda, lambda start: unsupported(reason))
         return
 
-    from ..device import copies, forks, graphs, visible_cards
+    from ..device import copies, forks, graphs, tensors, visible_cards
     from ..internals import cudnn, torch_patches
     from . import allocations, host_uses, out_of_memory, registration, sparse, workspaces
+    from .missing import limits, on_the_host
 
     torch_patches.turn_off_what_needs_a_card()
     cudnn.turn_off_underneath()
     registration.replace_kernels("aten")
     for part in (sparse, allocations, host_uses, copies, visible_cards, graphs, workspaces, out_of_memory):
         part.install()
+    limits.install()
+    tensors.watchers_of_the_host.append(on_the_host.watch)
     forks.watch()
     if torch.distributed.is_available() and torch.distributed.is_nccl_available():
         from . import collectives

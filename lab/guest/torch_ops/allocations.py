@@ -11,11 +11,11 @@ import torch
 from ..device import graphs, library
 from ..device.copies import carry_marks
 from ..device.host import LOWEST_ADDRESS, quick_alias
-from ..device.launch import require_usable_value
-from ..device.tensors import enter, is_huge, listed_at
+from ..device.launch import require_written
+from ..device.tensors import allocate, enter, has_values, is_huge, listed_at
 from ..internals.overrides import CAN_KEEP_KERNELS, Override
-from ..internals.torch_names import current_device, has_memory, is_deterministic, on_host, untraced
-from ..internals.torch_patches import after_inductor_allocates, allocate_directly
+from ..internals.torch_names import has_memory, is_deterministic, on_host, untraced
+from ..internals.torch_patches import after_inductor_allocates
 from ..memory.allocation import Allocation, Operand
 from ..memory.shadow import Origin
 from ..memory.table import TABLE
@@ -23,6 +23,9 @@ from ..reporting.frames import GUEST_FOLDER
 from ..reporting.own_errors import forwards_a_call
 from ..wrapping import wrap
 from . import out_of_memory, probes
+from .missing import limits, stand_ins
+
+_FEWEST_BYTES_TO_TIME = 1 << 20
 
 
 def install() -> None:
@@ -56,7 +59,9 @@ def install() -> None:
             is_plain = not probes.state.is_probing and not graphs.is_capturing()
             if is_plain:
                 library.raise_unnoticed_error()
-                require_usable_value("the host", tensor)
+                if not has_values(tensor):
+                    return stand_ins.read(tensor).item()
+                require_written("the host", tensor)
             if CAN_KEEP_KERNELS or not is_plain or tensor.data_ptr() < LOWEST_ADDRESS:
                 return of_item.call_real_kernel((tensor,), {})
             return quick_alias(tensor).item()
@@ -72,17 +77,6 @@ def install() -> None:
     wrap(torch.UntypedStorage, "resize_", _resize_storage)
 
 
-@forwards_a_call
-def allocate(shape: Any, strides: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """For a result that the caller is about to write, which therefore needs no marks."""
-    if device.type != "cuda":
-        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
-    if device.index in (None, current_device()):
-        return allocate_directly(tuple(shape), tuple(strides), dtype)
-    with torch.cuda.device(device):
-        return allocate_directly(tuple(shape), tuple(strides), dtype)
-
-
 def _marked(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.numel() and not probes.state.is_probing:
         _mark(enter(tensor.untyped_storage()), tuple(tensor.shape), tensor.dtype)
@@ -91,6 +85,9 @@ def _marked(tensor: torch.Tensor) -> torch.Tensor:
 
 def _mark(allocation: Allocation, shape: tuple[int, ...], dtype: torch.dtype) -> None:
     out_of_memory.remember(allocation.start, allocation.end - allocation.start, shape, dtype)
+    if allocation.end - allocation.start >= _FEWEST_BYTES_TO_TIME:
+        # A kernel's outputs are allocated before it runs, and it computes nothing if they have no values.
+        limits.drop_values_if_out_of_time(0)
     if is_huge(dtype, (allocation.end - allocation.start) // dtype.itemsize):
         allocation.forget_values()
         return

@@ -16,12 +16,12 @@ import torch
 from torch import Tensor
 
 from ..device import graphs
-from ..device.host import host_alias, map_tensors, tensors_in
-from ..device.launch import Launch, report_missing_values
+from ..device.host import CPU, host_alias, map_tensors, tensors_in
+from ..device.launch import Launch
 from ..device.marks import mark_written, origin_of_marks
-from ..device.tensors import operand_of
+from ..device.tensors import allocation_of, forget_values, operand_of
 from ..internals.overrides import Override
-from ..internals.process_groups import finished_work, group_in, replace_nccl
+from ..internals.process_groups import finished_work, group_in, replace_nccl, work_of
 from ..internals.torch_names import on_host, schema_of, untraced
 from ..protocol import WorkNotDone
 from ..reporting import send_once_per_test, unsupported
@@ -33,12 +33,15 @@ from .uninitialised import following_marks, has_a_shadow
 Tensors = Sequence[Tensor]
 
 _POINT_TO_POINT = ("send", "recv")
+# The tags of the two messages that each send is made of.
+_ELEMENTS, _HAS_VALUES = 0, 1
 # The receives since coalescing started, or None outside it.
 _coalesced: list[Any] | None = None
 
 
 def _reduce_into(exchange: Exchange, outputs: Tensors, sent: Parcels, reduce_op: str) -> None:
-    received = [[torch.empty_like(output) for output in outputs] for _ in range(exchange.size)]
+    # Without values only the sizes are compared.
+    received = [list(map(torch.empty_like, outputs)) if exchange.has_values else outputs for _ in range(exchange.size)]
     exchange.swap(sent, received)
     for output, parts in zip(outputs, zip(*received)) if exchange.has_values else ():
         if any(map(has_a_shadow, parts)):
@@ -136,22 +139,47 @@ def _send(exchange: Exchange, tensors: Tensors, dst: int) -> None:
     """As with NCCL, the script goes on at once and tags are ignored. A thread waits for the delivery."""
     if origin := origin_of_marks(tensors[0]):
         send_once_per_test(WorkNotDone(f"the lab cannot check what rank {dst} does with {origin.describe()}"))
-    work = exchange.backend.send([_memory_of(tensors[0]).clone()], dst, 0)
+    memory = _memory_of(tensors[0])
+    message = memory.clone() if exchange.has_values else memory.new_zeros(min(1, len(memory)))
+    works = [
+        exchange.backend.send([torch.tensor([exchange.has_values], device=CPU)], dst, _HAS_VALUES),
+        exchange.backend.send([message], dst, _ELEMENTS),
+    ]
 
     # The thread holds the backend, which must outlive the send.
     def deliver(backend: Any) -> None:
         # It fails only if the receiver has ended without asking for the message.
         with suppress(RuntimeError):
-            work.wait()
+            for work in works:
+                work.wait()
 
     threading.Thread(target=deliver, args=[exchange.backend], daemon=False).start()
 
 
 @forwards_a_call
 def _receive(exchange: Exchange, tensors: Tensors, src: int) -> Any:
-    """Returns gloo's work, which may be unfinished."""
+    """Returns work that may be unfinished. A thread finishes it, once it is known whether the sender had values."""
     mark_written(tensors[0])
-    return exchange.backend.recv([_memory_of(tensors[0])], src, 0)
+    allocation = allocation_of(tensors[0])
+    has_values, future = torch.ones(1, dtype=torch.bool, device=CPU), torch.futures.Future()
+    works = [
+        exchange.backend.recv([has_values], src, _HAS_VALUES),
+        exchange.backend.recv([_memory_of(tensors[0])], src, _ELEMENTS),
+    ]
+
+    def finish(backend: Any) -> None:
+        try:
+            for work in works:
+                work.wait()
+        except RuntimeError as error:
+            future.set_exception(error)
+            return
+        if not has_values:
+            forget_values(allocation)
+        future.set_result([])
+
+    threading.Thread(target=finish, args=[exchange.backend], daemon=True).start()
+    return work_of(future)
 
 
 def _memory_of(tensor: Tensor) -> Tensor:
@@ -207,19 +235,17 @@ def _kernel_for(name: str) -> Callable[..., Any]:
             first, *others = (
                 [operand_of(f"`{key}`", each) for each in tensors_in(value)] for key, value in named.items()
             )
-            launch = Launch(
-                title, tensors[-1].get_device(), reads=[each for rest in others for each in rest], writes=first
-            )
+            reads = [each for rest in others for each in rest]
+            launch = Launch(title, tensors[-1].get_device(), reads=reads, writes=first, marks_its_outputs=True)
             exchange = Exchange(title, group_in(named["process_group"]), tensors[-1].device)
             arguments = map_tensors(host_alias, [named[parameter] for parameter in parameters])
 
             def work(has_values: bool) -> Any:
-                if title in _POINT_TO_POINT and not has_values:
-                    report_missing_values(title)
                 exchange.has_values = has_values
+                exchange.stand_in = next((each.allocation.stand_in for each in reads or first), None)
                 pending = collective(exchange, *arguments)
-                if not exchange.has_values:
-                    launch.forget_written_values()
+                if not exchange.has_values and title not in _POINT_TO_POINT:
+                    launch.forget_written_values(exchange.stand_in)
                 return pending
 
             pending = launch.start(work)

@@ -6,6 +6,7 @@ uninitialised memory travel with them.
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -34,6 +35,8 @@ class Exchange:
         self._card = zlib.crc32(card.encode()) if backend_name == "nccl" else None
         self.has_values = True
         """The launch sets it for this rank. After `swap` it says whether every rank had values."""
+        self.stand_in: float | None = None
+        """Without values, all ranks take that of the first rank without, so that they all take the same branches."""
 
     def swap(self, sent: Parcels, received: Parcels) -> None:
         origin = next(filter(None, map(origin_of_marks, _all_of(sent))), None)
@@ -83,25 +86,30 @@ class Exchange:
         if self._is_alone:
             return has_marks
         call = zlib.crc32(self.name.encode())
-        mine = torch.tensor(
-            [[call, size, self._card or 0, self.has_values, has_marks] for size in sent_bytes], device=CPU
-        )
+        state = [math.nan if self.stand_in is None else self.stand_in, self.has_values, has_marks]
+        rows = [[call, size, self._card or 0, *state] for size in sent_bytes]
+        mine = torch.tensor(rows, dtype=torch.float64, device=CPU)
         theirs = torch.empty_like(mine)
         self.backend.alltoall_base(theirs, mine, [], []).wait()
-        for rank, (their_call, size, card, _, _) in enumerate(theirs.tolist()):
+        rows = theirs.tolist()
+        for rank, (their_call, size, card, *_) in enumerate(rows):
             if card == self._card and rank != self.rank:
                 raise torch.distributed.DistBackendError(
                     "NCCL error: invalid usage. "
                     f"Duplicate GPU detected : rank {self.rank} and rank {rank} both on the same CUDA device"
                 )
             if their_call != call or size != received_bytes[rank]:
-                theirs_is = "another collective" if their_call != call else f"{size} bytes, not {received_bytes[rank]}"
+                theirs_is = (
+                    "another collective" if their_call != call else f"{size:.0f} bytes, not {received_bytes[rank]}"
+                )
                 unsupported(
                     f"rank {self.rank} called {self.name}, and rank {rank} answered with {theirs_is}; NCCL would hang "
                     "or corrupt data, which the virtual GPU cannot imitate"
                 )
-        self.has_values = bool(theirs[:, -2].all())
-        return bool(theirs[:, -1].any())
+        stand_ins = [stand_in for *_, stand_in, has_values, _ in rows if not has_values]
+        self.has_values = not stand_ins
+        self.stand_in = stand_ins[0] if stand_ins and not math.isnan(stand_ins[0]) else None
+        return any(row[-1] for row in rows)
 
 
 def _all_of(parcels: Parcels) -> Iterator[Tensor]:

@@ -33,27 +33,47 @@ def measure_allocations(device: torch.device) -> Callable[[], int]:
     return lambda: _allocated_ever(device) - allocated
 
 
-def check(schema: Schema, written: list[torch.Tensor], allocated_bytes: int) -> None:
+def bytes_to_check(schema: Schema, written: list[torch.Tensor], allocated_bytes: int) -> int:
+    """The RAM that a call needs. It is 0 until enough has been written to make it worth asking the system again."""
     global _unchecked_bytes
     if _device_bytes.value < _BYTES_BETWEEN_CHECKS or schema.base == "zero_":
-        return
+        return 0
     # A new result exists twice for a moment: as the CPU kernel's, and on the device.
     needed = sum(tensor.nbytes for tensor in written) or 2 * allocated_bytes
     _unchecked_bytes += needed
     if _unchecked_bytes < _BYTES_BETWEEN_CHECKS:
-        return
+        return 0
     _unchecked_bytes = 0
+    return needed
+
+
+def has_room_for(needed: int) -> bool:
     if needed + _SPARE_BYTES <= _available_bytes():
-        return
+        return True
     # torch keeps freed blocks until the card is full, which this machine's memory may never allow.
     gc.collect()
     torch.cuda.empty_cache()
-    available = _available_bytes()
-    if needed + _SPARE_BYTES > available:
+    return needed + _SPARE_BYTES <= _available_bytes()
+
+
+def require_room(schema: Schema, written: list[torch.Tensor], allocated_bytes: int) -> None:
+    """For what must be computed even in a job without values, such as integers."""
+    if (needed := bytes_to_check(schema, written, allocated_bytes)) and not has_room_for(needed):
         unsupported(
             f"the virtual GPU keeps its tensors in RAM, and {schema} needs {needed / 2**30:.1f} GiB "
-            f"where this machine has {available / 2**30:.1f} GiB left"
+            f"where this machine has {_available_bytes() / 2**30:.1f} GiB left"
         )
+
+
+def resident_bytes() -> int:
+    return 1024 * _number_in("/proc/self/status", r"RssAnon:\s*(\d+)")
+
+
+def total_bytes() -> int:
+    total = 1024 * _number_in("/proc/meminfo", r"MemTotal:\s*(\d+)")
+    with suppress(OSError, LookupError):
+        total = min(total, _number_in("/sys/fs/cgroup/memory.max", r"(\d+)"))
+    return total
 
 
 def _allocated_ever(device: torch.device) -> int:

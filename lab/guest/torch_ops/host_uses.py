@@ -14,14 +14,15 @@ from typing import Any
 import torch
 
 from ..device.host import tensors_in
-from ..device.launch import report_uninitialised, require_usable_value
+from ..device.launch import report_uninitialised, require_written
 from ..device.marks import POISON_BYTE, marks_of, origin_of_marks
-from ..device.tensors import known_allocation_of
+from ..device.tensors import has_values, known_allocation_of
 from ..internals.torch_names import base_of, has_memory, on_host, untraced
 from ..memory.shadow import Origin
 from ..reporting import unsupported
 from ..reporting.own_errors import forwards_a_call
 from ..wrapping import wrap
+from .missing import stand_ins
 from .uninitialised import following_marks, has_a_shadow
 
 _HOST_READS = "the host reads a value that comes from"
@@ -89,13 +90,16 @@ def _has_state(tensor: torch.Tensor) -> bool:
 def _print(print_it: Callable[..., str], tensor: torch.Tensor, /, **options: Any) -> str:
     """Printing counts as a use, unless the whole buffer is still fresh or another tool prints it in a traceback."""
     with on_host():
+        if not has_values(tensor) and not _is_printing_a_traceback():
+            # A tensor of one repeated number prints fast at any size.
+            return print_it(stand_ins.read(tensor), **options)
         if _has_state(tensor):
             origin = origin_of_marks(tensor)
             is_fresh = origin and not origin.is_computed and marks_of(tensor).all()
             if is_fresh or _is_printing_a_traceback():
                 return f"tensor(..., device='{tensor.device}', size={tuple(tensor.shape)}, dtype={tensor.dtype})"
             if tensor.numel() <= _MOST_PRINTED:
-                require_usable_value("the host", tensor)
+                require_written("the host", tensor)
     return print_it(tensor, **options)
 
 
@@ -106,6 +110,9 @@ def _is_printing_a_traceback() -> bool:
 
 @untraced
 def _to_list(to_list: Callable[..., Any], tensor: torch.Tensor, /) -> Any:
+    if not has_values(tensor):
+        with on_host():
+            return to_list(stand_ins.read(tensor))
     values = to_list(tensor)
     if (origin := _origin_of(tensor)) is None:
         return values

@@ -92,11 +92,20 @@ def _in_indexing(operator: str, arguments: Arguments) -> BadIndex | None:
     return None
 
 
+def _in_masked_scatter(operator: str, arguments: Arguments) -> BadIndex | None:
+    mask, available = arguments["mask"], arguments["source"].numel()
+    distinct = mask[tuple(slice(1) if stride == 0 else slice(None) for stride in mask.stride())]
+    wanted = int(distinct.count_nonzero()) * (arguments["self"].numel() // max(1, distinct.numel()))
+    explanation = f"the mask of masked_scatter selects {wanted} elements, but the source has {available}"
+    return BadIndex("mask", wanted, mask, explanation) if wanted > available else None
+
+
 _FINDERS: dict[str, Callable[[str, Arguments], BadIndex | None]] = {
     **dict.fromkeys(("embedding", "embedding_bag", "embedding_bag_forward_only", "embedding_renorm"), _in_embedding),
     **dict.fromkeys(("nll_loss_forward", "nll_loss2d_forward", "multi_margin_loss"), _in_loss),
     **dict.fromkeys(("gather", "scatter", "scatter_add", "scatter_reduce"), _along_a_dimension),
     **dict.fromkeys(("index_select", "index_add", "index_copy", "index_fill", "index_reduce"), _along_a_dimension),
+    "masked_scatter": _in_masked_scatter,
     **dict.fromkeys(("take", "put"), _in_flat_tensor),
     **dict.fromkeys(("index", "index_put_impl"), _in_indexing),
 }

@@ -14,14 +14,25 @@ import torch
 from ..device import graphs, library
 from ..device.host import CPU, LOWEST_ADDRESS, host_alias, is_among, map_tensors, quick_alias, tensors_in
 from ..device.launch import Launch
-from ..device.tensors import allocation_of, is_dense, is_huge, known_allocation_of, operand_of
-from ..internals.torch_names import as_plain_tensor, has_memory, is_deterministic, sync_debug_mode
+from ..device.tensors import (
+    allocate,
+    allocation_of,
+    forget_values,
+    is_huge,
+    known_allocation_of,
+    operand_of,
+    restore_values,
+)
+from ..internals.torch_names import as_plain_tensor, has_memory
 from ..memory.allocation import Operand
 from ..memory.table import TABLE
-from ..reporting import unsupported
-from . import failures, host_memory, host_uses, probes, results, seeds, traits, without_values
-from .allocations import allocate, origin_here
+from ..reporting import activity, unsupported
+from ..settings import SETTINGS
+from . import failures, host_memory, host_uses, probes, results, seeds, traits
+from .allocations import origin_here
 from .computing import compute, compute_into
+from .missing import choices, limits
+from .missing import operators as without_values
 from .schemas import Call, Schema
 from .uninitialised import Trace, mark_what_no_group_wrote
 
@@ -38,6 +49,7 @@ class Plan(NamedTuple):
     random_step: int
     allocated_bytes: int
     makes_a_huge_tensor: bool
+    seconds: float
     footprint: probes.Footprint | None
 
 
@@ -64,22 +76,52 @@ class Operator:
         if graphs.is_capturing():
             return self._capture(call)
         plan = self._plan_for(call)
-        if not plan.makes_a_huge_tensor and (is_plain or _becomes_plain(schema, call)):
+        is_plain = not plan.makes_a_huge_tensor and (is_plain or _becomes_plain(schema, call))
+        if not plan.makes_a_huge_tensor and self._drops_values(call, plan):
+            return self.call(args, kwargs)
+        if is_plain:
             return self._compute(call, plan, has_marks=schema.base in traits.GROUPED_PRODUCTS)
 
         def work(has_values: bool) -> Any:
             if has_values and not plan.makes_a_huge_tensor:
                 return self._compute(call, plan, has_marks=True)
-            without_values.check_indices(schema, call)
-            result = without_values.results_of(schema, call, self._real_kernel, plan.device)
-            without_values.forget_values_of((schema.written(call), result))
-            return result
+            return self._without_values(call, plan)
 
         return self._launch(call).run(work)
 
+    def _drops_values(self, call: Call, plan: Plan) -> bool:
+        """Whether this is the call at which the job turns out too large to compute."""
+        if SETTINGS.has_dropped_values:
+            return False
+        if plan.seconds:
+            limits.drop_values_if_out_of_time(plan.seconds)
+        if needed := host_memory.bytes_to_check(self._schema, self._schema.written(call), plan.allocated_bytes):
+            limits.drop_values_if_out_of_ram(needed)
+        return SETTINGS.has_dropped_values
+
+    def _without_values(self, call: Call, plan: Plan) -> Any:
+        activity.begin()
+        try:
+            without_values.check_indices(self._schema, call)
+            result = self._results_without_values(call, plan)
+            without_values.leave_without_values(self._schema, call, result)
+            return result
+        finally:
+            activity.end()
+
+    def _results_without_values(self, call: Call, plan: Plan) -> Any:
+        schema, needs_a_probe = self._schema, plan.random_step or (plan.footprint and plan.footprint.needs_a_probe())
+        if type(plan.layouts) is results.Layout and not needs_a_probe and not schema.may_resize:
+            return call.args[0] if schema.written_names else allocate(*plan.layouts)
+        if plan.is_complete or needs_a_probe:
+            outcome = probes.probe(schema, self._real_kernel, call)
+            if outcome.is_complete:
+                return outcome.result
+        return without_values.results_by_shape(schema, call, plan.device, allocate)
+
     def _launch(self, call: Call, result: Any = None) -> Launch:
         schema, written = self._schema, self._schema.written(call)
-        indices = schema.indices(call)
+        indices = schema.addresses(call)
         reads: list[Operand] = []
         writes = [operand_of("its result", tensor) for tensor in tensors_in(result) if has_memory(tensor)]
         choosing = []
@@ -92,11 +134,14 @@ class Operator:
                 (writes if is_among(tensor, written) else reads).append(operand)
                 choosing += [operand] if is_among(tensor, indices) else []
         # Which cards an operator may mix is for torch's own code to say, and the probe has asked it.
-        return Launch(str(schema), None, reads=reads, writes=writes, indices=choosing)
+        return Launch(str(schema), None, reads=reads, writes=writes, indices=choosing, marks_its_outputs=True)
 
     def _compute(self, call: Call, plan: Plan, *, has_marks: bool) -> Any:
         written = self._schema.written(call)
-        host_memory.check(self._schema, written, plan.allocated_bytes)
+        if SETTINGS.has_dropped_values:
+            host_memory.require_room(self._schema, written, plan.allocated_bytes)
+        if plan.footprint and plan.footprint.needs_a_probe():
+            self._make_plan(call)
         try:
             return self._run(call, plan, written, [tensor for tensor in written if not tensor.numel()], has_marks)
         except RuntimeError as error:
@@ -105,21 +150,16 @@ class Operator:
         return self._run(call, plan, written, written, has_marks)
 
     def _plan_for(self, call: Call) -> Plan:
-        key = self._signature(call)
+        key = self._schema.signature(call), SETTINGS.has_dropped_values
         plan = self._plans.get(key)
-        if plan is None or (plan.footprint and plan.footprint.needs_a_probe()):
+        if plan is None:
             plan = self._make_plan(call)
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             # If the probe has resized an argument, the next such call needs the probe to do that again.
-            if not self._schema.written_names or self._signature(call) == key:
+            if not self._schema.written_names or self._schema.signature(call) == key[0]:
                 self._plans[key] = plan
         return plan
-
-    def _signature(self, call: Call) -> object:
-        settings = is_deterministic(), sync_debug_mode(), torch.get_default_dtype()
-        keywords = call.kwargs and (*call.kwargs, _describe(call.kwargs.values(), self._schema.is_random))
-        return _describe(call.args, self._schema.is_random), keywords or None, settings
 
     def _make_plan(self, call: Call) -> Plan:
         device = self._device_of(call)
@@ -131,7 +171,8 @@ class Operator:
         allocated = allocated_bytes()
         makes_huge = without_values.makes_a_huge_tensor(self._schema, call, allocated)
         layouts = results.layouts_of(outcome.result)
-        return Plan(device, outcome.is_complete, layouts, step, allocated, makes_huge, outcome.footprint)
+        seconds = limits.seconds_needed_for(self._schema, call, allocated)
+        return Plan(device, outcome.is_complete, layouts, step, allocated, makes_huge, seconds, outcome.footprint)
 
     def _probe_random(self, call: Call, generator: torch.Generator) -> tuple[probes.Outcome, int]:
         offset = generator.get_offset()
@@ -232,17 +273,20 @@ class Operator:
         outcome = probes.probe(schema, self._real_kernel, call)
         is_accepted, written = outcome.is_complete, schema.written(call)
         lacks_values = not all(allocation_of(tensor).has_values for tensor in filter(has_memory, tensors_in(call)))
-        if lacks_values or is_accepted:
-            result = (
-                outcome.result if is_accepted else without_values.results_of(schema, call, self._real_kernel, device)
-            )
+        if is_accepted:
+            result = outcome.result
+        elif lacks_values:
+            result = without_values.results_by_shape(schema, call, device, allocate)
         else:
             # The dry run must not touch memory that was freed.
             self._launch(call)
             result = self._dry_run(call, device)
         generator = self._generator_of(call, device) if schema.is_random else None
         if lacks_values or any(is_huge(tensor.dtype, tensor.numel()) for tensor in tensors_in(result)):
-            without_values.forget_values_of((written, result))
+            outputs = schema.outputs(call, result)
+            for tensor in outputs:
+                if tensor.is_cuda and tensor.numel() and tensor is not choices.indices_among(schema, outputs):
+                    forget_values(allocation_of(tensor))
 
         # A card gets a CPU scalar by value, at the time of the capture.
         if schema.base != "copy_":
@@ -261,6 +305,7 @@ class Operator:
         def work(has_values: bool) -> None:
             if not has_values:
                 without_values.check_indices(schema, on_host)
+                without_values.leave_without_values(schema, on_host, targets)
                 return
             trace = Trace(schema, on_host)
             try:
@@ -307,25 +352,6 @@ def _becomes_plain(schema: Schema, call: Call) -> bool:
     if not all(map(_is_plain, schema.read(call))):
         return False
     for tensor in filter(has_memory, schema.overwritten(call)):
-        allocation = known_allocation_of(tensor)
-        is_whole = allocation and is_dense(tensor) and tensor.nbytes == allocation.end - allocation.start
-        if allocation and is_whole and not is_huge(tensor.dtype, tensor.numel()):
-            allocation.has_values, allocation.shadow = True, None
+        if known_allocation_of(tensor):
+            restore_values(tensor)
     return all(map(_is_plain, schema.written(call)))
-
-
-def _describe(values: Any, with_floats: bool) -> tuple[object, ...]:
-    """What a probe's outcome depends on. Floats change at every training step, and matter only to random operators."""
-    description: list[object] = []
-    for value in values:
-        kind = type(value)
-        if isinstance(value, torch.Tensor):
-            description.append((value.dtype, value.get_device(), value.shape, value.stride()))
-        elif kind is list or kind is tuple:
-            description.append(_describe(value, with_floats))
-        elif kind is complex or kind is torch.Generator or (kind is float and not with_floats):
-            description.append(kind)
-        else:
-            # The type tells True from 1.
-            description.append((kind, value))
-    return tuple(description)

@@ -6,24 +6,19 @@ from typing import Any
 
 from ..device import library
 from ..internals.overrides import Override
-from ..internals.torch_names import on_host, operators_with_a_kernel, schema_named, untraced
+from ..internals.torch_names import on_host, operators_with_a_kernel, untraced
 from ..reporting import stop_if_own_error
 from . import out_of_memory, probes, traits
 from .operators import Operator
-from .schemas import gives_a_view
+from .schemas import launches_kernels
 
 _blocks = library.block_counts()
 
 
 def replace_kernels(namespace: str) -> None:
     for name in {*operators_with_a_kernel("CUDA"), *traits.ALSO_REPLACED}:
-        if name.startswith(f"{namespace}::") and _launches_kernels(name):
+        if name.startswith(f"{namespace}::") and launches_kernels(name):
             _replace(name)
-
-
-def _launches_kernels(name: str) -> bool:
-    base, _, overload = name.partition(".")
-    return base.removeprefix("aten::") not in traits.LEFT_ALONE and not gives_a_view(schema_named(base, overload))
 
 
 def _replace(name: str) -> None:

@@ -9,8 +9,8 @@ import torch
 
 from ..device.host import quick_alias
 from ..device.marks import mark_written
+from ..device.tensors import allocate
 from ..reporting import unsupported
-from .allocations import allocate
 from .schemas import Schema
 
 

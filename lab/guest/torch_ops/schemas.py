@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..device.host import CPU, map_tensors, tensors_in
-from ..internals.torch_names import schema_of, takes_numbers_as_tensors
+from ..device.host import CPU, is_among, map_tensors, tensors_in
+from ..internals.torch_names import is_deterministic, schema_named, schema_of, sync_debug_mode, takes_numbers_as_tensors
 from . import traits
 
 _NUMBERS = (bool, int, float, complex)
@@ -44,6 +44,7 @@ class Schema:
         self._unread_names += ["self"] if self.base in traits.OVERWRITING else []
         self.may_resize = any(name != "self" for name in self.written_names)
         self.is_random = torch.Tag.nondeterministic_seeded in self.operator.tags or "generator" in self.names
+        self._depends_on_floats = self.is_random or self.base in ("arange", "range") or "upsample" in self.base
         self.takes_numbers_as_tensors = takes_numbers_as_tensors(self.base)
         self._tensor_positions = [index for index, argument in enumerate(arguments) if str(argument.type) == "Tensor"]
 
@@ -74,6 +75,22 @@ class Schema:
         """The tensors that are written in full, and not read."""
         return tensors_in([value for name, value in self.named(call).items() if name in self._unread_names])
 
+    def outputs(self, call: Call, result: Any) -> list[torch.Tensor]:
+        """The written arguments, and then the other results."""
+        written = self.written(call)
+        return [*written, *(tensor for tensor in tensors_in(result) if not is_among(tensor, written))]
+
+    def addresses(self, call: Call) -> list[torch.Tensor]:
+        """The indices that could be out of range. A mask cannot be, nor can those that pooling has made itself."""
+        is_own = "pool" in self.base and "backward" in self.base
+        return [] if is_own else [each for each in self.indices(call) if each.dtype not in (torch.bool, torch.uint8)]
+
+    def signature(self, call: Call) -> object:
+        """All that a call's errors and the layouts of its results depend on."""
+        settings = is_deterministic(), sync_debug_mode(), torch.get_default_dtype()
+        keywords = call.kwargs and (*call.kwargs, _describe(call.kwargs.values(), self._depends_on_floats))
+        return _describe(call.args, self._depends_on_floats), keywords or None, settings
+
     def indices(self, call: Call) -> list[torch.Tensor]:
         """The tensors whose values choose which elements are read or written."""
         names = ("target",) if "nll_loss" in self.base else traits.INDEX_ARGUMENTS
@@ -92,6 +109,11 @@ class Schema:
         return Call(args, call.kwargs)
 
 
+def launches_kernels(name: str) -> bool:
+    base, _, overload = name.partition(".")
+    return base.removeprefix("aten::") not in traits.LEFT_ALONE and not gives_a_view(schema_named(base, overload))
+
+
 def gives_a_view(schema: Any) -> bool:
     return any(result.alias_info and not result.alias_info.is_write for result in schema.returns)
 
@@ -103,3 +125,20 @@ def _as_tensor(number: complex, partner: torch.Tensor | None) -> torch.Tensor:
         return tensor
     wanted = torch.result_type(partner, number)
     return tensor if torch.result_type(partner, tensor) == wanted else tensor.to(wanted)
+
+
+def _describe(values: Any, with_floats: bool) -> tuple[object, ...]:
+    """Floats change at every training step, and matter to few operators."""
+    description: list[object] = []
+    for value in values:
+        kind = type(value)
+        if isinstance(value, torch.Tensor):
+            description.append((value.dtype, value.get_device(), value.shape, value.stride()))
+        elif kind is list or kind is tuple:
+            description.append(_describe(value, with_floats))
+        elif kind is complex or kind is torch.Generator or (kind is float and not with_floats):
+            description.append(kind)
+        else:
+            # The type tells True from 1.
+            description.append((kind, value))
+    return tuple(description)

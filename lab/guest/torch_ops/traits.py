@@ -32,7 +32,8 @@ MOVING = frozenset(
 """These move elements without computing with them, so the same call on their shadows moves the marks."""
 
 CONVOLUTIONS = ("_convolution", "convolution_backward")
-PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", *CONVOLUTIONS)
+MATRIX_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
+PRODUCTS = (*MATRIX_PRODUCTS, *CONVOLUTIONS)
 GROUPED_PRODUCTS = ("_grouped_mm", "_scaled_grouped_mm")
 """These leave the rows or columns after their last offset unwritten."""
 
@@ -40,6 +41,18 @@ WRITING_STRAIGHT_TO_THE_CARD = frozenset(
     {"mm", "bmm", "addmm", "neg", "rsqrt", "add.Tensor", "sub.Tensor", "mul.Tensor", "div.Tensor", "pow.Tensor_Scalar"}
 )
 """These overloads make up most of a training step. Calling them with `out` saves a copy of each result."""
+
+INITIALISING = ("normal_", "uniform_")
+CHOOSING = {
+    **dict.fromkeys(("topk", "sort", "multinomial", "kthvalue", "mode", "searchsorted", "bucketize"), -1),
+    **dict.fromkeys(("argmax", "argmin", "max", "min"), None),
+}
+"""The last output of these holds indices into their input. Each is listed with the default of its `dim`."""
+CHOOSING_SEVERAL = ("topk", "sort", "multinomial")
+DECIDED_BY_STAND_INS = ("equal", "nonzero")
+"""Even the shape of what these return depends on values."""
+FLAG_ARGUMENTS = ("found_inf",)
+"""These floats hold the result of a comparison."""
 
 INDEX_ARGUMENTS = ("index", "indices", "offsets", "offs")
 UNANNOUNCED_OUTPUTS = ("running_mean", "running_var")

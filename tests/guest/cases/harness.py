@@ -69,6 +69,12 @@ def without_values(*shape, dtype=torch.bfloat16):
     return torch.empty(2**28, dtype=torch.bfloat16)[:1].to(dtype).expand(shape).clone()
 
 
+def has_values(tensor):
+    from _lab_guest.device.tensors import has_values
+
+    return has_values(tensor)
+
+
 def run(modules):
     """Importing a module runs its cases. One write keeps the lines of several ranks apart."""
     for module in modules:

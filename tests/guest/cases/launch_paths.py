@@ -7,7 +7,7 @@ import torch.distributed as dist
 import triton
 import triton.language as tl
 from flash_attn import flash_attn_func
-from harness import record, without_values
+from harness import has_values, record, without_values
 
 # Large enough for a segment of its own, which `empty_cache` can give back to the driver.
 SHAPE = (2048, 16, 4, 64)
@@ -76,8 +76,18 @@ def missing_values():
     return without_values(*SHAPE, dtype=torch.half)
 
 
+class NoValues(Exception):
+    pass
+
+
+def read(result):
+    result.flatten()[0].item()
+    if not has_values(result):
+        raise NoValues
+
+
 def run(path, condition):
-    path(condition(), ones()).flatten()[0].item()
+    read(path(condition(), ones()))
 
 
 def replay(path, condition):
@@ -88,7 +98,7 @@ def replay(path, condition):
         del x
         torch.cuda.empty_cache()
     graph.replay()
-    result[0].item()
+    read(result)
 
 
 for condition in (sound, freed, other_card, uninitialised, missing_values):

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 from executors.addresses import copy
-from harness import case
+from harness import case, has_values
 
 
 def huge():
@@ -51,29 +51,15 @@ def wrapped_loaded_index():
 
 
 @case
-def value_of_a_huge_tensor():
-    # expect unsupported: the host needs the values of a tensor that has none
-    assert huge()[0, 0].item() < 100
-
-
-@case
 def value_of_a_huge_product():
-    # expect unsupported: a copy to the host needs the values of a tensor that has none
-    (torch.ones(20_000, 1) @ torch.ones(1, 20_000))[:2, :2].cpu()
+    assert not has_values((torch.ones(20_000, 1) @ torch.ones(1, 20_000))[:2, :2].cpu())
 
 
 @case
 def value_that_a_kernel_took_from_one():
     y = torch.zeros(16)
     copy[(1,)](huge(), y, 16, 16)
-    # expect unsupported: needs the values of a tensor that has none
-    assert not y.any()
-
-
-@case
-def index_from_a_huge_tensor():
-    # expect unsupported: `indices` of aten.index.Tensor needs the values of a tensor that has none
-    torch.zeros(5)[huge().argmax(1)]
+    assert not has_values(y)
 
 
 @case
@@ -106,5 +92,4 @@ def flag_one(x, flags, n):
 def value_of_a_program_that_was_only_bounded():
     x, flags = huge(), torch.zeros(1, dtype=torch.int32)
     flag_one[(x.numel() // 1024,)](x, flags, x.numel())
-    # expect unsupported: needs the values of a tensor that has none
-    assert flags.item() == 1
+    assert not has_values(flags)

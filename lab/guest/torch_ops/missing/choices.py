@@ -1,0 +1,45 @@
+"""Makes up legal indices for the operators that choose among floats without values, as routing and sampling do.
+
+The indices depend only on the shapes, so a layer that is recomputed for its backward pass is routed as it was before.
+"""
+
+from __future__ import annotations
+
+import torch
+
+from ...device.host import CPU, quick_alias
+from ...protocol import IndicesMadeUp
+from ...reporting import send_once_per_test
+from ...settings import SETTINGS
+from .. import traits
+from ..schemas import Call, Schema
+from .stand_ins import caller
+
+_MOST_EXPERTS = 4096
+_MOST_INDICES = 1 << 26
+
+
+def indices_among(schema: Schema, outputs: list[torch.Tensor]) -> torch.Tensor | None:
+    """The output that gets made-up values, if there is one."""
+    is_choosing = schema.base in traits.CHOOSING and (schema.base not in ("max", "min") or len(outputs) == 2)
+    return outputs[-1] if is_choosing and outputs and 0 < outputs[-1].numel() <= _MOST_INDICES else None
+
+
+def make_up(schema: Schema, call: Call, indices: torch.Tensor) -> None:
+    """Each row gets consecutive choices. They start at a random one, or if routing is skewed, all rows get the last."""
+    named = schema.named(call)
+    scores = next(named[name] for name in ("sorted_sequence", "boundaries", "self") if name in named)
+    dim = named.get("dim", traits.CHOOSING[schema.base])
+    choices = max(1, scores.numel() if dim is None or not scores.dim() else scores.size(dim))
+    rows = quick_alias(indices)
+    rows = rows.movedim(dim, -1) if schema.base in traits.CHOOSING_SEVERAL and rows.dim() else rows[..., None]
+    count, shape = rows.size(-1), (*rows.shape[:-1], 1)
+    is_routing = choices <= _MOST_EXPERTS and schema.base != "multinomial"
+    if is_routing and SETTINGS.has_skewed_routing:
+        first = torch.full(shape, choices - count, device=CPU)
+    else:
+        # A vocabulary has its special tokens at its start and its end, and unused rows at its end.
+        low, high = (0, choices) if choices <= _MOST_EXPERTS else (choices // 8, choices // 4)
+        first = torch.randint(low, high, shape, generator=torch.Generator(CPU).manual_seed(0), device=CPU)
+    rows.copy_((first + torch.arange(count, device=CPU)) % choices)
+    send_once_per_test(IndicesMadeUp(schema.base, caller(), is_routing))

@@ -1,0 +1,58 @@
+"""Tells whether a failure may follow from a number or an index that the virtual GPU has made up."""
+
+import math
+from collections.abc import Iterator
+
+from lab.failures.failure import TEST_RUNNERS, Failure, is_own_code
+from lab.guest.protocol import Found, IndicesMadeUp, StandInRead
+from lab.guest.protocol.settings import HOW_TO_GET_VALUES
+from lab.run.observation import Observation
+from lab.run.unchecked import place_of
+
+OTHER_STAND_INS = (2**-12, 96.0)
+"""A failure that follows a made-up number must come back with one at either end of what a loss or a norm can be."""
+
+_ABOUT_A_NUMBER = ("AssertionError", "ValueError", "ZeroDivisionError", "OverflowError", "FloatingPointError")
+
+
+def reads_that_may_decide(failure: Failure, seen: Observation) -> list[StandInRead]:
+    return [each for each in _reads(failure, seen) if each.use == "any"]
+
+
+def has_made_up_routing(seen: Observation) -> bool:
+    return any(each.is_routing for each in seen.output.all(IndicesMadeUp))
+
+
+def may_follow_from_made_up_values(failure: Failure, seen: Observation) -> Iterator[str]:
+    """Other stand-ins cannot clear these failures, since a check of a number may refuse all but the right one."""
+    if failure.is_finding and failure.kind != "hang":
+        return
+    reads, deciding = _reads(failure, seen), reads_that_may_decide(failure, seen)
+    choices = [sent.event for sent in seen.output.sent(IndicesMadeUp) if sent.test in (None, failure.test)]
+    tokens = [each for each in choices if not each.is_routing]
+    frames = [frame for frame in failure.frames if frame.package not in TEST_RUNNERS]
+    last = frames[-1] if frames else None
+    causes: list[StandInRead | IndicesMadeUp]
+    if failure.kind == "hang" or failure.exception in (None, "SystemExit") or last is None:
+        causes = [*deciding, *(choices if failure.kind != "hang" else tokens)]
+    else:
+        is_a_check = failure.exception in _ABOUT_A_NUMBER or (last.source or "").startswith("raise ")
+        is_the_scripts = last.package is None or failure.kind == "wrong-result" or "testing" in last.file
+        own = [each for each in reads if (each.reader.file, each.reader.function) == (last.file, last.function)]
+        causes = [*own] if is_a_check else []
+        causes += [*deciding, *choices] if is_a_check and is_the_scripts else []
+        # Sampled tokens become text, which a script may fail to parse in any way.
+        is_an_operators = failure.exception == "RuntimeError" and is_own_code(last)
+        causes += tokens if is_the_scripts and not (is_an_operators or failure.circumstances.is_typo) else []
+    for cause in causes:
+        what = "a number" if isinstance(cause, StandInRead) else f"the indices of {cause.operator}"
+        place = place_of(cause.reader if isinstance(cause, StandInRead) else cause.caller)
+        yield f"the lab made up {what} at {place}, which may have caused this: {failure.headline}; {HOW_TO_GET_VALUES}"
+
+
+def _reads(failure: Failure, seen: Observation) -> list[StandInRead]:
+    """A script may catch a finding and go on, and what it reads after that cannot have caused it."""
+    found = (each.time for each in seen.output.sent(Found) if each.event.message == failure.message)
+    time = min(found, default=math.inf)
+    earlier = [each for each in seen.output.sent(StandInRead) if each.time < time and each.test in (None, failure.test)]
+    return [each.event for each in earlier if each.event.use != "print"]
