@@ -54,7 +54,6 @@ def own_script(user, code, lab=""):
     ("code", "lab", "words"),
     [
         ("try: flash_attn.flash_attn_func(q, q, q, 0.1, return_attn_probs=True)\nexcept: pass", "", "probabilities"),
-        ("flash_attn.flash_attn_func(q, q, q).sum().item()", "shapes-only = true", "needs the values"),
         ("q.to('cuda:1')", "", "needs a GPU"),
     ],
 )

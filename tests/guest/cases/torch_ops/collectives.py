@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
-from harness import case
+from harness import case, has_values, without_values
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.testing import assert_close
@@ -101,3 +101,22 @@ def sizes_differ():
 
 
 dist.destroy_process_group()
+
+
+@case
+def ranks_agree_on_a_flag_without_values():
+    with torch.device("cuda"):
+        overflow = without_values(4).isnan().any().float() if rank else torch.zeros(())
+    dist.all_reduce(overflow, dist.ReduceOp.MAX)
+    assert (overflow.item(), has_values(overflow)) == (0, False)
+
+
+@case
+def a_pipeline_sends_activations_without_values():
+    with torch.device("cuda"):
+        missing, received = without_values(2), [torch.zeros(2, dtype=torch.bfloat16), mine()]
+    sends = [dist.P2POp(dist.isend, tensor, 1 - rank) for tensor in (missing, mine())]
+    for work in dist.batch_isend_irecv([*sends, *(dist.P2POp(dist.irecv, each, 1 - rank) for each in received)]):
+        work.wait()
+    assert not has_values(received[0])
+    assert received[1].tolist() == [2 - rank] * 2
