@@ -1,6 +1,7 @@
 """Tells whether a failure may follow from a number or an index that the virtual GPU has made up."""
 
 import math
+import re
 from collections.abc import Iterator
 
 from lab.failures.failure import TEST_RUNNERS, Failure, is_own_code
@@ -12,11 +13,18 @@ from lab.run.unchecked import place_of
 OTHER_STAND_INS = (2**-12, 96.0)
 """A failure that follows a made-up number must come back with one at either end of what a loss or a norm can be."""
 
+_BRANCH = re.compile(r"(if|elif|while)\b")
 _ABOUT_A_NUMBER = ("AssertionError", "ValueError", "ZeroDivisionError", "OverflowError", "FloatingPointError")
 
 
 def reads_that_may_decide(failure: Failure, seen: Observation) -> list[StandInRead]:
     return [each for each in _reads(failure, seen) if each.use == "any"]
+
+
+def branches_of_the_script(seen: Observation) -> list[StandInRead]:
+    """The reads by which the user's own code has chosen its way, and may have passed a fault by."""
+    reads = [each for each in seen.output.all(StandInRead) if each.use == "any" and each.reader.package is None]
+    return [each for each in reads if _BRANCH.match(each.reader.source or "")]
 
 
 def has_made_up_routing(seen: Observation) -> bool:

@@ -60,19 +60,18 @@ class Passes:
         sanitized = None
         if wants_the_sanitizer(job, self._plan, first) and self._runtime.find_sanitizer():
             sanitized = self._run_with_retry("sanitizer", _sanitized(job, first), job.sanitizer)
-        decision = decide(job, self._plan, first, sanitized)
+        decision = self._confirmed(decide(job, self._plan, first, sanitized), first)
         if has_made_up_routing(first) and decision.verdict == "clean":
             self._job = replace(job, has_skewed_routing=True)
             skewed = self._run_with_retry("run-skewed", job.variables)
             return after_skewed_routing(self._confirmed(decide(self._job, self._plan, skewed), skewed))
-        decision = self._confirmed(decision, first)
         return with_balanced_routing(decision) if has_made_up_routing(first) else decision
 
     def _confirmed(self, decision: Decision, seen: Observation) -> Decision:
-        """A failure counts only if it does not depend on a made-up number."""
+        """A verdict stands only if it does not depend on a made-up number."""
         for name, number in zip(("run-low-stand-in", "run-high-stand-in"), OTHER_STAND_INS, strict=True):
             if wants_other_stand_ins(decision, seen):
-                self._progress.stage(f"It failed after a made-up number; running it with {number:.2g} in its place")
+                self._progress.stage(f"Running it again, with {number:.2g} for each missing value")
                 again = self._run_once(replace(self._job, stand_in=number), name, self._job.variables, None)
                 decision = after_another_stand_in(decision, seen, again)
         return decision

@@ -88,18 +88,25 @@ def after_unblocking(job: Job, plan: Plan, unblocked: Observation) -> Decision:
 
 
 def wants_other_stand_ins(decision: Decision, seen: Observation) -> bool:
-    failure = decision.failure if decision.verdict in ("reproduced", "other-failure") else None
+    if decision.verdict == "clean":
+        return bool(made_up.branches_of_the_script(seen))
+    failure = decision.failure if decision.verdict != "untestable" else None
     return bool(failure and made_up.reads_that_may_decide(failure, seen))
 
 
 def after_another_stand_in(first: Decision, seen: Observation, again: Observation) -> Decision:
-    """The first pass failed after it had read a made-up number, and `again` has read another."""
-    assert first.failure is not None
-    if any(is_same(first.failure, each) for each in again.failures):
+    """The first pass has read a made-up number, and `again` another, for which a sound job may well raise an error."""
+    if first.failure:
+        failure = None if any(is_same(first.failure, each) for each in again.failures) else first.failure
+        reads = made_up.reads_that_may_decide(first.failure, seen)
+    else:
+        failure = next((each for each in again.failures if each.is_finding), None)
+        reads = made_up.branches_of_the_script(seen)
+    if failure is None:
         return first
-    place = place_of(made_up.reads_that_may_decide(first.failure, seen)[0].reader)
-    reason = f"this failure comes and goes with numbers that the lab made up, as at {place}: {first.failure.headline}"
-    return Decision("untestable", f"{reason}; {HOW_TO_GET_VALUES}", evidence=first.evidence, cacheable=False)
+    reason = f"this failure comes and goes with numbers that the lab made up, as at {place_of(reads[0].reader)}"
+    reason += f": {failure.headline}; {HOW_TO_GET_VALUES}"
+    return Decision("untestable", reason, evidence=first.evidence, cacheable=False)
 
 
 def with_balanced_routing(decision: Decision) -> Decision:

@@ -146,7 +146,7 @@ def huge_cache(page):
     batch, made = Batch(((page,),), (3,)), flashinfer.BatchDecodeWithPagedKVCacheWrapper(WORKSPACE)
     made.plan(*batch.tables())
     cache = torch.empty(70_000, 2, 16, KV_HEADS, SIZE, dtype=torch.float16, device="cuda")
-    return made.run(batch.q, cache).sum().item()
+    return made.run(batch.q, cache)
 
 
 def ragged():

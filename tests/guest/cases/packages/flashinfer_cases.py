@@ -5,7 +5,7 @@ The card chooses the kernels: a Hopper gets its own prefill kernel, and a Blackw
 
 import flashinfer
 import torch
-from harness import case, case_if
+from harness import case, case_if, has_values
 from packages.flashinfer_calls import (
     LONG,
     TENSOR_CORES,
@@ -234,8 +234,7 @@ def call_with_changed_after_the_plan():
 
 @case
 def output_from_a_huge_cache():
-    # expect unsupported: needs the values of a tensor that has none
-    huge_cache(69_999)
+    assert not has_values(huge_cache(69_999))
 
 
 @case

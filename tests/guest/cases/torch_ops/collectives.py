@@ -89,21 +89,6 @@ def in_a_graph():
 
 
 @case
-def one_card_for_both():
-    # expect DistBackendError: Duplicate GPU detected
-    dist.all_reduce(torch.ones(1, device="cuda:0"), group=dist.new_group([0, 1]))
-
-
-@case
-def sizes_differ():
-    # expect unsupported: NCCL would hang or corrupt data
-    dist.all_reduce(mine(rank + 1))
-
-
-dist.destroy_process_group()
-
-
-@case
 def ranks_agree_on_a_flag_without_values():
     with torch.device("cuda"):
         overflow = without_values(4).isnan().any().float() if rank else torch.zeros(())
@@ -120,3 +105,18 @@ def a_pipeline_sends_activations_without_values():
         work.wait()
     assert not has_values(received[0])
     assert received[1].tolist() == [2 - rank] * 2
+
+
+@case
+def one_card_for_both():
+    # expect DistBackendError: Duplicate GPU detected
+    dist.all_reduce(torch.ones(1, device="cuda:0"), group=dist.new_group([0, 1]))
+
+
+@case
+def sizes_differ():
+    # expect unsupported: NCCL would hang or corrupt data
+    dist.all_reduce(mine(rank + 1))
+
+
+dist.destroy_process_group()
