@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from importlib.util import decode_source
 
 from lab.model.checks import syntax_tree
+from lab.model.optional_packages import modules_asked_for
 from lab.model.packages import NOT_ON_THE_INDEX, distribution_of
 from lab.model.repro import Repro
 
@@ -16,10 +17,11 @@ _COMPANIONS = {"torch": "numpy", "triton": "numpy", "transformers": "accelerate"
 
 
 def implied_dependencies(repro: Repro) -> list[str]:
-    """List the packages that the script always imports, as far as the lab knows their names."""
+    """List the packages that the script always imports or asks for, as far as the lab knows their names."""
     if repro.command or repro.environment or "dependencies" in repro.header.model_fields_set:
         return []
-    modules = {name for name in _imported_modules(decode_source(repro.content)) if not _is_local(name, repro)}
+    source = decode_source(repro.content)
+    modules = {name for name in (*_imported_modules(source), *modules_asked_for(source)) if not _is_local(name, repro)}
     modules |= {companion for module, companion in _COMPANIONS.items() if module in modules}
     return sorted(name for name in map(distribution_of, modules) if name and name not in NOT_ON_THE_INDEX)
 

@@ -10,6 +10,7 @@ from packaging.version import Version
 from lab.guest.protocol.settings import OLDEST_TORCH
 from lab.model.cards import OLDEST_TRITON
 from lab.model.catalog import Environment, all_environments
+from lab.model.optional_packages import modules_asked_for
 from lab.model.packages import BUILT_FOR_ONE_TORCH, NOT_ON_THE_INDEX, distribution_of, is_known, module_of
 from lab.model.vocabulary import GENERIC
 from lab.triage.report import Triage
@@ -19,8 +20,6 @@ MOST_CHOSEN = 8
 _NEED_TORCH = frozenset({"torch", "triton", "transformers", "flash_attn", "fla", "liger_kernel", "flashinfer"})
 # The day on which OLDEST_TORCH came out.
 _OLDEST_TORCH_DAY = datetime.date(2025, 1, 29)
-# transformers imports these only when a script asks for them by a setting.
-_ASKED_FOR = {"flash_attention_2": "flash_attn", "device_map": "accelerate"}
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ def _needed(read: Triage) -> tuple[list[str], list[str]]:
     """Return the distributions to install, and the imports for which the lab knows none."""
     listed, code = read.setup.packages, read.code
     imported = [module for module in (code.modules if code else ()) if module not in sys.stdlib_module_names]
-    imported += [module for word, module in _ASKED_FOR.items() if code and word in code.text]
+    imported += modules_asked_for(f"{code.text}\n{code.command.text if code.command else ''}") if code else []
     # Any other name may be the reporter's own file, and a stranger's package on the index.
     unknown = [
         m for m in imported if not (distribution_of(m) or m in read.stack_modules or read.distribution(m) in listed)

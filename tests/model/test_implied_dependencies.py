@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
         ("import os, torch.nn as nn", ["numpy", "torch"]),
         ("from fla.ops import chunk_gla\nimport yaml", ["flash-linear-attention", "pyyaml"]),
         ("from transformers import Trainer", ["accelerate", "transformers"]),
+        ("import peft\nload(load_in_4bit=True)", ["accelerate", "bitsandbytes", "peft"]),
         ("run([python, '-c', f'import torch; {case}'])", ["numpy", "torch"]),
         ("print('from einops we take nothing')", []),
         ("try:\n    import flash_attn\nexcept ImportError:\n    pass", []),

@@ -164,3 +164,18 @@ def test_a_kernel_of_triton_2_may_read_plain_globals(triton, is_allowed):
     kernel = "import triton\n\n@triton.jit\ndef fill(x):\n    pass\n\nfill[(1,)](0)"
     header, _ = draft(f"triton=={triton}\n```python\n{kernel}\n```\n{ILLEGAL}")
     assert ("TRITON_ALLOW_NON_CONSTEXPR_GLOBALS" in header.tool.lab.env) == is_allowed
+
+
+@pytest.mark.parametrize(
+    ("setting", "packages"),
+    [
+        ("quantization_config=BitsAndBytesConfig(load_in_4bit=True)", {"accelerate", "bitsandbytes"}),
+        ("device_map='auto', load_in_8bit=False", {"accelerate"}),
+        ("args=TrainingArguments(optim='paged_adamw_32bit')", {"accelerate", "bitsandbytes"}),
+        ("optim='adamw_torch_8bit', use_liger_kernel=True", {"torchao", "liger-kernel"}),
+        ("deepspeed=None,  # not load_in_4bit=True\n", set()),
+    ],
+)
+def test_a_draft_has_the_packages_that_its_settings_ask_for(setting, packages):
+    header, _ = draft(f"```python\nfrom transformers import *\n\nAutoModel.from_pretrained('a/b', {setting})\n```")
+    assert set(header.dependencies) == {"transformers", *packages}
