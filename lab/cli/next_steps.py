@@ -13,12 +13,12 @@ from lab.cli.terminal import short_path
 from lab.environments.resolution import Resolver
 from lab.environments.wanted import wanted_by
 from lab.model.options import RunOptions, Variables, options_for_a_script
-from lab.model.packages import group_of, installed_as, members, members_named_in
+from lab.model.packages import group_of, installed_as, members, members_named_in, module_of
 from lab.model.repro import Repro
 from lab.model.vocabulary import DECISIVE
 from lab.results.record import Result
 from lab.results.searches import Bisection
-from lab.search.suspects import likeliest_suspect
+from lab.search.suspects import may_be_the_kernels_fault, suspects_of
 from lab.support.errors import LabError
 from lab.support.secrets import Secrets
 
@@ -40,7 +40,7 @@ class Advisor:
             script = short_path(str(Path(result.path, grown)))
             return [_command_line(["run", script], options_for_a_script(self._options)), SHARE]
         if result.verdict == "reproduced":
-            return [self._search_or_read(result), *self._shrink(result)]
+            return [*self._search_or_read(result), *self._shrink(result)]
         if result.verdict == "clean":
             if result.evidence == "cpu-check":
                 return [f"{self._run(replace(self._options, device='cuda', card=None))}  # on a machine with a GPU"]
@@ -53,7 +53,7 @@ class Advisor:
             return [SHARE] if search.has_answer else []
         if search.changes:
             return [*self._commit_search(search), SHARE]
-        steps = []
+        steps = list(self._with_a_newer_dependent(search))
         if search.outcome == "unknown":
             silent = next(probe for probe in reversed(search.probes) if probe.verdict not in DECISIVE)
             options = self._without(package)
@@ -76,12 +76,15 @@ class Advisor:
             steps.append(f"{self._bisect(package, last, 'latest')}  # is it fixed in a newer release?")
         return steps
 
-    def _search_or_read(self, result: Result) -> str:
-        suspect = likeliest_suspect(result, self._repro)
-        if suspect is None:
-            return _read_the_log(result)
-        installed = installed_as(suspect, result.packages)
-        return (installed and self._search_around(*installed)) or SHARE
+    def _search_or_read(self, result: Result) -> list[str]:
+        failure, suspects = result.failure, suspects_of(result, self._repro)
+        if failure is None or not suspects:
+            return [_read_the_log(result)]
+        # Where the indices may have been valid, the kernel's own package is the second choice.
+        kernels = [name for name in suspects[1:] if module_of(name) == failure.site and failure.is_kernel_fault]
+        chosen = [suspects[0], *(kernels if may_be_the_kernels_fault(failure) else ())]
+        installed = filter(None, (installed_as(name, result.packages) for name in chosen))
+        return [step for each in installed if (step := self._search_around(*each))] or [SHARE]
 
     def _shrink(self, result: Result) -> Iterator[str]:
         """Suggest a shrink after a fault, or a failure in a package with kernels. A script with `expect` needs none."""
@@ -108,6 +111,13 @@ class Advisor:
         if len(older) > 1:
             return f"{self._bisect(package, str(older[-RELEASES_BACK:][0]), 'latest')}  # did an older release work?"
         return None
+
+    def _with_a_newer_dependent(self, search: Bisection) -> Iterator[str]:
+        if (probe := search.blocked) and (other := probe.incompatible):
+            options = self._without(other.package)
+            options = replace(options, with_packages=(*options.with_packages, f"{other.package}==latest"))
+            step = Advisor(self._repro, self._name, options)._bisect(search.package, search.versions[0], "latest")
+            yield f"{step}  # does a newer {other.package} accept {probe.version}?"
 
     def _commit_search(self, search: Bisection) -> Iterator[str]:
         change = search.changes[-1]

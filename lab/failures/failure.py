@@ -89,6 +89,8 @@ class Failure(Record):
     """The text of that line."""
     argument: str | None = None
     """The kernel's argument that is at fault."""
+    made_by: str | None = None
+    """The import name of the package that made that argument, or else the kernel's indices; `__main__` for the user."""
     wrapped: bool = False
     """Whether a 32-bit offset overflowed."""
     statement: Statement | None = None

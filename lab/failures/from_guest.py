@@ -18,6 +18,7 @@ def failure_of_finding(found: Found) -> Failure:
         "kernel_source": found.source,
         "argument": found.argument,
         "wrapped": found.wrapped,
+        "made_by": found.made_by,
         "statement": found.statement and Statement(**asdict(found.statement)),
     }
     return failure.model_copy(update={**place, "found_by": "checker", "during_import": False})
@@ -51,7 +52,7 @@ def _chain(infos: list[ExceptionInfo]) -> Chain:
 def _failure(info: ExceptionInfo) -> Failure:
     seen = Circumstances(filename=info.filename, is_typo=info.is_typo, at_gpu_check=info.at_gpu_check)
     statement = info.statement and Statement(**asdict(info.statement))
-    fields = {"circumstances": seen, "in_launch": info.in_launch, "statement": statement}
+    fields = {"circumstances": seen, "in_launch": info.in_launch, "statement": statement, "made_by": info.made_by}
     return exception_failure(info.type, info.message, frames_from(info.frames), info.during_import, **fields)
 
 

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from lab.failures.failure import Failure, Finding, Frame
 from lab.failures.sameness import is_same
-from lab.guest.protocol import FileUsed
+from lab.guest.protocol import OWN_CODE, FileUsed
 from lab.model.cards import CARDS
 from lab.model.header import Expectation
 from lab.model.machine import Machine
@@ -179,6 +179,14 @@ class Result(Stored):
     """Whether the result is cacheable: neither the machine's state nor the user's other files affected it."""
     files_used: tuple[FileUsed, ...] = Field(default=(), exclude=True)
     """The user's paths that the script read or looked for. Only a stored verdict keeps them."""
+
+    @property
+    def blamed_maker(self) -> str | None:
+        """The import name of the package that made a bad argument for another package's kernel."""
+        failure = self.failure
+        if failure is None or failure.wrapped or failure.site not in self.kernels:
+            return None
+        return None if failure.made_by in (OWN_CODE, failure.site) else failure.made_by
 
     @property
     def failures(self) -> list[Failure]:

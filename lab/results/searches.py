@@ -4,9 +4,19 @@ from typing import Literal
 
 from pydantic import Field
 
+from lab.model.packages import module_of
 from lab.model.record import Record
 from lab.model.vocabulary import DECISIVE, EXIT_CODES, Evidence, Verdict
 from lab.results.record import Stored
+
+
+class Incompatible(Record):
+    """An installed package that needs a name which another one lacks."""
+
+    package: str
+    version: str
+    name: str
+    """The dotted name that is missing."""
 
 
 class Probe(Record):
@@ -27,6 +37,7 @@ class Probe(Record):
     """With --flaky, in how many of the runs it failed."""
     refused_with: str | None = None
     """The ordinary error that this release raises where older ones crash."""
+    incompatible: Incompatible | None = None
 
     @property
     def side(self) -> Verdict:
@@ -104,6 +115,17 @@ class Bisection(Search):
     @property
     def has_answer(self) -> bool:
         return self.outcome != "unknown"
+
+    @property
+    def blocked(self) -> Probe | None:
+        """The first release past a failing one that may have the fix, but lacks a name that another package needs."""
+        failing = [place for place, probe in enumerate(self.probes) if probe.verdict == "reproduced"]
+        for probe in self.probes[failing[-1] + 1 :] if failing else ():
+            if probe.side in DECISIVE:
+                break
+            if probe.incompatible and probe.incompatible.name.partition(".")[0] == module_of(self.package):
+                return probe
+        return None
 
     @property
     def conclusion(self) -> object:

@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 from lab.failures.failure import FRAMEWORKS, TEST_RUNNERS, Failure, Frame, is_own_code
 from lab.failures.sameness import identity
-from lab.model.packages import members_named_in
+from lab.model.packages import members_named_in, module_of
 from lab.model.vocabulary import EVIDENCE_MEANINGS
 from lab.results.memory import peak_in_words, size_in_words
 from lab.results.record import Result, Stored
@@ -57,6 +57,9 @@ def _of_run(result: Result) -> Summary:
         rows += [("script", each.script) for each in result.findings[:1] if each.script]
         rows += [("cause", result.failure.cause.partition("\n")[0][:300])] if result.failure.cause else []
         rows += _stood(result) or [("where", place_of(frame)) for frame in telling_frames(result.failure)]
+        if maker := result.blamed_maker:
+            made = (not result.failure.kernel_line and result.failure.argument) or "indices"
+            rows.append(("made by", f"{maker}: the {made} that {result.failure.site} received"))
     rows += _other_failures(result)
     rows += _memory_rows(result)
     rows.append(("evidence", _evidence(result, says_clean=result.verdict == "clean")))
@@ -205,7 +208,11 @@ def place_of(frame: Frame) -> str:
 
 def _named_packages(result: Result) -> Iterator[str]:
     texts = (*result.request.dependencies, *result.request.with_packages, "torch")
-    for name in dict.fromkeys(member for text in texts for member in members_named_in(text)):
+    on_stack = [frame.package for frame in telling_frames(result.failure)] if result.failure else []
+    modules = [result.blamed_maker, *on_stack, *result.kernels]
+    involved = [name for module in modules for name in result.packages if module_of(name) == module]
+    named = [member for text in texts for member in members_named_in(text)]
+    for name in dict.fromkeys([*(name for name in involved if name not in named), *named]):
         if name in result.packages:
             yield f"{name} {result.packages[name]}"
 

@@ -11,7 +11,7 @@ from lab.results.summary import short
 def answer_of(search: Bisection) -> str:
     runs = len(search.probes) + len(search.other_runs)
     is_sampled = search.confidence is not None and search.has_answer
-    return short(_what_changed(search)) + (
+    return short(_what_changed(search) + _why_blocked(search)) + (
         f" Confidence {search.confidence:.1%}, from {runs} runs." if is_sampled else ""
     )
 
@@ -73,6 +73,15 @@ def _what_changed(search: Bisection) -> str:
     silent = f" No probe {' or '.join(outside)} gave a verdict." if outside else ""
     state = "is clean" if oldest.verdict == "clean" else "shows the failure"
     return f"No change in this range: {name} {state} {where}.{silent}"
+
+
+def _why_blocked(search: Bisection) -> str:
+    if not ((probe := search.blocked) and (other := probe.incompatible)):
+        return ""
+    return (
+        f" {other.package} {other.version} needs {other.name}, which {probe.version} lacks, "
+        f"so that release can be used only if {other.package} moves too."
+    )
 
 
 def _one_change(name: str, change: Change) -> str:

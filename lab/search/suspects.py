@@ -1,36 +1,61 @@
-"""Which package is worth a search after a run has failed."""
+"""Which packages are worth a search after a run has failed."""
 
+from collections.abc import Iterator
 from importlib.util import decode_source
 
 from lab.failures.failure import FRAMEWORKS, TEST_RUNNERS, Failure, is_own_code, lacks_the_call
+from lab.guest.protocol import OWN_CODE
 from lab.model.packages import group_of, members_named_in, module_of
 from lab.model.repro import Repro
 from lab.model.vocabulary import GENERIC
 from lab.results.record import Result
 
 
-def likeliest_suspect(result: Result, repro: Repro) -> str | None:
-    """None if the fault seems to lie in the user's own code."""
+def suspects_of(result: Result, repro: Repro) -> list[str]:
+    """The likeliest comes first. There are none if the fault seems to lie in the user's own code."""
     failure = result.failure
     if failure is None:
-        return None
-    on_stack = _called_packages(failure)
-    if repro.lab.suspects:
-        return group_of(min(repro.lab.suspects, key=lambda name: module_of(name) not in on_stack))
+        return []
+    modules = _suspected_modules(failure, result)
+    if named := list(map(group_of, repro.lab.suspects)):
+        return sorted(named, key=lambda name: [*modules, module_of(name)].index(module_of(name)))
     installed = {module_of(name): group_of(name) for name in sorted(result.packages, reverse=True)}
-    if library := next((module for module in on_stack if module in installed and module not in FRAMEWORKS), None):
-        return installed[library]
+    libraries = [installed[module] for module in modules if module in installed]
+    if libraries or _is_the_users_argument(failure):
+        return libraries
+    return list(_without_a_library_on_the_stack(failure, result, repro, installed))[:1]
+
+
+def may_be_the_kernels_fault(failure: Failure) -> bool:
+    """A broken contract is the caller's fault. A kernel that runs from its source, or on a card, may have a bug."""
+    return not (failure.found_by == "checker" and failure.argument and not failure.kernel_line)
+
+
+def _suspected_modules(failure: Failure, result: Result) -> list[str]:
+    """Whoever made a bad argument comes first. Its kernel follows, or comes last if it only received the argument."""
+    modules = [module for module in _called_packages(failure) if module not in FRAMEWORKS]
+    if not may_be_the_kernels_fault(failure) and failure.site in result.kernels and failure.made_by != failure.site:
+        callers = [module for module in modules if module != failure.site]
+        modules = callers if _is_the_users_argument(failure) else [*callers, *modules]
+    return list(dict.fromkeys(filter(None, [result.blamed_maker, *modules])))
+
+
+def _is_the_users_argument(failure: Failure) -> bool:
+    return failure.made_by == OWN_CODE and not may_be_the_kernels_fault(failure)
+
+
+def _without_a_library_on_the_stack(
+    failure: Failure, result: Result, repro: Repro, installed: dict[str, str]
+) -> Iterator[str]:
     named = [members_named_in(text)[0] for text in (*result.request.with_packages, *repro.header.dependencies)]
-    named = [name for name in named if name in result.packages]
     if lacks_the_call(failure) or failure.kind in ("assertion", "wrong-result"):
         words = f"{failure.message} {_failing_line(failure, repro)}"
-        if mentioned := next((module for module in installed if f"{module}." in words or f"'{module}'" in words), None):
-            return installed[mentioned]
-        if named and (failure.kind != "assertion" or result.request.expect.is_given):
-            return group_of(named[0])
+        yield from (name for module, name in installed.items() if f"{module}." in words or f"'{module}'" in words)
+        if failure.kind != "assertion" or result.request.expect.is_given:
+            yield from (group_of(name) for name in named if name in result.packages)
     # torch raises for wrong shapes, bad indexes and full cards, and no other release would do otherwise.
-    is_misuse = failure.kind in (*GENERIC, "device-assert", "out-of-memory") and not result.request.expect.is_given
-    return installed.get(on_stack[0]) if on_stack and not is_misuse else None
+    if failure.kind not in (*GENERIC, "device-assert", "out-of-memory") or result.request.expect.is_given:
+        yield from (installed[module] for module in _called_packages(failure)[:1] if module in installed)
 
 
 def _called_packages(failure: Failure) -> list[str]:

@@ -3,13 +3,19 @@
 import re
 from collections.abc import Mapping
 
-from lab.failures.failure import Failure, lacks_the_call
+from lab.failures.failure import Failure, is_own_code, lacks_the_call
 from lab.failures.sameness import is_same
 from lab.model.header import Expectation
-from lab.model.vocabulary import GENERIC, KERNEL_FAULTS, Verdict
+from lab.model.packages import module_of
+from lab.model.vocabulary import DECISIVE, GENERIC, KERNEL_FAULTS, Verdict
 from lab.results.record import Result
-from lab.results.searches import Probe
+from lab.results.searches import Incompatible, Probe
 from lab.search.prober import Probed
+
+_MISSING_NAME = re.compile(
+    r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'|No module named '(?P<whole>\w+\.[\w.]+)'"
+    r"|module '?(?P<owner>[\w.]+)'? has no attribute '?(?P<attribute>\w+)"
+)
 
 
 class TrackedFailure:
@@ -71,6 +77,7 @@ class TrackedFailure:
             evidence=result.evidence,
             installed=result.installed,
             refused_with=result.failure.headline if result.failure and self.is_refusal(result) else None,
+            incompatible=None if verdict in DECISIVE else _incompatible_in(result),
             yanked=yanked,
             reused=probed.reused,
             forked=result.forked,
@@ -89,6 +96,18 @@ class TrackedFailure:
             if (at > max(crashing) and verdicts[at] == "clean") or (at < max(crashing) and is_refused):
                 return None
         return error
+
+
+def _incompatible_in(result: Result) -> Incompatible | None:
+    failure = result.failure
+    missing = failure and _MISSING_NAME.search(f"{failure.cause or ''}\n{failure.message}")
+    if not (failure and missing):
+        return None
+    name = ".".join(filter(None, missing.group("module", "name", "whole", "owner", "attribute")))
+    outside = (frame for frame in reversed(failure.frames) if frame.package != name.partition(".")[0])
+    importer = next((frame.package for frame in outside if frame.package or is_own_code(frame)), None)
+    package = next((each for each in result.packages if module_of(each) == importer), None)
+    return Incompatible(package=package, version=result.packages[package], name=name) if package else None
 
 
 def _skipped_test(failure: Failure, passed: tuple[str, ...] | None) -> str | None:

@@ -22,7 +22,7 @@ from lab.results.record import Result
 from lab.results.searches import Bisection
 from lab.search.bisect import Question, bisect
 from lab.search.dispatch import run_as_asked
-from lab.search.suspects import likeliest_suspect
+from lab.search.suspects import suspects_of
 from lab.sharing.confinement import confined
 from lab.support.errors import LabError, UsageError
 from lab.support.progress import Progress
@@ -113,11 +113,11 @@ def _look_for_the_fix(done: ReportRun, result: Result, repro: Repro, options: Ru
 
 
 def _suspects(result: Result, repro: Repro) -> Iterator[tuple[str, str]]:
-    """Yield each suspect and its version. The called package comes first, as it may pass on a bad argument."""
+    """Yield each suspect and its version. The packages that the script calls come last."""
     failure = result.failure
     assert failure is not None
     called = [frame.package for frame in failure.frames if frame.package and frame.package not in FRAMEWORKS]
     names = [group_of(name) for module in called for name in result.packages if module_of(name) == module]
-    for package in filter(None, [*names, likeliest_suspect(result, repro)]):
+    for package in (*suspects_of(result, repro), *names):
         if installed := installed_as(package, result.packages):
             yield installed[0], Version(installed[1]).public

@@ -191,3 +191,15 @@ def test_a_search_of_format_1_still_opens():
         "clean",
         "reproduced",
     ]
+
+
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_it_names_the_package_that_cannot_use_the_next_release(user, index, comes_back):
+    index.add("trainer", "1.0", "from toy import helper, work")
+    index.add("toy", "1.0", f"helper = 1\n{BUG}")
+    index.add("toy", "2.0", FINE)
+    index.add("toy", "3.0", f"helper = 1\n{FINE}" if comes_back else FINE)
+    script = user.script("import trainer; trainer.work()", dependencies=["trainer==1.0"])
+    shown = user.lab("bisect", "toy", "1.0", "3.0", "--repro", script).stdout
+    assert "trainer 1.0 needs toy.helper, which 2.0 lacks, so that release can be used only if trainer moves" in shown
+    assert ("toy==3.0\n" in shown, "--with trainer==latest" in shown) == (comes_back, not comes_back)

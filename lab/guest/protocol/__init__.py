@@ -37,6 +37,7 @@ SELECTION_FILE = "selection.json"
 """From the supervisor to a relaunched test suite: the tests that are `done`, and the one to run `alone`, if any."""
 MOST_RELAUNCHES = 200
 
+OWN_CODE = "__main__"
 CHECKER_EXCEPTIONS = ("CheckerFinding", "UnsupportedCall")
 """A checker raises these after it has sent its event, so they tell the lab nothing new."""
 GRID_EXCEPTION = "GridTooLarge"
@@ -171,6 +172,8 @@ class ExceptionInfo:
     in_launch: bool
     """It was raised while a kernel was compiled or launched."""
     statement: Statement | None
+    made_by: str | None = None
+    """After a CUDA error, as in `Found`."""
 
 
 Fate = Literal["fatal", "uncaught", "exit", "stored", "printed"]
@@ -211,6 +214,8 @@ class Found(Event):
     wrapped: bool = False
     """The address is wrong because a 32-bit offset overflowed."""
     statement: Statement | None = None
+    made_by: str | None = None
+    """The import name of the package that made the bad argument, or OWN_CODE."""
 
 
 @dataclass(frozen=True)

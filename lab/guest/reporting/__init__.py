@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -33,6 +34,7 @@ from ..settings import SETTINGS, hand_down
 from . import activity
 from .exceptions import describe
 from .frames import current_frames
+from .makers import maker_of_argument
 from .own_errors import describe_own_error
 from .statements import statement_behind, statement_of
 
@@ -139,7 +141,10 @@ def found(
     file, _, number = (line or "").rpartition(":")
     source = linecache.getline(file, int(number)).strip() if line else None
     statement = statement_of(inner_frames) if line and inner_frames else statement_behind(frames)
-    finding = Found(0, kind, message, frames, kernel or current_kernel(), line, source, argument, wrapped, statement)
+    # For a line of a kernel, `argument` is the tensor that was overrun, and not the one that caused it.
+    maker = maker_of_argument((frame for frame, _ in traceback.walk_stack(sys._getframe())), None if line else argument)
+    kernel = kernel or current_kernel()
+    finding = Found(0, kind, message, frames, kernel, line, source, argument, wrapped, statement, maker)
     _failures.send(finding, (kind, finding.kernel, argument, *frames[-1:]))
     raise CheckerFinding(f"[{kind}] {message}")
 

@@ -21,12 +21,14 @@ from .frames import (
     is_users_frame,
 )
 from .gpu_checks import is_at_gpu_check
+from .makers import maker_of_argument
 from .statements import statement_behind
 
 # A message can hold a whole tensor or file. Its two ends are kept.
 LONGEST_MESSAGE = 100_000
 
 _KERNEL_CALLS = GUEST_FOLDER + "packages/__init__.py"
+_BAD_ACCESS = re.compile("illegal memory access|misaligned address")
 _WRONG_CALL = re.compile(r"(\w+)[\w.]*\(\) (?:missing|takes|got)")
 
 
@@ -60,11 +62,11 @@ def _chain_of(error: BaseException) -> list[ExceptionInfo]:
 def _info_of(error: BaseException, link: Literal["cause", "context"] | None) -> ExceptionInfo:
     whole_stack = list(traceback.walk_tb(error.__traceback__))
     stack = [(frame, line) for frame, line in whole_stack if not frame.f_code.co_filename.startswith(GUEST_FOLDER)]
-    frames = frames_of(stack)
+    frames, message = frames_of(stack), _message_of(error)
     filename = getattr(error, "filename", None) if isinstance(error, OSError) else None
     return ExceptionInfo(
         type=type(error).__name__,
-        message=_message_of(error),
+        message=message,
         frames=frames,
         link=link,
         during_import=any(is_importing_package(frame) for frame, _ in stack),
@@ -73,6 +75,7 @@ def _info_of(error: BaseException, link: Literal["cause", "context"] | None) -> 
         at_gpu_check=bool(stack) and is_at_gpu_check(stack[-1][0].f_code.co_filename, stack[-1][1]),
         in_launch=any(frame.f_code.co_filename == _KERNEL_CALLS for frame, _ in whole_stack),
         statement=statement_behind(frames),
+        made_by=maker_of_argument(frame for frame, _ in reversed(stack)) if _BAD_ACCESS.search(message) else None,
     )
 
 
