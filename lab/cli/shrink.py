@@ -39,7 +39,8 @@ def shrink_and_show(
     elif shrunk.path is None:
         show_report("no script", VERDICT_STYLES["untestable"], shrunk.reason, [])
     else:
-        show_report("wrote", "green", short_path(str(shrunk.path)), _rows(shrunk, shrunk.path))
+        of_the_job = Advisor(repro, source if source and Path(source).is_file() else None, options)
+        show_report("wrote", "green", short_path(str(shrunk.path)), _rows(shrunk, shrunk.path, of_the_job))
     return code if shrunk.path else EXIT_CODES["untestable"]
 
 
@@ -70,7 +71,7 @@ def _facts(shrunk: Shrunk) -> dict[str, object]:
     }
 
 
-def _rows(shrunk: Shrunk, path: Path) -> list[Row]:
+def _rows(shrunk: Shrunk, path: Path, of_the_job: Advisor) -> list[Row]:
     rows: list[Row] = [("call", f"{shrunk.call}, a {shrunk.level}")]
     if failure := shrunk.failure:
         rows.append(("failure", f"{failure.kind}: {failure.headline}"))
@@ -81,6 +82,8 @@ def _rows(shrunk: Shrunk, path: Path) -> list[Row]:
     rows += [("note", note) for note in shrunk.notes]
     if confirmed:
         advisor = Advisor(read_repro(path), short_path(str(path)), confirmed.options)
-        searches = [step for step in advisor.after_run(confirmed.result) if step.startswith("lab bisect")]
+        job = shrunk.job_to_search
+        steps = of_the_job.after_run(job) if job else advisor.after_run(confirmed.result)
+        searches = [step for step in steps if step.startswith("lab bisect")]
         rows += [("result", short_path(confirmed.result.path)), *(("next", step) for step in (*searches, SHARE))]
     return rows

@@ -165,6 +165,11 @@ class _Writer:
     def _built(self, built: Built, name: str) -> str:
         maker = self._value(built.maker, name)
         arguments = self._arguments(built.arguments, by_position=False, is_of_the_call=False)
+        # A checkpoint gives a configuration its parts as dicts, and some releases take nothing else.
+        arguments = [
+            f"{code}.to_dict()" if _is_config(built) and _is_config(argument.value) else code
+            for code, argument in zip(arguments, built.arguments, strict=True)
+        ]
         ending = ""
         if built.is_training is not None:
             ending = ".cuda()" if built.weights in (None, "torch.float32") else f'.to("cuda", {built.weights})'
@@ -201,6 +206,11 @@ class _Writer:
             variable = f"{name}_{number}"
         self._taken.add(variable)
         return variable
+
+
+def _is_config(value: Value) -> bool:
+    maker = value.maker if isinstance(value, Built) else None
+    return maker is not None and maker.module.partition(".")[0] == "transformers" and maker.name.endswith("Config")
 
 
 def _gradient(output: str, tensor: Tensor) -> str:

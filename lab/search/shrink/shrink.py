@@ -12,6 +12,7 @@ from lab.environments.resolution import Resolver
 from lab.environments.wanted import LATEST
 from lab.failures.failure import FRAMEWORKS, Failure
 from lab.failures.sameness import is_same
+from lab.guest.protocol import OWN_CODE
 from lab.model.machine import this_machine
 from lab.model.options import RunOptions, options_for_a_script
 from lab.model.packages import group_of, is_known
@@ -48,6 +49,8 @@ class Shrunk:
     trials: int = 0
     notes: list[str] = field(default_factory=list)
     confirmed: Confirmed | None = None
+    job_to_search: Result | None = None
+    """The job's result, if the script lacks the package that made the bad argument."""
 
 
 class Shrink:
@@ -195,6 +198,12 @@ class Shrink:
         shrunk.path, shrunk.confirmed = self._file.write(confirmed.content), confirmed
         shrunk.failure, shrunk.reason = confirmed.result.failure, confirmed.result.reason
         shrunk.notes += confirmed.notes
+        if (maker := self._result.blamed_maker) and shrunk.failure and shrunk.failure.made_by == OWN_CODE:
+            shrunk.job_to_search = self._result
+            shrunk.notes.append(
+                f"In the job, {maker} made the indices that this call is given. The script only holds their values, "
+                f"so it cannot show which release of {maker} has a fix. Search with the job for that."
+            )
 
 
 def _exact_place(failure: Failure) -> Hashable:

@@ -23,6 +23,10 @@ _TOKENS = re.compile(r"ids$|label|target|token|^_?input$")
 _LAYERS = re.compile(r"(^n|^num|coder)_\w*layers?$|^depth$")
 _COUNT = re.compile(r"(heads?|experts)$")
 _WIDTH = re.compile(r"(hidden|intermediate|vocab)_size$|_dim$|_features$|^(n_embd|d_model|d_ff)$")
+_WEIGHTY = re.compile(r"(hidden|intermediate|vocab)_size$")
+_ATTENTION_HEADS = re.compile(r"^num_(attention_)?heads$")
+_PADDING = re.compile(r"^pad_token_id$")
+_NARROW_WIDTH = 1024
 
 
 class Shrinker:
@@ -179,15 +183,29 @@ class Shrinker:
 
 
 def first_tries(recipe: Recipe) -> Iterator[Recipe]:
-    """A whole model may be too large to build here, so one with few layers comes first."""
+    """A whole model may be too large to build here, so a narrow one with few layers comes first."""
     cut = recipe
     for place, _ in _settings(recipe, _LAYERS):
         cut = _with_layers(cut, place, _one_of_each_kind(recipe, place))
+    if any(width > _NARROW_WIDTH for _, width in _settings(cut, _WIDTH)) and recipe.call.level == "model":
+        yield _narrowed(cut)
     yield cut
     yield recipe
     if not recipe.gradients:
         # The script's tensors are leaves, which a call may not change in place if they want a gradient.
         yield recipe.with_tensors(lambda tensor: replace(tensor, requires_grad=False))
+
+
+def _narrowed(recipe: Recipe) -> Recipe:
+    """Reduce the widths that hold nearly all of a model's weights. Its heads stay, since kernels depend on them."""
+    heads = {place[:-1]: count for place, count in _settings(recipe, _ATTENTION_HEADS)}
+    values: dict[Place, Value | None] = {}
+    for place, width in _settings(recipe, _WEIGHTY):
+        least = SMALLEST_FEATURE * heads.get(place[:-1], 1) if place[-1] == "hidden_size" else SMALLEST_FEATURE
+        values[place] = chosen(min(width, _NARROW_WIDTH if place[-1] == "vocab_size" else least))
+    # An embedding refuses a padding token that it has no row for.
+    values |= {place: chosen(0) for place, token in _settings(recipe, _PADDING) if token >= _NARROW_WIDTH}
+    return recipe.with_values(values)
 
 
 def with_threshold(recipe: Recipe, size: int, fails: Test, least: int = 1) -> Recipe:

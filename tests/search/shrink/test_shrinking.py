@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from lab.guest.protocol.calls import Argument, Built, Constant, Container, Imported, Opaque, OwnKernel
 from lab.search.shrink.matters import what_matters
 from lab.search.shrink.script import code_of
-from lab.search.shrink.smaller import Shrinker, real_values_in, with_threshold
+from lab.search.shrink.smaller import Shrinker, first_tries, real_values_in, with_threshold
 from tests.search.shrink.calls import arguments, recipe, tensor
 
 
@@ -95,6 +96,17 @@ def test_a_model_keeps_one_layer_of_the_kind_that_fails():
     code = code_of(shrunk(recipe(model, x=tensor(2, 9)), lambda made: '"full"' in code_of(made)))
     assert 'config = Config(hidden_size=16, num_hidden_layers=1, layer_types=["full"])\n' in code
     assert 'Model(config).to("cuda", torch.bfloat16).eval()\n' in code
+
+
+def test_a_large_model_is_first_tried_narrow_and_its_configuration_gets_its_parts_as_dicts():
+    sizes = arguments(vocab_size=250_000, hidden_size=4096, num_attention_heads=4, head_dim=256, pad_token_id=249_000)
+    text = Built(Imported("transformers", "TextConfig"), [replace(each, by_keyword=True) for each in sizes])
+    config = Built(Imported("transformers", "Config"), [Argument("text_config", text, True)])
+    start = recipe(Built(Imported("transformers", "Model"), arguments(config=config), None, True), x=tensor(2, 9))
+    narrow, whole, *_ = map(code_of, first_tries(replace(start, call=replace(start.call, level="model"))))
+    assert "(vocab_size=1024, hidden_size=64, num_attention_heads=4, head_dim=256, pad_token_id=0)" in narrow
+    assert "vocab_size=250000, hidden_size=4096" in whole
+    assert "Config(text_config=text_config.to_dict())" in whole
 
 
 def test_a_model_and_its_cache_keep_one_configuration_whose_numbers_are_its_own():
