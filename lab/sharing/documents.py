@@ -9,6 +9,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from lab.failures.failure import Failure
 from lab.model.vocabulary import Verdict
 from lab.results.archive import ADDED_FOLDER, Files, Manifest
 from lab.results.folder import parse_result
@@ -16,12 +17,14 @@ from lab.results.markdown import fenced, markdown_text
 from lab.results.record import PATCH_FILE, Result, Stored
 from lab.results.searches import Bisection, Probe, Search
 from lab.results.summary import MARKS, plain, short, summarise
-from lab.sharing.excerpts import LONGEST_EXCERPT, telling_part
+from lab.sharing.brief import Fold, brief_rows, folds_that_fit
+from lab.sharing.excerpts import LONGEST_EXCERPT, last_lines, telling_part
 from lab.sharing.readme_commands import Rerun
 from lab.sharing.redaction import Redactor
 
 # GitHub's limit for a comment.
 LONGEST_COMMENT = 65_536
+_MOST_RUNS = 12
 _SIGNATURE = "<!-- gpu-repro-lab "
 
 
@@ -36,6 +39,7 @@ class Run:
     """It is empty, or ends with a slash."""
     rows: list[tuple[str, str]]
     log: str
+    failure: Failure | None
 
 
 class Documents:
@@ -46,11 +50,28 @@ class Documents:
         self._result = parse_result(files["result.json"], "the archive")
 
     def comment(self, archive: str) -> str:
-        archive, room = self._redactor.in_text(archive), LONGEST_EXCERPT
+        room, content = LONGEST_EXCERPT, {"archive": self._redactor.in_text(archive), **self._brief()}
         # GitHub counts characters; counting bytes is on the safe side.
-        while len((text := _signed(self._render("comment.md", archive=archive, room=room))).encode()) > LONGEST_COMMENT:
+        while len((text := _signed(self._render("comment.md", room=room, **content))).encode()) > LONGEST_COMMENT:
             room //= 2
         return text
+
+    def _brief(self) -> dict[str, object]:
+        result, telling = self._result, self._telling
+        versions = dict(telling.rows).get("packages", "")
+        made_by = [row for row in telling.rows if row[0] == "made by" and isinstance(result, Search)]
+        place = self._runs.index(telling)
+        folds = [
+            Fold("The log", last_lines(telling.log, telling.failure)),
+            Fold("The script", "" if result.request.command else self._text(result.request.script), "python"),
+            Fold("The patch", self._text(PATCH_FILE), "diff"),
+            *(Fold(name, text, "python" if name.endswith(".py") else "text") for name, text in self._added.items()),
+        ]
+        return {
+            "rows": brief_rows([*summarise(result).rows, *made_by], versions),
+            "shown_runs": self._runs[max(0, place - _MOST_RUNS // 2) :][:_MOST_RUNS],
+            "folds": list(folds_that_fit(folds)),
+        }
 
     def page(self) -> str:
         return self._render("page.html", room=LONGEST_EXCERPT)
@@ -80,7 +101,7 @@ class Documents:
     def _run(self, name: str, verdict: Verdict, reason: str, folder: str) -> Run:
         result = parse_result(self._files.get(f"{folder}result.json", b""), folder)
         log = "" if verdict == "clean" else self._log_of(result, folder)
-        return Run(name, verdict, reason, folder, summarise(result).rows[1:], log)
+        return Run(name, verdict, reason, folder, summarise(result).rows[1:], log, result.failure)
 
     def _log_of(self, result: Stored, folder: str) -> str:
         if not result.evidence:
@@ -98,13 +119,16 @@ class Documents:
     def _text(self, path: str) -> str:
         return self._files.get(path, b"").decode(errors="replace")
 
+    @property
+    def _added(self) -> dict[str, str]:
+        added = {name: self._text(f"{ADDED_FOLDER}/{name}") for name in self._manifest.added}
+        return {name: text for name, text in added.items() if "\0" not in text}
+
     def _render(self, template: str, **more: object) -> str:
         result, telling = self._result, self._telling
-        added = {name: self._text(f"{ADDED_FOLDER}/{name}") for name in self._manifest.added}
         document = _templates().get_template(template).render(
             result=result, summary=summarise(result), manifest=self._manifest, runs=self._runs, telling=telling,
-            command=result.as_json()["command"], marks=MARKS,
-            added={name: text for name, text in added.items() if "\0" not in text},
+            command=result.as_json()["command"], marks=MARKS, added=self._added,
             script=self._text(result.request.script), patch=self._text(PATCH_FILE),
             pins=re.sub(r" \\\n +--hash=\S+", "", self._text(f"{telling.folder}requirements.txt")), **more,
         )  # fmt: skip

@@ -8,6 +8,7 @@ from lab.failures.failure import Failure
 LONGEST_EXCERPT = 12_000
 # This is enough for what a test runner or a launcher prints after a failure.
 _AFTER_THE_FAILURE = 3_000
+_MOST_LINES, _LINES_AFTER_THE_FAILURE, _LONGEST_LINE = 16, 2, 160
 
 # A frame as Python prints it, with the lines of code and the markers that are indented under it.
 _FRAME = re.compile(r'^(?P<lead>[^"\n]{0,80}?)  File "(?P<file>[^"\n]*)", line [^\n]*\n(?:(?P=lead)    .*\n)*', re.M)
@@ -20,6 +21,8 @@ _PYTEST_PLACE = re.compile(r"^\S*/lab/guest/\S+:\d+: ?\w*\n", re.M)
 # A checker stops the script with an exception of the guest's, whose name tells a maintainer nothing.
 _EXCEPTION_OF_THE_LAB = re.compile(r"\b_lab_guest\.[\w.]+: ")
 _FOLDER_OF_PACKAGES = re.compile(r'(?<=  File ")[^"\n]{1,300}/(?=(?:site|dist)-packages/)')
+_FILE_OF_TORCH = re.compile(r"-packages/torch/(?:_|autograd/|nn/modules/module\.py)")
+_MARKERS = re.compile(r"^(?:\[rank\d+\]:)? *[~^]+ *\n", re.M)
 _EMPTY_TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?=\S)", re.M)
 
 
@@ -33,6 +36,15 @@ def telling_part(logs: Sequence[str], failure: Failure | None) -> str:
         log = log[:end].rpartition("\n")[0] + "\n…" if "\n" in log[end - _AFTER_THE_FAILURE : end] else log[:end] + "…"
     log = _without_the_labs_frames(log[-LONGEST_EXCERPT * 4 :])
     return _FOLDER_OF_PACKAGES.sub("…/", _EXCEPTION_OF_THE_LAB.sub("gpu-repro-lab found: ", log))
+
+
+def last_lines(excerpt: str, failure: Failure | None) -> str:
+    """Shorten an excerpt to the few lines that end with the failure, without torch's own layers of dispatch."""
+    excerpt = _FRAME.sub(lambda frame: "" if _FILE_OF_TORCH.search(frame["file"]) else frame[0], excerpt)
+    lines, words = _MARKERS.sub("", excerpt).rstrip().splitlines(), _words_of(failure)
+    showing = (place for place, line in enumerate(lines) if words and words in line and not line.startswith("    "))
+    end = next(showing, len(lines)) + _LINES_AFTER_THE_FAILURE + 1
+    return "\n".join(line[:_LONGEST_LINE] for line in lines[:end][-_MOST_LINES:])
 
 
 def _words_of(failure: Failure | None) -> str:

@@ -271,3 +271,29 @@ def test_a_run_that_lacked_a_gpu_can_be_replayed_on_one(gpu_user, index):
     )
     assert (replayed["verdict"], replayed["agrees"]) == ("clean", False)
     assert "evidence: none there, gpu here" in replayed["differences"]
+
+
+def test_a_comment_opens_with_the_finding_and_the_versions_and_is_short(user, index):
+    index.add("toy", "1.0", "def work(depth): return work(depth - 1) + 1 if depth else [][0]")
+    others = [f"other{number}" for number in range(30)]
+    for name in others:
+        index.add(name, "1.0")
+    index.add("trainer", "1.0", "from toy import work", requires=["toy", *others])
+    code = """
+        import sys, trainer
+        for number in range(9):
+            sys.modules["_lab_guest.reporting"].unchecked(f"Kernel {number} did not run.")
+        print("a line of the log\\n" * 500, file=sys.stderr)
+        trainer.work(2)
+    """
+    user.run(user.script(code, dependencies=["trainer"]))
+    comment = Path(user.lab("pack", "--json")["comment"]).read_text()
+    finding, _, versions, *rest = comment.splitlines()
+    assert finding == "**reproduced:** IndexError: list index out of range"
+    assert versions.startswith("- packages: toy 1.0, trainer 1.0, Python 3.")
+    assert [line for line in rest if line.startswith("- unchecked")] == [
+        "- unchecked: Kernel 0 did not run.",
+        "- unchecked: Kernel 1 did not run. (The archive has more.)",
+    ]
+    assert {"IndexError: list index out of range", "trainer.work(2)"} <= set(rest)
+    assert len(rest) < 60
