@@ -31,7 +31,27 @@ NO_COMPILER = Trouble(
 NO_MEMORY = Trouble("the machine ran out of memory", of_the_machine=True)
 NO_TOOLKIT = Trouble("the machine lacks a CUDA toolkit that suits this torch", of_the_machine=True)
 LABS_CRASH = Trouble("the lab itself crashed while it stood in for the GPU", of_the_machine=True)
-NO_MODEL = Trouble("a model or a data set cannot be had here")
+_WITHOUT_THE_HUB = "or give the job a folder with the model's config.json and tokenizer, and add --weights none"
+GATED_MODEL = Trouble(
+    f"a model or a data set is gated (accept its terms on the Hub and add --env HF_TOKEN, {_WITHOUT_THE_HUB})",
+    of_the_machine=True,
+)
+NO_HUB = Trouble(
+    "a model or a data set is not cached, and the Hub cannot be reached (check the network, HF_ENDPOINT and "
+    f"HF_HUB_OFFLINE, pass a proxy with --env, {_WITHOUT_THE_HUB})",
+    of_the_machine=True,
+)
+NO_WEIGHTS = Trouble(
+    "a model's files are missing or incomplete (on the virtual GPU, --weights none needs no weights)",
+    of_the_machine=True,
+)
+NO_MODEL = Trouble(
+    "a model or a data set cannot be had here (check its name, add --env HF_TOKEN if it is private, "
+    f"{_WITHOUT_THE_HUB})",
+    of_the_machine=True,
+)
+# A job may catch one of these, build its model from a config, and then crash on the GPU.
+_OF_A_MODEL = (GATED_MODEL, NO_HUB, NO_WEIGHTS, NO_MODEL)
 NO_NUMPY = Trouble("torch lacks a numpy that it can use, which --with numpy adds")
 NO_NETWORK = Trouble("the script needs a server that it cannot reach")
 NO_FILE = Trouble("the script needs a file that it cannot open")
@@ -68,11 +88,17 @@ _SIGNS = {
     # Triton's own C helpers always compile on a machine that has what they need. Inductor passes on only the text.
     NO_COMPILER: r"Failed to find C compiler|Python\.h(: No such file|' file not found)"
     r"|Command '\[.*/(cuda_utils|__triton_launcher)\.cpython",
-    NO_MODEL: r"\b(LocalEntryNotFound|RepositoryNotFound|RevisionNotFound|GatedRepo|HFValidation|DatasetNotFound)Error"
-    r"|OfflineModeIsEnabled|is not a local folder and is not a valid model identifier|couldn't connect to '"
-    r"|Can't load (the )?\w+( \w+)? (of|for) '|Incorrect path_or_model_id|does not appear to have a file named"
-    r"|Couldn't reach '|Couldn't find any data file|Error no file named|Dataset not found"
-    r"|could not verify publisher trust",
+    GATED_MODEL: r"\bGatedRepoError|access (a )?gated repo|is a gated (repository|dataset)",
+    NO_HUB: r"\b(LocalEntryNotFound|IncompleteSnapshot)Error|OfflineModeIsEnabled|couldn't connect to '"
+    r"|Couldn't reach '|the model is not (fully )?cached locally|specific connection error when trying to load"
+    r"|\bmodelscope\w*\.[\w.]*(NetworkError|RequestTimeoutError|CacheNotFound)",
+    NO_WEIGHTS: r"does not appear to have (a file|files) named|Error no file named|Can't find weights for"
+    r"|Error while deserializing header|cloned a repository without having git-lfs",
+    NO_MODEL: r"\b(RepositoryNotFound|RevisionNotFound|(Remote)?EntryNotFound|HFValidation|DatasetNotFound)Error"
+    r"|is not a local folder and is not a valid model identifier|is not a valid git identifier"
+    r"|Can't load (the )?\w+( \w+)? (of|for) '|Incorrect path_or_model_id|Can't find 'adapter_config\.json' at"
+    r"|Couldn't find any data file|Dataset not found|could not verify publisher trust|Unsloth: No config file found"
+    r"|\bmodelscope\w*\.[\w.]*(NotExistError|PermissionDeniedError|AuthenticationError)",
     NO_NUMPY: r"^RuntimeError: Numpy is not available",
     NO_NETWORK: r"Name or service not known|Temporary failure in name resolution|Network is unreachable"
     r"|Max retries exceeded with url|\bURLError: |CERTIFICATE_VERIFY_FAILED"
@@ -107,7 +133,8 @@ def trouble_behind(failure: Failure, *, has_gpu: bool, is_virtual: bool = False)
     text = f"{failure.message}\n{failure.cause or ''}\n{failure.circumstances.related_messages}"
     text = _RANKS_THAT_TORCHRUN_ENDED.sub("", text)
     for trouble, pattern in _PATTERNS.items():
-        if pattern.search(text) and (failure.kind in GENERIC or trouble.of_the_machine):
+        explains_any_kind = trouble.of_the_machine and trouble not in _OF_A_MODEL
+        if pattern.search(text) and (failure.kind in GENERIC or explains_any_kind):
             return _on_the_virtual_gpu(text) if is_virtual and trouble is NO_GPU else trouble
     if failure.kind not in GENERIC:
         return None

@@ -24,6 +24,7 @@ from ..protocol import STACK_HEADING, STACKS_FILE, STDERR_FILE, STDOUT_FILE, TAR
 from ..protocol.settings import SETTINGS_VARIABLE, Settings
 from ..reporting import OUTPUT, send
 from .compiling import CompileClock, time_allowed
+from .leftovers import remove_leftovers
 from .relaunching import Relaunches
 
 # This much is kept of each end of each stream, so that both compress to the size of an issue's attachment.
@@ -214,6 +215,7 @@ def _follow(child: Child, logs: list[BoundedLog], started: float, timeout: float
     finally:
         kill_descendants()
         reap()
+        remove_leftovers(time.time() - (time.monotonic() - started))
         with contextlib.suppress(OSError):
             os.unlink(os.path.join(OUTPUT, TARGET_FILE))
     while streams and copy_output(streams, 0):

@@ -16,6 +16,9 @@ from typing import Literal
 EVENTS_FILE = "events.jsonl"
 STDOUT_FILE = "stdout.log"
 STDERR_FILE = "stderr.log"
+PRIVATE_FOLDER = "private"
+"""It has the files that exist only for this run, and is there only once values are missing."""
+LEFTOVERS_FILE = "leftovers"
 STACKS_FILE = "stacks.log"
 """faulthandler's dumps: of a crash, and of every process at the timeout."""
 STACK_HEADING = "\nProcess {pid} at the timeout:\n"
@@ -486,6 +489,11 @@ class FileUsed(Event):
     is_listing: bool
     is_local_read: bool
     """It is a file that was read from the script's folder or the working directory."""
+
+
+def twins_folder_name(folder: os.stat_result) -> str:
+    """Where in `PRIVATE_FOLDER` the private files of one of the user's folders lie."""
+    return f"{folder.st_dev}-{folder.st_ino}"
 
 
 def state_of(path: str, *, is_listing: bool) -> str:
