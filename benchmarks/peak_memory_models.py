@@ -104,7 +104,7 @@ def full_fine_tuning(model: str) -> Step:
 
 def sharded_training(model: str) -> Step:
     """torchtitan's own model, sharding and selective checkpointing, as the first of eight ranks."""
-    llama, parallel = map(import_module, ("torchtitan.models.llama", "torchtitan.parallelisms.parallelize_llama"))
+    llama, parallel = map(import_module, ("torchtitan.models.llama3", "torchtitan.models.llama3.infra.parallelize"))
     store = import_module("torch.testing._internal.distributed.fake_pg").FakeStore()
     torch.distributed.init_process_group("fake", store=store, rank=0, world_size=8)
     sizes = llama.llama3_configs["8B"]
@@ -113,7 +113,7 @@ def sharded_training(model: str) -> Step:
         network = llama.Transformer(sizes)
     parallel.apply_ac(network, SimpleNamespace(mode="selective", selective_ac_option="op"))
     mesh = torch.distributed.device_mesh.init_device_mesh("cuda", (8,))
-    parallel.apply_fsdp(network, mesh, torch.bfloat16, torch.float32, tp_enabled=False, pp_enabled=False)
+    parallel.apply_fsdp(network, mesh, torch.bfloat16, torch.float32, pp_enabled=False)
     network.to_empty(device="cuda").init_weights()
     optimizer, ids = torch.optim.AdamW(network.parameters(), foreach=True), _ids(2, 8192)
 
