@@ -1,6 +1,6 @@
 """Measures the virtual GPU: agreement with torch's OpInfo database, the cost of a training step, and start-up.
 
-    python benchmarks/virtual_gpu.py [float32 bfloat16 errors llama startup] [--torch 2.10.0] [--slice 0/4]
+    python benchmarks/virtual_gpu.py [float32 bfloat16 errors missing-cuda missing-cpu llama startup] [--slice 0/4]
 
 It exits with 1 if a figure misses its limit. A slice has too few operators for that, so it only prints its counts.
 """
@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-LEAST_AGREEMENT = {"float32": 0.98, "bfloat16": 0.98, "errors": 0.99}
+LEAST_AGREEMENT = {"float32": 0.98, "bfloat16": 0.98, "errors": 0.99, "missing-cuda": 0.9, "missing-cpu": 0.9}
 MOST_SLOWDOWN = 1.5
 MOST_STARTUP_SECONDS = 0.5
 WHOLE = "0/1"
@@ -36,7 +36,9 @@ def output_of(torch: str, *arguments: object, packages: tuple[str, ...] = ()) ->
     lab = [sys.executable, "-m", "lab", "run", "--command", command, "--json", "--backend=venv", "--device=virtual"]
     lab += [f"--with={package}" for package in (f"torch=={torch}", "numpy", *packages)]
     with tempfile.TemporaryDirectory() as folder:
-        result = json.loads(subprocess.run([*lab, "--timeout=1800"], cwd=folder, stdout=subprocess.PIPE).stdout)
+        result = json.loads(
+            subprocess.run([*lab, "--timeout=1800", "--weights=real"], cwd=folder, stdout=subprocess.PIPE).stdout
+        )
         if not result.get("passes") or result["passes"][0]["exit_code"] != 0:
             sys.exit(f"The workload did not run: {result.get('reason') or result['error']}")
         return Path(result["path"], "run", "stdout.log").read_text().splitlines()

@@ -1,6 +1,7 @@
 """Compares the virtual GPU with torch's own OpInfo database. `virtual_gpu.py` runs this inside an environment.
 
-Arguments: a dtype such as `float32`, or `errors`; a slice such as `0/4`; and optionally the names of operators.
+Arguments: a dtype such as `float32`, `errors`, or `missing-cuda` or `missing-cpu` for floats without values on that
+device; a slice such as `0/4`; and optionally the names of operators.
 It prints a line for each case that does not agree, and then the counts as JSON.
 """
 
@@ -21,6 +22,8 @@ from torch.utils._pytree import tree_leaves, tree_map
 SAMPLES = 6
 # For a case in which torch itself does not do what its database says. It counts as a miss.
 SAME_ON_A_CARD = "the same on a card"
+# Without values these read a stand-in, or return what only a backward pass needs, whose shape depends on the kernel.
+NOT_COMPARABLE = re.compile(r"nonzero|argwhere|masked_select|to_sparse|tensor_overload|native_batch_norm")
 
 
 def copy_to_cpu(tensor: torch.Tensor) -> torch.Tensor:
@@ -99,8 +102,45 @@ def compare(operator: Any, dtype: torch.dtype) -> str:
     return outcome
 
 
+def without_values(value: Any) -> Any:
+    """Its bytes hold NaN, which shows in any result that is computed from them after all."""
+    from _lab_guest.device.tensors import allocation_of, forget_values
+
+    if not isinstance(value, torch.Tensor) or not value.is_floating_point() or value.layout != torch.strided:
+        return value
+    copy = torch.full(
+        (value.untyped_storage().nbytes() // value.itemsize,), torch.nan, dtype=value.dtype, device=value.device
+    )
+    copy = copy.as_strided(value.shape, value.stride(), value.storage_offset())
+    if copy.numel():
+        forget_values(allocation_of(copy))
+    return copy.requires_grad_(value.requires_grad)
+
+
+def compare_without_values(operator: Any, device: str) -> str:
+    """The results must have the same shapes, and the same floats wherever they claim to have any."""
+    from _lab_guest.device.tensors import has_values
+
+    outcome = "no reference"
+    for sample in itertools.islice(operator.sample_inputs(device, torch.float32, operator.supports_autograd), SAMPLES):
+        arguments = (sample.input, sample.args, sample.kwargs)
+        try:
+            expected = tree_leaves(forward_and_backward(operator, arguments))
+        except Exception:
+            continue
+        actual = tree_leaves(forward_and_backward(operator, tree_map(without_values, arguments)))
+        for own, other in zip(actual, expected, strict=True):
+            if isinstance(own, torch.Tensor) and not NOT_COMPARABLE.search(operator.full_name):
+                assert shapes_of(own) == shapes_of(other), (shapes_of(own), shapes_of(other))
+                if has_values(own) and own.is_floating_point() and not has_arbitrary_values(operator):
+                    torch.testing.assert_close(own, other, equal_nan=True)
+        outcome = "agrees"
+    return outcome
+
+
 def is_gap(error: Exception) -> bool:
-    return "the virtual GPU" in str(error)
+    # The backward pass of `eig` checks numbers, which are made up where values are missing.
+    return "the virtual GPU" in str(error) or "linalg_eig_backward" in str(error)
 
 
 def fails_on_a_card_too(operator: Any, kind: str, error: Exception) -> bool:
@@ -129,6 +169,9 @@ def cases_of(operator: Any, kind: str) -> Iterator[Callable[[], str]]:
     if kind == "errors":
         for case in operator.error_inputs("cuda:0") if operator.error_inputs_func else ():
             yield lambda case=case: provoke(operator, case)  # type: ignore[misc]
+    elif kind.startswith("missing-"):
+        if torch.float32 in operator.supported_dtypes(device := kind.removeprefix("missing-")):
+            yield lambda: compare_without_values(operator, device)
     elif getattr(torch, kind) in operator.supported_dtypes("cuda"):
         yield lambda: compare(operator, getattr(torch, kind))
 

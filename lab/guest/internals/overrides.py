@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ CAN_KEEP_KERNELS = hasattr(torch.library, "get_kernel")
 _user: threading.Thread | None = None
 # A kernel stays registered for as long as its `Override` lives.
 _overrides: list[object] = []
-_kernels_for_a_card: dict[str, Callable[..., Any]] = {}
+KERNELS_FOR_A_CARD: dict[str, Callable[..., Any]] = {}
 
 _Key = torch._C.DispatchKey
 
@@ -34,7 +35,7 @@ class Override:
             self._register()
         _overrides.append(self)
         if key == "CUDA":
-            _kernels_for_a_card[name] = kernel
+            KERNELS_FOR_A_CARD[name] = kernel
 
     @forwards_a_call
     def call_real_kernel(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -57,8 +58,10 @@ class Override:
 
 
 class Interception:
-    """Sees each call of an operator just before the kernel of its device does. Unlike an override, it leaves that in
-    place, so it works in several threads on every release."""
+    """Sees each call of an operator just before the kernel of its device does.
+
+    Unlike an override, it leaves that kernel in place, so it works in several threads on every release.
+    """
 
     def __init__(self, name: str, kernel: Callable[..., Any]) -> None:
         """The kernel's first argument is the call's dispatch keys."""
@@ -73,22 +76,19 @@ class Interception:
         """Factories have a kernel in that place already."""
         return not torch._C._dispatch_has_kernel_for_dispatch_key(name, "BackendSelect")
 
-    @staticmethod
-    def goes_to_the_cpu(keys: Any) -> bool:
-        return bool(_key_below(keys) == _Key.CPU)
-
     @forwards_a_call
     def pass_on(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._operator.redispatch_boxed(keys.remove(_Key.BackendSelect), *args, **kwargs)
 
 
-def kernel_for_a_card(name: str, keys: Any) -> Callable[..., Any] | None:
-    """For an interception: the override that the call would reach. Calling it spares a trip through the dispatcher."""
-    return _kernels_for_a_card.get(name) if _key_below(keys) == _Key.CUDA else None
+def key_of_the_device(keys: Any) -> str:
+    """For an interception: the key whose kernel the call would reach, such as `CPU`."""
+    return _name_of(int(keys.remove(_Key.BackendSelect).highestPriorityTypeId()))
 
 
-def _key_below(keys: Any) -> Any:
-    return keys.remove(_Key.BackendSelect).highestPriorityTypeId()
+@cache
+def _name_of(key: int) -> str:
+    return str(torch._C._dispatch_key_name(_Key(key)))
 
 
 def _refuse_a_second_thread() -> None:

@@ -45,9 +45,12 @@ WRITING_STRAIGHT_TO_THE_CARD = frozenset(
 INITIALISING = ("normal_", "uniform_")
 CHOOSING = {
     **dict.fromkeys(("topk", "sort", "multinomial", "kthvalue", "mode", "searchsorted", "bucketize"), -1),
-    **dict.fromkeys(("argmax", "argmin", "max", "min"), None),
+    **dict.fromkeys(
+        ("argmax", "argmin", "max", "min", "median", "nanmedian", "_cummax_helper", "_cummin_helper"), None
+    ),
 }
 """The last output of these holds indices into their input. Each is listed with the default of its `dim`."""
+ONLY_CHOOSING = ("argmax", "argmin", "multinomial", "searchsorted", "bucketize")
 CHOOSING_SEVERAL = ("topk", "sort", "multinomial")
 DECIDED_BY_STAND_INS = ("equal", "nonzero")
 """Even the shape of what these return depends on values."""

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 // The values of cudaMemoryType.
 enum memory_type { UNREGISTERED, PINNED, DEVICE, MANAGED };
@@ -136,8 +137,9 @@ EXPORT int cudaPointerGetAttributes(struct pointer_attributes *attributes, void 
 // Zeroes device memory by giving its whole pages back to the system, so that large tensors of zeros need no RAM.
 EXPORT void lab_zero(char *start, size_t bytes) {
     char *end = start + bytes;
-    char *first = (char *)(((uintptr_t)start + GRANULARITY - 1) / GRANULARITY * GRANULARITY);
-    char *last = (char *)((uintptr_t)end / GRANULARITY * GRANULARITY);
+    uintptr_t page = sysconf(_SC_PAGESIZE);
+    char *first = (char *)(((uintptr_t)start + page - 1) / page * page);
+    char *last = (char *)((uintptr_t)end / page * page);
     if (first < last && block_around(start).type == DEVICE && madvise(first, last - first, MADV_DONTNEED) == 0) {
         memset(start, 0, first - start);
         memset(last, 0, end - last);

@@ -10,11 +10,14 @@ import torch
 from torch import Tensor
 
 from ...device import library
+from ...settings import SETTINGS
 from ..failures import RefusedByACard
 
 aten = torch.ops.aten
 
 _LARGE_BYTES = 16 << 20
+# In a job without values, most zeros are an optimizer's state, which is never written.
+_LARGE_BYTES_WITHOUT_VALUES = 64 << 10
 
 
 def _softmax(operator: Any, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
@@ -87,7 +90,10 @@ def _histogram(x: Tensor, *args: Any) -> Tensor:
 
 def _zero(x: Tensor) -> Tensor:
     """Large tensors of zeros, such as a cache that fills the card, take no RAM until they are written."""
-    if x.nbytes < _LARGE_BYTES or not x.is_contiguous():
+    if (
+        x.nbytes < (_LARGE_BYTES_WITHOUT_VALUES if SETTINGS.has_dropped_values else _LARGE_BYTES)
+        or not x.is_contiguous()
+    ):
         return x.zero_()
     library.load().lab_zero(x.data_ptr(), x.nbytes)
     return x

@@ -21,8 +21,9 @@ _MOST_INDICES = 1 << 26
 
 def indices_among(schema: Schema, outputs: list[torch.Tensor]) -> torch.Tensor | None:
     """The output that gets made-up values, if there is one."""
-    is_choosing = schema.base in traits.CHOOSING and (schema.base not in ("max", "min") or len(outputs) == 2)
-    return outputs[-1] if is_choosing and outputs and 0 < outputs[-1].numel() <= _MOST_INDICES else None
+    # Without a `dim`, some of these return only a value.
+    is_choosing = schema.base in traits.CHOOSING and (len(outputs) == 2 or schema.base in traits.ONLY_CHOOSING)
+    return outputs[-1] if is_choosing and 0 < outputs[-1].numel() <= _MOST_INDICES else None
 
 
 def make_up(schema: Schema, call: Call, indices: torch.Tensor) -> None:

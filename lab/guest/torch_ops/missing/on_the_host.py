@@ -16,7 +16,7 @@ import torch
 
 from ...device.host import CPU, tensors_in
 from ...device.launch import report_missing_values
-from ...device.tensors import NO_RESERVE, enter, forget_values, has_values, is_huge, is_whole, restore_values
+from ...device.tensors import NO_RESERVE, enter, forget_values, has_values, is_whole, restore_values
 from ...internals import overrides
 from ...internals.overrides import CAN_KEEP_KERNELS, Interception, Override
 from ...internals.torch_names import is_on_host, on_host, operators_with_a_kernel, untraced
@@ -32,6 +32,7 @@ from .limits import overwrites_without_values
 
 # The system refuses to reserve more than its RAM for one allocation.
 _MOST_RESERVED_BYTES = 2 << 30
+_FEWEST_ZEROS = 1 << 18
 _MOST_FILLED_BYTES = 256 << 20
 
 _lock = threading.Lock()
@@ -47,7 +48,7 @@ def watch() -> None:
         if _is_watching:
             return
         _is_watching, _first_process = True, os.getpid()
-        for name in {*operators_with_a_kernel("CPU"), *traits.ALSO_REPLACED}:
+        for name in {*operators_with_a_kernel("CPU"), *traits.ALSO_REPLACED, "aten::convolution_backward"}:
             is_wanted = name.startswith("aten::") and (launches_kernels(name) or "_local_scalar_dense" in name)
             if is_wanted and Interception.is_possible_for(name):
                 _intercept(name)
@@ -71,12 +72,16 @@ def _intercept(name: str) -> None:
     @untraced
     @forwards_a_call
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if on_a_card := overrides.kernel_for_a_card(name, keys):
-            return on_a_card(*args, **kwargs)
+        key = overrides.key_of_the_device(keys)
+        if key == "CUDA" and name in overrides.KERNELS_FOR_A_CARD:
+            # This spares a second trip through the dispatcher.
+            return overrides.KERNELS_FOR_A_CARD[name](*args, **kwargs)
         schema, call, is_the_labs_own = schema_of(), Call(args, kwargs), is_on_host()
         with on_host():
-            if not is_the_labs_own and interception.goes_to_the_cpu(keys) and _lacks_values(schema, call):
+            if not is_the_labs_own and key == "CPU" and _lacks_values(schema, call):
                 return _without_values(schema, call)
+            if not is_the_labs_own and key.endswith("CPU") and not all(map(has_values, tensors_in(call))):
+                report_missing_values(f"{schema} on a sparse or nested tensor")
             return interception.pass_on(keys, *schema.with_numbers_as_tensors(call))
 
     interception = Interception(name, kernel)
@@ -85,8 +90,8 @@ def _intercept(name: str) -> None:
 def _lacks_values(schema: Schema, call: Call) -> bool:
     written = schema.written(call)
     may_drop = SETTINGS.has_dropped_values and os.getpid() == _first_process
-    # Random floats on the host are mostly a data set, and weights have lost their values as parameters.
-    if may_drop and schema.base in ("fill_", "zero_") and any(is_huge(each.dtype, each.numel()) for each in written):
+    # Zeros are mostly an offloaded optimizer's state. Other new floats on the host are mostly a data set.
+    if may_drop and schema.base == "zero_" and written[0].is_floating_point() and written[0].numel() >= _FEWEST_ZEROS:
         return True
     if all(map(has_values, tensors_in(call))):
         return False

@@ -88,7 +88,8 @@ def results_by_shape(schema: Schema, call: Call, device: torch.device, allocate:
     except (CheckerFinding, UnsupportedCall):
         raise
     except Exception as error:
-        report_missing_values(f"{schema} ({failures.first_line(error)})")
+        has_no_meta_kernel = isinstance(error, NotImplementedError)
+        report_missing_values(str(schema) if has_no_meta_kernel else f"{schema} ({failures.first_line(error)})")
 
     def made(layout: Any) -> Any:
         if type(layout) is Layout:
@@ -129,9 +130,11 @@ def _layouts_of_results(schema: Schema, call: Call) -> Any:
 
 
 def _on_meta(call: Call) -> Call:
+    is_on_a_card = any(tensor.is_cuda for tensor in tensors_in(call))
+
     def meta(tensor: torch.Tensor) -> torch.Tensor:
-        # A kernel takes such a tensor by value, as it takes the seed of a dropout.
-        if tensor.is_cpu and not tensor.dim() and has_values(tensor) and tensor is not call.args[0]:
+        # A card's kernel takes such a tensor by value, as it takes the seed of a dropout.
+        if is_on_a_card and tensor.is_cpu and not tensor.dim() and tensor is not call.args[0]:
             return tensor
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_META)
 
