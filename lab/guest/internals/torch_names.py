@@ -116,6 +116,11 @@ def unwrapped(operator: Any) -> Callable[..., Any]:
     return cast("Callable[..., Any]", operator._op)
 
 
+def implementation_of(custom_operator: Any) -> Callable[..., Any]:
+    """The function that `torch.library.custom_op` was given."""
+    return cast("Callable[..., Any]", custom_operator._init_fn)
+
+
 def has_memory(tensor: torch.Tensor) -> bool:
     """Whether it is strided over a storage that has an address."""
     is_special = tensor.is_meta or tensor.is_nested or tensor.is_quantized or torch._is_functional_tensor(tensor)

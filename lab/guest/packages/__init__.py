@@ -29,6 +29,7 @@ from . import (
     torchvision,
     transformers,
     triton,
+    xformers,
 )
 from .call import Handler, KernelCall, Package
 
@@ -44,6 +45,7 @@ PACKAGES: tuple[Package, ...] = tuple(
         causal_conv1d,
         mamba,
         deepspeed,
+        xformers,
         torchvision,
         transformers,
         checkpoints,

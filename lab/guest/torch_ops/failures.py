@@ -13,6 +13,8 @@ import torch
 
 from ..reporting import CheckerFinding, UnsupportedCall, found, note, unsupported
 from .indices import find_bad_index
+from .kernels import check_sequences
+from .kernels.refusal import RefusedByACard
 from .origins import comes_from_the_script
 from .schemas import Call, Schema
 
@@ -22,10 +24,6 @@ _ASSERTED = re.compile(
     r"|all elements of (input|target) should be between 0 and 1|Expected p_in >= 0|Number of elements of source <"
     r"|allocated size does not match|Found an invalid max index|invalid Poisson rate"
 )
-
-
-class RefusedByACard(Exception):
-    """One of the kernels in `kernels/` knows that a card raises a RuntimeError with this message."""
 
 
 def explain(error: Exception, schema: Schema, call: Call, raise_host_error: Callable[[], None]) -> NoReturn:
@@ -62,6 +60,7 @@ def first_line(error: Exception) -> str:
 
 
 def report_bad_index(schema: Schema, call: Call) -> None:
+    check_sequences(schema.base, schema.named(call))
     if bad := find_bad_index(schema.base, schema.named(call)):
         if comes_from_the_script(bad):
             note(f"The {bad.noun} that is out of range comes from the script's own data, so no upgrade will help.")

@@ -57,6 +57,9 @@ DECIDED_BY_STAND_INS = ("equal", "nonzero")
 FLAG_ARGUMENTS = ("found_inf",)
 """These floats hold the result of a comparison."""
 
-INDEX_ARGUMENTS = ("index", "indices", "offsets", "offs")
+INDEX_ARGUMENTS = (
+    *("index", "indices", "offsets", "offs"),
+    *("cum_seq_q", "cum_seq_k", "seqused_k", "cu_seqlens_q", "cu_seqlens_k", "seqlen_k"),
+)
 UNANNOUNCED_OUTPUTS = ("running_mean", "running_var")
 """Batch norm updates these arguments although its schema does not say so."""

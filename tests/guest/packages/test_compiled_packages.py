@@ -13,6 +13,7 @@ RELEASES = {
     "packages.causal_conv1d_cases": "causal-conv1d==1.7.0",
     "packages.mamba_cases": "mamba-ssm==2.3.1",
     "packages.deepspeed_cases": "deepspeed==0.20.4",
+    "packages.xformers_cases": "xformers==0.0.34",
 }
 
 
@@ -38,6 +39,7 @@ def test_a_case_gives_the_answer_that_it_states(outcomes, case):
         ("causal-conv1d", "causal_conv1d_update"),
         ("mamba-ssm", "bwd"),
         ("DeepSpeed", "multi_tensor_adam"),
+        ("xformers", "mha_bwd"),
     ],
 )
 def test_the_result_names_the_kernels_and_says_once_that_they_did_not_run(run, package, kernel):
@@ -59,6 +61,7 @@ def test_the_result_names_the_kernels_and_says_once_that_they_did_not_run(run, p
         ("mamba_cases", [*TORCH, "transformers==4.46.3", "causal-conv1d==1.4.0", "mamba-ssm==2.2.2"]),
         ("mamba_cases", [*TORCH, "transformers==4.46.3", "causal-conv1d==1.2.0.post2", "mamba-ssm==1.2.0.post1"]),
         ("deepspeed_cases", [*TORCH, "setuptools", "deepspeed==0.16.4"]),
+        ("xformers_cases", ["torch==2.6.0", "numpy==2.3.5", "setuptools", "xformers==0.0.29.post3"]),
     ],
     ids=lambda value: value[-1] if isinstance(value, list) else "",
 )

@@ -47,6 +47,7 @@ def launch(name: str, arguments: dict[str, Any]) -> list[Tensor]:
         others = [q.new_empty(0), q.new_zeros(2, dtype=torch.int64)]
         arguments = {**arguments, "rng_state": others[1]}
     appended_to = ("k_cache", "v_cache") if name == "fwd_kvcache" and arguments["k"] is not None else ()
+    scratch = _scratch_of_backward(q, arguments) if name.endswith("bwd") else None
     entry_point = globals()[name]
     launch_reference(
         NAME,
@@ -55,6 +56,7 @@ def launch(name: str, arguments: dict[str, Any]) -> list[Tensor]:
         card=q.get_device(),
         written=(*results, *appended_to),
     )
+    del scratch
     return [*results.values(), *others]
 
 
@@ -155,6 +157,17 @@ def _softmax_d_shape(q: Tensor, cu_seqlens_q: Tensor | None) -> tuple[int, ...]:
     if cu_seqlens_q is None:
         return len(q), heads, math.ceil(tokens / 128) * 128
     return heads, tokens + 128 * (len(cu_seqlens_q) - 1)
+
+
+def _scratch_of_backward(q: Tensor, arguments: dict[str, Any]) -> list[Tensor]:
+    """Only its memory matters. The kernel sums dq in float32, and first computes dk and dv for each head of q."""
+    heads, size = q.shape[-2:]
+    cu_seqlens_q, k = arguments.get("cu_seqlens_q"), arguments["k"]
+    multiple, batch = 32 if size <= 128 else 64, len(q) if cu_seqlens_q is None else len(cu_seqlens_q) - 1
+    splits = math.ceil(current_card().processors / max(1, batch * heads)) if arguments["deterministic"] else 1
+    floats = splits * math.prod(_softmax_d_shape(q, cu_seqlens_q)) * math.ceil(size / multiple) * multiple
+    expanded = [k.new_empty(*k.shape[:-2], heads, size) for _ in range(2 * (heads != k.shape[-2]))]
+    return [q.new_empty(floats, dtype=torch.float32), *expanded]
 
 
 def _batched(q: Tensor, k: Tensor, v: Tensor, options: Options) -> Sequences:

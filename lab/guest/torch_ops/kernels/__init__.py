@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import attention, general, normalization, packed_attention, recurrent
+from .packed_attention import check_sequences as check_sequences
 
 KERNELS: dict[str, Callable[..., Any]] = {
     **attention.KERNELS,

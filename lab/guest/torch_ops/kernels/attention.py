@@ -33,14 +33,14 @@ class Attention(NamedTuple):
     # Where there are more keys than queries, flash attention lets the last query see them all.
     aligns_last: bool = False
 
-    def forward(self) -> tuple[Tensor, Tensor, int]:
+    def forward(self, seed: int | None = None) -> tuple[Tensor, Tensor, int]:
         """The output, the log of each softmax's denominator, and the seed."""
         if self._suits_cpu_kernel():
             output, log_sums = aten._scaled_dot_product_flash_attention_for_cpu(
                 self.query, self.key, self.value, 0.0, self.is_causal, attn_mask=self.bias, scale=self.scale
             )
             return output, log_sums, 0
-        seed = int(torch.randint(2**62, (), device=CPU)) if self.dropout else 0
+        seed = draw_seed(self.dropout) if seed is None else seed
         scores = self._scores()
         weights = aten._safe_softmax(scores, -1) * self._kept(scores, seed)
         return (weights @ self._per_query_head(self.value)).to(self.query.dtype), scores.logsumexp(-1), seed
@@ -101,6 +101,15 @@ class Attention(NamedTuple):
         return tensor.unflatten(1, (self.key.size(1), -1)).sum(2)
 
 
+def draw_seed(dropout: float) -> int:
+    return int(torch.randint(2**62, (), device=CPU)) if dropout else 0
+
+
+def flash_random_state(seed: int) -> tuple[Tensor, Tensor]:
+    state = torch.tensor([seed, 0], device=CPU).view(torch.uint64)
+    return _number(seed) if _FLASH_RETURNS_ONLY_A_SEED else state, state[1]
+
+
 def _number(value: int) -> Tensor:
     return torch.tensor(value, device=CPU)
 
@@ -118,11 +127,7 @@ def _flash(
     if return_debug_mask:
         raise NotImplementedError("it has no debug mask")
     output, log_sums, seed = Attention(query, key, value, None, dropout, is_causal, scale, aligns_last=True).forward()
-    random_state = torch.tensor([seed, 0], device=CPU).view(torch.uint64)
-    unused = random_state[1]
-    if _FLASH_RETURNS_ONLY_A_SEED:
-        random_state = _number(seed)
-    return output, log_sums, None, None, query.size(2), key.size(2), random_state, unused, query.new_empty(0)
+    return output, log_sums, None, None, query.size(2), key.size(2), *flash_random_state(seed), query.new_empty(0)
 
 
 def _flash_backward(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...device import library
 from ...settings import SETTINGS
-from ..failures import RefusedByACard
+from .refusal import RefusedByACard
 
 aten = torch.ops.aten
 

@@ -1,100 +1,150 @@
-"""torch's own flash attention over packed sequences, which `varlen_attn` and jagged tensors use.
-
-Tensors are (tokens, heads, features), and `starts` says where each sequence begins.
-"""
+"""The flash and memory-efficient kernels that xformers, `varlen_attn` and jagged tensors call, dense or packed."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...reporting import found
-from .attention import Attention
+from .attention import draw_seed, flash_random_state
+from .sequences import SequenceAttention, Sequences, as_batches, check_longest, locate
+
+# The values of `custom_mask_type`.
+_NO_MASK, _CAUSAL_FROM_THE_FIRST = 0, 1
+# The memory-efficient kernel pads each row of its log-sums to a multiple of this.
+_LOG_SUM_MULTIPLE = 32
 
 
-def _sequences(starts: Tensor | None, tokens: Tensor, longest: int, name: str) -> list[slice]:
-    if starts is None:
-        raise NotImplementedError("it covers only packed sequences")
-    edges = starts.tolist()
-    if edges[-1] > len(tokens):
-        found("illegal-address", f"the {name}'s sequences end at {edges[-1]}, but it has {len(tokens)} tokens")
-    parts = [slice(start, end) for start, end in zip(edges, edges[1:])]
-    if edges[0] or edges[-1] < len(tokens) or not all(0 < part.stop - part.start <= longest for part in parts):
-        raise NotImplementedError(f"the {name}'s sequences are empty, too long, or do not cover its tokens")
-    return parts
+def check_sequences(operator: str, arguments: dict[str, Any]) -> None:
+    """For a call whose floats have no values. It does nothing for other operators."""
+    if operator not in KERNELS:
+        return
+    is_flash, given = "flash" in operator, arguments.get
+    names = ("cum_seq_q", "cum_seq_k", "seqused_k") if is_flash else ("cu_seqlens_q", "cu_seqlens_k", "seqlen_k")
+    starts = [given(name) for name in names]
+    query, key = as_batches(is_flash and starts[0] is not None, arguments["query"], arguments["key"])
+    longest_key = given("max_k") if operator == "_flash_attention_backward" else None
+    _locate(query, key, starts[0], starts[1], starts[2], given("max_q" if is_flash else "max_seqlen_q"), longest_key)
 
 
-def _as_batch(tokens: Tensor) -> Tensor:
-    return tokens.transpose(0, 1)[None]
+def _locate(
+    query: Tensor, key: Tensor, query_starts: Tensor | None, key_starts: Tensor | None, used_keys: Tensor | None,
+    longest_query: int | None, longest_key: int | None = None,
+) -> Sequences:  # fmt: skip
+    sequences = locate(query, key, query_starts, key_starts, used_keys)
+    for name, spans, longest in (("query", sequences.queries, longest_query), ("key", sequences.keys, longest_key)):
+        if sequences.is_packed and longest is not None:
+            check_longest(name, spans, longest)
+    return sequences
 
 
-def _as_tokens(batches: list[Tensor]) -> Tensor:
-    return torch.cat([batch[0].transpose(0, 1) for batch in batches])
+def _result_like(tokens: Tensor, spans: list[slice], features: int | None = None) -> Tensor:
+    if sum(span.stop - span.start for span in spans) != tokens.size(1):
+        raise NotImplementedError("its sequences do not cover its tokens")
+    return tokens.new_empty(*tokens.shape[:3], features or tokens.size(3))
 
 
-def _attentions(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    query_starts: Tensor | None,
-    key_starts: Tensor | None,
-    longest_query: int,
-    longest_key: int,
-    dropout: float,
-    is_causal: bool,
-    *,
-    scale: float | None = None,
-    window_size_left: int | None = None,
-    window_size_right: int | None = None,
-    **others: Any,
-) -> list[tuple[slice, Attention]]:
-    """Each sequence's rows of the query, and its attention."""
-    if unknown := ["dropout"] * bool(dropout) + [name for name, given in others.items() if given is not None]:
-        raise NotImplementedError(f"it does not cover {unknown[0]}")
-    all_rows = _sequences(query_starts, query, longest_query, "query")
-    attentions = []
-    for rows, columns in zip(all_rows, _sequences(key_starts, key, longest_key, "key")):
-        inputs = [_as_batch(part) for part in (query[rows], key[columns], value[columns])]
-        queries, keys = inputs[0].size(2), inputs[1].size(2)
-        ahead = torch.arange(keys) - torch.arange(queries)[:, None] - (keys - queries)
-        bias = query.new_zeros(queries, keys)
-        for distance, most in ((-ahead, window_size_left), (ahead, 0 if is_causal else window_size_right)):
-            if most is not None and most >= 0:
-                bias.masked_fill_(distance > most, -torch.inf)
-        attentions.append((rows, Attention(inputs[0], inputs[1], inputs[2], bias, 0.0, False, scale)))
-    return attentions
-
-
-def _forward(*args: Any, **options: Any) -> tuple[Tensor, ...]:
-    *arguments, return_debug_mask = args
-    attentions = _attentions(*arguments, debug_mask=return_debug_mask or None, **options)
-    outputs, log_sums, _ = zip(*(attention.forward() for _, attention in attentions))
-    random_state = torch.zeros(2, dtype=torch.uint64)
-    return _as_tokens(list(outputs)), torch.cat(log_sums, -1)[0], random_state, random_state[1], args[0].new_empty(0)
-
-
-def _backward(
-    grad: Tensor,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    output: Tensor,
-    log_sums: Tensor,
-    *args: Any,
-    **options: Any,
-) -> tuple[Tensor, ...]:
-    *arguments, _random_state, _unused = args
-    grads = [
-        attention.backward(_as_batch(grad[rows]), _as_batch(output[rows]), log_sums[None, :, rows], 0)[:3]
-        for rows, attention in _attentions(query, key, value, *arguments, **options)
+def _gradients_like(attention: SequenceAttention) -> list[Tensor]:
+    queries, keys = attention.sequences.queries, attention.sequences.keys
+    return [
+        _result_like(attention.query, queries),
+        _result_like(attention.key, keys),
+        _result_like(attention.value, keys),
     ]
-    return tuple(_as_tokens(list(batches)) for batches in zip(*grads))
+
+
+def _flash(
+    query: Tensor, key: Tensor, value: Tensor, query_starts: Tensor | None, key_starts: Tensor | None,
+    longest_query: int, longest_key: int, dropout: float, is_causal: bool, return_debug_mask: bool,
+    *, scale: float | None = None, window_size_left: int | None = None, window_size_right: int | None = None,
+    seqused_k: Tensor | None = None, **others: Any,
+) -> tuple[Tensor, ...]:  # fmt: skip
+    if unknown := ["a debug mask"] * return_debug_mask + [name for name, given in others.items() if given is not None]:
+        raise NotImplementedError(f"it does not cover {unknown[0]}")
+    is_packed, seed = query_starts is not None, draw_seed(dropout)
+    query, key, value = as_batches(is_packed, query, key, value)
+    sequences = _locate(query, key, query_starts, key_starts, seqused_k, longest_query)
+    output = _result_like(query, sequences.queries)
+    log_sums = torch.empty(len(query), query.size(2), query.size(1), dtype=torch.float32)
+    window = window_size_left, 0 if is_causal else window_size_right
+    attention = SequenceAttention(query, key, value, sequences, scale, *window, dropout=dropout, seed=seed)
+    attention.forward(output, [log_sums[..., rows] for rows in sequences.queries])
+    results = (output[0], log_sums[0]) if is_packed else (output, log_sums)
+    return *results, *flash_random_state(seed), query.new_empty(0)
+
+
+def _flash_backward(
+    grad: Tensor, query: Tensor, key: Tensor, value: Tensor, output: Tensor, log_sums: Tensor,
+    query_starts: Tensor | None, key_starts: Tensor | None, longest_query: int, longest_key: int, dropout: float,
+    is_causal: bool, random_state: Tensor, unused: Tensor,
+    *, scale: float | None = None, window_size_left: int | None = None, window_size_right: int | None = None,
+) -> tuple[Tensor, ...]:  # fmt: skip
+    is_packed, seed = query_starts is not None, int(random_state.flatten()[0]) if dropout else 0
+    grad, query, key, value, output, log_sums = as_batches(is_packed, grad, query, key, value, output, log_sums)
+    sequences = _locate(query, key, query_starts, key_starts, None, longest_query, longest_key)
+    window = window_size_left, 0 if is_causal else window_size_right
+    attention = SequenceAttention(query, key, value, sequences, scale, *window, dropout=dropout, seed=seed)
+    grads = _gradients_like(attention)
+    attention.backward(grad, output, [log_sums[..., rows] for rows in sequences.queries], grads)
+    return tuple(each[0] if is_packed else each for each in grads)
+
+
+def _efficient_attention(
+    inputs: tuple[Tensor, Tensor, Tensor], bias: Tensor | None, sequences: Sequences, dropout: float, seed: int,
+    mask_type: int, scale: float | None, window_size: int | None,
+) -> SequenceAttention:  # fmt: skip
+    if bias is not None and sequences.is_packed:
+        raise NotImplementedError("it does not cover a bias for packed sequences")
+    left, right = (window_size or 0) - 1, None if mask_type == _NO_MASK else 0
+    aligns_last = mask_type != _CAUSAL_FROM_THE_FIRST
+    return SequenceAttention(*inputs, sequences, scale, left, right, aligns_last, bias, dropout, seed)
+
+
+def _of_each_sequence(log_sums: Tensor, sequences: Sequences) -> list[Tensor]:
+    each = log_sums.split(1) if sequences.is_packed else [log_sums]
+    return [sums[..., : rows.stop - rows.start] for sums, rows in zip(each, sequences.queries)]
+
+
+def _efficient(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, query_starts: Tensor | None,
+    key_starts: Tensor | None, longest_query: int | None, longest_key: int | None, dropout: float, mask_type: int,
+    wants_log_sums: bool = False, *, scale: float | None = None, seqlen_k: Tensor | None = None,
+    window_size: int | None = None,
+) -> tuple[Any, ...]:  # fmt: skip
+    sequences, seed = _locate(query, key, query_starts, key_starts, seqlen_k, longest_query), draw_seed(dropout)
+    attention = _efficient_attention((query, key, value), bias, sequences, dropout, seed, mask_type, scale, window_size)
+    if not sequences.is_packed:
+        longest_query, longest_key = query.size(1), key.size(1)
+    count = len(sequences.queries) if sequences.is_packed else len(query)
+    padded = math.ceil((longest_query or 0) / _LOG_SUM_MULTIPLE) * _LOG_SUM_MULTIPLE
+    output = _result_like(query, sequences.queries, value.size(3))
+    log_sums = torch.full((count, query.size(2), padded), math.inf, dtype=torch.float32)
+    attention.forward(output, _of_each_sequence(log_sums, sequences))
+    log_sums = log_sums if wants_log_sums else log_sums[..., :0]
+    return output, log_sums, torch.tensor(seed), torch.tensor(0), longest_query, longest_key or 0
+
+
+def _efficient_backward(
+    grad: Tensor, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, output: Tensor,
+    query_starts: Tensor | None, key_starts: Tensor | None, longest_query: int, longest_key: int, log_sums: Tensor,
+    dropout: float, seed: Tensor, offset: Tensor, mask_type: int, wants_bias: bool,
+    *, scale: float | None = None, num_splits_key: int | None = None, window_size: int | None = None,
+    shared_storage_dqdkdv: bool = False,
+) -> tuple[Any, ...]:  # fmt: skip
+    sequences, drawn = _locate(query, key, query_starts, key_starts, None, longest_query), int(seed) if dropout else 0
+    attention = _efficient_attention(
+        (query, key, value), bias, sequences, dropout, drawn, mask_type, scale, window_size
+    )
+    grads = _gradients_like(attention)
+    return *grads, attention.backward(grad, output, _of_each_sequence(log_sums, sequences), grads, wants_bias)
 
 
 KERNELS: dict[str, Callable[..., Any]] = {
-    "_flash_attention_forward": _forward,
-    "_flash_attention_backward": _backward,
+    "_flash_attention_forward": _flash,
+    "_flash_attention_backward": _flash_backward,
+    "_efficient_attention_forward": _efficient,
+    "_efficient_attention_backward": _efficient_backward,
 }
