@@ -48,19 +48,12 @@ def launch_reference(
     """
     kernel = current_kernel() or checker
     unchecked(f"{checker}'s compiled kernels did not run: the lab checked their arguments and used its own references.")
-    operands: dict[str, Operand] = {}
-    on_the_cpu = dict(arguments)
+    given = {name: value for name, value in arguments.items() if isinstance(value, (Tensor, Pointer))}
     with on_host():
-        for name, value in arguments.items():
-            if isinstance(value, Pointer):
-                operands[name], on_the_cpu[name] = _follow(kernel, name, value)
-            elif isinstance(value, Tensor):
-                on_the_cpu[name] = host_alias(value)
-                if name not in scratch:
-                    operands[name] = operand_of(f"`{name}`", value)
+        operands = {name: _operand_of(kernel, name, value) for name, value in given.items() if name not in scratch}
         reads = [name for name in operands if name not in written]
         if indices is None:
-            indices = [name for name in reads if not on_the_cpu[name].is_floating_point()]
+            indices = [name for name in reads if not given[name].dtype.is_floating_point]
         launch = Launch(
             kernel,
             card,
@@ -68,6 +61,7 @@ def launch_reference(
             writes=[operand for name, operand in operands.items() if name in written],
             indices=[operand for name, operand in operands.items() if name in indices],
         )
+        on_the_cpu = {**arguments, **{name: _alias_of(value) for name, value in given.items()}}
 
     def work(has_values: bool) -> None:
         with working_on(kernel), own_failures_are_unsupported(checker, kernel):
@@ -89,8 +83,18 @@ def launch_on_data(
     launch_reference(checker, {**reads, **writes}, compute, card=card, written=tuple(writes), indices=())
 
 
-def _follow(kernel: str, name: str, pointer: Pointer) -> tuple[Operand, Tensor]:
-    address, dtype, elements, offset = pointer
+def _alias_of(argument: Tensor | Pointer) -> Tensor:
+    if not isinstance(argument, Pointer):
+        return host_alias(argument)
+    address, dtype, elements, offset = argument
+    storage = storage_at(address + offset * dtype.itemsize, CPU, elements * dtype.itemsize)
+    return torch.empty(0, dtype=dtype, device=CPU).set_(storage, 0, (elements,), (1,))
+
+
+def _operand_of(kernel: str, name: str, argument: Tensor | Pointer) -> Operand:
+    if not isinstance(argument, Pointer):
+        return operand_of(f"`{name}`", argument)
+    address, dtype, elements, offset = argument
     if address < LOWEST_ADDRESS:
         found("illegal-address", f"{kernel} uses {elements} elements of `{name}`, which has no memory", argument=name)
     allocation = allocation_at(address)
@@ -102,6 +106,5 @@ def _follow(kernel: str, name: str, pointer: Pointer) -> tuple[Operand, Tensor]:
     if 0 < room < offset + elements:
         message = f"{kernel} uses {offset + elements} elements of `{name}`, which has {room}"
         found("illegal-address", message, argument=name)
-    address, size = address + offset * dtype.itemsize, elements * dtype.itemsize
-    alias = torch.empty(0, dtype=dtype, device=CPU).set_(storage_at(address, CPU, size), 0, (elements,), (1,))
-    return Operand(f"`{name}`", address, address + size, allocation), alias
+    start = address + offset * dtype.itemsize
+    return Operand(f"`{name}`", start, start + elements * dtype.itemsize, allocation)

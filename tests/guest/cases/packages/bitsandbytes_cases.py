@@ -141,7 +141,7 @@ def weights_and_states_may_lack_values():
     assert bnb.matmul_4bit(without_values(2048, 4096), packed.t(), state).shape == (2048, 14336)
     parameter = torch.nn.Parameter(without_values(14336, 4096))
     parameter.grad = without_values(14336, 4096)
-    bnb.optim.AdamW8bit([parameter]).step()
+    bnb.optim.PagedAdamW8bit([parameter]).step()
 
 
 @case

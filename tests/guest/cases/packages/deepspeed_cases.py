@@ -6,7 +6,7 @@ from deepspeed.ops.adam import DeepSpeedCPUAdam, FusedAdam
 from deepspeed.ops.lamb import FusedLamb
 from deepspeed.ops.lion import DeepSpeedCPULion, FusedLion
 from deepspeed.ops.op_builder import QuantizerBuilder
-from harness import case, same, without_values
+from harness import case, has_values, same, without_values
 
 DEFAULT_DEVICE = "cpu"
 START, *GRADIENTS = torch.randn(4, 5, 7)
@@ -61,6 +61,11 @@ def a_partition_may_lack_values():
     with torch.device("cuda"):
         parameter.grad = without_values(2**30, dtype=torch.float32)
     FusedAdam([parameter]).step()
+    offloaded = torch.nn.Parameter(parameter.detach().cpu())
+    offloaded.grad = parameter.grad.cpu()
+    optimizer = DeepSpeedCPUAdam([offloaded])
+    optimizer.step()
+    assert not has_values(optimizer.state[offloaded]["exp_avg"])
 
 
 @case
