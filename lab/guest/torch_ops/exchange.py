@@ -88,8 +88,7 @@ class Exchange:
         call = zlib.crc32(self.name.encode())
         state = [math.nan if self.stand_in is None else self.stand_in, self.has_values, has_marks]
         rows = [[call, size, self._card or 0, *state] for size in sent_bytes]
-        # DeepSpeed's `zero.Init` makes `torch.tensor` round floats to the model's dtype.
-        mine = torch.as_tensor(rows, dtype=torch.float64, device=CPU)
+        mine = torch.tensor(rows, dtype=torch.float64, device=CPU)
         theirs = torch.empty_like(mine)
         self.backend.alltoall_base(theirs, mine, [], []).wait()
         rows = theirs.tolist()

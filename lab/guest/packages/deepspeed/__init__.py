@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any
 
 from ...imports import after_import
+from ...reporting.frames import GUEST_FOLDER
+from ...reporting.own_errors import forwards_a_call
 from ...settings import SETTINGS
 from ...wrapping import Overlay, replace, wrap
 from ..call import Handler, KernelCall, Package
@@ -16,6 +19,7 @@ from ..extensions import fill_with_refusals
 NAME = "DeepSpeed"
 # The second is what a checkout of DeepSpeed imports.
 _BUILDERS = ("deepspeed.ops.op_builder.builder", "op_builder.builder")
+_ZERO_INIT = "deepspeed.runtime.zero.partition_parameters"
 _ON_THE_CARD = {"fused_adam": ("multi_tensor_adam",), "fused_lion": ("multi_tensor_lion",), "fused_lamb": ("lamb",)}
 _ON_THE_HOST = {
     "cpu_adam": ("adam_update", "adam_update_copy", "adam_update_scaled", "adam_update_scaled_copy"),
@@ -52,6 +56,19 @@ def _stand_in() -> None:
             wrap(builders.OpBuilder, "load", _load)
 
     _after_builders(replace_the_compiler)
+    after_import(_ZERO_INIT, lambda module: wrap(module, "zero_wrapper_for_fp_tensor_constructor", _spare_the_lab))
+
+
+def _spare_the_lab(patch: Callable[..., Any], factory: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`zero.Init` makes `torch.empty` and its like cast all floats to the model's dtype. The lab's must keep theirs."""
+    patched = patch(factory, *args, **kwargs)
+
+    @forwards_a_call
+    def create(*args: Any, **kwargs: Any) -> Any:
+        is_the_labs = sys._getframe(1).f_code.co_filename.startswith(GUEST_FOLDER)
+        return (factory if is_the_labs else patched)(*args, **kwargs)
+
+    return create
 
 
 def _after_builders(action: Callable[[Any], None]) -> None:
