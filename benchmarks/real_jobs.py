@@ -32,12 +32,12 @@ class Job(NamedTuple):
 
 JOBS = {
     "lora": Job(["python", str(HERE / "cases" / "lora_8b.py"), MODEL], 90, 3e9),
-    "fsdp": Job(["torchrun", "--nproc-per-node", "8", str(HERE / "cases" / "fsdp_70b.py")], 360, 12e9),
+    "fsdp": Job(["torchrun", "--standalone", "--nproc-per-node", "8", str(HERE / "cases" / "fsdp_70b.py")], 360, 12e9),
 }
 
 
 def lab_run(*command: str) -> list[str]:
-    options = ["--json", "--backend=venv", "--device=virtual", "--card=h100", "--timeout=1800"]
+    options = ["--json", "--backend=venv", "--device=virtual", "--card=h200", "--timeout=1800"]
     options += [f"--with={package}" for package in PACKAGES]
     return [sys.executable, "-m", "lab", "run", "--command", shlex.join(command), *options]
 

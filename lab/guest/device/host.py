@@ -24,6 +24,11 @@ WHOLE_ADDRESS_SPACE = storage_at(LOWEST_ADDRESS, CPU, 1 << 56)
 """One storage for the aliases of all dtypes, so that CPU kernels notice arguments that overlap."""
 
 
+def tensor_without_memory(dtype: torch.dtype) -> torch.Tensor:
+    """While it builds a model, DeepSpeed replaces `torch.empty` and `torch.tensor` with ones that cast all floats."""
+    return torch.empty_strided((0,), (1,), dtype=dtype, device=CPU)
+
+
 def host_alias(tensor: torch.Tensor, storages: dict[int, torch.UntypedStorage] | None = None) -> torch.Tensor:
     """A CPU tensor with the same address, strides and extent of storage. A CPU tensor is returned as it is.
 
@@ -36,7 +41,7 @@ def host_alias(tensor: torch.Tensor, storages: dict[int, torch.UntypedStorage] |
     address = on_device.data_ptr()
     if address not in storages:
         storages[address] = storage_at(address, CPU, on_device.nbytes())
-    alias = torch.empty(0, dtype=tensor.dtype, device=CPU)
+    alias = tensor_without_memory(tensor.dtype)
     alias.set_(storages[address], tensor.storage_offset(), tensor.shape, tensor.stride())
     return _with_lazy_bits(alias, tensor)
 
@@ -96,5 +101,5 @@ def _with_lazy_bits(alias: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
 
 @cache
 def _all_memory(dtype: torch.dtype) -> tuple[torch.Tensor, int]:
-    memory = torch.empty(0, dtype=dtype, device=CPU).set_(WHOLE_ADDRESS_SPACE, 0, (0,), (1,))
+    memory = tensor_without_memory(dtype).set_(WHOLE_ADDRESS_SPACE, 0, (0,), (1,))
     return memory, memory.element_size()

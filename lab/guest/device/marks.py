@@ -10,7 +10,7 @@ import torch
 
 from ..memory.allocation import Allocation
 from ..memory.shadow import Origin
-from .host import CPU
+from .host import CPU, tensor_without_memory
 from .tensors import allocation_of, extent_of, is_dense, known_allocation_of
 
 POISON_BYTE = b"\xfe"
@@ -73,14 +73,14 @@ def shadow_of(tensor: torch.Tensor, allocation: Allocation) -> torch.Tensor:
     assert allocation.shadow is not None
     first = tensor.data_ptr() - allocation.start
     if not tensor.numel():
-        return as_integers(torch.empty(tensor.shape, dtype=tensor.dtype, device=CPU))
+        return as_integers(torch.empty_like(tensor, device=CPU))
     bytes_ = torch.frombuffer(allocation.shadow.bytes, dtype=torch.uint8, count=extent_of(tensor), offset=first)
     return as_integers(bytes_.view(tensor.dtype).as_strided(tensor.shape, tensor.stride()))
 
 
 def as_integers(tensor: torch.Tensor) -> torch.Tensor:
     """No integer is as wide as a complex128, so that gets one more dimension."""
-    plain = torch.empty(0, dtype=tensor.dtype, device=CPU)
+    plain = tensor_without_memory(tensor.dtype)
     plain.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
     plain = torch.view_as_real(plain) if plain.element_size() not in INTEGERS else plain
     return plain.view(INTEGERS[plain.element_size()])

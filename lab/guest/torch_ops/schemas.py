@@ -120,7 +120,7 @@ def gives_a_view(schema: Any) -> bool:
 
 def _as_tensor(number: complex, partner: torch.Tensor | None) -> torch.Tensor:
     """A tensor without dimensions that gives the same result type as the number would."""
-    tensor = torch.tensor(number, dtype=_WIDEST[type(number)], device=CPU)
+    tensor = torch.as_tensor(number, dtype=_WIDEST[type(number)], device=CPU)
     if partner is None:
         return tensor
     wanted = torch.result_type(partner, number)

@@ -161,7 +161,7 @@ def _fill(tensor: torch.Tensor, marks: torch.Tensor, number: float) -> None:
     if not (tensor.is_floating_point() or tensor.is_complex()):
         number = 1 if math.isnan(number) else int(number)
     integers = as_integers(tensor)
-    pattern = as_integers(torch.tensor(number, device=CPU).to(tensor.dtype))
+    pattern = as_integers(torch.as_tensor(number, device=CPU).to(tensor.dtype))
     integers.copy_(torch.where(marks if integers.dim() == marks.dim() else marks[..., None], pattern, integers))
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from ...device.host import CPU, tensors_in
+from ...device.host import CPU, tensor_without_memory, tensors_in
 from ...device.launch import report_missing_values
 from ...device.tensors import NO_RESERVE, enter, forget_values, has_values, is_whole, restore_values
 from ...internals import overrides
@@ -63,7 +63,7 @@ def allocate_on_the_host(shape: Any, strides: Any, dtype: torch.dtype, device: t
         return torch.empty_strided(shape, strides, dtype=dtype, device=device)
     memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | NO_RESERVE)
     storage = torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
-    return torch.empty(0, dtype=dtype, device=CPU).set_(storage, 0, shape, strides)
+    return tensor_without_memory(dtype).set_(storage, 0, shape, strides)
 
 
 def _intercept(name: str) -> None:

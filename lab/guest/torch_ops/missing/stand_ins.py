@@ -38,7 +38,7 @@ def stand_in_for(tensor: torch.Tensor) -> torch.Tensor:
     """A CPU tensor of the same shape, which holds one number."""
     allocation = known_allocation_of(tensor)
     number = SETTINGS.stand_in if allocation is None or allocation.stand_in is None else allocation.stand_in
-    return torch.tensor(number, dtype=torch.float64, device=CPU).to(tensor.dtype).expand(tensor.shape)
+    return torch.as_tensor(number, dtype=torch.float64, device=CPU).to(tensor.dtype).expand(tensor.shape)
 
 
 def read(tensor: torch.Tensor) -> torch.Tensor:
