@@ -124,8 +124,11 @@ class Bounds:
     def _loaded(self, region: Region, address: Interval, is_read: Array, result: Value) -> Interval:
         """The least and the greatest of all elements between the ends of the address."""
         unknown, size = EITHER if result.type.element == "i1" else UNKNOWN, formats.bits_of(result.type.element) // 8
-        if not region.allocation.has_values or not is_read.any():
+        if not is_read.any():
             return unknown
+        if not region.allocation.has_values:
+            # A quantised number may be any of its type, and still lies within the table that decodes it.
+            return intervals.any_of(8 * size) if result.type.element in ("i8", "i16", "i32") else unknown
         ends = [(np.where(is_read, end - region.storage_start, 0) // size).astype(np.int64) for end in address[:2]]
         spans, which = np.unique(np.stack([ends[0], np.maximum(*ends)], 1), axis=0, return_inverse=True)
         which = which.reshape(-1)

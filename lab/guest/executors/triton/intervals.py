@@ -48,6 +48,16 @@ def fitted(value: Interval, bits: int) -> Interval:
     return only_where((value.low >= -limit) & (value.high < limit), value)
 
 
+def any_of(bits: int) -> Interval:
+    return Interval(np.float64(-(2 ** (bits - 1))), np.float64(2 ** (bits - 1) - 1))
+
+
+def without_sign(value: Interval, bits: int) -> Interval:
+    may_be_negative = value.low < 0
+    high = np.where(may_be_negative, 2.0**bits - 1 if bits <= 32 else np.nan, value.high)
+    return Interval(np.where(may_be_negative, 0.0, value.low), high, value.divisor)
+
+
 def hull(a: Interval, b: Interval) -> Interval:
     return Interval(np.minimum(a.low, b.low), np.maximum(a.high, b.high), min(a.divisor, b.divisor))
 
@@ -97,7 +107,6 @@ def _by_ends(function: Callable[[Array, Array], Array]) -> Callable[[Interval, I
 
 
 def _power_of_two(exponent: Interval) -> Interval:
-    # A shift by the width of its type or more is not defined, and the narrowest type has eight bits.
     return only_where((exponent.low >= 0) & (exponent.high < 31), Interval(2.0**exponent.low, 2.0**exponent.high))
 
 

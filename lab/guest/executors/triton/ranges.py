@@ -119,8 +119,15 @@ class Ranges:
         if is_of_booleans and name == "arith.extui":
             return self.of(operands[0], axes)
         function = (intervals.ON_BOOLEANS if is_of_booleans else intervals.ON_INTEGERS).get(name)
-        is_defined = function and is_of_booleans == (result.element == "i1") and not _may_shift_too_far(operation)
-        return function(*(self.of(operand, axes) for operand in operands)) if function and is_defined else None
+        if function is None or is_of_booleans != (result.element == "i1"):
+            return None
+        values, bits = [self.of(operand, axes) for operand in operands], bits_of(operands[0].type.element)
+        if name in ("arith.extui", "arith.shrui"):
+            values[0] = intervals.without_sign(values[0], bits)
+        if name.startswith("arith.sh"):
+            # A shift by the width of its type or more is not defined.
+            values[1] = intervals.only_where(values[1].high < bits, values[1])
+        return function(*values)
 
     def _of_constant(self, operation: Operation) -> Interval:
         constant = self._plan.constant_of(operation)
@@ -183,10 +190,6 @@ class Ranges:
             limits = intervals.only_where(~np.isnan(before.of(value, axes).low), limits)
             for term, other in (operation.operands, operation.operands[::-1]):
                 self._limit(term, axes, intervals.subtract(limits, before.of(other, axes)), before)
-
-
-def _may_shift_too_far(operation: Operation) -> bool:
-    return operation.name.startswith("arith.sh") and bits_of(operation.results[0].type.element) < 32
 
 
 def _own_axes(value: Value) -> Axes:

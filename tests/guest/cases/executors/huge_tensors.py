@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 from executors.addresses import copy
-from harness import case, has_values
+from harness import case, has_values, without_values
 
 
 def huge():
@@ -15,6 +15,37 @@ def huge():
 def take_rows(x, rows, y, WIDE: tl.constexpr):
     row, columns = tl.load(rows + tl.program_id(0)), tl.arange(0, 16)
     tl.store(y + tl.program_id(0) * 16 + columns, tl.load(x + (row.to(tl.int64) if WIDE else row) * 65_536 + columns))
+
+
+@triton.jit
+def decode(codes, bytes_table, nibbles_table, y):
+    lanes = tl.program_id(0) * 64 + tl.arange(0, 64)
+    code = tl.load(codes + lanes)
+    high, low = (code >> 4).to(tl.int32), (code & 15).to(tl.int32)
+    scale = tl.load(bytes_table + code.to(tl.int32))
+    tl.store(y + lanes, scale * tl.load(nibbles_table + high) * tl.load(nibbles_table + low))
+
+
+def decoded(bytes_entries, nibbles_entries):
+    codes = without_values(4096, dtype=torch.uint8)
+    decode[(64,)](codes, torch.ones(bytes_entries), torch.ones(nibbles_entries), torch.empty(4096))
+
+
+@case
+def codes_without_values_lie_within_full_tables():
+    decoded(256, 16)
+
+
+@case
+def codes_without_values_may_pass_a_short_table_of_bytes():
+    # expect unsupported: depends on a tensor without values
+    decoded(255, 16)
+
+
+@case
+def codes_without_values_may_pass_a_short_table_of_nibbles():
+    # expect unsupported: depends on a tensor without values
+    decoded(256, 15)
 
 
 @case
