@@ -10,8 +10,8 @@ from lab.guest.protocol.settings import HOW_TO_GET_VALUES
 from lab.run.observation import Observation
 from lab.run.unchecked import place_of
 
-OTHER_STAND_INS = (2**-12, 96.0)
-"""A failure that follows a made-up number must come back with one at either end of what a loss or a norm can be."""
+OTHER_STAND_INS = (-(2**-12), 96.0)
+"""A failure that follows a made-up number must come back with one just below zero, and with a large one."""
 
 _BRANCH = re.compile(r"(if|elif|while)\b")
 _ABOUT_A_NUMBER = ("AssertionError", "ValueError", "ZeroDivisionError", "OverflowError", "FloatingPointError")

@@ -120,8 +120,8 @@ class Operator:
         return without_values.results_by_shape(schema, call, plan.device, allocate)
 
     def _launch(self, call: Call, result: Any = None) -> Launch:
-        schema, written = self._schema, self._schema.written(call)
-        indices = schema.addresses(call)
+        schema = self._schema
+        written, indices = set(map(id, schema.written(call))), set(map(id, schema.addresses(call)))
         reads: list[Operand] = []
         writes = [operand_of("its result", tensor) for tensor in tensors_in(result) if has_memory(tensor)]
         choosing = []
@@ -131,8 +131,8 @@ class Operator:
                     # Sharding frees a tensor and keeps its shape, which is all that some backward passes need.
                     unsupported(f"`{name}` of {schema} was freed, and it is not known whether a card would read it")
                 operand = operand_of(f"`{name}`", tensor)
-                (writes if is_among(tensor, written) else reads).append(operand)
-                choosing += [operand] if is_among(tensor, indices) else []
+                (writes if id(tensor) in written else reads).append(operand)
+                choosing += [operand] if id(tensor) in indices else []
         # Which cards an operator may mix is for torch's own code to say, and the probe has asked it.
         return Launch(str(schema), None, reads=reads, writes=writes, indices=choosing, marks_its_outputs=True)
 

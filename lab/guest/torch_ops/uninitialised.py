@@ -126,23 +126,19 @@ class Trace:
             _fill(target, marks[id(tensor)], number)
             return target
 
-        def outputs_of(made: Call, result: Any) -> list[torch.Tensor]:
-            own = schema.written(made)
-            return [*own, *(tensor for tensor in tensors_in(result) if not is_among(tensor, own))]
-
         def variant(number: float) -> tuple[Any, list[torch.Tensor]] | None:
             copy = call.map_tensors(lambda tensor: filled(tensor, number))
             # An operator that refuses such a number is affected everywhere.
             with suppress(Exception), torch.random.fork_rng(devices=[]):
                 result = compute(copy)
-                return result, outputs_of(copy, result)
+                return result, schema.outputs(copy, result)
             return None
 
         variants = [variant(_NUMBERS_TRIED[0])]
         if not (variants[0] and variants[0][1] and all(tensor.is_floating_point() for tensor in variants[0][1])):
             variants += map(variant, _NUMBERS_TRIED[1:])
         result = compute(call.map_tensors(lambda tensor: filled(tensor, 0, in_place=is_among(tensor, written))))
-        outputs = outputs_of(call, result)
+        outputs = schema.outputs(call, result)
         affected = [torch.full(output.shape, None in variants, device=CPU) for output in outputs]
         for other_result, others in filter(None, variants):
             is_alike = [other.shape for other in others] == [output.shape for output in outputs]
