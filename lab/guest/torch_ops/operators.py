@@ -141,7 +141,8 @@ class Operator:
         if SETTINGS.has_dropped_values:
             host_memory.require_room(self._schema, written, plan.allocated_bytes)
         if plan.footprint and plan.footprint.needs_a_probe():
-            self._make_plan(call)
+            # The results stay where torch has put them among its temporaries, as they do without values.
+            plan = plan._replace(layouts=results.layouts_of(self._probe(call, plan.device)[0].result, keep=True))
         try:
             return self._run(call, plan, written, [tensor for tensor in written if not tensor.numel()], has_marks)
         except RuntimeError as error:
@@ -164,17 +165,18 @@ class Operator:
     def _make_plan(self, call: Call) -> Plan:
         device = self._device_of(call)
         allocated_bytes = host_memory.measure_allocations(device)
-        if self._schema.is_random:
-            outcome, step = self._probe_random(call, self._generator_of(call, device))
-        else:
-            outcome, step = probes.probe(self._schema, self._real_kernel, call), 0
+        outcome, step = self._probe(call, device)
         allocated = allocated_bytes()
         makes_huge = without_values.makes_a_huge_tensor(self._schema, call, allocated)
         layouts = results.layouts_of(outcome.result)
         seconds = limits.seconds_needed_for(self._schema, call, allocated)
         return Plan(device, outcome.is_complete, layouts, step, allocated, makes_huge, seconds, outcome.footprint)
 
-    def _probe_random(self, call: Call, generator: torch.Generator) -> tuple[probes.Outcome, int]:
+    def _probe(self, call: Call, device: torch.device) -> tuple[probes.Outcome, int]:
+        """Also returns how far the call would move its generator."""
+        if not self._schema.is_random:
+            return probes.probe(self._schema, self._real_kernel, call), 0
+        generator = self._generator_of(call, device)
         offset = generator.get_offset()
         try:
             outcome = probes.probe(self._schema, self._real_kernel, call)

@@ -35,7 +35,12 @@ _last_sent: tuple[str | None, CardWasFull] | None = None
 
 
 def install() -> None:
-    at_start(torch.cuda, lambda: observe_out_of_memory(_report))
+    def observe() -> None:
+        # The other allocators refuse an observer.
+        if torch.cuda.get_allocator_backend() == "native":
+            observe_out_of_memory(_report)
+
+    at_start(torch.cuda, observe)
 
 
 def remember_results(operator: str, arguments: Any, results: Any) -> None:

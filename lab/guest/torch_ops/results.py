@@ -23,15 +23,18 @@ class Layout(NamedTuple):
     device: torch.device
 
 
-def layouts_of(result: Any) -> Any:
-    """The same structure as `result`, with a layout, or else None, for each item."""
+def layouts_of(result: Any, keep: bool = False) -> Any:
+    """The same structure as `result`, with a layout, or else None, for each item.
+
+    With `keep`, a tensor stands for its own layout, and `to_device` writes to it.
+    """
     if isinstance(result, (list, tuple)):
-        return [layouts_of(item) for item in result]
+        return [layouts_of(item, keep) for item in result]
     if not isinstance(result, torch.Tensor) or not _is_dense(result):
         return None
     if any(stride == 0 and size > 1 for size, stride in zip(result.shape, result.stride())):
         return None
-    return Layout(result.shape, result.stride(), result.dtype, result.device)
+    return result if keep else Layout(result.shape, result.stride(), result.dtype, result.device)
 
 
 def to_device(schema: Schema, result: Any, layouts: Any, device: torch.device, written: dict[int, Any]) -> Any:
@@ -80,8 +83,8 @@ def _is_dense(tensor: torch.Tensor) -> bool:
 
 def _copy_to_device(values: torch.Tensor, layout: Any, device: torch.device) -> torch.Tensor:
     # Results that only serve the backward kernel can have another shape on the CPU, whose backward kernel gets them.
-    if type(layout) is Layout and layout.shape == values.shape:
-        tensor = allocate(*layout)
+    if layout is not None and not isinstance(layout, list) and layout.shape == values.shape:
+        tensor = allocate(*layout) if type(layout) is Layout else layout
     else:
         tensor = allocate(values.shape, torch.empty_like(values, device="meta").stride(), values.dtype, device)
     is_same_bytes = tensor.dtype is values.dtype and not values.is_conj() and not values.is_neg()

@@ -62,6 +62,18 @@ EXPORT bool lab_is_mapped(const char *address) {
     return (block.type == DEVICE || block.type == MANAGED) && !block.is_reservation;
 }
 
+// Of two free blocks of one size, torch's allocator takes the lower. So each mapping is asked for just below the last,
+// far from the host's own, and the allocator's choices do not depend on what the host has mapped in between.
+static void *map(size_t bytes, int protection) {
+    static const uintptr_t HIGHEST = (uintptr_t)80 << 40, LOWEST = (uintptr_t)16 << 40;
+    static uintptr_t last;
+    size_t page = sysconf(_SC_PAGESIZE), length = (bytes + page - 1) / page * page;
+    pthread_mutex_lock(&lock);
+    uintptr_t wanted = last = (last < LOWEST + length ? HIGHEST : last) - length;
+    pthread_mutex_unlock(&lock);
+    return mmap((void *)wanted, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
+
 static int allocate(void **start, size_t bytes, enum memory_type type) {
     *start = NULL;
     if (!start_cuda()) return fail(NOT_INITIALIZED);
@@ -70,7 +82,7 @@ static int allocate(void **start, size_t bytes, enum memory_type type) {
     size_t counted_bytes = type == DEVICE ? bytes : 0;
     int error = take_from_card(card_of(device), counted_bytes);
     if (error) return fail(error);
-    void *mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void *mapped = map(bytes, PROT_READ | PROT_WRITE);
     if (mapped == MAP_FAILED) {
         return_to_card(card_of(device), counted_bytes);
         return lab_unsupported("allocate memory that the card would have, because this machine refuses to map it");
@@ -166,7 +178,7 @@ EXPORT int cuMemGetAllocationGranularity(size_t *granularity) {
 }
 
 EXPORT int cuMemAddressReserve(void **start, size_t bytes) {
-    *start = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    *start = map(bytes, PROT_NONE);
     if (*start == MAP_FAILED) return lab_unsupported("reserve addresses, because this machine refuses to map them");
     remember((struct block){*start, bytes, 0, DEVICE, current_device(), .is_reservation = true});
     return SUCCESS;
