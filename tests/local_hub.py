@@ -1,5 +1,6 @@
 """A stand-in for the Hugging Face Hub on 127.0.0.1, which clients reach through HF_ENDPOINT.
 
+It also has the few routes that ModelScope's clients call, for MODELSCOPE_ENDPOINT.
 It serves the folders ROOT/OWNER/NAME. Only `make` needs torch and transformers.
 
     python -m tests.local_hub make ROOT Qwen/Qwen3.5-9B [--layers 4]
@@ -13,12 +14,13 @@ import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tests.hub_models import MODELS, make
 
 _FILE = re.compile(r"/(?P<repo>[^/]+/[^/]+)/resolve/(?P<revision>[^/]+)/(?P<path>.+)")
 _API = re.compile(r"/api/models/(?P<repo>[^/]+/[^/]+)(/(?P<route>revision|tree)/(?P<revision>[^/]+)/?(?P<path>.*))?")
+_MODELSCOPE = re.compile(r"/api/v1/models/(?P<repo>[^/]+/[^/]+)(?P<route>|/revisions|/repo|/repo/files)")
 _CHUNK_BYTES = 1 << 20
 
 
@@ -54,18 +56,25 @@ def _etag(file):
     return hashlib.sha256(f"{file} {status.st_size} {status.st_mtime_ns}".encode()).hexdigest()
 
 
+def _checksum(file):
+    """That of a large file is made up, since nobody should download it."""
+    return hashlib.sha256(file.read_bytes()).hexdigest() if file.stat().st_size < 1 << 28 else _etag(file)
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server.hub, unquote(urlsplit(self.path).path)
         hub.requests.append(f"{self.command} {path}")
-        asked = _FILE.fullmatch(path) or (hub.lists_files and _API.fullmatch(path))
+        asked = _FILE.fullmatch(path) or _MODELSCOPE.fullmatch(path) or (hub.lists_files and _API.fullmatch(path))
         if not asked or self.command not in ("GET", "HEAD"):
             return self._refuse(404, "")
         folder = hub.root / asked["repo"]
         if ".." in asked["repo"] or not folder.is_dir():
-            return self._refuse(401, "RepoNotFound")
+            return self._refuse(404 if asked.re is _MODELSCOPE else 401, "RepoNotFound")
         files = {str(file.relative_to(folder)): file for file in sorted(folder.rglob("*")) if file.is_file()}
         commit = hashlib.sha1("".join(map(_etag, files.values())).encode()).hexdigest()
+        if asked.re is _MODELSCOPE:
+            return self._answer_as_modelscope(asked["route"], files, commit)
         if asked["revision"] not in (None, "main", commit):
             return self._refuse(404, "RevisionNotFound")
         if asked.re is _API:
@@ -90,6 +99,18 @@ class _Handler(BaseHTTPRequestHandler):
             return self._refuse(404, "EntryNotFound")
         tree = [{"type": "file", "path": name, "size": sizes[name], "oid": _etag(files[name])[:40]} for name in inside]
         return self._send_json(200, tree)
+
+    def _answer_as_modelscope(self, route, files, commit):
+        if route == "/repo":
+            name = dict(parse_qsl(urlsplit(self.path).query))["FilePath"]
+            return self._send_file(files[name], commit) if name in files else self._refuse(404, "EntryNotFound")
+        listed = [
+            {"Name": file.name, "Path": name, "Type": "blob", "Size": file.stat().st_size, "Revision": commit}
+            | {"Sha256": _checksum(file)}
+            for name, file in files.items()
+        ]
+        revisions = {"Branches": [{"Revision": "master", "CreatedAt": 0}], "Tags": []}
+        return self._send_json(200, {"Code": 200, "Success": True, "Data": {"Files": listed, "RevisionMap": revisions}})
 
     def _send_file(self, file, commit):
         size = file.stat().st_size

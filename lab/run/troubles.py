@@ -98,7 +98,7 @@ _SIGNS = {
     r"|is not a local folder and is not a valid model identifier|is not a valid git identifier"
     r"|Can't load (the )?\w+( \w+)? (of|for) '|Incorrect path_or_model_id|Can't find 'adapter_config\.json' at"
     r"|Couldn't find any data file|Dataset not found|could not verify publisher trust|Unsloth: No config file found"
-    r"|\bmodelscope\w*\.[\w.]*(NotExistError|PermissionDeniedError|AuthenticationError)",
+    r"|\bmodelscope\w*\.[\w.]*(NotExistError|PermissionDeniedError|AuthenticationError)|HTTPError: <Response \[404\]>",
     NO_NUMPY: r"^RuntimeError: Numpy is not available",
     NO_NETWORK: r"Name or service not known|Temporary failure in name resolution|Network is unreachable"
     r"|Max retries exceeded with url|\bURLError: |CERTIFICATE_VERIFY_FAILED"
@@ -135,6 +135,8 @@ def trouble_behind(failure: Failure, *, has_gpu: bool, is_virtual: bool = False)
     for trouble, pattern in _PATTERNS.items():
         explains_any_kind = trouble.of_the_machine and trouble not in _OF_A_MODEL
         if pattern.search(text) and (failure.kind in GENERIC or explains_any_kind):
+            if trouble is NO_NETWORK and _cannot_reach_a_hub(failure):
+                return NO_HUB
             return _on_the_virtual_gpu(text) if is_virtual and trouble is NO_GPU else trouble
     if failure.kind not in GENERIC:
         return None
@@ -150,6 +152,11 @@ def trouble_behind(failure: Failure, *, has_gpu: bool, is_virtual: bool = False)
     if _lacks_an_argument(failure):
         return NO_ARGUMENT
     return NO_FILE if _lacks_a_file_of_the_users(failure) else None
+
+
+def _cannot_reach_a_hub(failure: Failure) -> bool:
+    clients = ("huggingface_hub", "modelscope", "modelscope_hub")
+    return any(frame.package in clients for frame in failure.frames) and "Client Error" not in failure.message
 
 
 def _speaks_of_a_missing_gpu(failure: Failure) -> bool:

@@ -190,6 +190,31 @@ assert load_file("model.safetensors")["b"].sum() == 12
     assert (answer["verdict"], answer["unchecked"]) == ("clean", []), answer["reason"]
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("release", ["1.37.1", "1.39.1"])
+def test_modelscope_caches_no_weights(real_user, tmp_path, release):
+    code = """
+import modelscope.hub.api, modelscope.hub.utils.utils
+modelscope.hub.api.MODELSCOPE_URL_SCHEME = modelscope.hub.utils.utils.MODELSCOPE_URL_SCHEME = "http://"
+write_weights("hub/org/model", {name: torch.empty(200 << 20, device="meta") for name in "ab"}, shard_bytes=1 << 30)
+for _ in range(2):
+    folder = modelscope.snapshot_download("org/model")
+    assert load_file(f"{folder}/model-00002-of-00002.safetensors")["b"].cuda().shape == (200 << 20,)
+modelscope.snapshot_download("org/absent")
+"""
+    user, hub = with_a_hub(real_user, tmp_path)
+    user.variables |= {"MODELSCOPE_ENDPOINT": hub.url, "MODELSCOPE_DOMAIN": hub.url.removeprefix("http://")}
+    script = user.script(MAKE + code, dependencies=["torch==2.10.0", f"modelscope=={release}", *CLIENTS])
+    with closing(hub):
+        answer = user.run(script, MODELSCOPE_CACHE=str(tmp_path / "models"))
+    assert (answer["verdict"], "check its name" in answer["reason"]) == ("untestable", True), answer["reason"]
+    assert hub.bytes_sent < 1_000_000
+    cached = contents(tmp_path / "models")
+    assert any(name.endswith("index.json") for name in cached)
+    assert not [name for name in cached if name.endswith(".safetensors")]
+    assert not [name for name in cached if name.endswith(".msc") and b"-of-" in cached[name]]
+
+
 @pytest.mark.parametrize(
     ("name", "variables", "remedy"),
     [

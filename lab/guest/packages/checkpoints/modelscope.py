@@ -12,9 +12,9 @@ from typing import Any
 from urllib.parse import quote_plus
 
 from ...settings import SETTINGS
-from ...wrapping import wrap
+from ...wrapping import replace, wrap
 from .remote_files import WEIGHTS, Get, RemoteFile, stand_in_for
-from .skipping import is_skipped
+from .skipping import is_skipped, is_skipped_on_disk
 
 Call = Callable[..., Any]
 
@@ -26,7 +26,14 @@ def adapt(file_download: Any) -> None:
 
 
 def adapt_client(module: Any) -> None:
+    is_cached = module.DownloadManager._cache_hit
+
+    def without_hashing_weights(target: Any, checksum: str | None) -> Any:
+        is_unread = WEIGHTS.fullmatch(target.name) and target.exists() and is_skipped_on_disk(str(target))
+        return is_cached(target, None if is_unread else checksum)
+
     if SETTINGS.weights != "real":
+        replace(module.DownloadManager, "_cache_hit", staticmethod(without_hashing_weights))
         wrap(module.DownloadManager, "download_file", _catch_outline)
         wrap(module.DownloadManager, "_download_with_resume", _transfer)
 
@@ -87,8 +94,10 @@ def _size(get: Get) -> int:
     """0 for a file that is not there. The newer client raises an error for that."""
     try:
         with get({"Range": "bytes=0-0"}) as response:
-            size = response.headers.get("Content-Range") or response.headers.get("Content-Length", "0")
-            return int(size.rpartition("/")[2]) if response.ok else 0
+            if response.status_code == 404:
+                return 0
+            response.raise_for_status()
+            return int((response.headers.get("Content-Range") or response.headers["Content-Length"]).rpartition("/")[2])
     except Exception as error:
         if type(error).__name__ != "NotExistError":
             raise

@@ -17,6 +17,8 @@ from tests.hub_models import MODELS, make, write_weights
 DEFAULT_DEVICE = "cpu"
 HUB = Path(os.environ["HUB_ROOT"])
 TOKENS = torch.arange(16)[None]
+# Without this, transformers 4.45 cannot resume with torch 2.6 or later.
+os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
 
 make(HUB / "org/mistral", MODELS["mistralai/Mistral-7B-v0.1"], layers=2)
 make("real/base", MODELS["mistralai/Mistral-7B-v0.1"], layers=2)
