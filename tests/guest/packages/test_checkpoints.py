@@ -105,7 +105,9 @@ def test_only_the_small_checkpoint_is_downloaded_and_cached(files):
 
 def test_real_checkpoints_are_untouched_and_no_new_one_is_left(files):
     assert contents(files.folder / "real") == contents(files.folder / "copy-of-real")
-    assert sorted(contents(files.folder / "saved")) == ["data.pt", "log.txt"]
+    assert sorted(contents(files.folder / "saved")) == ["data.pt", "llama-3epochs", "llama-3epochs/log.txt"]
+    (moved,) = files.folder.glob("moved/*/*")
+    assert (moved.parent.name.startswith("without-values-"), moved.read_text()) == (True, "the user's")
     assert {request.split()[0] for request in files.hub.requests} == {"GET", "HEAD"}
 
 
@@ -191,11 +193,40 @@ assert load_file("model.safetensors")["b"].sum() == 12
 
 
 @pytest.mark.exhaustive
+def test_a_checkpoint_of_bitsandbytes_loads_with_and_without_its_files(real_user, tmp_path):
+    making = """
+import torch, transformers as t
+t.LlamaForCausalLM(t.LlamaConfig(num_hidden_layers=1, hidden_size=256, intermediate_size=512)).save_pretrained("plain")
+packing = t.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True)
+model = t.AutoModelForCausalLM.from_pretrained("plain", quantization_config=packing, device_map="cuda")
+model.save_pretrained("hub/org/packed")
+model.config.save_pretrained("hub/org/config")
+"""
+    loading = """
+import torch, transformers as t
+for name in ("org/packed", "org/config", "saved"):
+    model = t.AutoModelForCausalLM.from_pretrained(name, device_map="cuda")
+    state = model.model.layers[0].mlp.up_proj.weight.quant_state
+    assert (state.quant_type, tuple(state.shape), state.nested) == ("nf4", (512, 256), True)
+    assert model(torch.arange(8, device="cuda")[None]).logits.shape == (1, 8, 32000)
+    model.save_pretrained("saved")
+"""
+    user, hub = with_a_hub(real_user, tmp_path)
+    packages = ["torch==2.10.0", "transformers==5.12.1", "bitsandbytes==0.49.1", "accelerate"]
+    with closing(hub):
+        for code, weights in ((making, "auto"), (loading, "none")):
+            answer = user.run(user.script(code, dependencies=packages), "--weights", weights)
+            assert answer["verdict"] == "clean", answer["reason"]
+    assert assert_the_cache_is_true(tmp_path) <= {"config.json", "generation_config.json"}
+
+
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("release", ["1.37.1", "1.39.1"])
 def test_modelscope_caches_no_weights(real_user, tmp_path, release):
     code = """
-import modelscope.hub.api, modelscope.hub.utils.utils
-modelscope.hub.api.MODELSCOPE_URL_SCHEME = modelscope.hub.utils.utils.MODELSCOPE_URL_SCHEME = "http://"
+import modelscope
+from modelscope.hub import api, utils
+api.MODELSCOPE_URL_SCHEME = sys.modules[f"{utils.__name__}.utils"].MODELSCOPE_URL_SCHEME = "http://"
 write_weights("hub/org/model", {name: torch.empty(200 << 20, device="meta") for name in "ab"}, shard_bytes=1 << 30)
 for _ in range(2):
     folder = modelscope.snapshot_download("org/model")

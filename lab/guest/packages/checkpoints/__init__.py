@@ -15,27 +15,28 @@ from . import file_hooks
 
 # A package's module, and the module and function here that adapt it. Every process starts by reading this table, so
 # they are imported only when they are needed.
-_ADAPTERS = {
-    "torch": "torch_files.adapt",
-    "safetensors": "safetensors_files.adapt",
-    "safetensors.torch": "safetensors_files.adapt_for_torch",
-    "tokenizers": "file_hooks.adapt_tokenizers",
-    "huggingface_hub.file_download": "hugging_face.adapt_downloads",
-    "huggingface_hub._snapshot_download": "hugging_face.adapt_snapshots",
-    "huggingface_hub.hf_api": "uploads.adapt",
-    "modelscope.hub.file_download": "modelscope.adapt",
-    "modelscope_hub._download": "modelscope.adapt_client",
-    "modelscope.hub.api": "uploads.adapt_modelscope",
-    "modelscope_hub.api": "uploads.adapt_modelscope",
-    "transformers.modeling_utils": "config_only.adapt_transformers",
-    "diffusers.models.modeling_utils": "config_only.adapt_diffusers",
-    "peft.utils.save_and_load": "config_only.adapt_peft",
-}
+_ADAPTERS = (
+    ("torch", "torch_files.adapt"),
+    ("safetensors", "safetensors_files.adapt"),
+    ("safetensors.torch", "safetensors_files.adapt_for_torch"),
+    ("tokenizers", "file_hooks.adapt_tokenizers"),
+    ("huggingface_hub.file_download", "hugging_face.adapt_downloads"),
+    ("huggingface_hub._snapshot_download", "hugging_face.adapt_snapshots"),
+    ("huggingface_hub.hf_api", "uploads.adapt"),
+    ("modelscope.hub.file_download", "modelscope.adapt"),
+    ("modelscope_hub._download", "modelscope.adapt_client"),
+    ("modelscope.hub.api", "uploads.adapt_modelscope"),
+    ("modelscope_hub.api", "uploads.adapt_modelscope"),
+    ("transformers.modeling_utils", "skipping.adapt_transformers"),
+    ("transformers.modeling_utils", "config_only.adapt_transformers"),
+    ("diffusers.models.modeling_utils", "config_only.adapt_diffusers"),
+    ("peft.utils.save_and_load", "config_only.adapt_peft"),
+)
 
 
 def _stand_in() -> None:
     file_hooks.install()
-    for name, adapter in _ADAPTERS.items():
+    for name, adapter in _ADAPTERS:
 
         def adapt(module: ModuleType, adapter: str = adapter) -> None:
             file, function = adapter.split(".")

@@ -97,11 +97,11 @@ def _prepare_for_transformers(cls: Any, name: Any, options: Options, folder: str
     config, options = copy.deepcopy(config), dict(options)
     if stored := vars(config).get("quantization_config"):
         del config.quantization_config
-        # Only bitsandbytes can make its packed tensors from floats, with no data to calibrate on.
-        stored = stored if isinstance(stored, dict) else stored.to_dict()
-        if stored.get("quant_method", "bitsandbytes") != "bitsandbytes":
+        # The outline has floats, which the quantiser packs as it loads them.
+        quantizer = sys.modules["transformers.quantizers"].AutoHfQuantizer.from_config(stored)
+        if quantizer.requires_calibration or "gptq" in type(quantizer).__name__.lower():
             unsupported(f"{name} is quantised, and its config does not give its tensors' shapes; add its weight files")
-        options["quantization_config"] = transformers.BitsAndBytesConfig.from_dict(stored)
+        options["quantization_config"] = quantizer.quantization_config
     if "config" in options:
         options["config"] = copy.deepcopy(config)
     with open(os.path.join(folder, "config.json"), "w") as file:

@@ -7,6 +7,7 @@ import errno
 import io
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import update_wrapper
@@ -34,7 +35,8 @@ _SUPPORT = (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.
 
 def install() -> None:
     handlers: dict[str, Call] = {
-        **dict.fromkeys(("stat", "lstat", "readlink", "chmod", "chown", "utime", "listxattr"), _look_up),
+        **dict.fromkeys(("stat", "lstat", "readlink", "chmod", "chown", "utime"), _look_up),
+        **dict.fromkeys(("listxattr", "getxattr", "setxattr"), _look_up),
         **dict.fromkeys(("remove", "unlink"), _remove),
         **dict.fromkeys(("rename", "replace"), _rename),
         "access": _access,
@@ -201,10 +203,14 @@ def _make_folder(original: Call, /, path: Any, *args: Any, **kwargs: Any) -> Non
     if place.is_hidden and place.is_folder:
         place.fresh_twin()
         return
+    # The kernel's clock for files lags a little.
+    started = time.time() - 0.02
     original(path, *args, **kwargs)
-    # It may have the inode of a folder that is gone.
+    # It may have the inode of a folder that is gone. A newer twin comes from another rank, which has found it already.
     for twin in _twins_of(place.path).values() if place.twin else ():
-        unlink(twin.path)
+        with suppress(FileNotFoundError):
+            if twin.stat(follow_symlinks=False).st_ctime < started:
+                unlink(twin.path)
     place.note_new_folder()
 
 

@@ -9,7 +9,6 @@ import os
 import posixpath
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, partial
@@ -67,9 +66,12 @@ class _Folder:
         return _client().get_hf_file_metadata(self.url_of(name), token=self.token)
 
     def size_of(self, name: str) -> int:
-        with suppress(_utilities().EntryNotFoundError):
+        try:
             return int(self.describe(name).size or 0)
-        return 0
+        except Exception as error:
+            if _status_of(error) != 404:
+                raise
+            return 0
 
     def content_of(self, name: str) -> bytes:
         return self.open(name).read_at(0, self.size_of(name))
@@ -81,6 +83,10 @@ class _Folder:
         headers = _utilities().build_hf_headers(token=self.token if is_the_hub else False)
         title = posixpath.join(self.repository, self.path, name)
         return RemoteFile(title, self.size_of(name), partial(_get, location, headers))
+
+
+def _status_of(error: Exception) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
 
 
 def _client() -> Any:
@@ -107,7 +113,8 @@ def _download(original: Call, /, repo_id: Any, filename: Any, **options: Any) ->
     path = posixpath.join(options.get("subfolder") or "", filename)
     asked = options.get("revision") or "main"
     revision = getattr(asked, "resolved", asked)
-    token = options.get("token", options.get("use_auth_token"))
+    headers = {key.lower(): value for key, value in (options.get("headers") or {}).items()}
+    token = headers.get("authorization", "").partition(" ")[2] or options.get("token", options.get("use_auth_token"))
     folder, name = _Folder(repo_id, posixpath.dirname(path), revision, options.get("endpoint"), token), Path(path).name
     try:
         found = folder.describe(name)
@@ -131,6 +138,5 @@ def _download(original: Call, /, repo_id: Any, filename: Any, **options: Any) ->
 @forwards_a_call
 def _after_a_failed_request(download: Call, error: Exception) -> Any:
     """The client raises its own error, or falls back on its cache. A second try must not start a large download."""
-    status = getattr(getattr(error, "response", None), "status_code", None)
-    is_final = status in (401, 403, 404) or isinstance(error, ValueError)
+    is_final = _status_of(error) in (401, 403, 404) or isinstance(error, ValueError)
     return download() if is_final else download(local_files_only=True, force_download=False)

@@ -31,7 +31,9 @@ _LACKS_VALUES = os.path.join(ROOT, "lacks-values")
 _DELETED = os.path.join(ROOT, "deleted")
 _NEVER_PRIVATE = (f"{OUTPUT}/", f"{sys.prefix}/lib/", "/proc/", "/sys/", "/dev/null", "/dev/std", "/dev/fd/")
 
-_WEIGHTS = re.compile(r".*\.(safetensors|distcp|ckpt|pt|pth|gguf)|.*(model|optimizer|scheduler|args).*\.(bin|pkl)")
+_WEIGHTS = re.compile(
+    r".*\.(safetensors|distcp|ckpt|pt[2eh]?|gguf|onnx)|.*(model|optimizer|scheduler|args).*\.(bin|pkl|npz)"
+)
 _STARTS_LIKE_WEIGHTS = re.compile(rb'PK\x03\x04.*/data\.pkl|\x80.\x8a\nl\xfc\x9cF|.{4}\0{4}\{"', re.DOTALL)
 # Only checkpoints have such files, and a resume trusts the ones that point to them.
 _ALWAYS_PRIVATE = re.compile(
@@ -41,7 +43,9 @@ _DESCRIBES_WEIGHTS = re.compile(
     r".*(config|state|args|index|token|vocab|merges|template|piece).*\.(json|yaml|txt|jinja|model)"
     r"|.*\.(pkl|bin|msc)|\.metadata|README\.md|latest.*|last|best"
 )
-_STEP_FOLDER = re.compile(r"(checkpoint|ckpt|step|epoch|iter)\D{0,6}\d", re.IGNORECASE)
+_STEP_FOLDER = re.compile(r"^(?=\D+\d)([-_=.]?(tmp|global|checkpoint|ckpt|steps?|epochs?|iter|\d))+$", re.IGNORECASE)
+# Other programs read these while the job runs, so a new one has to be on the disk until then.
+_EXPORTED = (".gguf", ".onnx", ".pt2", ".pte")
 # A folder of data may have millions.
 _MOST_ENTRIES = 500
 
@@ -166,6 +170,14 @@ class Place:
         """The job has made this file without values, so it may replace and delete it."""
         if lacks_values():
             _own.add(self.twin)
+            if self.name.endswith(_EXPORTED):
+                self.remove_after_the_run()
+
+    def remove_after_the_run(self) -> None:
+        """This does nothing to a file that was there before values went missing."""
+        if self.twin and self.twin in _own:
+            with open(os.path.join(ROOT, LEFTOVERS_FILE), "ab", buffering=0) as file:
+                file.write(os.fsencode(os.path.join(os.path.realpath(self.folder), self.name)) + b"\0")
 
     def fresh_twin(self) -> str:
         if self.is_protected:
@@ -183,11 +195,21 @@ class Place:
 
     def note_new_folder(self) -> None:
         if _STEP_FOLDER.search(self.name) and lacks_values():
-            remove_after_the_run(self.path)
+            self.claim()
+            self.remove_after_the_run()
 
 
 def to_read(path: Any) -> Any:
     return Place(path).to_read() if is_active() else path
+
+
+def to_write_privately(path: Any) -> Any:
+    """For a writer of checkpoints that opens the file itself."""
+    place = Place(path)
+    if not (place.twin and lacks_values()):
+        return place.to_write()
+    report_saved()
+    return place.fresh_twin()
 
 
 @contextmanager
@@ -204,11 +226,6 @@ def creating(path: str) -> Iterator[IO[bytes]]:
 def new_folder() -> str:
     _make_folders(ROOT, folder := os.path.join(ROOT, os.urandom(8).hex()))
     return folder
-
-
-def remove_after_the_run(path: str) -> None:
-    with open(os.path.join(ROOT, LEFTOVERS_FILE), "ab", buffering=0) as file:
-        file.write(os.fsencode(os.path.abspath(path)) + b"\0")
 
 
 def report_saved() -> None:

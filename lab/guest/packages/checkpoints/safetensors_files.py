@@ -13,7 +13,7 @@ from ...reporting import unsupported
 from ...reporting.own_errors import forwards_a_call
 from ...settings import SETTINGS
 from ...wrapping import replace, wrap
-from .private_files import MARKER, Place, is_outline, lacks_values, report_saved, to_read
+from .private_files import MARKER, is_outline, lacks_values, report_saved, to_read, to_write_privately
 from .safetensors_format import DTYPES, Header, lay_out, read_header, read_outline, write_outline
 from .skipping import is_skipped_on_disk, report_skipped
 
@@ -150,15 +150,7 @@ def _load(original: Call, /, data: Any) -> Any:
 
 def _serialize_file(original: Call, /, tensor_dict: Any, filename: Any, *args: Any, **kwargs: Any) -> Any:
     """It gets only bytes or addresses, which may have come from tensors without values."""
-    return original(tensor_dict, _private(filename), *args, **kwargs)
-
-
-def _private(filename: Any) -> Any:
-    place = Place(filename)
-    if not (place.twin and lacks_values()):
-        return place.to_write()
-    report_saved()
-    return place.fresh_twin()
+    return original(tensor_dict, to_write_privately(filename), *args, **kwargs)
 
 
 def _save(original: Call, /, tensors: Any, metadata: Any = None) -> Any:
@@ -171,7 +163,7 @@ def _save(original: Call, /, tensors: Any, metadata: Any = None) -> Any:
 def _save_file(original: Call, /, tensors: Any, filename: Any, metadata: Any = None, **options: Any) -> Any:
     if not _has_missing_values(tensors):
         return original(tensors, filename, metadata, **options)
-    with open(_private(filename), "wb") as file:
+    with open(to_write_privately(filename), "wb") as file:
         return _write(file, tensors, metadata)
 
 

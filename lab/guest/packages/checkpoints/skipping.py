@@ -7,9 +7,11 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Any
 
 from ...reporting import unchecked
 from ...settings import SETTINGS
+from ...wrapping import wrap
 from .private_files import ROOT, is_outline, start_protecting, to_read
 
 MOST_BYTES_READ = 1 << 30
@@ -67,6 +69,24 @@ def is_skipped_on_disk(path: str) -> bool:
         alike = re.compile(r"\d+".join(map(re.escape, re.split(r"\d+", name))))
         return sum(size_of(other) for other in os.listdir(folder) if alike.fullmatch(other)) > MOST_BYTES_READ
     return is_skipped(name, size_of, content_of)
+
+
+def adapt_transformers(modeling_utils: Any) -> None:
+    """It builds the model before it opens a shard, and under ZeRO-3 would first fill all of it with random numbers."""
+
+    def find_files(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        found = original(*args, **kwargs)
+        first = os.fspath(next(iter(found[0] or ()), None) or "")
+        if not first.endswith(".gguf") and os.path.isfile(first) and is_skipped_on_disk(first):
+            report_skipped(first)
+        return found
+
+    # Releases before 4.50 open a checkpoint of one file before they build the model.
+    is_recent = hasattr(modeling_utils, "_get_resolved_checkpoint_files")
+    if SETTINGS.weights != "real":
+        wrap(
+            modeling_utils, "_get_resolved_checkpoint_files" if is_recent else "get_checkpoint_shard_files", find_files
+        )
 
 
 def report_skipped(path: str) -> None:

@@ -17,15 +17,14 @@ from ...torch_ops.missing import has_values, tensor_without_values
 from ...wrapping import Overlay, replace, wrap
 from .private_files import (
     MARKER,
-    ROOT,
     Place,
     is_active,
     is_outline,
     lacks_values,
     new_folder,
-    remove_after_the_run,
     report_saved,
     to_read,
+    to_write_privately,
 )
 from .skipping import is_skipped_on_disk, report_skipped
 
@@ -41,6 +40,16 @@ def adapt(_: object) -> None:
         wrap(torch.serialization, name, wrapper)
         replace(torch, name, getattr(torch.serialization, name))
     around_archives(_read_archive, _write_archive)
+    wrap(torch.jit.RecursiveScriptModule, "save", _save_script)
+    wrap(torch.jit, "load", _load_script)
+
+
+def _save_script(original: Call, /, module: Any, f: Any, **options: Any) -> Any:
+    return original(module, to_write_privately(f), **options)
+
+
+def _load_script(original: Call, /, f: Any, *args: Any, **kwargs: Any) -> Any:
+    return original(to_read(f), *args, **kwargs)
 
 
 def _load(original: Call, /, f: Any, *args: Any, **kwargs: Any) -> Any:
@@ -112,8 +121,8 @@ def _save(original: Call, /, obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any
     stream_path = _path_behind(f) if left_out and not place.path else None
     if left_out and (place.twin or stream_path):
         report_saved()
-    if stream_path and not stream_path.startswith(ROOT):
-        remove_after_the_run(stream_path)
+    if stream_path:
+        Place(stream_path).remove_after_the_run()
     if place.twin and left_out and not place.is_folder:
         os.rename(draft, place.fresh_twin())
     elif place.twin:

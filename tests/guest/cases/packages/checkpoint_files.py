@@ -81,10 +81,12 @@ for step in (1, 2, 3):
     save_file(REAL, folder(f"real/checkpoint-{step}") / "model.safetensors")
     torch.save(REAL, f"real/checkpoint-{step}/optimizer.pt")
     Path(f"real/checkpoint-{step}/notes").write_text("kept")
-for name in ("best.pt", "no-suffix", "renamed.pt", "edited.pt"):
+for name in ("best.pt", "no-suffix", "renamed.pt", "edited.pt", "scripted.pt"):
     torch.save(REAL, f"real/{name}")
 dcp.save(REAL, checkpoint_id="real/distributed")
 Path("real/latest").write_text("checkpoint-3")
+Path("earlier.txt").write_text("the user's")
+os.utime("earlier.txt", (0, 0))
 shutil.copytree("real", "copy-of-real")
 
 
@@ -227,7 +229,9 @@ def a_distributed_checkpoint_loads_again():
 @case
 def other_files_are_written_as_usual():
     torch.save(ORDER, "saved/data.pt")
-    Path("saved/log.txt").write_text("step 1")
+    os.makedirs("saved/llama-3epochs")
+    save_file({"w": lacking()}, "saved/llama-3epochs/model.safetensors")
+    Path("saved/llama-3epochs/log.txt").write_text("step 1")
     Path("saved/gone.txt").write_text("")
     os.remove("saved/gone.txt")
     assert pickle.loads(pickle.dumps([open, os.remove])) == [open, os.remove]
@@ -265,6 +269,21 @@ def the_job_sees_real_checkpoints_go():
     os.mkdir("real/checkpoint-1")
     assert os.listdir("real/checkpoint-1") == []
     shutil.rmtree("real/backup")
+
+
+@case
+def an_exported_model_replaces_no_real_one():
+    torch.jit.save(torch.jit.trace(torch.nn.Linear(2, 2), torch.ones(2)), "real/scripted.pt")
+    assert torch.jit.load("real/scripted.pt").weight.shape == (2, 2)
+    Path("saved/model.onnx").write_bytes(lacking().float().numpy().tobytes())
+
+
+@case
+def an_earlier_file_is_moved_into_a_steps_folder():
+    os.makedirs("moved/checkpoint-7")
+    os.rename("earlier.txt", "moved/checkpoint-7/earlier.txt")
+    torch.save(lacking(), "moved/checkpoint-7/model.pt")
+    assert sorted(os.listdir("moved/checkpoint-7")) == ["earlier.txt", "model.pt"]
 
 
 @case

@@ -8,6 +8,7 @@ import diffusers
 import peft
 import torch
 import transformers
+from _lab_guest.settings import SETTINGS
 from _lab_guest.torch_ops.missing import has_values
 from harness import case
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -46,7 +47,12 @@ def assert_runs_without_values(model):
 
 @case
 def a_model_on_the_hub_goes_to_the_card():
-    model, report = loaded(device_map="cuda", output_loading_info=True)
+    while_building = []
+    with torch.nn.modules.module.register_module_module_registration_hook(
+        lambda *_: while_building.append(SETTINGS.has_dropped_values)
+    ):
+        model, report = loaded(device_map="cuda", output_loading_info=True)
+    assert set(while_building) == {True}
     assert not any(report.values()), report
     assert_runs_without_values(model)
 
