@@ -4,7 +4,9 @@ import math
 import re
 from collections.abc import Iterator
 
+from lab.backends.output import AnyEvent
 from lab.failures.failure import TEST_RUNNERS, Failure, is_own_code
+from lab.failures.sameness import is_same
 from lab.guest.protocol import Found, IndicesMadeUp, StandInRead
 from lab.guest.protocol.settings import HOW_TO_GET_VALUES
 from lab.run.observation import Observation
@@ -17,14 +19,25 @@ _BRANCH = re.compile(r"(if|elif|while)\b")
 _ABOUT_A_NUMBER = ("AssertionError", "ValueError", "ZeroDivisionError", "OverflowError", "FloatingPointError")
 
 
-def reads_that_may_decide(failure: Failure, seen: Observation) -> list[StandInRead]:
-    return [each for each in _reads(failure, seen) if each.use == "any"]
+def places_that_may_decide(failure: Failure, seen: Observation) -> list[str]:
+    """Where the lab has made up something that this failure must not depend on."""
+    places = [each.reader for each in _before(failure, seen, StandInRead) if each.use == "any"]
+    if failure.is_kernel_fault:
+        places += [each.caller for each in _before(failure, seen, IndicesMadeUp) if each.may_be_masked]
+    return list(map(place_of, places))
 
 
-def branches_of_the_script(seen: Observation) -> list[StandInRead]:
-    """The reads by which the user's own code has chosen its way, and may have passed a fault by."""
+def comes_back(failure: Failure, seen: Observation, again: Observation) -> bool:
+    """A bad index that changes with the choices among masked scores is one of those choices."""
+    follows_a_mask = any(each.may_be_masked for each in _before(failure, seen, IndicesMadeUp))
+    same = [each for each in again.failures if is_same(failure, each)]
+    return any(each.headline == failure.headline or not follows_a_mask for each in same)
+
+
+def branches_of_the_script(seen: Observation) -> list[str]:
+    """The places at which the user's own code has chosen its way, and may have passed a fault by."""
     reads = [each for each in seen.output.all(StandInRead) if each.use == "any" and each.reader.package is None]
-    return [each for each in reads if _BRANCH.match(each.reader.source or "")]
+    return [place_of(each.reader) for each in reads if _BRANCH.match(each.reader.source or "")]
 
 
 def has_made_up_routing(seen: Observation) -> bool:
@@ -35,8 +48,8 @@ def may_follow_from_made_up_values(failure: Failure, seen: Observation) -> Itera
     """Other stand-ins cannot clear these failures, since a check of a number may refuse all but the right one."""
     if failure.is_finding and failure.kind != "hang":
         return
-    reads, deciding = _reads(failure, seen), reads_that_may_decide(failure, seen)
-    choices = [sent.event for sent in seen.output.sent(IndicesMadeUp) if sent.test in (None, failure.test)]
+    reads = [each for each in _before(failure, seen, StandInRead) if each.use != "print"]
+    deciding, choices = [each for each in reads if each.use == "any"], _before(failure, seen, IndicesMadeUp)
     tokens = [each for each in choices if not each.is_routing]
     frames = [frame for frame in failure.frames if frame.package not in TEST_RUNNERS]
     last = frames[-1] if frames else None
@@ -58,9 +71,8 @@ def may_follow_from_made_up_values(failure: Failure, seen: Observation) -> Itera
         yield f"the lab made up {what} at {place}, which may have caused this: {failure.headline}; {HOW_TO_GET_VALUES}"
 
 
-def _reads(failure: Failure, seen: Observation) -> list[StandInRead]:
-    """A script may catch a finding and go on, and what it reads after that cannot have caused it."""
+def _before(failure: Failure, seen: Observation, kind: type[AnyEvent]) -> list[AnyEvent]:
+    """A script may catch a finding and go on, and what is made up after that cannot have caused it."""
     found = (each.time for each in seen.output.sent(Found) if each.event.message == failure.message)
     time = min(found, default=math.inf)
-    earlier = [each for each in seen.output.sent(StandInRead) if each.time < time and each.test in (None, failure.test)]
-    return [each.event for each in earlier if each.event.use != "print"]
+    return [each.event for each in seen.output.sent(kind) if each.time < time and each.test in (None, failure.test)]

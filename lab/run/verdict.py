@@ -10,7 +10,6 @@ from lab.backends.base import Plan
 from lab.failures.echoes import is_bare_exit, is_echo
 from lab.failures.failure import Finding, site_of
 from lab.failures.kinds import WATCHDOG
-from lab.failures.sameness import is_same
 from lab.failures.sanitizer import NO_CUDA_CALL
 from lab.guest.protocol import HostCodeOnly
 from lab.guest.protocol.settings import HOW_TO_GET_VALUES
@@ -19,7 +18,7 @@ from lab.run import inconclusive, made_up
 from lab.run.job import TOOL_THAT_SEES, Job
 from lab.run.observation import Observation
 from lab.run.troubles import FULL_DISK, LABS_CRASH
-from lab.run.unchecked import place_of, unchecked_in
+from lab.run.unchecked import unchecked_in
 from lab.support.errors import CannotTest, MachineFault
 
 _STALLS = ("hang", "nccl-timeout")
@@ -91,20 +90,20 @@ def wants_other_stand_ins(decision: Decision, seen: Observation) -> bool:
     if decision.verdict == "clean":
         return bool(made_up.branches_of_the_script(seen))
     failure = decision.failure if decision.verdict != "untestable" else None
-    return bool(failure and made_up.reads_that_may_decide(failure, seen))
+    return bool(failure and made_up.places_that_may_decide(failure, seen))
 
 
 def after_another_stand_in(first: Decision, seen: Observation, again: Observation) -> Decision:
     """The first pass has read a made-up number, and `again` another, for which a sound job may well raise an error."""
     if first.failure:
-        failure = None if any(is_same(first.failure, each) for each in again.failures) else first.failure
-        reads = made_up.reads_that_may_decide(first.failure, seen)
+        failure = None if made_up.comes_back(first.failure, seen, again) else first.failure
+        places = made_up.places_that_may_decide(first.failure, seen)
     else:
         failure = next((each for each in again.failures if each.is_finding), None)
-        reads = made_up.branches_of_the_script(seen)
+        places = made_up.branches_of_the_script(seen)
     if failure is None:
         return first
-    reason = f"this failure comes and goes with numbers that the lab made up, as at {place_of(reads[0].reader)}"
+    reason = f"this failure comes and goes with numbers that the lab made up, as at {places[0]}"
     reason += f": {failure.headline}; {HOW_TO_GET_VALUES}"
     return Decision("untestable", reason, evidence=first.evidence, cacheable=False)
 

@@ -46,6 +46,7 @@ def test_a_logged_loss_is_clean_and_the_result_says_where(real_user):
         long("sys.exit(int(loss.item() > 0))", "made up a number"),
         long("if loss.item() < 5:\n    scores @ scores", "comes and goes with numbers"),
         long("if loss.item() > 2:\n    scores[torch.tensor([512]).cuda()]", "comes and goes with numbers"),
+        long("scores[:, 4:] = -math.inf\ntorch.ones(4).cuda()[scores.argmax(1)]", "comes and goes with numbers"),
         long("{}[scores.softmax(-1).multinomial(1).tolist()[0][0]]", "made up the indices of multinomial"),
     ],
 )

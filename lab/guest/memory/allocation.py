@@ -10,7 +10,7 @@ from .shadow import Origin, Shadow
 class Allocation:
     """The memory of one tensor's storage. A new check keeps its state here."""
 
-    __slots__ = ("card", "end", "has_values", "is_listed", "owner", "shadow", "stand_in", "start")
+    __slots__ = ("card", "end", "has_values", "is_listed", "may_be_masked", "owner", "shadow", "stand_in", "start")
 
     def __init__(self, start: int, size: int, card: int | None, owner: int = 0) -> None:
         """`card` is None for the host's memory. `owner` identifies the storage, if one is known."""
@@ -21,6 +21,8 @@ class Allocation:
         """False for a huge tensor of floats and for whatever is computed from one. Their bytes are never touched."""
         self.stand_in: float | None = None
         """Without values: what a comparison has made of the ordinary stand-in. None for that number itself."""
+        self.may_be_masked = False
+        """Without values: whether the script may have ruled some elements out of a choice, as by filling in -inf."""
         self.shadow: Shadow | None = None
         """None if every byte has been written."""
 

@@ -288,6 +288,8 @@ class IndicesMadeUp(Event):
     caller: StackFrame
     is_routing: bool
     """There were few enough choices for them to be a model's experts."""
+    may_be_masked: bool
+    """The script may have ruled some choices out, and the made-up indices do not keep to that."""
 
 
 @dataclass(frozen=True)

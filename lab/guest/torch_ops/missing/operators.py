@@ -66,6 +66,7 @@ def leave_without_values(schema: Schema, call: Call, result: Any) -> None:
         return
     indices = choices.indices_among(schema, outputs)
     numbers = [None] * len(outputs) if indices is not None else stand_ins.of_the_outputs(schema, call, outputs)
+    may_be_masked = choices.may_mask(schema, call)
     for tensor, number in zip(outputs, numbers):
         if tensor is indices:
             restore_values(tensor)
@@ -73,6 +74,7 @@ def leave_without_values(schema: Schema, call: Call, result: Any) -> None:
         elif tensor.numel():
             allocation = allocation_of(tensor)
             forget_values(allocation, number)
+            allocation.may_be_masked = may_be_masked
             if allocation.card is None and tensor.numel() < FEWEST_WEIGHTS:
                 # The lab does not see a pickle, or another process, read the host's memory.
                 quick_alias(tensor).copy_(stand_ins.stand_in_for(tensor))
