@@ -12,12 +12,16 @@ from ..protocol.settings import OLDEST_TORCH
 from ..reporting import unsupported
 
 
+def can_take_over(torch: Any) -> bool:
+    return int((torch.version.cuda or "0").partition(".")[0]) >= 12 and torch.__version__ >= OLDEST_TORCH
+
+
 def take_over(torch: Any) -> None:
     """Call this once torch has loaded. It starts neither CUDA, nor a thread, nor a process."""
     if not torch.version.cuda:
         # This torch sees no card, virtual or real.
         return
-    if int(torch.version.cuda.partition(".")[0]) < 12 or torch.__version__ < OLDEST_TORCH:
+    if not can_take_over(torch):
         # A script that never starts CUDA can still be tested.
         reason = f"torch {torch.__version__} is too old for the virtual GPU, which needs {OLDEST_TORCH} or later"
         around_start(torch.cuda, lambda start: unsupported(reason))

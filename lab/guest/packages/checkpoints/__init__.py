@@ -6,10 +6,12 @@ reader accepts one. Outlines are among the run's private files, so they reach ne
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
 from types import ModuleType
 
 from ...imports import after_import
+from ...torch_ops import can_take_over
 from ..call import Package
 from . import file_hooks
 
@@ -39,6 +41,8 @@ def _stand_in() -> None:
     for name, adapter in _ADAPTERS:
 
         def adapt(module: ModuleType, adapter: str = adapter) -> None:
+            if "torch" in sys.modules and not can_take_over(sys.modules["torch"]):
+                return
             file, function = adapter.split(".")
             getattr(import_module(f".{file}", __name__), function)(module)
 

@@ -40,7 +40,8 @@ def adapt(_: object) -> None:
         wrap(torch.serialization, name, wrapper)
         replace(torch, name, getattr(torch.serialization, name))
     around_archives(_read_archive, _write_archive)
-    wrap(torch.jit.RecursiveScriptModule, "save", _save_script)
+    for module_class in (torch.jit.ScriptModule, torch.jit.RecursiveScriptModule):
+        wrap(module_class, "save", _save_script)
     wrap(torch.jit, "load", _load_script)
 
 

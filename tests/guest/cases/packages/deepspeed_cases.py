@@ -113,3 +113,20 @@ def an_extension_without_a_reference():
     extension = QuantizerBuilder().load()
     # expect unsupported: cannot run quantize of DeepSpeed's quantizer
     extension.quantize(torch.ones(8, device="cuda"))
+
+
+@case
+def zero_init_casts_the_scripts_tensors_and_none_of_the_labs():
+    from deepspeed.runtime.zero.partition_parameters import zero_wrapper_for_fp_tensor_constructor as patch
+
+    empty, target = (
+        torch.empty,
+        {"target_device": None} if "target_device" in patch.__wrapped__.__code__.co_varnames else {},
+    )
+    torch.empty = patch(empty, torch.bfloat16, **target)
+    try:
+        assert torch.empty(1).dtype == torch.bfloat16
+        result = torch.linspace(0, 1, 3, dtype=torch.float64, device="cuda").cumsum_(0)
+    finally:
+        torch.empty = empty
+    assert result.tolist() == [0, 0.5, 1.5]

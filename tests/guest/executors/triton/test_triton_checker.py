@@ -70,9 +70,8 @@ def test_a_finding_shows_the_fault_and_counts_though_the_script_caught_it(run):
 
 
 def test_the_result_says_what_was_left_out(run):
-    notes = "\n".join(run["notes"])
-    assert "A kernel that took one had only its addresses checked" in notes
-    assert "add_to was checked with BLOCK=32" in notes
+    assert "A kernel that took one had only its addresses checked" in "\n".join(run["unchecked"])
+    assert "add_to was checked with BLOCK=32" in "\n".join(run["notes"])
 
 
 @pytest.mark.long
