@@ -41,7 +41,9 @@ SOURCES = {
     "fakegpu": Source("peak_memory_models", ("transformers==5.12.1", "peft==0.18.1"), steps=1),
     "transformers": Source("peak_memory_models", ("transformers==4.46.0",), steps=3),
     "torchtune": Source("peak_memory_models", ("torchtune==0.5.0", "torchao==0.7.0"), steps=3, statistic="active"),
-    "torchtitan": Source("peak_memory_models", ("torchtitan==0.1.0", "tyro", "tensorboard"), steps=3, statistic="reserved"),
+    "torchtitan": Source(
+        "peak_memory_models", ("torchtitan==0.1.0", "tyro", "tensorboard"), steps=3, statistic="reserved"
+    ),
 }
 
 

@@ -25,7 +25,7 @@ ms-swift gives each rank half of the tokens, and the lengths of the whole sequen
 covers only the dense Qwen3.5, so the MoE model hands fla 64 tokens and says that there are 128.
 
 The other rank is torch's fake process group, so one GPU is enough, and the numbers computed mean nothing.
-The report had causal-conv1d too. It plays no part, and its kernels have no checker, so torch's convolution runs here.
+The report had causal-conv1d too. It plays no part, so torch's convolution runs here.
 """
 
 import os

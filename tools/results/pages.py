@@ -9,6 +9,7 @@ import re
 import shlex
 import subprocess
 import sys
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ ROOT = HERE.parents[1]
 RESULTS = ROOT / "results"
 ANSWERS = RESULTS / "answers.json"
 PAGES = ("qwen35-fa2", "verl-sft", "swift-fla", "fa4-sm100", "flashinfer-trtllm", "overflows")
+JOBS = RESULTS / "runs" / ".jobs"
+PREPARE = "mkdir ../jobs && cd ../jobs && lab run $OLDPWD/tools/results/jobs/prepare.py --device cpu"
 FLA = "https://github.com/fla-org/flash-linear-attention"
 
 
@@ -34,12 +37,20 @@ class Page:
         self.evidence: set[str] = set()
         self.answers: dict[str, str] = {}
 
-    def lab(self, command: str) -> Any:
+    def job(self, command: str) -> Any:
+        """Run a command in the folder of the reporters' own jobs, which is prepared first."""
+        if PREPARE not in self.commands:
+            self.commands.append(PREPARE)
+        if not (JOBS / "verl-sft.sh").exists() or not self._settings.resume:
+            prepare_jobs()
+        return self.lab(command, JOBS)
+
+    def lab(self, command: str, folder: Path = ROOT) -> Any:
         self.commands.append(f"lab {command}")
         kept = RESULTS / "runs" / f".page-{content_key(command)}.json"
         if not (self._settings.resume and kept.exists()):
             words = [self._settings.fla if word == FLA else word for word in shlex.split(command)]
-            done = subprocess.run([sys.executable, "-m", "lab", *words, "--json"], cwd=ROOT, stdout=subprocess.PIPE)
+            done = subprocess.run([sys.executable, "-m", "lab", *words, "--json"], cwd=folder, stdout=subprocess.PIPE)
             if done.returncode not in (0, 1, 125):
                 sys.exit(f"lab {command} gave no result")
             kept.write_bytes(done.stdout)
@@ -52,6 +63,13 @@ class Page:
         """What `lab triage` tells someone whose crash matches this repro."""
         self.answers[repro] = sentence
         return sentence
+
+
+@cache
+def prepare_jobs() -> None:
+    JOBS.mkdir(exist_ok=True)
+    script = HERE / "jobs" / "prepare.py"
+    subprocess.run([sys.executable, "-m", "lab", "run", script, "--device", "cpu"], cwd=JOBS, check=True)
 
 
 def expect(found: object, *said: object) -> str:
@@ -74,9 +92,25 @@ def table(search: Any) -> str:
     return "\n".join(rows)
 
 
-def cell(reason: str) -> str:
+def jobs(runs: list[Any], packages: list[str]) -> str:
+    """A table of runs, with the versions of these packages."""
+    rows = [[*packages, "verdict", "why"], ["---"] * (len(packages) + 2)]
+    rows += [[*map(run["packages"].get, packages), run["verdict"], cell(run["reason"])] for run in runs]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def unchecked(run: Any) -> str:
+    return "\n".join(
+        [
+            "The clean run of the real job leaves this unchecked:\n",
+            *(f"- {cell(each, 500)}" for each in run["unchecked"]),
+        ]
+    )
+
+
+def cell(reason: str, longest: int = 220) -> str:
     text = re.sub(r"\s*\(?/\S+/site-packages/\S+", "", " ".join(reason.split())).replace("|", "\\|")
-    return re.sub(r"([<*])", r"\\\1", text if len(text) < 220 else f"{text[:220]}…")
+    return re.sub(r"([<*])", r"\\\1", text if len(text) < longest else f"{text[:longest]}…")
 
 
 def main() -> None:
@@ -93,7 +127,7 @@ def main() -> None:
         keep_trailing_newline=True,
     )
     templates.globals |= {"expect": expect, "survey": survey, "FLA": FLA}
-    templates.filters |= {"table": table, "cell": cell}
+    templates.filters |= {"table": table, "cell": cell, "jobs": jobs, "unchecked": unchecked}
     (RESULTS / "runs").mkdir(exist_ok=True)
     for name in settings.pages or PAGES:
         write_page(name, templates, settings)
@@ -102,7 +136,7 @@ def main() -> None:
 
 def write_page(name: str, templates: Environment, settings: argparse.Namespace) -> None:
     page, path = Page(settings), f"results/{name}.md"
-    text = templates.get_template(f"{name}.md").render(page=page, lab=page.lab).lstrip()
+    text = templates.get_template(f"{name}.md").render(page=page, lab=page.lab, job=page.job).lstrip()
     commands = "\n".join(page.commands)
     text += f"\n## Run it again\n\nEvidence: {' and '.join(sorted(page.evidence))}.\n\n```sh\n{commands}\n```\n"
     (ROOT / path).write_text(text)
