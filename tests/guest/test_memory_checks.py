@@ -15,8 +15,8 @@ ANSWERS = {
     "uninitialised": "uninitialised-read",
     "missing_values": "NoValues",
 }
-# A card itself treats these otherwise: torch refuses an operator across cards, and a copy may cross them.
-ACROSS_CARDS = {"operator": "RuntimeError", "copy": "ok", "raw_copy": "ok"}
+# A card itself treats these otherwise: torch and Triton refuse a call across cards, and a copy may cross them.
+ACROSS_CARDS = {"operator": "RuntimeError", "triton_kernel": "ValueError", "copy": "ok", "raw_copy": "ok"}
 
 
 @pytest.fixture(scope="module", params=TORCH_RELEASES)

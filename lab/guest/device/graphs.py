@@ -23,6 +23,8 @@ Launch = Callable[[], object]
 _cuda = library.load()
 _open_captures = ctypes.c_int.in_dll(_cuda, "lab_open_captures")
 _launches: defaultdict[int, list[Launch]] = defaultdict(list)
+_generators: defaultdict[int, list[torch.Generator]] = defaultdict(list)
+_captures: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
 last_replayed_at: dict[int, Allocation] = {}
 """By address, the allocation of its capture that a replay has used last."""
 
@@ -31,6 +33,8 @@ class _Replay(threading.local):
     """An exception cannot pass through the C library, so it waits here."""
 
     error: BaseException | None = None
+    offsets: tuple[tuple[torch.Generator, int], ...] = ()
+    """Where the graph's generators stood before torch moved them past the whole replay."""
 
 
 _replay = _Replay()
@@ -43,7 +47,13 @@ def is_capturing() -> bool:
 
 def record(launch: Launch) -> None:
     """Call `launch` at each replay of the graph that is being captured."""
-    _launches[_current_capture()].append(launch)
+    _launches[_cuda.lab_add_node(raw_stream(current_device()))].append(launch)
+
+
+def record_generator(generator: torch.Generator) -> torch.Generator:
+    """Returns one that stays with its present state. A replay draws from that as if there were no graph."""
+    _generators[_current_capture()].append(generator.graphsafe_get_state())
+    return _generators[_current_capture()][-1]
 
 
 def install() -> None:
@@ -60,10 +70,11 @@ def _keep_without_values(storage: torch.UntypedStorage) -> None:
         enter(storage).forget_values(replayed.stand_in)
 
 
-def _replay_and_raise(replay: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    _replay.error = None
+def _replay_and_raise(replay: Callable[..., Any], graph: object, /, *args: Any, **kwargs: Any) -> Any:
+    generators = () if is_capturing() else _generators.get(_captures.get(graph, 0), ())
+    _replay.error, _replay.offsets = None, tuple((each, each.get_offset()) for each in generators)
     try:
-        return replay(*args, **kwargs)
+        return replay(graph, *args, **kwargs)
     except RuntimeError:
         if _replay.error is None:
             raise
@@ -71,7 +82,9 @@ def _replay_and_raise(replay: Callable[..., Any], /, *args: Any, **kwargs: Any) 
 
 
 def _forget_launches_with(graph: object) -> None:
-    weakref.finalize(graph, _launches.pop, _current_capture(), None)
+    _captures[graph] = _current_capture()
+    for recorded in (_launches, _generators):
+        weakref.finalize(graph, recorded.pop, _captures[graph], None)
 
 
 def _current_capture() -> int:
@@ -80,10 +93,12 @@ def _current_capture() -> int:
 
 @untraced
 def _run_graph(graph: int, stream: int | None) -> int:
-    if outer := _cuda.lab_capture_of(stream):
+    if outer := _cuda.lab_add_node(stream):
         _launches[outer] += _launches[graph]
         return 0
     try:
+        for generator, offset in _replay.offsets:
+            generator.set_offset(offset)
         with on_host():
             for launch in _launches[graph]:
                 launch()

@@ -57,8 +57,8 @@ class Launch:
     def why_unusable(self, operand: Operand) -> str | None:
         """A clause that follows the operand's name, if touching it is an illegal access."""
         allocation = operand.allocation
-        if allocation.card is not None and self._card not in (None, allocation.card):
-            return f"which is on cuda:{allocation.card}, while the launch is on cuda:{self._card}"
+        if not (allocation.card is None or self._card is None or library.reaches(self._card, allocation.card)):
+            return f"which is on cuda:{allocation.card}, while the launch is on cuda:{self._card} with no peer access"
         if allocation.start == allocation.end and operand.start < operand.end:
             return "whose memory was freed"
         if self._unmappings != library.count_unmappings() and not _is_mapped(operand):

@@ -5,17 +5,29 @@ from __future__ import annotations
 import atexit
 import ctypes
 import os
+import sys
+import traceback
 from functools import cache
 from typing import Any
 
 from ..protocol import MEMORY_FILE
 from ..reporting import UnsupportedCall, unsupported
+from ..reporting.frames import package_of
 from ..settings import SETTINGS
 from . import BUILT
 from .card import CUDA_VERSION, DRIVER_VERSION, card_count, current_card
 
 # cudaErrorNotSupported, which every unsupported call returns.
 NOT_SUPPORTED = 801
+
+# These compile or load kernels of their own. The CUDA call at which that shows means nothing to their users.
+_OTHER_LANGUAGES = {
+    **dict.fromkeys(("cupy", "cupy_backends", "cupyx"), "CuPy"),
+    **dict.fromkeys(("numba", "numba_cuda"), "Numba"),
+    **dict.fromkeys(("jax", "jax_plugins"), "JAX"),
+    **dict.fromkeys(("cutlass", "nvidia_cutlass_dsl"), "the CuTe DSL"),
+    **{name.lower(): name for name in ("PyCUDA", "Taichi", "TensorFlow", "TileLang", "TVM", "Warp")},
+}
 
 _callbacks: list[object] = []
 _unraised: tuple[Exception, str | None] | None = None
@@ -45,6 +57,7 @@ class _Profile(ctypes.Structure):
         ("memory_clock_mhz", ctypes.c_int),
         ("memory_bus_bits", ctypes.c_int),
         ("watts", ctypes.c_int),
+        ("has_peers", ctypes.c_int),
     ]
 
 
@@ -64,8 +77,9 @@ def load() -> ctypes.CDLL:
     except OSError as error:
         unsupported(f"the virtual GPU's library does not load ({error}); installing the lab with pip or uv builds it")
     _describe_card(_Profile.in_dll(cuda, "lab_profile"))
-    cuda.lab_end_probe.restype = cuda.lab_end_rerun.restype = ctypes.c_bool
-    cuda.lab_capture_of.argtypes, cuda.lab_capture_of.restype = [ctypes.c_void_p], ctypes.c_uint64
+    cuda.lab_reaches.restype = cuda.lab_end_probe.restype = cuda.lab_end_rerun.restype = ctypes.c_bool
+    for function in (cuda.lab_capture_of, cuda.lab_add_node):
+        function.argtypes, function.restype = [ctypes.c_void_p], ctypes.c_uint64
     cuda.lab_is_mapped.argtypes, cuda.lab_is_mapped.restype = [ctypes.c_void_p], ctypes.c_bool
     cuda.lab_zero.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
     cuda.lab_used_bytes.restype, cuda.lab_take_workspace_bytes.restype = ctypes.c_uint64, ctypes.c_size_t
@@ -96,6 +110,11 @@ def block_counts() -> BlockCounts:
 
 def is_mapped(address: int) -> bool:
     return bool(load().lab_is_mapped(address))
+
+
+def reaches(card: int, other: int) -> bool:
+    """Whether a kernel on one card can touch the other's memory. torch turns that on at its first copy between them."""
+    return card == other or bool(load().lab_reaches(card, other))
 
 
 def set_callback(cuda: ctypes.CDLL, variable: str, callback: Any) -> None:
@@ -135,11 +154,15 @@ def _describe_card(profile: _Profile) -> None:
     profile.l2_bytes = card.l2_mib << 20
     profile.clock_mhz, profile.memory_clock_mhz = card.clock_mhz, card.memory_clock_mhz
     profile.memory_bus_bits = card.memory_bus_bits
-    profile.watts = card.watts
+    profile.watts, profile.has_peers = card.watts, card.has_peers
 
 
 def _report_unsupported(what: bytes) -> None:
+    callers = (package_of(frame) for frame, _ in traceback.walk_stack(sys._getframe()))
+    language = next((_OTHER_LANGUAGES[each] for each in callers if each in _OTHER_LANGUAGES), None)
     try:
+        if language:
+            unsupported(f"the lab cannot check the GPU code of {language}; that needs a real GPU, with `--device cuda`")
         unsupported(f"the virtual GPU cannot {what.decode(errors='replace')}")
     except UnsupportedCall as error:
         keep_for_next_launch(error)

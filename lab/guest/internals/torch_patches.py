@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 import torch
 from torch import _C
 
+from ..reporting import report_unsupported
+from ..reporting.frames import GUEST_FOLDER
 from ..wrapping import before, replace, wrap
 
 allocate_directly = _C._dynamo.guards._empty_strided_cuda
@@ -38,10 +41,21 @@ def turn_off_what_needs_a_card() -> None:
         registry.deregister_op_overrides(disable_dispatch_keys="CUDA")
     # TorchScript would compile its fused kernels with NVRTC.
     _C._jit_override_can_fuse_on_gpu(False)
-    # Its kernel only passes time.
-    replace(_C, "_cuda_sleep", lambda cycles: None)
+    # Its kernel only passes time, so whoever calls it relies on work that is still under way.
+    reason = "torch.cuda._sleep keeps a card busy, but on the virtual GPU all work is finished when its call returns"
+    replace(_C, "_cuda_sleep", lambda cycles: report_unsupported(reason))
+    wrap(_C, "_cuda_memorySnapshot", _without_the_labs_frames)
     # Backward then runs in the thread that asked for it, so a finding's stack has the user's line.
     _C._set_multithreading_enabled(False)
+
+
+def _without_the_labs_frames(take_snapshot: Callable[..., Any], /, *args: Any) -> Any:
+    snapshot = take_snapshot(*args)
+    segments, traces = snapshot["segments"], snapshot["device_traces"]
+    for record in itertools.chain(segments, *(segment["blocks"] for segment in segments), *traces):
+        if record.get("frames"):
+            record["frames"] = [each for each in record["frames"] if not each["filename"].startswith(GUEST_FOLDER)]
+    return snapshot
 
 
 def copy_between_cards_without_nccl() -> None:

@@ -38,6 +38,11 @@ class Card:
     memory_bus_bits: int
     watts: int
 
+    @property
+    def has_peers(self) -> bool:
+        """Whether two such cards can reach each other's memory. NVIDIA's driver refuses that to GeForce cards."""
+        return "GeForce" not in self.name
+
 
 @dataclass
 class Settings:

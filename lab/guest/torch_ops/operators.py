@@ -283,7 +283,10 @@ class Operator:
             # The dry run must not touch memory that was freed.
             self._launch(call)
             result = self._dry_run(call, device)
-        generator = self._generator_of(call, device) if schema.is_random else None
+        generator = graphs.record_generator(self._generator_of(call, device)) if schema.is_random else None
+        # A capture does not tell how far a call moves its generator, but a warm-up has.
+        warmed_up = self._plans.get((schema.signature(call), SETTINGS.has_dropped_values))
+        step = warmed_up.random_step if warmed_up else seeds.SMALLEST_STEP
         if lacks_values or any(is_huge(tensor.dtype, tensor.numel()) for tensor in tensors_in(result)):
             outputs = schema.outputs(call, result)
             for tensor in outputs:
@@ -300,7 +303,7 @@ class Operator:
         def calculate(made: Call) -> Any:
             if generator is None:
                 return compute(schema, made, is_accepted)
-            with seeds.drawing_from(generator, seeds.SMALLEST_STEP):
+            with seeds.drawing_from(generator, step):
                 return compute(schema, made, is_accepted)
 
         # This must hold no CUDA tensor, as a graph keeps none alive.

@@ -31,6 +31,8 @@ class Workspace(NamedTuple):
 
 _threads: dict[tuple[Workspace, int], set[int]] = {}
 _of_the_backward_thread: dict[tuple[Workspace, int], torch.Tensor] = {}
+_cards_with_a_backward_handle: set[int] = set()
+"""That thread also makes a handle of its own, which it cannot do during a capture."""
 
 
 def install() -> None:
@@ -44,6 +46,11 @@ def take_sizes() -> tuple[int, int]:
 
 def record_use(workspace: Workspace, size: int) -> None:
     key = workspace, raw_stream(workspace.card)
+    if _thread_on_a_card() == _BACKWARD_THREAD and workspace.card not in _cards_with_a_backward_handle:
+        if _cuda.lab_refuse_unsafe_call():
+            _cuda.cudaGetLastError()
+            raise RuntimeError("CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`")
+        _cards_with_a_backward_handle.add(workspace.card)
     threads = {*_threads.get(key, ()), _thread_on_a_card()}
     # The first thread to need one has the one that torch has allocated.
     if _BACKWARD_THREAD in threads and len(threads) > 1 and key not in _of_the_backward_thread:

@@ -65,7 +65,8 @@ def freed():
 
 
 def other_card():
-    return ones().to("cuda:1")
+    # A copy to that card would turn peer access on.
+    return torch.ones(SHAPE, dtype=torch.half, device="cuda:1")
 
 
 def uninitialised():

@@ -10,7 +10,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int visible[MOST_CARDS];
 static _Atomic int visible_count = -1;
 static bool has_started, is_bad_fork;
-static bool has_context[MOST_CARDS];
+static bool has_context[MOST_CARDS], reaches[MOST_CARDS][MOST_CARDS];
 static __thread int thread_device;
 
 void lab_uuid(int card, unsigned char uuid[16]) {
@@ -124,10 +124,20 @@ EXPORT int cudaDeviceGetPCIBusId(char *text, int size, int device) {
 ALSO_NAMED(cuDeviceGetPCIBusId, cudaDeviceGetPCIBusId);
 
 EXPORT int cudaDeviceCanAccessPeer(int *can_access, int device, int peer) {
-    *can_access = 0;
+    *can_access = lab_profile.has_peers && device != peer;
     return is_device(device) && is_device(peer) ? SUCCESS : fail(INVALID_DEVICE);
 }
 ALSO_NAMED(cuDeviceCanAccessPeer, cudaDeviceCanAccessPeer);
+
+EXPORT int cudaDeviceEnablePeerAccess(int peer) {
+    if (!is_device(peer) || peer == thread_device) return fail(INVALID_DEVICE);
+    if (!lab_profile.has_peers) return fail(PEER_ACCESS_UNSUPPORTED);
+    if (reaches[thread_device][peer]) return fail(PEER_ACCESS_ALREADY_ENABLED);
+    reaches[thread_device][peer] = true;
+    return SUCCESS;
+}
+
+EXPORT bool lab_reaches(int device, int peer) { return device == peer || reaches[device][peer]; }
 
 NOTHING_TO_DO(cudaSetDeviceFlags)
 NOTHING_TO_DO(cudaDeviceSetLimit)

@@ -3,6 +3,8 @@
 #include "stand_in.h"
 #include <stdlib.h>
 
+enum { CUBLAS_NOT_INITIALIZED = 1 };
+
 struct workspace {
     void *start;
     size_t bytes;
@@ -29,6 +31,9 @@ static int in_a_probe(void) { return is_probing() ? SUCCESS : lab_unsupported("r
 
 // The real library takes a handle that is all zeros for one that is not initialised.
 EXPORT int cublasCreate_v2(void **handle) {
+    resume_after_context_query();
+    // It allocates memory on the card.
+    if (lab_refuse_unsafe_call()) return CUBLAS_NOT_INITIALIZED;
     *handle = is_probing() ? calloc(1, 1 << 16) : NULL;
     return in_a_probe();
 }

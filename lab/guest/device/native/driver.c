@@ -36,6 +36,9 @@ EXPORT int cuCtxGetDevice(int *device) {
     return SUCCESS;
 }
 
+// CUTLASS prints a complaint if this fails, and the descriptor only serves a launch.
+EXPORT int cuTensorMapEncodeTiled(void) { return is_probing() ? SUCCESS : lab_unsupported("make a TMA descriptor"); }
+
 NOTHING_TO_DO(cuDevicePrimaryCtxRelease_v2)
 NOTHING_TO_DO(cuLogsRegisterCallback)
 NOTHING_TO_DO(cuLogsUnregisterCallback)
@@ -67,7 +70,7 @@ EXPORT int cuGetExportTable(void) {
     Dl_info caller;
     const char *path = dladdr(__builtin_return_address(0), &caller) ? caller.dli_fname : "a library";
     char what[400];
-    snprintf(what, sizeof what, "serve %s, which uses the driver's private interface", basename(path));
+    snprintf(what, sizeof what, "run the compiled CUDA code of %s", basename(path));
     return lab_unsupported(what);
 }
 

@@ -16,6 +16,8 @@ struct block {
     int device;
     // Addresses that `cuMemAddressReserve` has set aside. Only the blocks that are mapped within them have memory.
     bool is_reservation;
+    // Memory that the program has allocated itself, and only registered.
+    bool is_the_hosts;
     struct block *next;
 };
 
@@ -78,6 +80,7 @@ static int allocate(void **start, size_t bytes, enum memory_type type) {
     *start = NULL;
     if (!start_cuda()) return fail(NOT_INITIALIZED);
     if (!bytes) return SUCCESS;
+    if (lab_refuse_unsafe_call()) return CAPTURE_UNSUPPORTED;
     int device = current_device();
     size_t counted_bytes = type == DEVICE ? bytes : 0;
     int error = take_from_card(card_of(device), counted_bytes);
@@ -99,6 +102,8 @@ ALSO_NAMED(cudaMallocHost, cudaHostAlloc);
 
 EXPORT int cudaFree(void *start) {
     if (!start) return SUCCESS;
+    if (lab_refuse_unsafe_call()) return CAPTURE_UNSUPPORTED;
+    if (block_around(start).is_the_hosts) return fail(INVALID_VALUE);
     struct block block = forget(start);
     if (!block.type) return fail(INVALID_VALUE);
     munmap(start, block.bytes);
@@ -110,11 +115,13 @@ ALSO_NAMED(cudaFreeHost, cudaFree);
 ALSO_NAMED(cuMemFree_v2, cudaFree);
 
 EXPORT int cudaHostRegister(void *start, size_t bytes) {
-    remember((struct block){start, bytes, 0, PINNED, current_device()});
+    remember((struct block){start, bytes, 0, PINNED, current_device(), .is_the_hosts = true});
     return SUCCESS;
 }
 
-EXPORT int cudaHostUnregister(void *start) { return forget(start).type ? SUCCESS : fail(INVALID_VALUE); }
+EXPORT int cudaHostUnregister(void *start) {
+    return block_around(start).is_the_hosts && forget(start).type ? SUCCESS : fail(INVALID_VALUE);
+}
 
 EXPORT int cudaHostGetDevicePointer(void **on_device, void *on_host) {
     *on_device = on_host;

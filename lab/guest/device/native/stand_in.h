@@ -17,6 +17,7 @@
 #define NOTHING_TO_DO(name) EXPORT int name(void) { return SUCCESS; }
 
 #define MOST_CARDS 64
+#define MOST_CAPTURED_STREAMS 128
 
 // The runtime and the driver use the same numbers for these.
 enum {
@@ -27,13 +28,21 @@ enum {
     INVALID_CONFIGURATION = 9,
     NO_DEVICE = 100,
     INVALID_DEVICE = 101,
+    PEER_ACCESS_UNSUPPORTED = 217,
     INVALID_HANDLE = 400,
     ILLEGAL_STATE = 401,
     NOT_FOUND = 500,
+    PEER_ACCESS_ALREADY_ENABLED = 704,
     NOT_SUPPORTED = 801,
     CAPTURE_UNSUPPORTED = 900,
     CAPTURE_INVALIDATED = 901,
+    CAPTURE_MERGE = 902,
+    CAPTURE_UNMATCHED = 903,
+    CAPTURE_UNJOINED = 904,
+    CAPTURE_ISOLATION = 905,
+    CAPTURE_IMPLICIT = 906,
     CAPTURED_EVENT = 907,
+    CAPTURE_WRONG_THREAD = 908,
 };
 
 // library.py fills this in from the card's profile, and declares the same fields in the same order.
@@ -44,7 +53,7 @@ struct profile {
     // CUDA offers `memory_bytes` of the `installed_bytes` that NVML reports.
     uint64_t installed_bytes, memory_bytes, context_bytes;
     int count, cuda_version, major, minor, processors, threads_per_processor, blocks_per_processor;
-    int shared_bytes_per_block, l2_bytes, clock_mhz, memory_clock_mhz, memory_bus_bits, watts;
+    int shared_bytes_per_block, l2_bytes, clock_mhz, memory_clock_mhz, memory_bus_bits, watts, has_peers;
 };
 EXPORT extern struct profile lab_profile;
 
@@ -85,7 +94,35 @@ void return_to_card(int card, size_t bytes);
 void set_allocated(int card, size_t bytes);
 
 // streams.c
-struct stream;
+struct stream {
+    int priority, place_in_capture;
+    // The number of the capture that the stream is in, or 0.
+    uint64_t capture;
+};
+
+// For each stream of a capture, how many of its nodes something comes after.
+struct dependencies {
+    uint32_t nodes[MOST_CAPTURED_STREAMS];
+};
+
+struct event {
+    bool is_timed, was_recorded;
+    double milliseconds;
+    uint64_t capture;
+    struct dependencies dependencies;
+};
+
+// The handles 0, 1 and 2 stand for the default streams.
+static inline bool is_created(struct stream *stream) { return (uintptr_t)stream > 2; }
+
+// captures.c. Those that return an error code have invalidated the capture, unless it is SUCCESS.
 EXPORT uint64_t lab_capture_of(struct stream *stream);
+void record_in_capture(struct event *event, struct stream *stream);
+int wait_in_capture(struct stream *stream, struct event *event);
+// Gives this error if the capture with that number is open.
+int refuse_in_capture(uint64_t number, int error);
+int refuse_in_captures(bool whatever_the_mode);
+// For a call that may synchronise, such as an allocation. Whether it is refused depends on the modes.
+EXPORT int lab_refuse_unsafe_call(void);
 
 EXPORT int cudaSetDevice(int device);
