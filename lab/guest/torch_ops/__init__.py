@@ -28,12 +28,13 @@ def take_over(torch: Any) -> None:
         return
 
     from ..device import copies, forks, graphs, tensors, visible_cards
-    from ..internals import cudnn, torch_patches
+    from ..internals import cudnn, recurrent_layers, torch_patches
     from . import allocations, host_uses, out_of_memory, registration, sparse, workspaces
     from .missing import limits, on_the_host
 
     torch_patches.turn_off_what_needs_a_card()
     cudnn.turn_off_underneath()
+    recurrent_layers.limit_as_cudnn_does()
     registration.replace_kernels("aten")
     for part in (sparse, allocations, host_uses, copies, visible_cards, graphs, workspaces, out_of_memory):
         part.install()

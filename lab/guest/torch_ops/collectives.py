@@ -26,7 +26,7 @@ from ..internals.torch_names import on_host, schema_of, untraced
 from ..protocol import WorkNotDone
 from ..reporting import send_once_per_test, unsupported
 from ..reporting.own_errors import forwards_a_call
-from . import reductions
+from . import nccl_rules, reductions
 from .exchange import Exchange, Parcels
 from .uninitialised import following_marks, has_a_shadow
 
@@ -55,9 +55,7 @@ def _shares(whole: Tensor, share: Tensor, size: int) -> Tensors:
         raise TypeError("output tensor must have the same type as input tensor")
     if whole.numel() != share.numel() * size:
         raise ValueError("output tensor size must be equal to world_size times input tensor size")
-    if not whole.is_contiguous():
-        raise ValueError("Tensors must be contiguous")
-    return list(whole.view(size, share.numel()))
+    return list(_memory_of(whole).view(size, share.numel()))
 
 
 def _rows(tensor: Tensor, counts: list[int], size: int) -> Parcels:
@@ -238,6 +236,8 @@ def _kernel_for(name: str) -> Callable[..., Any]:
             reads = [each for rest in others for each in rest]
             launch = Launch(title, tensors[-1].get_device(), reads=reads, writes=first, marks_its_outputs=True)
             exchange = Exchange(title, group_in(named["process_group"]), tensors[-1].device)
+            if exchange.is_nccl:
+                nccl_rules.check(title, named)
             arguments = map_tensors(host_alias, [named[parameter] for parameter in parameters])
 
             def work(has_values: bool) -> Any:

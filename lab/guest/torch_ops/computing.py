@@ -13,7 +13,7 @@ from ..device.host import map_tensors, tensors_in
 from ..internals.torch_names import cpu_has_bfloat16, unwrapped
 from ..reporting import activity
 from . import traits
-from .kernels import IN_FLOAT32, KERNELS
+from .kernels import IN_FLOAT32, KERNELS, RULES
 from .schemas import Call, Schema
 
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
@@ -45,6 +45,8 @@ def compute_into(out: torch.Tensor, schema: Schema, call: Call) -> bool:
 
 
 def _compute(schema: Schema, call: Call, is_accepted: bool) -> Any:
+    if schema.base in RULES:
+        RULES[schema.base](schema.named(call))
     kernel = KERNELS.get(schema.name) or unwrapped(schema.operator)
     if schema.base in IN_FLOAT32 or (_is_a_product(schema) and _is_slow(call)):
         return _in_float32(kernel, schema, call, is_accepted)

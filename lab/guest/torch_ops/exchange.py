@@ -32,7 +32,8 @@ class Exchange:
         self.name, self.rank, self.size = name, group.rank(), group.size()
         backend_name, self.backend = backend_of(group, device)
         card = str(torch.cuda.get_device_properties(device).uuid)
-        self._card = zlib.crc32(card.encode()) if backend_name == "nccl" else None
+        self.is_nccl = backend_name == "nccl"
+        self._card = zlib.crc32(card.encode()) if self.is_nccl else None
         self.has_values = True
         """The launch sets it for this rank. After `swap` it says whether every rank had values."""
         self.stand_in: float | None = None

@@ -17,6 +17,7 @@ from .kernels import check_sequences
 from .kernels.refusal import RefusedByACard
 from .origins import comes_from_the_script
 from .schemas import Call, Schema
+from .tables import in_its_modules_terms
 
 # The CPU's words for conditions that CUDA kernels assert.
 _ASSERTED = re.compile(
@@ -62,6 +63,8 @@ def first_line(error: Exception) -> str:
 def report_bad_index(schema: Schema, call: Call) -> None:
     check_sequences(schema.base, schema.named(call))
     if bad := find_bad_index(schema.base, schema.named(call)):
+        if "weight" in schema.names and "embedding" in schema.base:
+            bad = in_its_modules_terms(bad, schema.named(call)["weight"])
         if comes_from_the_script(bad):
             note(f"The {bad.noun} that is out of range comes from the script's own data, so no upgrade will help.")
         found("device-assert", bad.explanation)

@@ -93,7 +93,7 @@ class Schema:
 
     def indices(self, call: Call) -> list[torch.Tensor]:
         """The tensors whose values choose which elements are read or written."""
-        names = ("target",) if "nll_loss" in self.base else traits.INDEX_ARGUMENTS
+        names = ("target", "targets") if self.base.startswith(traits.LOSSES_OF_CLASSES) else traits.INDEX_ARGUMENTS
         return tensors_in(
             [value for name, value in self.named(call).items() if name in names and name not in self.written_names]
         )

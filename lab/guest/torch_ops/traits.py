@@ -57,6 +57,8 @@ DECIDED_BY_STAND_INS = ("equal", "nonzero")
 FLAG_ARGUMENTS = ("found_inf",)
 """These floats hold the result of a comparison."""
 
+LOSSES_OF_CLASSES = ("nll_loss", "_ctc_loss", "multi_margin_loss")
+"""The names of these losses begin so, and their targets are indices."""
 INDEX_ARGUMENTS = (
     *("index", "indices", "offsets", "offs"),
     *("cum_seq_q", "cum_seq_k", "seqused_k", "cu_seqlens_q", "cu_seqlens_k", "seqlen_k"),

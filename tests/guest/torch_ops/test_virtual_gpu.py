@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.real, pytest.mark.xdist_group("virtual-gpu")]
 
 PROGRAMS = Path(__file__).with_name("programs")
 MODULE = "torch_ops.ordinary_code"
-MEMORY_USE = "torch_ops.memory_use"
+OTHERS = ("torch_ops.memory_use", "torch_ops.card_rules", "torch_ops.captures")
 
 
 def exhaustive(*releases):
@@ -40,7 +40,7 @@ def run(real_user, request):
 
 @pytest.fixture(scope="module", params=[*TORCH_RELEASES, *exhaustive("2.9.1")])
 def cases(real_user, request):
-    return run_cases(real_user, [MODULE, MEMORY_USE], *on_torch(request.param), "--card=h100", "--gpus=2")
+    return run_cases(real_user, [MODULE, *OTHERS], *on_torch(request.param), "--card=h100", "--gpus=2")
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +75,7 @@ def test_asserts_in_child_processes_are_found(run):
     assert [finding["kind"] for finding in answer["findings"]] == ["device-assert"] * 4
 
 
-@pytest.mark.parametrize("case", cases_in(MODULE, MEMORY_USE))
+@pytest.mark.parametrize("case", cases_in(MODULE, *OTHERS))
 def test_a_case_gives_the_answer_that_it_states(outcomes, case):
     assert_as_stated(case, outcomes)
 

@@ -9,12 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from . import attention, general, normalization, packed_attention, recurrent
+from . import attention, general, int4, normalization, packed_attention, recurrent
 from .packed_attention import check_sequences as check_sequences
+from .rules import RULES as RULES
 
 KERNELS: dict[str, Callable[..., Any]] = {
     **attention.KERNELS,
     **general.KERNELS,
+    **int4.KERNELS,
     **normalization.KERNELS,
     **packed_attention.KERNELS,
     **recurrent.KERNELS,

@@ -18,6 +18,11 @@ aten = torch.ops.aten
 _LARGE_BYTES = 16 << 20
 # In a job without values, most zeros are an optimizer's state, which is never written.
 _LARGE_BYTES_WITHOUT_VALUES = 64 << 10
+# A card converts a float to one of the wide integers, and a narrow one then wraps.
+_CONVERTED_THROUGH = {
+    **dict.fromkeys((torch.int8, torch.int16, torch.int32), torch.int32),
+    **dict.fromkeys((torch.uint8, torch.int64), torch.int64),
+}
 
 
 def _softmax(operator: Any, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
@@ -88,6 +93,23 @@ def _histogram(x: Tensor, *args: Any) -> Tensor:
     return aten.histc(x if x.is_floating_point() else x.double(), *args).to(x.dtype)
 
 
+def _copy(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
+    if source.is_floating_point() and target.dtype in _CONVERTED_THROUGH and source.numel():
+        on_a_card = [library.is_mapped(tensor.data_ptr()) for tensor in (target, source)]
+        # A copy that waits is converted by the host, if the host is one of its ends.
+        if all(on_a_card) or (non_blocking and any(on_a_card)):
+            source = _saturated(source, _CONVERTED_THROUGH[target.dtype])
+    return target.copy_(source)
+
+
+def _saturated(floats: Tensor, dtype: torch.dtype) -> Tensor:
+    """A card gives the nearest integer that fits, where x86 gives the smallest. NaN is 0 unless a side has 64 bits."""
+    limits, wide = torch.iinfo(dtype), floats.to(torch.float64 if floats.dtype == torch.float64 else torch.float32)
+    integers = wide.to(dtype).masked_fill_(wide >= float(limits.max + 1), limits.max)
+    integers.masked_fill_(wide <= float(limits.min), limits.min)
+    return integers.masked_fill_(wide.isnan(), limits.min if 8 in (dtype.itemsize, floats.element_size()) else 0)
+
+
 def _zero(x: Tensor) -> Tensor:
     """Large tensors of zeros, such as a cache that fills the card, take no RAM until they are written."""
     if (
@@ -116,6 +138,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "log_sigmoid_forward": _log_sigmoid,
     "log_sigmoid_backward": _log_sigmoid_backward,
     "histc": _histogram,
+    "copy_": _copy,
     "zero_": _zero,
 }
 # The CPU's fused SGD leaves parameters in bf16 unchanged.

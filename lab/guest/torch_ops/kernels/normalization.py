@@ -50,9 +50,10 @@ def _combine_statistics(
     running_variance: Tensor | None,
     momentum: float,
     eps: float,
-    counts: Tensor,
+    counts: Tensor | int,
 ) -> tuple[Tensor, Tensor]:
     """Each row of `means` and `inverse_deviations` is one rank's."""
+    counts = means.new_full((len(means),), counts) if isinstance(counts, int) else counts
     total = counts.sum()
     shares = (counts / total)[:, None]
     mean = (means * shares).sum(0)
@@ -108,6 +109,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "_fused_rms_norm": _rms_norm,
     "_fused_rms_norm_backward": _rms_norm_backward,
     "batch_norm_stats": _statistics,
+    "batch_norm_gather_stats": _combine_statistics,
     "batch_norm_gather_stats_with_counts": _combine_statistics,
     "batch_norm_elemt": _normalize,
     "batch_norm_backward_reduce": _backward_sums,

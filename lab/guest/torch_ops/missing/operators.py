@@ -14,6 +14,7 @@ from ...device.tensors import allocation_of, forget_values, has_values, is_huge,
 from ...internals.torch_names import has_memory
 from ...reporting import CheckerFinding, UnsupportedCall
 from .. import failures, traits
+from ..kernels import RULES
 from ..results import Layout
 from ..schemas import Call, Schema
 from . import choices, stand_ins
@@ -50,6 +51,8 @@ def check_indices(schema: Schema, call: Call) -> None:
             report_uninitialised(f"an index of {schema} comes from", origin)
     if schema.base == "_assert_async":
         stand_ins.report_read()
+    if schema.base in RULES:
+        RULES[schema.base](schema.named(call.map_tensors(host_alias)))
     if has_indices_to_check(schema, call):
         failures.report_bad_index(schema, call.map_tensors(host_alias))
 

@@ -108,6 +108,26 @@ def a_pipeline_sends_activations_without_values():
 
 
 @case
+def not_contiguous():
+    dist.all_reduce(torch.ones(2, 3, 4, 4, device="cuda").to(memory_format=torch.channels_last))
+    dist.all_gather(list(torch.ones(2, 2, device="cuda").unbind(1)), mine())
+    # expect ValueError: Tensors must be contiguous
+    dist.all_reduce(torch.ones(4, 4, device="cuda")[:, 0])
+
+
+@case
+def a_dtype_that_nccl_lacks():
+    # expect TypeError: Input tensor data type is not supported for NCCL process group: Short
+    dist.broadcast(mine().short(), 0)
+
+
+@case
+def a_reduction_that_nccl_lacks():
+    # expect ValueError: Cannot use ReduceOp.BOR with NCCL
+    dist.all_reduce(mine().int(), dist.ReduceOp.BOR)
+
+
+@case
 def one_card_for_both():
     # expect DistBackendError: Duplicate GPU detected
     dist.all_reduce(torch.ones(1, device="cuda:0"), group=dist.new_group([0, 1]))
