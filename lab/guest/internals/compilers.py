@@ -41,9 +41,19 @@ def _package_of(function: Any) -> str:
     return "__main__" if package == "__mp_main__" else package
 
 
-def arguments_and_grid(tuner: Any, args: tuple[Any, ...], config: Any) -> tuple[tuple[Any, ...], Any]:
-    """What one of Inductor's kernels is launched with."""
-    return tuner._interpret_args_grid(args, config)  # type: ignore[no-any-return]
+def arguments_and_grid(tuner: Any, args: tuple[Any, ...], config: Any, grid: Any) -> tuple[tuple[Any, ...], Any]:
+    """What one of Inductor's kernels is launched with. Before torch 2.7, its caller gives the grid."""
+    if grid is None:
+        return tuner._interpret_args_grid(args, config)  # type: ignore[no-any-return]
+    return args, grid(config.kwargs) if callable(grid) else grid
+
+
+def positions_declared_aligned(tuner: Any) -> list[int]:
+    """The parameters that Inductor compiles a kernel for as multiples of 16."""
+    declared = tuner.triton_meta["configs"][0]
+    if isinstance(declared, dict):
+        return [key[0] for key, facts in declared.items() if any(fact[0] == "tt.divisibility" for fact in facts)]
+    return list(getattr(declared, "divisibility_16", None) or getattr(declared, "divisible_by_16", ()))
 
 
 def replace_compiled_parts_of_driver(utilities: type, launcher: Callable[..., Any]) -> None:
@@ -57,11 +67,28 @@ def replace_compiled_parts_of_driver(utilities: type, launcher: Callable[..., An
     after_import("triton.backends", replace_in)
 
 
+real_compile: Callable[..., Any]
+
+
+def replace_compiler(triton: Any, compile_for_the_checker: Callable[..., Any]) -> None:
+    global real_compile
+    real_compile = triton.compiler.compiler.compile
+    for owner in (triton, triton.compiler, triton.compiler.compiler):
+        replace(owner, "compile", compile_for_the_checker)
+
+
+def scratch_allocator() -> Callable[..., Any]:
+    """The function that `triton.set_allocator` was given, or Triton's own, which raises an error."""
+    from triton.runtime._allocation import _allocator
+
+    return _allocator.get() if hasattr(_allocator, "get") else _allocator  # type: ignore[no-any-return]
+
+
 def replace_timing(autotuner: Any, launch_once: Callable[..., list[float]]) -> Callable[..., Any]:
     """Returns the method that runs a configuration as for timing it, which Triton itself no longer calls."""
     tuner_class = autotuner.Autotuner
     try_configuration: Callable[..., Any] = tuner_class._bench
-    replace(tuner_class, "_bench", lambda *args, **kwargs: [1.0] * 3)
+    replace(tuner_class, "_bench", lambda *args, **kwargs: launch_once(lambda: None))
     # The benchmarker has been an attribute, a property, and a global of the module.
     tuner_class.do_bench = property(lambda tuner: launch_once, lambda tuner, benchmarker: None)
     autotuner.do_bench = autotuner.do_bench_cudagraph = launch_once

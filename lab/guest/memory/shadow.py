@@ -23,8 +23,12 @@ class Origin(NamedTuple):
     function: str
     is_computed: bool = False
     """False for the tensor itself and for plain copies of it."""
+    cause: str | None = None
+    """Set for values that were written, but that a card leaves unspecified. The line is then a kernel's."""
 
     def describe(self) -> str:
+        if self.cause:
+            return f"{self.cause} at {os.path.basename(self.file)}:{self.line}, whose result is unspecified"
         assigned = re.match(r"\s*([\w.]+)\s*=[^=]", linecache.getline(self.file, self.line))
         name = f"`{assigned[1]}`, " if assigned else ""
         place = f"{os.path.basename(self.file)}:{self.line}"

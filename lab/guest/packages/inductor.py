@@ -15,7 +15,13 @@ from typing import Any
 
 from ..executors.triton.autotune import trial
 from ..imports import after_import
-from ..internals.compilers import INDUCTOR_LAUNCHES, INDUCTOR_TIMING, arguments_and_grid, package_of_compiled
+from ..internals.compilers import (
+    INDUCTOR_LAUNCHES,
+    INDUCTOR_TIMING,
+    arguments_and_grid,
+    package_of_compiled,
+    positions_declared_aligned,
+)
 from ..protocol import KernelCalled, TestReachedKernel
 from ..reporting import send_once, send_once_per_test, unsupported
 from ..reporting.own_errors import forwards_a_call, mark_as_replaced
@@ -96,14 +102,25 @@ def _run(tuner: Any, /, *args: Any, stream: object, benchmark_run: bool = False,
 @forwards_a_call
 def _launch(tuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     try:
-        args, grid = arguments_and_grid(tuner, args, config)
-        arguments = {**_arguments(tuner, config, args), **kwargs}
+        args, grid = arguments_and_grid(tuner, args, config, kwargs.get("grid"))
+        arguments = {**_arguments(tuner, config, args), **kwargs, "grid": grid}
     except Exception as error:
         unsupported(f"the virtual GPU cannot launch the kernels of this torch's Inductor: {error}")
     # These are the options that Inductor compiles with.
     options = {"debug": tuner.inductor_meta.get("assert_indirect_indexing", True), "sanitize_overflow": False}
     options |= {"num_warps": config.num_warps, "num_stages": config.num_stages}
-    return tuner.fn.run(grid=grid, warmup=False, **{**options, **arguments})
+    arguments = {**options, **arguments}
+    declared = [tuner.fn.arg_names[position] for position in positions_declared_aligned(tuner)]
+    misaligned = [name for name in declared if hasattr(arguments[name], "data_ptr") and arguments[name].data_ptr() % 16]
+    if not misaligned:
+        return tuner.fn.run(warmup=False, **arguments)
+    from triton.runtime.jit import MockTensor
+
+    # Triton would compile it anew for these addresses, where a card runs what Inductor has compiled for aligned ones.
+    aligned = {name: MockTensor(arguments[name].dtype) for name in misaligned}
+    kernel = tuner.fn.run(warmup=True, **{**arguments, **aligned})
+    launched = [arguments[name] for name in tuner.fn.arg_names if name in kernel.src.signature]
+    return kernel[(*grid, 1, 1)](*launched)
 
 
 def _arguments(tuner: Any, config: Any, args: tuple[Any, ...]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..executors.triton import NAME, autotune, driver
 from ..imports import after_import
-from ..internals.compilers import package_of_kernel
+from ..internals.compilers import package_of_kernel, replace_compiler
 from ..reporting import unsupported
 from ..wrapping import replace, wrap
 from .call import Handler, KernelCall, Package
@@ -36,8 +36,7 @@ def _stand_in() -> None:
 def _replace_compiler(triton: Any) -> None:
     # A folder that is called `triton` is imported under that name too.
     if hasattr(triton, "compiler"):
-        for owner in (triton, triton.compiler, triton.compiler.compiler):
-            replace(owner, "compile", _compile)
+        replace_compiler(triton, _compile)
 
 
 def _compile(*args: Any, **kwargs: Any) -> Any:

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ...device.library import reaches
 from ...device.tensors import allocation_at, operand_of
+from ...internals.torch_names import current_device
 from ...memory.shadow import summary
 from .faults import UnsupportedKernel
 from .memory import Region
@@ -36,7 +38,8 @@ def bind(source: Any, given: tuple[Any, ...]) -> Arguments:
         for leaf_name, value in () if name in constant else _leaves(name, type_name, argument):
             if hasattr(value, "data_ptr"):
                 arguments.values.append(_region_of(leaf_name, value))
-                arguments.shown.append((leaf_name, (value.dtype, tuple(getattr(value, "shape", ())))))
+                dtype, shape = getattr(value, "dtype", type_name), getattr(value, "shape", ())
+                arguments.shown.append((leaf_name, (dtype, tuple(shape))))
             else:
                 arguments.values.append(value)
                 arguments.shown.append((leaf_name, value))
@@ -87,11 +90,15 @@ def _region_of(name: str, value: Any) -> Region:
     if not isinstance(tensor, torch.Tensor) or tensor.data_ptr() != address:
         if (allocation := allocation_at(address)) is None:
             raise UnsupportedKernel(f"takes as `{name}` a pointer that cannot be traced to a tensor")
-        size = getattr(value.dtype, "itemsize", None) or max(1, value.dtype.primitive_bitwidth // 8)
+        dtype = getattr(value, "dtype", torch.uint8)
+        size = getattr(dtype, "itemsize", None) or max(1, getattr(dtype, "primitive_bitwidth", 8) // 8)
         return Region(f"`{name}`", address, max(allocation.end, address + 1), allocation, size, name)
     if not (tensor.is_cuda or tensor.is_cpu):
         raise UnsupportedKernel(f"takes as `{name}` a tensor on the device {tensor.device}")
     # A null pointer is passed on unchecked, and a card can read pinned memory.
+    refusal = f"Pointer argument (`{name}`) cannot be accessed from Triton (cpu tensor?)"
     if tensor.is_cpu and address and not tensor.is_pinned():
-        raise NotOnTheGpu(f"Pointer argument (`{name}`) cannot be accessed from Triton (cpu tensor?)")
+        raise NotOnTheGpu(refusal)
+    if tensor.is_cuda and address and not reaches(current_device(), tensor.get_device()):
+        raise NotOnTheGpu(f"{refusal}; it is on {tensor.device}, while the launch is on cuda:{current_device()}")
     return Region(*operand_of(f"`{name}`", tensor), tensor.element_size(), name)

@@ -5,6 +5,7 @@ For each, a builder takes the operation and returns the function that computes i
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from . import formats, integers, libdevice, ptx
-from .faults import UnsupportedKernel
+from .faults import Unspecified, UnsupportedKernel
 from .formats import bits_of, rounded
 from .integers import Array, Integers
 from .mlir import Operation
@@ -93,10 +94,19 @@ def _on_integers(operation: Operation) -> Compute:
     element = operation.results[0].type.element
     function, bits = _ON_INTEGERS[operation.name], bits_of(element)
     if element != "i1":
-        return partial(function, bits=bits)
+        divides = re.search("div|rem", operation.name)
+        return partial(_divided, function, bits) if divides else partial(function, bits=bits)
     if operation.name in _ON_BOOLEANS:
         return _ON_BOOLEANS[operation.name]
     return lambda *flags: function(*map(Integers.of, flags), bits).array() & 1 != 0
+
+
+def _divided(function: Compute, bits: int, a: Integers, b: Integers) -> Any:
+    """A card does not trap on a division by zero."""
+    result = function(a, b, bits)
+    if b.low <= 0 <= b.high and (by_zero := b.array() == 0).any():
+        raise Unspecified(result, by_zero, "a division by zero")
+    return result
 
 
 def _on_floats(operation: Operation) -> Compute:

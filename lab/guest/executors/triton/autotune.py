@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from ...internals.compilers import replace_timing
-from ...reporting import note
+from ...reporting import note, unchecked
 from ...reporting.own_errors import forwards_a_call
 from ...wrapping import wrap
 
@@ -81,9 +81,10 @@ def _choose(prune: Callable[..., Any], tuner: Any, kwargs: dict[str, Any]) -> li
     configs, args = list(prune(tuner, kwargs)), getattr(tuner, "lab_arguments", None)
     if args is None or len(configs) <= 1:
         return configs
-    # Warps and stages change no address, unless the kernel takes them as arguments.
+    # Warps and stages change no address, unless the kernel takes them as arguments. With few stages it is most likely
+    # to fit, and with many warps each thread has little code, which is quick to compile.
     alike: dict[str, list[Any]] = {}
-    for config in sorted(configs, key=lambda config: config.num_stages or 0):
+    for config in sorted(configs, key=lambda config: (config.num_stages or 0, -(config.num_warps or 0))):
         seen = [item for item in config.all_kwargs().items() if item[0] in (*config.kwargs, *tuner.arg_names)]
         alike.setdefault(repr(seen), []).append(config)
 
@@ -116,19 +117,23 @@ def _try(tuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
 
 
 def _fits(trial: Trial | None) -> bool:
-    from triton.runtime.errors import OutOfResources
+    from triton.runtime import errors
 
     try:
         for kernel in trial.kernels if trial else ():
             kernel.require_fit()
-    except OutOfResources:
+    except (errors.OutOfResources, getattr(errors, "PTXASError", errors.OutOfResources)):
         return False
     return trial is not None
 
 
 @forwards_a_call
 def _launch_once(launch: Callable[[], None], *args: Any, **kwargs: Any) -> list[float]:
+    import torch
+
     launch()
+    # As in Triton's own benchmark. It is an error during the capture of a graph.
+    torch.cuda.synchronize()
     return [1.0] * 3
 
 
@@ -138,5 +143,6 @@ def _tell(kernel: str, config: Any) -> None:
     if text in _told:
         return
     _told.add(text)
+    unchecked("Of an autotuner's configurations, only the chosen one went through all of Triton's compiler.")
     print(f"lab: {text}", file=sys.stderr)
     note(f"{text}." if len(_told) <= MOST_NOTES else "stderr.log names the configuration of each autotuned kernel.")

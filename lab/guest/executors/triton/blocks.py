@@ -90,11 +90,11 @@ def _split(operation: Operation) -> Compute:
     return lambda value: (first(value), second(value))
 
 
-def _gather(operation: Operation) -> Compute:
+def gather(operation: Operation) -> Compute:
+    """An index that is out of range wraps, as it does within a warp."""
     axis, (source, chosen) = operation.number("axis") + 1, operation.operands
 
     def compute(value: Any, indices: Integers) -> Any:
-        # An index out of range reads some other lane on a card too, and kernels mask those away.
         positions = spread(indices.array() % source.type.shape[axis - 1], chosen.type.shape)
         return moved(lambda array: np.take_along_axis(spread(array, source.type.shape), positions, axis), value)
 
@@ -182,7 +182,6 @@ MOVES: dict[str, Builder] = {
 BUILDERS: dict[str, Builder] = {
     **MOVES,
     "tt.make_range": _range,
-    "tt.gather": _gather,
     "tt.dot": _dot,
     "tt.histogram": _histogram,
 }

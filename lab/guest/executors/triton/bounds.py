@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from . import formats, intervals, transfers
+from . import descriptors, formats, intervals, transfers
 from .flows import branches_of, in_ready_order
+from .hints import speaks_of_every_lane
 from .integers import Array, Integers
 from .intervals import EITHER, UNKNOWN, Interval
 from .memory import Region
-from .mlir import Block, Operation, Value
+from .mlir import DESCRIPTOR_CHECK, Block, Operation, Value
 from .plan import Plan
 from .programs import Grid
 from .ranges import Ranges, Stepped
@@ -34,6 +35,7 @@ class Bounds:
             "tt.get_num_programs": self._program_count,
             **dict.fromkeys(("tt.load", "tt.store", "tt.atomic_rmw", "tt.atomic_cas"), self._access),
             **dict.fromkeys(("tt.assert", "llvm.intr.assume"), self._assert),
+            DESCRIPTOR_CHECK: self._descriptor,
             "tt.bitcast": self._cast,
             "scf.if": self._if,
             "scf.for": self._for,
@@ -94,6 +96,11 @@ class Bounds:
 
     def _assert(self, operation: Operation, active: Array, ranges: Ranges) -> None:
         self._require(ranges.of(operation.operands[0]).low > 0, active)
+
+    def _descriptor(self, operation: Operation, active: Array, ranges: Ranges) -> None:
+        for rule in descriptors.rules_of(operation):
+            value = ranges.of(operation.operands[rule.index])
+            self._require(value.divisor >= rule.divisor if rule.divisor else value.low >= 0, active)
 
     def _cast(self, operation: Operation, active: Array, ranges: Ranges) -> None:
         """A pointer can only become misaligned by a cast to a wider type."""
@@ -193,7 +200,7 @@ def _is_hint_true(operation: Operation, value: Interval) -> Any:
     """For a `tl.multiple_of` that speaks only of the first lane."""
     shape, divisor = operation.results[0].type.shape, max(operation.numbers("tt.divisibility"))
     runs = operation.numbers("tt.contiguity") if "tt.contiguity" in operation.attributes else shape
-    if len(shape) > 1 or tuple(runs) < shape:
+    if len(shape) > 1 or tuple(runs) < shape or (shape and speaks_of_every_lane(operation)):
         return divisor <= 1
     return (value.divisor >= divisor) | ((value.low == value.high) & (value.low % divisor == 0))
 

@@ -14,6 +14,7 @@ from .blocks import spread
 from .faults import UnsupportedKernel
 from .integers import Array, Integers
 from .mlir import Operation
+from .undefined import Undefined
 
 Function = Callable[[list[Any]], list[Any]]
 
@@ -47,6 +48,8 @@ def apply(operation: Operation, function: Function, operands: Sequence[Any]) -> 
 
 
 def _array(value: Any) -> Array:
+    if type(value) is Undefined:
+        raise UnsupportedKernel("combines lanes with a function whose result is unspecified")
     return value.array() if type(value) is Integers else value
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .mlir import Operation
 
 
@@ -33,7 +35,14 @@ class NeedsUnknownValue(UnsupportedKernel):
 
 
 class Waits(UnsupportedKernel):
-    """Programs that communicate run one after another here, so one that waits for a later one would wait for ever."""
+    """Every program that the card holds is waiting, perhaps for another stream or for the host."""
+
+
+class Unspecified(Exception):
+    """An operation has computed `value`, but on a card these `lanes` of it may hold anything. The walk goes on."""
+
+    def __init__(self, value: Any, lanes: Any, cause: str) -> None:
+        self.value, self.lanes, self.cause = value, lanes, cause
 
 
 class OutOfTime(Stop):

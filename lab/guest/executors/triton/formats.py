@@ -93,9 +93,13 @@ def rounded_towards_zero(array: Array, element: str) -> Array:
 
 
 def saturated(array: Array, bits: int, is_signed: bool) -> Integers:
-    """A card converts a float that does not fit to the nearest integer that does, and a NaN to 0."""
+    """A card converts a float that does not fit to the nearest integer that does.
+
+    A NaN becomes 0, unless one of the two types has 64 bits. Then only its highest bit is set.
+    """
     limits = np.iinfo(f"int{bits}" if is_signed else f"uint{bits}")
-    wide = np.nan_to_num(array.astype(np.longdouble if bits == 64 else np.float64))
+    for_nan = 0 if bits < 64 and array.itemsize < 8 else limits.min or 2.0 ** (bits - 1)
+    wide = np.nan_to_num(array.astype(np.longdouble if bits == 64 else np.float64), nan=for_nan)
     return Integers.of(np.clip(wide, limits.min, limits.max).astype(limits.dtype).view(f"int{bits}"))
 
 

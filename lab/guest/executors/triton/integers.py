@@ -15,8 +15,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .mlir import Operation
-
 Array = Any
 Ramp = tuple[int, int, int]
 """The axis, the step from one lane to the next, and the number of lanes."""
@@ -26,9 +24,10 @@ LOWEST_ADDRESS = 1 << 22
 
 
 class FalseHint(NamedTuple):
-    """A `tl.multiple_of` that does not hold. `values` has the offending number of each program, or else 0."""
+    """A promise of divisibility that does not hold. `values` has the offending number of each program, or else 0."""
 
-    operation: Operation
+    promise: str
+    is_pointer: bool
     divisor: int
     values: Array
 
@@ -163,7 +162,7 @@ def shift_left(a: Integers, b: Integers, bits: int) -> Integers:
 
 
 def divide(a: Integers, b: Integers, bits: int) -> Integers:
-    """It rounds towards zero. A card does not trap on a division by zero, and here that gives 0."""
+    """It rounds towards zero."""
     Integers.wrapped_divisors += b.exact is not None
     if a.low >= 0 and b.low == b.high > 0:
         if a.low // b.low == a.high // b.low:

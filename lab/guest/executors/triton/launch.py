@@ -14,21 +14,23 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from ...device import graphs
+from ...device.card import current_card
 from ...device.grids import LARGEST_GRID, GridTooLarge
 from ...device.launch import Launch
+from ...internals.compilers import scratch_allocator
 from ...internals.torch_names import current_device, on_host
 from ...protocol import WorkNotDone
 from ...reporting import CheckerFinding, UnsupportedCall, found, note, send_once_per_test, unsupported, working_on
 from ...reporting.frames import frame_at
 from ...reporting.own_errors import forwards_a_call
 from ...settings import SETTINGS
-from . import autotune, coverage, formats, programs
+from . import autotune, coverage, formats, programs, repeats
 from .accesses import Accesses
 from .arguments import Arguments, NotOnTheGpu, bind, describe
 from .bounds import Bounds
 from .budget import Budget
 from .faults import Fault, NeedsUnknownValue, OutOfTime, Stop, UnsupportedKernel, Wrapped
-from .integers import LOWEST_ADDRESS, Integers
+from .integers import LOWEST_ADDRESS, FalseHint, Integers
 from .memory import Memory, Region
 from .mlir import Line, Value
 from .programs import Grid
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
 _MOST_WORK_FOR_INTEGERS = 600_000_000
 # A launch that cannot be checked in this share of the timeout leaves the rest to later ones, which may show a fault.
 _SHARE_OF_THE_TIMEOUT = 1 / 4
+_MOST_LAUNCHES_REMEMBERED = 1000
 
 
 class TritonLaunch:
@@ -51,47 +54,66 @@ class TritonLaunch:
         self._kernel = kernel
         self._grid: Grid = tuple(map(operator.index, grid))
         self._arguments = Arguments([], [])
-        self._tuned = autotune.tuned_settings(kernel.src)
         self._trial = autotune.current_trial.get()
+        if not self._trial:
+            kernel.require_fit()
+        # This refuses a kernel that the checker cannot read.
+        self._module = kernel.ttir
+        self._tuned = autotune.tuned_settings(kernel.src)
 
-    def start(self, given: tuple[Any, ...]) -> None:
+    def start(self, stream: int, given: tuple[Any, ...]) -> None:
         """Run it now, or at each replay of the graph that is being captured."""
-        if not all(0 <= length <= largest for length, largest in zip(self._grid, LARGEST_GRID)):
-            raise GridTooLarge(
-                f"no GPU can launch a grid of {self._grid} for {self._kernel.name}: the limits are {LARGEST_GRID}"
-            )
+        # Triton's launcher does nothing unless this is positive.
+        total = max(0, math.prod(self._grid))
+        if total:
+            self._require_launchable()
+        if not self._trial:
+            self._allocate_scratch(total, stream)
         with self._reporting(), on_host():
             self._arguments = bind(self._kernel.src, given)
         operands = [value.operand for value in self._arguments.values if isinstance(value, Region)]
-        self._launch = Launch(self._kernel.name, current_device(), reads=operands, writes=(), reports_accesses=True)
+        self._launch = Launch(self._kernel.title, current_device(), reads=operands, writes=(), reports_accesses=True)
         if self._trial:
-            self._trial.add(self._kernel, math.prod(self._grid))
+            self._trial.add(self._kernel, total)
         # While a graph is captured, the tensors do not have their values yet, and a trial is no part of the graph.
-        if 0 not in self._grid and not (self._trial and graphs.is_capturing()):
+        if total and not (self._trial and graphs.is_capturing()):
             self._launch.start(self._run)
 
+    def _require_launchable(self) -> None:
+        refusal = f"no GPU can launch a grid of {self._grid} for {self._kernel.title}"
+        if not all(0 < length <= largest for length, largest in zip(self._grid, LARGEST_GRID)):
+            raise GridTooLarge(f"{refusal}: the limits are {LARGEST_GRID}")
+        is_cooperative = not self._trial and getattr(self._kernel.metadata, "launch_cooperative_grid", False)
+        if is_cooperative and math.prod(self._grid) > (most := self._kernel.most_resident()):
+            raise GridTooLarge(
+                f"too many blocks in cooperative launch: {self._kernel.title} has a grid of {self._grid}, "
+                f"and the {current_card().name} holds {most} of its programs at once"
+            )
+
+    @forwards_a_call
+    def _allocate_scratch(self, programs: int, stream: int) -> None:
+        """The descriptors that a kernel makes for TMA lie in memory that the script's own allocator provides."""
+        metadata = self._kernel.metadata
+        if size := getattr(metadata, "global_scratch_size", 0):
+            scratch_allocator()(programs * metadata.num_ctas * size, metadata.global_scratch_align, stream)
+
     def _run(self, has_values: bool) -> None:
-        with working_on(self._kernel.name), self._reporting(), np.errstate(all="ignore"):
+        with working_on(self._kernel.title), self._reporting(), np.errstate(all="ignore"):
             try:
                 self._try(has_values) if self._trial else self._walk(only_addresses=not has_values)
             except OutOfTime:
                 seconds = SETTINGS.timeout * _SHARE_OF_THE_TIMEOUT
-                reason = f"some programs of {self._kernel.name} were still unchecked after {seconds:g} s"
+                reason = f"some programs of {self._kernel.title} were still unchecked after {seconds:g} s"
                 send_once_per_test(WorkNotDone(f"{reason}, which is a quarter of the timeout; raise --timeout"))
 
     def _try(self, has_values: bool) -> None:
         """A trial leaves out floats, unless an address turns out to depend on them."""
         try:
-            try:
-                self._walk(only_addresses=True)
-            except NeedsUnknownValue:
-                if not has_values:
-                    raise
-                self._walk(only_addresses=False)
-        except Fault:
-            # A card never runs a configuration that does not fit.
-            self._kernel.require_fit()
-            raise
+            self._walk(only_addresses=True)
+        except NeedsUnknownValue:
+            if not has_values:
+                raise
+            self._walk(only_addresses=False)
 
     def _walk(self, *, only_addresses: bool) -> None:
         plan = self._kernel.plan(only_addresses=only_addresses)
@@ -102,12 +124,16 @@ class TritonLaunch:
         regions = {parameter: value for parameter, value in given.items() if isinstance(value, Region)}
         memory = Memory(self._kernel.width_of, self._launch, casts_pointers=plan.casts_pointers)
         arguments = {parameter: _argument(parameter, value, memory) for parameter, value in given.items()}
+        has_false_hints = self._mark_broken_promises(arguments)
         outputs = [region for each, region in regions.items() if only_addresses and each in plan.written_pointers]
         accesses = Accesses(memory, outputs, is_trial=bool(self._trial), makes_pointers=plan.makes_pointers)
         budget, total = Budget(), math.prod(self._grid)
-        walker = Walker(plan, accesses, self._grid, list(arguments.values()), budget)
+        walker = Walker(self._kernel, plan, accesses, self._grid, list(arguments.values()), budget)
 
         def walk(numbers: Any) -> None:
+            if plan.must_run_serially:
+                walker.run_in_turns(numbers)
+                return
             while len(numbers):
                 # A walk that keeps an array for each lane needs smaller batches to stay within the processor's cache.
                 is_light = only_addresses and budget.lanes() < walker.programs_walked * plan.largest_block
@@ -116,17 +142,38 @@ class TritonLaunch:
                 numbers = numbers[size:]
 
         try:
-            if not only_addresses:
+            if has_false_hints or not only_addresses:
                 walk(range(total))
             elif self._trial or not (plan.stores_integers and _walk_if_affordable(walk, total, budget)):
                 accesses.give_up_values()
-                budget.deadline = time.monotonic() + SETTINGS.timeout * _SHARE_OF_THE_TIMEOUT
-                coverage.check_all(self._grid, Bounds(plan, self._grid, {**arguments, **regions}), budget, walk)
+                known = {**arguments, **regions}
+                if (key := repeats.key_of(plan, self._grid, known)) not in plan.sound_launches:
+                    budget.deadline = time.monotonic() + SETTINGS.timeout * _SHARE_OF_THE_TIMEOUT
+                    coverage.check_all(self._grid, Bounds(plan, self._grid, known), budget, walk)
+                    if key and len(plan.sound_launches) < _MOST_LAUNCHES_REMEMBERED:
+                        plan.sound_launches.add(key)
         finally:
             accesses.undo()
             accesses.finish()
         for view in memory.left_views:
-            note(f"{self._kernel.name} reaches outside the view {view} but stays in its storage, which is legal.")
+            note(f"{self._kernel.title} reaches outside the view {view} but stays in its storage, which is legal.")
+
+    def _mark_broken_promises(self, arguments: dict[Value, Any]) -> bool:
+        """A kernel that was compiled for one call may be launched with other arguments. Returns whether it is."""
+        # A descriptor from the host becomes several parameters.
+        if "tensordesc" in str(self._kernel.src.signature):
+            return False
+        is_broken = False
+        each = zip(arguments.items(), self._module.promised_divisors(), self._arguments.shown)
+        for (parameter, value), divisor, (name, _) in each:
+            if type(value) is Integers and value.low % divisor:
+                is_broken, promise = True, f"it was compiled for a `{name}` that is a multiple of {divisor}"
+                value.hint = FalseHint(promise, parameter.type.is_pointer, divisor, np.array([value.low]))
+                if not parameter.type.is_pointer:
+                    # The compiler may also have made one mask serve several lanes.
+                    reason = f"{self._kernel.title} got {name}={value.low}, but {promise}, so it may do anything"
+                    send_once_per_test(WorkNotDone(reason))
+        return is_broken
 
     def _checked_for_use(self, value: Region | float) -> Region | float:
         why = self._launch.why_unusable(value.operand) if isinstance(value, Region) else None
@@ -135,16 +182,16 @@ class TritonLaunch:
     @contextmanager
     def _reporting(self) -> Iterator[None]:
         """Turns whatever goes wrong into a finding, or into a reason why the kernel is unsupported."""
-        from triton.runtime.errors import OutOfResources
-
         try:
             yield
-        except (CheckerFinding, UnsupportedCall, OutOfResources):
+        except (CheckerFinding, UnsupportedCall):
             raise
         except Exception as error:
             problem = error
         else:
             return
+        # A card never runs a configuration that does not compile or fit.
+        self._kernel.require_fit()
         if isinstance(problem, Fault):
             self._report(problem)
         if isinstance(problem, UnsupportedKernel):
@@ -152,7 +199,7 @@ class TritonLaunch:
         if isinstance(problem, NotOnTheGpu):
             raise ValueError(str(problem)) from None
         # This is the checker's own fault, which says nothing about what a GPU would have touched.
-        unsupported(f"the Triton checker failed on {self._kernel.name}: {type(problem).__name__}: {problem}")
+        unsupported(f"the Triton checker failed on {self._kernel.title}: {type(problem).__name__}: {problem}")
 
     def _report(self, fault: Fault) -> NoReturn:
         lines, lane = self._lines(fault), list(fault.position[1:])
@@ -168,15 +215,15 @@ class TritonLaunch:
             line=f"{lines[0].file}:{lines[0].number}" if lines else None,
             argument=fault.argument,
             wrapped=isinstance(fault, Wrapped),
-            inner_frames=[frame_at(*line, self._kernel.name) for line in reversed(lines)],
+            inner_frames=[frame_at(*line, self._kernel.title) for line in reversed(lines)],
         )
 
     def _lines(self, stop: Stop) -> list[Line]:
-        return self._kernel.module.lines_of(stop.operation) if stop.operation else []
+        return self._module.lines_of(stop.operation) if stop.operation else []
 
     def _place(self, stop: Stop) -> str:
         lines = self._lines(stop)
-        return f"{self._kernel.name} ({lines[0].short})" if lines else self._kernel.name
+        return f"{self._kernel.title} ({lines[0].short})" if lines else self._kernel.title
 
 
 def _argument(parameter: Value, value: Region | float, memory: Memory) -> Any:

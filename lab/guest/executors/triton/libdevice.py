@@ -20,7 +20,8 @@ def _from_torch(function: Callable[..., Any]) -> Callable[..., Array]:
 
 
 def _round_half_away(x: Array) -> Array:
-    return np.trunc(x + np.copysign(0.5, x))
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
 _SAME_IN_NUMPY = (

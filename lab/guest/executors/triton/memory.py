@@ -203,7 +203,7 @@ def _check_hinted_alignment(access: Access, region: Region, width_of: Callable[[
     """The compiler believes the hint, and moves neighbouring lanes with one wide instruction that needs alignment."""
     hint, addresses = access.pointers.hint, access.pointers.array()
     assert hint is not None
-    unit = 1 if hint.operation.results[0].type.is_pointer else access.size
+    unit = 1 if hint.is_pointer else access.size
     for axis, length in enumerate(addresses.shape[1:], 1):
         starts = addresses.take([0], axis)
         width = min(_VECTOR_BYTES, hint.divisor * unit, length * access.size)
@@ -218,7 +218,7 @@ def _check_hinted_alignment(access: Access, region: Region, width_of: Callable[[
             position = first_of(misaligned)
             message = (
                 f"{access.verb} offset {region.offset(at(starts, position))} of {region.name}, which is not aligned to "
-                f"{width} bytes; `tl.multiple_of` promised a multiple of {hint.divisor}"
+                f"{width} bytes; {hint.promise}"
             )
             given = "" if unit == 1 else f", but got {at(hint.values, position)}"
             raise Fault("misaligned-address", message + given, position, region.argument)

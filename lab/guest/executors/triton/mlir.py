@@ -13,6 +13,8 @@ _BLOCK = re.compile(r"(\^\w+)(?:\((.*)\))?:")
 _PUNCTUATION = re.compile(r"->|[][<>(){},]")
 _STRING = re.compile(r'"[^"]*"')
 _IN_STRINGS = {ord(mark): f"\\{ord(mark):02X}" for mark in "[]<>(){},#= "}
+DESCRIPTOR_CHECK = "lab.descriptor_check"
+"""A `tt.print` whose prefix starts with this is an operation of that name."""
 _TRITONS_OWN = re.compile(r"/triton/language/")
 
 
@@ -115,6 +117,11 @@ class Module:
             if "private" not in function.attributes.get("sym_visibility", "")
         )
 
+    def promised_divisors(self) -> list[int]:
+        """For each parameter, the number that the kernel was compiled to take for a divisor of it."""
+        listed = _items(self.kernel.attributes.get("arg_attrs", "[]")[1:-1])
+        return [int((re.findall(r"tt\.divisibility = (\d+)", each) or [1])[0]) for each in listed]
+
     def lines_of(self, operation: Operation) -> list[Line]:
         """The operation's line, and then those of its callers. Lines of Triton's own library are left out."""
         location = operation.location
@@ -150,6 +157,7 @@ class Module:
                 used = [self._named[operand] for operand in operands.split(", ") if operand]
                 for value in used:
                     value.is_used = True
+                name = DESCRIPTOR_CHECK if name == "tt.print" and f'"{DESCRIPTOR_CHECK}' in properties else name
                 operation = Operation(name, used, _items(successors), _attributes(properties))
                 block.operations.append(operation)
                 if rest.endswith("({"):

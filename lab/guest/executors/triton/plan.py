@@ -8,26 +8,26 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from . import arithmetic, blocks
+from . import arithmetic, blocks, scaled_products
 from .arithmetic import Compute
 from .faults import UnsupportedKernel
 from .flows import Flows
-from .mlir import Block, Module, Operation, Value
+from .mlir import DESCRIPTOR_CHECK, Block, Module, Operation, Value
 
-_BUILDERS = {**arithmetic.BUILDERS, **blocks.BUILDERS}
+_BUILDERS = {**arithmetic.BUILDERS, **blocks.BUILDERS, "tt.dot_scaled": scaled_products.build}
 _ATOMICS = ("tt.atomic_rmw", "tt.atomic_cas")
 _ACCESSES = ("tt.load", "tt.store", *_ATOMICS)
-_CHECKS = ("tt.assert", "llvm.intr.assume")
+_CHECKS = ("tt.assert", "llvm.intr.assume", DESCRIPTOR_CHECK)
 _COMBINING = ("tt.reduce", "tt.scan", "tt.map_elementwise")
 _ENDS = (*(f"{name}.return" for name in _COMBINING), "tt.return", "scf.yield", "scf.condition", "cf.br", "cf.cond_br")
-_WALKED = (*_ACCESSES, *_CHECKS, *_COMBINING, "scf.for", "scf.while", "scf.if", "tt.call")
+_WALKED = (*_ACCESSES, *_CHECKS, *_COMBINING, "scf.for", "scf.while", "scf.if", "tt.call", "tt.gather", "tt.print")
 _IDS = ("tt.get_program_id", "tt.get_num_programs")
-_WITHOUT_EFFECT = ("gpu.barrier", "ttg.barrier", "tt.print")
+_WITHOUT_EFFECT = ("gpu.barrier", "ttg.barrier")
 
 
 class Step(NamedTuple):
@@ -53,9 +53,12 @@ class Plan:
         names = {operation.name for operation in operations}
         self.makes_pointers = "tt.int_to_ptr" in names
         self.casts_pointers = self.makes_pointers or any(map(_casts_pointer, operations))
-        self.must_run_serially = "tt.atomic_cas" in names or any(map(self._may_wait, operations))
+        self.must_run_serially = "tt.atomic_cas" in names or any(map(self.may_wait, operations))
         """Programs that take locks or wait for one another cannot run in lockstep."""
         self.largest_block = max((math.prod(value.type.shape) for op in operations for value in op.results), default=1)
+
+        self.sound_launches: set[Hashable] = set()
+        """The keys of `repeats.py` for which every program has been checked."""
 
         self._computes: dict[Operation, Compute] = {}
         self._refused: set[Operation] = set()
@@ -117,6 +120,15 @@ class Plan:
         return self._flows.sources_of([write.operands[0] for write in writes], lambda value: value.type.is_pointer)
 
     @cached_property
+    def deciding_tensors(self) -> set[Value | None] | None:
+        """The parameters whose elements the plan needs. None if that is not known, or it computes with addresses."""
+        operations = self.module.operations
+        reads = [each for each in operations if each.name in _ACCESSES and any(map(self.needs, each.results))]
+        parameters = {self.argument_behind(read.operands[0]) for read in reads}
+        uses_addresses = any(each.name in ("tt.ptr_to_int", "tt.int_to_ptr") for each in operations)
+        return None if None in parameters or uses_addresses else parameters
+
+    @cached_property
     def _flows(self) -> Flows:
         return Flows(self.module)
 
@@ -141,13 +153,16 @@ class Plan:
             if inner.name == "tt.call":
                 yield from self._within(self.module.functions[inner.text("callee")])
 
-    def _may_wait(self, operation: Operation) -> bool:
+    def may_wait(self, operation: Operation) -> bool:
         return operation.name == "scf.while" and any(
             inner.name in _ATOMICS or inner.attributes.get("isVolatile") == "true" for inner in self._within(operation)
         )
 
     def has_effect(self, operation: Operation) -> bool:
         return any(inner.name in _ACCESSES + _CHECKS or inner in self._refused for inner in self._within(operation))
+
+    def _prints(self, operation: Operation) -> bool:
+        return self._needed is None and any(inner.name == "tt.print" for inner in self._within(operation))
 
     def _needed_for_addresses(self) -> set[Value]:
         deciding = (each for each in self.module.operations if each.name == "cf.cond_br" or self.has_effect(each))
@@ -158,7 +173,7 @@ class Plan:
             operation
             for operation in block.operations[:-1]
             if operation.name not in _WITHOUT_EFFECT
-            and (any(map(self.needs, operation.results)) or self.has_effect(operation))
+            and (any(map(self.needs, operation.results)) or self.has_effect(operation) or self._prints(operation))
         ]
         # Dropping a block of lanes early keeps the memory of a walk within the processor's cache.
         last_user = {

@@ -16,8 +16,6 @@ _MOST_PROGRAMS = 1 << 15
 
 
 def batch_size(plan: Plan, *, has_arrays_of_lanes: bool) -> int:
-    if plan.must_run_serially:
-        return 1
     lanes = _LANES_WITH_VALUES if has_arrays_of_lanes else _LANES_OF_ADDRESSES
     return max(1, min(lanes // plan.largest_block, _MOST_PROGRAMS))
 

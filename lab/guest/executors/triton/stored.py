@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import ast
 import enum
+import fcntl
 import glob
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
@@ -49,17 +49,19 @@ def remembered(key: str | None, kind: str, produce: Callable[[], str]) -> str:
         return produce()
     folder = os.path.join(shared, "triton")
     path = os.path.join(folder, f"{key}.{kind}")
-    with suppress(OSError, ValueError), open(path, encoding="utf-8") as file:
-        checksum, _, text = file.read().partition("\n")
-        if checksum == _checksum(text):
-            return text
-    text = produce()
-    with suppress(OSError):
-        os.makedirs(folder, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=folder, delete=False) as draft:
-            draft.write(f"{_checksum(text)}\n{text}")
-        os.replace(draft.name, path)
-    return text
+    with ExitStack() as held:
+        # The ranks of a job all want the same kernel at the same time, and one of them compiles it.
+        with suppress(OSError):
+            os.makedirs(folder, exist_ok=True)
+            fcntl.flock(held.enter_context(open(path, "a")), fcntl.LOCK_EX)
+        with suppress(OSError, ValueError), open(path, encoding="utf-8") as file:
+            checksum, _, text = file.read().partition("\n")
+            if checksum == _checksum(text):
+                return text
+        text = produce()
+        with suppress(OSError), open(path, "w", encoding="utf-8") as file:
+            file.write(f"{_checksum(text)}\n{text}")
+        return text
 
 
 def _checksum(text: str) -> str:
@@ -70,10 +72,17 @@ def _checksum(text: str) -> str:
 def _compiler() -> list[object]:
     """Triton itself may be patched or built from a commit, and the lab's own use of it may change."""
     root = glob.escape(os.path.dirname(triton.__file__))
-    patterns = ("_C/*.so", "compiler/*.py", "language/**/*.py", "runtime/jit.py", "backends/nvidia/compiler.py")
+    patterns: tuple[str, ...] = (
+        "_C/*.so",
+        "compiler/*.py",
+        "language/**/*.py",
+        "runtime/jit.py",
+        "backends/nvidia/compiler.py",
+    )
+    patterns += ("backends/nvidia/bin/ptxas*",)
     files = [file for pattern in patterns for file in sorted(glob.glob(f"{root}/{pattern}", recursive=True))]
     files += [
-        os.path.join(os.path.dirname(__file__), name) for name in ("front_end.py", "shared_memory.py", "widths.py")
+        os.path.join(os.path.dirname(__file__), name) for name in ("front_end.py", "back_end.py", "descriptors.py")
     ]
     return [(file, status.st_size, status.st_mtime_ns) for file, status in zip(files, map(os.stat, files))]
 

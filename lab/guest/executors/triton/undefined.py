@@ -15,7 +15,7 @@ import numpy as np
 from ...memory.shadow import Origin
 from . import arithmetic, blocks, formats
 from .arithmetic import Compute
-from .faults import Fault, NeedsUnknownValue
+from .faults import Fault, NeedsUnknownValue, Unspecified
 from .integers import Array, Integers, everywhere
 from .mlir import Operation, Type
 
@@ -80,7 +80,11 @@ def computed(operation: Operation, compute: Compute, operands: Sequence[Any]) ->
         return values[0] if len(results) == 1 else values
     values = [plain(operand) for operand in operands]
     each = [lanes_in(operand, len(source.type.shape)) for operand, source in zip(operands, operation.operands)]
-    outcome, lanes = compute(*values), _lanes_of_result(operation, compute, values, each)
+    lanes = _lanes_of_result(operation, compute, values, each)
+    try:
+        outcome = compute(*values)
+    except Unspecified as unspecified:
+        outcome, lanes = unspecified.value, lanes | unspecified.lanes
     if len(results) == 1:
         return marked(outcome, lanes, operands)
     lanes_of_each = lanes if type(lanes) is tuple else [lanes] * len(results)
@@ -101,6 +105,8 @@ def _lanes_of_result(operation: Operation, compute: Compute, values: list[Any], 
     if name in _CAN_MASK:
         first, second = (_decides(name, value) & ~lanes for value, lanes in zip(values, each))
         return (each[0] | each[1]) & ~first & ~second
+    if name == "tt.dot_scaled":
+        return reduce(np.logical_or, [lanes.any(tuple(range(1, lanes.ndim)), keepdims=True) for lanes in each])
     if name == "tt.dot":
         # As on a card, a zero does not cancel the other factor, which may be a NaN.
         return each[0].any(-1, keepdims=True) | each[1].any(-2, keepdims=True) | each[2]

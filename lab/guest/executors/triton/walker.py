@@ -6,21 +6,31 @@ their accesses are left out and their results are thrown away.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import combiners, formats, integers, undefined
+from ...device.card import current_card
+from ...internals.torch_names import on_host
+from ...memory.shadow import Origin
+from . import blocks, combiners, descriptors, formats, hints, integers, printing, undefined
 from .accesses import Accesses, Active
 from .budget import Budget, after_iterations, iterations_to_skip
-from .faults import Fault, Stop, UnsupportedKernel, Waits
+from .faults import Fault, Stop, Unspecified, UnsupportedKernel, Waits
 from .flows import branches_of, in_ready_order
-from .integers import Array, FalseHint, Integers
-from .mlir import Block, Operation
+from .integers import Array, Integers
+from .memory import at
+from .mlir import DESCRIPTOR_CHECK, Block, Line, Operation
 from .plan import Plan
+from .programs import Grid, ids_of
+from .turns import Turns
 from .undefined import Undefined, first_of, plain
+
+if TYPE_CHECKING:
+    from .compiled import CompiledKernel
 
 # Checking a `while` for progress is slow, so it is done once in this many iterations.
 _ITERATIONS_BETWEEN_LOOKS = 128
@@ -31,8 +41,10 @@ class Walker:
     """The state of one launch. A method for an operation takes it, the active programs, and its operands."""
 
     def __init__(
-        self, plan: Plan, accesses: Accesses, grid: tuple[int, ...], arguments: list[Any], budget: Budget
+        self, kernel: CompiledKernel, plan: Plan, accesses: Accesses, grid: Grid, arguments: list[Any], budget: Budget
     ) -> None:
+        self._kernel, self._grid = kernel, grid
+        self._turns: Turns | None = None
         self._plan, self._accesses, self._arguments, self._budget = plan, accesses, arguments, budget
         self._values: list[Any] = [None] * plan.module.value_count
         self.programs_walked = 0
@@ -46,6 +58,9 @@ class Walker:
             "tt.atomic_cas": self._atomic,
             "tt.assert": self._assert,
             "llvm.intr.assume": self._assume,
+            DESCRIPTOR_CHECK: self._check_descriptor,
+            "tt.gather": self._gather,
+            "tt.print": self._print,
             "scf.for": self._for,
             "scf.while": self._while,
             "scf.if": self._if,
@@ -64,6 +79,19 @@ class Walker:
             fault.program = tuple(int(axis[fault.position[0]]) for axis in ids)
             raise
 
+    def run_in_turns(self, numbers: Any) -> None:
+        """For programs that take locks or wait for one another. Each runs alone until it ends or has to wait."""
+
+        def run_some() -> None:
+            walker = Walker(self._kernel, self._plan, self._accesses, self._grid, self._arguments, self._budget)
+            walker._turns = turns
+            with on_host(), np.errstate(all="ignore"):
+                while (index := turns.next_program()) is not None:
+                    walker.run(ids_of(numbers[index : index + 1], self._grid))
+
+        turns = Turns(len(numbers), run_some, self._kernel.most_resident)
+        turns.run()
+
     def _block(self, block: Block, active: Active, arguments: Sequence[Any] = ()) -> list[Any]:
         """Returns the operands of the block's last operation."""
         values, accesses, steps = self._values, self._accesses, self._plan.steps[block]
@@ -78,9 +106,12 @@ class Walker:
                 elif accesses.has_met_undefined and Undefined in map(type, operands):
                     result = undefined.computed(operation, compute, operands)
                 else:
-                    result = compute(*operands)
+                    try:
+                        result = compute(*operands)
+                    except Unspecified as unspecified:
+                        result = self._marked(operation, unspecified)
                 if slot is not None:
-                    values[slot] = _with_hint(operation, result) if has_hint else result
+                    values[slot] = hints.with_hint(operation, result) if has_hint else result
                 elif operation.results:
                     for each, value in zip(operation.results, result):
                         values[each.slot] = value
@@ -90,6 +121,12 @@ class Walker:
             stop.operation = stop.operation or operation
             raise
         return [values[value.slot] for value in block.operations[-1].operands] if block.operations else []
+
+    def _marked(self, operation: Operation, unspecified: Unspecified) -> Undefined:
+        self._accesses.has_met_undefined = True
+        line, *_ = self._plan.module.lines_of(operation) or [Line(self._kernel.title, 0)]
+        origin = Origin((), None, *line, self._kernel.title, is_computed=True, cause=unspecified.cause)
+        return Undefined(unspecified.value, unspecified.lanes, origin)
 
     def _region(self, region: list[Block], active: Active, arguments: Sequence[Any]) -> list[Any]:
         """A function has several blocks if it returns early. Their branches only go forward."""
@@ -176,7 +213,7 @@ class Walker:
 
     def _while(self, operation: Operation, active: Active, *carried: Any) -> Any:
         before, after = (region[0] for region in operation.regions)
-        results, last_seen, iterations = None, None, 0
+        results, last_seen, iterations, has_progressed = None, None, 0, True
         while True:
             condition, *passed = self._block(before, active, carried)
             active, finished = self._ways(operation, active, condition)
@@ -187,11 +224,17 @@ class Walker:
             carried = tuple(self._block(after, active, passed))
             self._budget.check_the_time()
             iterations += 1
-            if iterations % _ITERATIONS_BETWEEN_LOOKS == 0:
+            if (self._turns and self._plan.may_wait(operation)) or iterations % _ITERATIONS_BETWEEN_LOOKS == 0:
                 inner = [self._values[value.slot] for each in operation.nested() for value in each.results]
                 seen = [_snapshot(value) for value in (*carried, *inner)]
-                if seen == last_seen:
+                if self._turns and (seen == last_seen or iterations % _ITERATIONS_BETWEEN_LOOKS == 0):
+                    # A loop that counts its tries never looks the same twice.
+                    self._turns.wait(has_progressed=has_progressed or seen != last_seen)
+                    has_progressed = False
+                elif seen == last_seen:
                     raise Waits("loops without progress, as if it waited for another program")
+                else:
+                    has_progressed = True
                 last_seen = seen
 
     def _call(self, operation: Operation, active: Active, *operands: Any) -> Any:
@@ -225,6 +268,40 @@ class Walker:
         failed = _among(active, ~_defined(operation, active, condition, "asserts something that depends on"))
         if failed.any():
             raise Fault("device-assert", f"fails an assertion: {operation.text('message')}", first_of(failed))
+
+    def _check_descriptor(self, operation: Operation, active: Active, *operands: Any) -> None:
+        use = "uses a descriptor that depends on"
+        numbers = [_defined(operation, active, operand, use).array() for operand in operands]
+        for rule in descriptors.rules_of(operation):
+            given = numbers[rule.index]
+            is_broken = given % rule.divisor != 0 if rule.divisor else given < 0
+            is_broken = _among(active, is_broken if rule.length is None else is_broken & (numbers[rule.length] > 1))
+            if is_broken.any():
+                position = first_of(is_broken)
+                raise Fault(rule.kind, rule.fault.format(at(given, position)), position)
+
+    def _gather(self, operation: Operation, active: Active, *operands: Any) -> Any:
+        """Unless it stays within a warp, it adds each index to an address in shared memory, unchecked."""
+        compute = blocks.gather(operation)
+        if Undefined in map(type, operands):
+            return undefined.computed(operation, compute, operands)
+        result, indices, (shape, element) = compute(*operands), operands[1], operation.operands[0].type
+        length = shape[operation.number("axis")]
+        if 0 <= indices.low <= indices.high < length:
+            return result
+        given = indices.array()
+        outside = _among(active, (given < 0) | (given >= length))
+        if not outside.any() or self._kernel.gathers_within_a_warp(operation):
+            return result
+        step = math.prod(shape[operation.number("axis") + 1 :]) * formats.bits_of(element) // 8
+        if (far := outside & (np.abs(given) * step > (current_card().shared_kib + 1) * 1024)).any():
+            message = f"gathers the index {at(given, first_of(far))} of {length}, which lies outside shared memory"
+            raise Fault("illegal-address", message, first_of(far))
+        return self._marked(operation, Unspecified(result, outside, "a gather with an index out of range"))
+
+    def _print(self, operation: Operation, active: Active, *operands: Any) -> None:
+        programs = range(len(self._ids[0])) if active is None else np.flatnonzero(active).tolist()
+        printing.print_lanes(operation, self._ids, programs, list(map(plain, operands)))
 
     def _assume(self, operation: Operation, active: Active, condition: Any) -> None:
         if type(condition) is not Undefined and _among(active, ~condition).any():
@@ -262,27 +339,3 @@ def _as_results(operation: Operation, values: Any) -> Any:
 def _snapshot(value: Any) -> bytes | None:
     value = plain(value)
     return None if value is None else bytes((value.array() if type(value) is Integers else value).tobytes())
-
-
-def _with_hint(operation: Operation, value: Any) -> Any:
-    """`tl.multiple_of` is a promise about the first lane of each contiguous run."""
-    if type(value) is not Integers:
-        return value
-    divisors = operation.numbers("tt.divisibility")
-    runs = operation.numbers("tt.contiguity") if "tt.contiguity" in operation.attributes else [0]
-    for axis in range(max(value.rank, 1)):
-        divisor, run = divisors[axis % len(divisors)], runs[axis % len(runs)]
-        if divisor <= 1 or divisor & divisor - 1:
-            continue
-        # Along its own axis, a ramp only counts at the start of a run.
-        ramps = tuple(ramp for ramp in value.ramps if ramp[0] != axis + 1)
-        starts = Integers(value.base, ramps, value.rank, value.low, value.high).array()
-        if value.rank:
-            starts = starts[(slice(None),) * (axis + 1) + (slice(None, None, run) if run else slice(1),)]
-        starts = starts.reshape(len(starts), -1)
-        if (is_false := starts % divisor != 0).any():
-            value = value.copy()
-            offenders = (starts * is_false)[np.arange(len(starts)), is_false.argmax(1)]
-            value.hint = FalseHint(operation, divisor, offenders)
-            break
-    return value

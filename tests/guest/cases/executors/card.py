@@ -63,5 +63,13 @@ def second_card():
 
 @case
 def wrong_card():
-    # expect illegal-address: `x`, which is on cuda:1, while the launch is on cuda:0
+    # expect ValueError: cannot be accessed from Triton (cpu tensor?); it is on cuda:1, while the launch is on cuda:0
     copy[(1,)](torch.randn(8, device="cuda:1"), torch.zeros(8, device="cuda:1"), 8, 8)
+
+
+@case
+def peers_after_a_copy():
+    x, y = torch.arange(8.0, device="cuda:0").to("cuda:1"), torch.zeros(8, device="cuda:0")
+    assert torch.cuda.can_device_access_peer(0, 1)
+    copy[(1,)](x, y, 8, 8)
+    same(y, torch.arange(8.0))

@@ -3,7 +3,7 @@
 import torch
 import triton
 import triton.language as tl
-from harness import case
+from harness import case, release_of
 from torch import nn
 from torch._inductor.utils import run_and_get_code
 from torch.testing import assert_close
@@ -41,7 +41,7 @@ def replayed(*values):
 @case
 def one_card():
     driver, properties = triton.runtime.driver.active, torch.cuda.get_device_properties(0)
-    assert driver.get_active_torch_device() == torch.device("cuda:0")
+    assert driver.get_current_device() == 0
     assert driver.get_current_target().arch == 10 * properties.major + properties.minor == 90
     limits = driver.utils.get_device_properties(0)
     assert limits["multiprocessor_count"] == properties.multi_processor_count
@@ -135,3 +135,19 @@ def own_kernel_overruns_compiled():
 def bad_index_compiled():
     # expect device-assert: triton_poi_fused_add_index_0 fails an assertion: index out of bounds
     torch.compile(lambda table, indices: table[indices] + 1)(on_card(1.0, 2.0), on_card(0, 5))
+
+
+@torch.library.custom_op("cases::shifted", mutates_args=())
+def shifted(x: torch.Tensor) -> torch.Tensor:
+    return torch.cat([x, x])[1 : len(x) + 1]
+
+
+shifted.register_fake(torch.empty_like)
+
+
+@case
+def an_operator_breaks_the_alignment_that_inductor_has_declared():
+    fast = torch.compile(lambda x: shifted(x).sin(), fullgraph=True)
+    with torch._inductor.config.patch({"alignment_asserts": False} if release_of("torch") > (2, 7) else {}):
+        # expect misaligned-address: that is a multiple of 16
+        fast(torch.ones(2**16, device="cuda"))

@@ -124,3 +124,31 @@ def value_of_a_program_that_was_only_bounded():
     x, flags = huge(), torch.zeros(1, dtype=torch.int32)
     flag_one[(x.numel() // 1024,)](x, flags, x.numel())
     assert not has_values(flags)
+
+
+@triton.jit
+def copy_rows(table, rows, out, shift):
+    columns = tl.arange(0, 64)
+    row = tl.load(rows + tl.program_id(0)) + shift
+    tl.store(out + tl.program_id(0) * 64 + columns, tl.load(table + row * 64 + columns))
+
+
+def fails_after_a_sound_launch(**changes):
+    sound = {"table": without_values(8, 64), "rows": torch.tensor([5, 0]), "out": without_values(2, 64), "shift": 2}
+    copy_rows[(2,)](**sound)
+    try:
+        copy_rows[(changes.pop("programs", 2),)](**{**sound, **changes})
+    except Exception as error:
+        return type(error).__name__ == "CheckerFinding"
+    return False
+
+
+@case
+def a_launch_that_differs_in_anything_is_checked_again():
+    assert not fails_after_a_sound_launch()
+    assert fails_after_a_sound_launch(shift=3)
+    assert fails_after_a_sound_launch(programs=3)
+    assert fails_after_a_sound_launch(rows=torch.tensor([5, 6]))
+    assert fails_after_a_sound_launch(rows=torch.empty(2, dtype=torch.int64))
+    assert fails_after_a_sound_launch(table=without_values(7, 64))
+    assert fails_after_a_sound_launch(table=without_values(8, 64)[1:])

@@ -148,12 +148,6 @@ def assertion_is_on():
 
 
 @case
-def compiled_kernel():
-    # expect unsupported: no `n_regs`
-    print(asserts[(1,)](torch.ones(1)).n_regs)
-
-
-@case
 def triton_sees_the_card():
     x = torch.zeros(1, device=torch.cuda.current_device())
     with torch.cuda.device(x.device):
@@ -188,14 +182,11 @@ def results_of_atomics():
 
 
 @triton.jit
-def scaled_product(a, b, y):
-    rows, columns = tl.arange(0, 128)[:, None], tl.arange(0, 128)[None, :]
-    left, right = tl.load(a + rows * 128 + columns), tl.load(b + rows * 128 + columns)
-    tl.store(y + rows * 128 + columns, tl.dot_scaled(left, None, "e5m2", right, None, "e5m2"))
+def bessel(x):
+    tl.store(x, libdevice.yn(2, tl.load(x)))
 
 
-@case_if(release_of("triton") >= (3, 3), "needs Triton 3.3")
+@case
 def unknown_operation():
-    a = torch.zeros(128, 128, dtype=torch.uint8)
-    # expect unsupported: `tt.dot_scaled`
-    scaled_product[(1,)](a, a, torch.zeros(128, 128))
+    # expect unsupported: calls __nv_ynf, which the checker cannot compute
+    bessel[(1,)](torch.ones(1))

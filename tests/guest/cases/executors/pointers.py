@@ -3,6 +3,7 @@
 import torch
 import triton
 import triton.language as tl
+from executors.descriptors import with_scratch_memory
 from harness import case, case_if, release_of, same
 
 
@@ -64,7 +65,7 @@ def lock():
 
 @case
 def waits_for_another_program():
-    # expect unsupported: waited for another program
+    # expect unsupported: waits for ever, as all its programs wait
     take_turns[(2,)](torch.zeros(1, dtype=torch.int32), torch.zeros(1), True)
 
 
@@ -168,11 +169,11 @@ def copy_described(source, y, rows):
 @case_if(release_of("triton") >= (3, 4), "needs Triton 3.4")
 def descriptors():
     x, y = torch.randn(6, 8), torch.zeros(6, 8)
-    copy_described[(2,)](described(x), y, 6)
+    with_scratch_memory(copy_described[(2,)], described(x), y, 6)
     same(y, x)
 
 
 @case_if(release_of("triton") >= (3, 4), "needs Triton 3.4")
 def descriptor_overruns():
     # expect illegal-address: stores to offset 48 of `y`
-    copy_described[(2,)](described(torch.randn(6, 8)), torch.zeros(6, 8), 7)
+    with_scratch_memory(copy_described[(2,)], described(torch.randn(6, 8)), torch.zeros(6, 8), 7)

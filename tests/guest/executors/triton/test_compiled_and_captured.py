@@ -14,10 +14,10 @@ pytestmark = [pytest.mark.real, pytest.mark.long, pytest.mark.xdist_group("compi
 MODULE = "executors.compiled_and_captured"
 
 
-@pytest.fixture(scope="module")
-def outcomes(real_user):
-    options = ("--card=h100", "--env=PATH=/none")
-    return outcomes_of(run_cases(real_user, [MODULE], *options, lab='environment = "cu128-torch2.10"'))
+@pytest.fixture(scope="module", params=["2.10.0", "2.6.0"])
+def outcomes(real_user, request):
+    packages = [f"torch=={request.param}", "numpy", "setuptools"]
+    return outcomes_of(run_cases(real_user, [MODULE], "--card=h100", "--env=PATH=/none", dependencies=packages))
 
 
 @pytest.mark.parametrize("case", cases_in(MODULE))

@@ -20,7 +20,7 @@ ENVIRONMENT = 'environment = "cu128-torch2.10"'
 MODULES = [
     f"executors.{name}"
     for name in ("addresses", "large_offsets", "pointers", "autotuning", "language", "drawn", "card", "huge_tensors")
-]
+] + ["executors.compiler", "executors.descriptors", "executors.waiting"]
 # Most are on one torch, which is the large download. Torch 2.10 comes with Triton 3.6, and 2.16 with 3.9.
 RELEASES = [
     "triton==3.6.0",
@@ -105,9 +105,10 @@ def test_a_script_that_asks_for_the_interpreter_is_checked_too(real_user):
 
 
 def test_an_obstacle_is_never_clean_though_the_script_caught_it(real_user):
-    answer = own_script(real_user, FILL + "try: fill[(1,)](torch.zeros(8).cuda(), 2).n_regs\nexcept Exception: pass")
+    code = "try: triton.runtime.driver.active.utils.load_binary()\nexcept Exception: pass"
+    answer = own_script(real_user, FILL + code)
     assert answer["verdict"] == "untestable"
-    assert answer["reason"].startswith("the Triton checker makes no machine code")
+    assert answer["reason"].startswith("the virtual GPU does not support Triton's `load_binary`")
 
 
 @pytest.mark.long
