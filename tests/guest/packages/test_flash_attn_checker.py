@@ -64,6 +64,13 @@ def test_what_the_checker_cannot_follow_is_never_clean(real_user, code, lab, wor
 
 
 @pytest.mark.long
+def test_a_small_card_has_no_backward_pass_for_large_heads_with_dropout(real_user):
+    code = "q = q.repeat(1, 1, 1, 16).requires_grad_()\nflash_attn.flash_attn_func(q, q, q, 0.1).sum().backward()"
+    failure = own_script(real_user, code, 'card = "rtx4090"')["failure"]
+    assert (failure["kind"], "launches no kernel" in failure["message"]) == ("wrong-result", True)
+
+
+@pytest.mark.long
 def test_the_checker_is_in_child_processes_too(real_user):
     code = (
         "def work(rank):\n    cu = torch.tensor([0, 9]).int().cuda()\n"

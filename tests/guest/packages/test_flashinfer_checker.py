@@ -21,7 +21,7 @@ def outcomes(real_user, request):
     run = run_cases(real_user, [MODULE], f"--with=flashinfer-python=={release}", f"--card={card}", **header)
     assert run["verdict"] == "reproduced", run["reason"]
     outcomes = outcomes_of(run)
-    assert any(each["answer"] == "skipped" for each in outcomes.values()) == (card != "b200")
+    assert (outcomes[f"{MODULE}.sound_trtllm_decode"]["answer"] == "skipped") == (card != "b200")
     return outcomes
 
 

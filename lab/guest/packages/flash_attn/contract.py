@@ -7,9 +7,12 @@ Those are the checker's findings.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
+from ...device.card import current_card
 from ...device.grids import LARGEST_GRID, GridTooLarge
 from ...reporting import found
 from ..attention import Options
@@ -51,6 +54,7 @@ def require_options(dropout: float, softcap: float, slopes: Tensor | None, batch
     require(not (softcap > 0 and dropout > 0), "softcap and dropout cannot be used together")
     if slopes is not None:
         require(slopes.dtype == torch.float32, f"alibi_slopes is {slopes.dtype}, but must be torch.float32")
+        require(slopes.stride(-1) == 1, "ALiBi slopes tensor must have contiguous last dimension")
         require_shape("alibi_slopes", slopes, (heads,) if slopes.dim() == 1 else (batch, heads))
 
 
@@ -86,6 +90,41 @@ def check_log_sum_exp(log_sum_exp: Tensor, floats: int) -> None:
             f"softmax_lse has {held} bytes, but the backward pass reads {needed}",
             argument="softmax_lse",
         )
+    if not log_sum_exp.is_contiguous():
+        message = f"softmax_lse has the strides {log_sum_exp.stride()}, but the backward pass reads it as contiguous"
+        found("wrong-result", message, argument="softmax_lse")
+
+
+def check_backward_runs(head_size: int, dropout: float) -> None:
+    if head_size > 192 and dropout > 0 and current_card().shared_kib < 144:
+        found(
+            "wrong-result",
+            f"the {current_card().name} has too little shared memory for a backward pass with dropout at head size "
+            f"{head_size}, so flash-attn launches no kernel and leaves the gradients unwritten",
+        )
+
+
+def without_long_window(options: Options, keys: int) -> Options:
+    """The extension drops a side of the window that is as long as the keys, and gives an open side that length."""
+    left, right = (side if side < keys else -1 for side in (options.window_left, options.window_right))
+    if left >= 0 and right < 0 and not options.causal:
+        right = keys
+    return replace(options, window_left=left, window_right=right)
+
+
+def queries_launched(longest: int, head_size: int, options: Options, *, is_paged: bool) -> int:
+    """The forward pass's grid is rounded up to whole blocks of queries."""
+    major, minor = current_card().capability
+    if is_paged or head_size > 192:
+        is_wide = not is_paged and (major, minor) == (8, 0)
+    elif head_size > 128:
+        is_wide = not options.dropout
+    else:
+        is_wide = not (
+            head_size > 64 and major == 8 and minor and options.causal and (head_size <= 96 or not options.dropout)
+        )
+    block = 128 if is_wide else 64
+    return -(-longest // block) * block
 
 
 def keys_per_block(head_size: int) -> int:

@@ -20,7 +20,7 @@ from ..attention import Options
 from ..contracts import check_alignment, require
 from ..references import launch_reference
 from . import NAME, contract, kv_cache
-from .contract import require_like
+from .contract import require_like, without_long_window
 from .packing import Packing, Sequences
 from .releases import installed
 
@@ -69,7 +69,7 @@ def fwd(
     sequences = _batched(q, k, v, options)
     _check_forward(q, k, v, out, sequences, options, return_softmax)
     if has_values:
-        _forward(q, k, v, out, list(log_sum_exp), sequences, options)
+        _forward(q, k, v, out, list(log_sum_exp), sequences, without_long_window(options, k.shape[1]))
 
 
 def varlen_fwd(
@@ -87,6 +87,7 @@ def varlen_fwd(
         if zero_tensors:
             out.zero_()
             log_sum_exp.fill_(-math.inf)
+        options = without_long_window(options, max_seqlen_k)
         _forward(q, k, v, out, _of_packed_sequences(log_sum_exp, sequences), sequences, options)
 
 
@@ -116,7 +117,9 @@ def bwd(
     sequences = _batched(q, k, v, options)
     contract.check_log_sum_exp(log_sum_exp, q.shape[:-1].numel())
     _check_backward(dout, (q, k, v), out, (dq, dk, dv), sequences)
+    contract.check_backward_runs(q.shape[-1], dropout)
     if has_values:
+        options = without_long_window(options, k.shape[1])
         _backward(dout, (q, k, v), out, list(log_sum_exp), (dq, dk, dv), sequences, options)
 
 
@@ -132,9 +135,11 @@ def varlen_bwd(
     sequences = packing.sequences(q, k, v, options, is_backward=True)
     contract.check_log_sum_exp(log_sum_exp, math.prod(_log_sum_exp_shape(q, cu_seqlens_q, max_seqlen_q)))
     _check_backward(dout, (q, k, v), out, (dq, dk, dv), sequences)
+    contract.check_backward_runs(q.shape[-1], dropout)
     if has_values:
         for gradient in (dq, dk, dv) if zero_tensors else ():
             gradient.zero_()
+        options = without_long_window(options, max_seqlen_k)
         _backward(dout, (q, k, v), out, _of_packed_sequences(log_sum_exp, sequences), (dq, dk, dv), sequences, options)
 
 

@@ -46,7 +46,7 @@ class Packing:
             _check_falls(queries, keys)
         _check_apart("cu_seqlens_q", queries)
         # The launch grid is sized from these, so tokens past them are silently skipped.
-        if _longest(queries) > self.max_seqlen_q:
+        if _longest(queries) > self._queries_served(q, options, is_backward):
             _report_longest("q", queries, self.max_seqlen_q)
         if is_backward:
             _check_apart("cu_seqlens_k", keys)
@@ -56,6 +56,12 @@ class Packing:
             unsupported(f"flash-attn may ignore cu_seqlens_q here, and take the {len(q)} tokens for {batch} sequences")
         _note_uncovered(queries, len(q))
         return list(zip(map(_as_slice, queries), key_rows))
+
+    def _queries_served(self, q: Tensor, options: Options, is_backward: bool) -> int:
+        """Decoding, the backward pass and the older layout of softmax_lse all rely on the stated length itself."""
+        if is_backward or self.max_seqlen_q <= 1 or installed().has_log_sum_exp_by_sequence:
+            return self.max_seqlen_q
+        return contract.queries_launched(self.max_seqlen_q, q.shape[-1], options, is_paged=self.block_table is not None)
 
     def _keys(self, batch: int) -> list[range]:
         spans = _spans("cu_seqlens_k", self.cu_seqlens_k, batch)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,9 +12,9 @@ from torch import Tensor
 from ...reporting import found
 from .. import attention
 from ..attention import Options
-from ..contracts import check_alignment
+from ..contracts import check_alignment, require
 from .launching import Compute, launch
-from .modules import Call
+from .modules import Call, shipped_header
 from .pages import caches_of, entries
 from .planning import Plan, plan_of
 from .requests import Request, requests_of
@@ -37,10 +38,15 @@ class Output:
     log_sum_exp: Tensor | None
 
     def store(self, rows: slice, values: Tensor, log_sum_exp: Tensor) -> None:
-        """FlashInfer's logarithm has the base 2, and is -inf for a query that sees no key."""
+        """FlashInfer's logarithm has the base 2. A query that sees no key gets minus its own infinity."""
         self.values[rows] = values
         if self.log_sum_exp is not None:
-            self.log_sum_exp[rows] = log_sum_exp.masked_fill(log_sum_exp.isposinf(), -math.inf).T / math.log(2)
+            self.log_sum_exp[rows] = (log_sum_exp / math.log(2)).masked_fill(log_sum_exp.isposinf(), -_infinity()).T
+
+
+def _infinity() -> float:
+    finite = re.search(r"float inf = ([\d.e]+)f?;", shipped_header("math.cuh"))
+    return float(finite[1]) if finite else math.inf
 
 
 def run(call: Call) -> None:
@@ -62,6 +68,10 @@ def _require_known(call: Call) -> None:
     ):
         if call[name].dtype != known.get(call.setting(setting)):
             call.unsupported(f"{name} in {call[name].dtype}, in a module for {call.setting(setting)}")
+    if "SM90" in call.symbol and call.get("mask_mode_code") == _CUSTOM:
+        is_refused = "cudaErrorNotSupported" in shipped_header("attention/hopper/prefill_sm90.cuh")
+        require(not is_refused, f"{call.symbol} failed with error: operation not supported; it takes no custom mask")
+        call.unsupported("a custom mask")
     if "SM90" in call.symbol and call["paged_k_cache"].dtype != call["q"].dtype:
         call.unsupported("a cache in another dtype than q")
     if call["q"].dim() != 3 or call["q"].stride(-1) != 1:

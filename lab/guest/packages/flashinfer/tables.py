@@ -37,6 +37,8 @@ def _check_append(call: Call) -> Compute:
         call.unsupported("new keys or values whose shape or dtype is not that of the cache")
     if k.shape[3] not in (64, 128, 256) or not k.is_floating_point():
         call.unsupported(f"the head size {k.shape[3]} in {k.dtype}")
+    threads = k.shape[2] * min(k.shape[3] * k.element_size() // 16, 32)
+    require(threads <= 1024, f"invalid configuration argument: {k.shape[2]} heads need a block of {threads} threads")
     requests, positions = (entries(call, name, 0, tokens, "the new keys") for name in ("batch_indices", "positions"))
     pages = []
     for request, position in zip(requests, positions):

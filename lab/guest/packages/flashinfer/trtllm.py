@@ -17,7 +17,7 @@ from ...internals.torch_names import on_host
 from ...reporting import found, note, unsupported
 from .. import attention
 from ..attention import Options
-from ..contracts import written_integers
+from ..contracts import require, written_integers
 from .launching import Compute, launch
 from .modules import Call, shipped_header
 from .paged_attention import Output, gathered
@@ -44,8 +44,9 @@ def run(call: Call) -> None:
     q, k, v = call["query"], call["key_cache"], call["value_cache"]
     if q.dtype not in _HALVES or {k.dtype, v.dtype, call["out"].dtype} != {q.dtype}:
         call.unsupported("tensors that are not all in fp16, or all in bf16")
-    if k.dim() != 4 or k.shape != v.shape or k.stride() != v.stride() or q.shape[-2] % k.shape[1]:
-        call.unsupported("caches that do not fit each other, or the heads of the query")
+    if k.dim() != 4 or k.shape != v.shape or k.stride() != v.stride():
+        call.unsupported("caches that do not fit each other")
+    require(q.shape[-2] % k.shape[1] == 0, f"num_qo_heads {q.shape[-2]} is no multiple of num_kv_heads {k.shape[1]}")
     if k.shape[2] not in (16, 32, 64) or k.shape[3] not in (64, 128, 256) or q.shape[-1] != k.shape[3]:
         call.unsupported(f"pages of {k.shape[2]} keys of size {k.shape[3]}, for which there may be no kernel")
     if any(isinstance(call[name], Tensor) for name in ("bmm1_scale", "bmm2_scale")):
@@ -68,6 +69,9 @@ def _check(call: Call) -> Compute:
     _check_workspace(call, q, len(edges) - 1, call.get("max_q_len", longest))
     if edges != sorted(edges) or edges[0] or edges[-1] > len(q) or longest > call.get("max_q_len", longest):
         _lead(f"cum_seq_lens_q does not fit the {len(q)} queries, or max_q_len")
+    if call.symbol.endswith("context"):
+        # The kernel gets these beside seq_lens, so they must at least be there.
+        _first(call, "cum_seq_lens_kv", len(edges))
     queries = [slice(start, end) for start, end in zip(edges, edges[1:])]
     rows = [_rows(call, request, k, span.stop - span.start) for request, span in enumerate(queries)]
     options = Options(call["bmm1_scale"], call.get("is_causal", True), call["window_left"], -1, 0.0)
@@ -150,6 +154,10 @@ def _check_workspace(call: Call, q: Tensor, batch: int, longest: int) -> None:
     elif is_decode and may_be_used > held:
         call.unsupported(f"a workspace of {held} bytes, since its prebuilt kernel may use {may_be_used}")
     counter_buffer = call.get("multi_ctas_kv_counter_buffer", workspace.flatten().view(torch.uint8)[:counters])
+    if is_decode and "multi_ctas_kv_counter_buffer" in call.arguments:
+        needed = math.ceil(max(batch * heads, call["sm_count"]) / 8) * 8 * 4
+        require(counter_buffer.data_ptr() % 16 == 0, "the buffer of counters must be 16-byte aligned")
+        require(counter_buffer.nbytes >= needed, f"the counters need {needed} bytes, not {counter_buffer.nbytes}")
     with on_host():
         are_counters_zero = not is_decode or not (origin_of_marks(counter_buffer) or counter_buffer.any())
     if not are_counters_zero:

@@ -237,8 +237,32 @@ def out_of_order():
 
 @case
 def short_max_seqlen_q():
-    # expect wrong-result: max_seqlen_q is 3, but cu_seqlens_q holds a sequence of 4
-    call(longest=(3, 8))
+    q = tensor(130, 4, 16)
+    call((0, 2, 130), (0, 2, 130), longest=(3, 130), q=q)
+    # expect wrong-result: max_seqlen_q is 3, but cu_seqlens_q holds a sequence of 129
+    call((0, 1, 130), (0, 1, 130), longest=(3, 130), q=q)
+
+
+@case
+def a_window_as_long_as_the_keys_is_dropped():
+    q, k = tensor(1, 16, 2, 16), tensor(1, 4, 2, 16)
+    assert torch.equal(flash_attn_func(q, k, k, window_size=(4, 4)), flash_attn_func(q, k, k))
+
+
+@case
+def strided_slopes():
+    q = tensor(1, 4, 2, 16)
+    # expect Rejected: ALiBi slopes tensor must have contiguous last dimension
+    flash_attn_func(q, q, q, alibi_slopes=SLOPES[::2])
+
+
+@case
+def strided_log_sum_exp():
+    q, extension = tensor(1, 16, 2, 16).detach(), flash_attn_interface.flash_attn_gpu
+    out, sums, _, state = extension.fwd(q, q, q, None, None, 0.0, 0.25, False, -1, -1, 0.0, False, None)
+    rest = (None, None, None, None, 0.0, 0.25, False, -1, -1, 0.0, False, None, state)
+    # expect wrong-result: the backward pass reads it as contiguous
+    extension.bwd(out, q, q, q, out, sums.mT.contiguous().mT, *rest)
 
 
 @case

@@ -116,11 +116,11 @@ def replayed(pages, use_tensor_cores):
     return batch.error(out)
 
 
-def masked(missing=0):
+def masked(missing=0, backend="fa2"):
     batch = Batch(queries=(3, 5))
     masks = [torch.rand(shape, device="cuda") > 0.4 for shape in zip(batch.queries, batch.lengths, strict=True)]
     flat = torch.cat([mask.flatten() for mask in masks])
-    made = flashinfer.BatchPrefillWithPagedKVCacheWrapper(WORKSPACE, backend="fa2")
+    made = flashinfer.BatchPrefillWithPagedKVCacheWrapper(WORKSPACE, backend=backend)
     made.plan(starts(batch.queries), *batch.tables(), custom_mask=flat[: len(flat) - missing])
     return batch.error(made.run(batch.q, batch.cache), masks=masks)
 

@@ -17,6 +17,7 @@ from packages.flashinfer_calls import (
     changed_after_the_plan,
     decode,
     huge_cache,
+    ints,
     masked,
     prefill,
     ragged,
@@ -247,6 +248,27 @@ def rotary():
 def call_with_ragged():
     # expect unsupported: does not know BatchPrefillWithRaggedKVCacheRun
     ragged()
+
+
+@case
+def too_many_heads_for_an_append():
+    new, cache = randn(1, 65, 128), randn(1, 2, 16, 65, 128)
+    # expect Rejected: 65 heads need a block of 1040 threads
+    flashinfer.append_paged_kv_cache(new, new, ints([0]), ints([0]), cache, ints([0]), ints([0, 1]), ints([1]))
+
+
+@case
+def a_query_without_keys_has_a_log_sum_that_merges():
+    batch, made = Batch(((5,), ()), (3, 0)), flashinfer.BatchDecodeWithPagedKVCacheWrapper(WORKSPACE)
+    made.plan(*batch.tables())
+    is_finite = tuple(map(int, flashinfer.__version__.split(".")[:2])) < (0, 7)
+    assert not is_finite or made.run(batch.q, batch.cache, return_lse=True)[1][1, 0].item() == -5e4
+
+
+@case_if(torch.cuda.get_device_capability()[0] == 9, "needs a Hopper")
+def a_custom_mask_on_hoppers_kernel():
+    # expect Rejected: operation not supported
+    masked(backend="fa3")
 
 
 @case
