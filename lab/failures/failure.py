@@ -165,6 +165,8 @@ class Finding(Failure):
     """The file of accepted findings has it, so it does not count."""
     script: str | None = None
     """The script that --grow wrote for it, as a path in the result's folder."""
+    headlines: tuple[tuple[str, str], ...] = Field(default=(), exclude=True)
+    """Each test with its own headline, in which the values may differ."""
 
     @property
     def some_tests(self) -> str:

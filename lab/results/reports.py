@@ -85,24 +85,35 @@ def _xml_text(text: str) -> str:
 def _sarif(result: Result, folder: Path) -> dict[str, Any]:
     root = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
     kinds = dict.fromkeys(finding.kind for finding in result.findings)
-    rules = [{"id": kind, "shortDescription": {"text": f"A GPU fault: {kind}"}} for kind in kinds]
     run = {
-        "tool": {"driver": {"name": "gpu-repro-lab", "version": result.lab_version, "rules": rules}},
+        # GitHub refuses an upload in which two runs have one category, which is the part before the last slash.
+        "automationDetails": {"id": f"gpu-repro-lab/{content_key(result.request.command or result.repro)}/"},
+        "tool": {"driver": {"name": "gpu-repro-lab", "version": result.lab_version, "rules": list(map(_rule, kinds))}},
         "invocations": [{"executionSuccessful": result.verdict != "untestable"}],
         "results": [_sarif_result(finding, root, folder) for finding in result.findings],
     }
     return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
 
 
+def _rule(kind: str) -> dict[str, Any]:
+    return {
+        "id": kind,
+        "shortDescription": {"text": f"A GPU fault: {kind}"},
+        "fullDescription": {"text": f"A test made a call that fails on a GPU, with a fault of the kind {kind}."},
+        "help": {"text": "The message names the tests. To accept it, give its line of findings.txt to --accept."},
+    }
+
+
 def _sarif_result(finding: Finding, root: Path, folder: Path) -> dict[str, Any]:
     file, line = _place_in_repository(finding, root, folder)
-    location = {"artifactLocation": {"uri": quote(file)}, "region": {"startLine": line}}
+    region = {"startLine": line, "endLine": line, "startColumn": 1}
+    location = {"artifactLocation": {"uri": quote(file)}, "region": region}
     return {
         "ruleId": finding.kind,
         "level": "note" if finding.accepted else "error",
         "message": {"text": "\n".join([plain(finding.message[:LONGEST_MESSAGE]), *_about_its_tests(finding)])},
         "locations": [{"physicalLocation": location}],
-        "partialFingerprints": {"gpuReproLab/v1": content_key(stable_name(finding))},
+        "partialFingerprints": {"primaryLocationLineHash": content_key(stable_name(finding))},
     }
 
 

@@ -15,11 +15,12 @@ MOST_NOTED = 5
 
 def results_of(suite: Suite, job: Job, failures: Sequence[Finding]) -> list[CaseResult]:
     """`failures` are all those of the run, whether they count or not."""
-    telling: dict[str, Finding] = {}
+    telling: dict[str, tuple[Finding | None, str]] = {}
     for failure in sorted(failures, key=lambda failure: (not job.counts(failure), not failure.is_finding)):
+        headlines = dict(failure.headlines)
         for test in failure.tests:
-            telling.setdefault(test, failure)
-    return [_result_of(test, case, telling.get(test), job) for test, case in suite.cases.items()]
+            telling.setdefault(test, (failure, headlines.get(test, failure.headline)))
+    return [_result_of(test, case, *telling.get(test, (None, "")), job) for test, case in suite.cases.items()]
 
 
 def counts_of(results: Sequence[CaseResult]) -> SuiteCounts:
@@ -51,8 +52,8 @@ def tests_were(count: int) -> str:
     return "1 test was" if count == 1 else f"{count:,} tests were"
 
 
-def _result_of(test: str, case: Case, failure: Finding | None, job: Job) -> CaseResult:
-    outcome, reason = _outcome_of(case, failure, job)
+def _result_of(test: str, case: Case, failure: Finding | None, headline: str, job: Job) -> CaseResult:
+    outcome, reason = _outcome_of(case, failure, headline, job)
     # Only a failure that counts says more than that some of the test's work never ran.
     if case.work_not_done and outcome != "untestable" and not (outcome == "failed" and _failure_counts(failure, job)):
         outcome, reason = "untestable", case.work_not_done
@@ -77,17 +78,17 @@ def _failure_counts(failure: Finding | None, job: Job) -> bool:
     return job.counts(failure) if failure else not job.options.findings_only
 
 
-def _outcome_of(case: Case, failure: Finding | None, job: Job) -> tuple[Outcome, str]:
+def _outcome_of(case: Case, failure: Finding | None, headline: str, job: Job) -> tuple[Outcome, str]:
     if failure and failure.is_kernel_fault:
-        return "failed", failure.headline
+        return "failed", headline
     if case.why_unsupported:
         return "untestable", case.why_unsupported
     if failure:
         if trouble := job.trouble_behind(failure):
-            return "untestable", f"{trouble.cause}: {failure.headline}"
+            return "untestable", f"{trouble.cause}: {headline}"
         if failure.during_import or failure.exception == "ModuleNotFoundError":
-            return "untestable", f"an import failed: {failure.headline}"
-        return "failed", failure.headline
+            return "untestable", f"an import failed: {headline}"
+        return "failed", headline
     if case.overdue:
         return "untestable", f"it passed the limit of {case.overdue.limit:g} s; raise --test-timeout"
     if case.is_cut_short:

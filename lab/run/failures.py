@@ -232,5 +232,7 @@ def _distinct(sightings: list[_Sighting]) -> list[Finding]:
     for group in groups.values():
         # An exception that ends a test is printed too, and is still one failure.
         counted = [each for each in group if not each.was_only_printed] or group
-        findings.append(Finding.of(counted[0].failure, [test for each in counted for test in each.tests]))
+        finding = Finding.of(counted[0].failure, [test for each in counted for test in each.tests])
+        headlines = {test: each.failure.headline for each in reversed(counted) for test in each.tests if test}
+        findings.append(finding.model_copy(update={"headlines": tuple(headlines.items())}))
     return findings

@@ -37,11 +37,27 @@ def test_junit_is_not_green_when_nothing_was_checked(run_suite):
     assert ElementTree.fromstring(file_of(result, "junit.xml"))[0].get("errors") == "1"
 
 
+def test_each_test_of_a_finding_has_its_own_reason(run_suite):
+    tests = """
+        import kernels, pytest
+        @pytest.mark.parametrize("index", [5, -1])
+        def test_one(index): kernels.reporting.found("device-assert", f"index {index} is out of range", kernel="gather")
+    """
+    result = run_suite(tests)
+    assert len(result["findings"]) == 1
+    assert [case["reason"] for case in result["cases"].values()] == [f"index {n} is out of range" for n in (5, -1)]
+
+
 def test_sarif_points_at_the_kernels_line_in_the_repository(user, run_suite):
     (user.folder.parent / ".git").mkdir()
     (run,) = json.loads(file_of(run_suite(MIXED), "findings.sarif"))["runs"]
     places = [result["locations"][0]["physicalLocation"] for result in run["results"]]
-    assert places == [{"artifactLocation": {"uri": "work/kernels.py"}, "region": {"startLine": 3}}] * 2
+    region = {"startLine": 3, "endLine": 3, "startColumn": 1}
+    assert places == [{"artifactLocation": {"uri": "work/kernels.py"}, "region": region}] * 2
+    assert {"fullDescription", "help"} < run["tool"]["driver"]["rules"][0].keys()
+    assert len({result["partialFingerprints"]["primaryLocationLineHash"] for result in run["results"]}) == 2
+    (other,) = json.loads(file_of(run_suite(MIXED, command="python -m pytest"), "findings.sarif"))["runs"]
+    assert run["automationDetails"]["id"] != other["automationDetails"]["id"]
     assert "all 3 with D=60; none with D=64" in run["results"][0]["message"]["text"]
 
 
