@@ -119,18 +119,23 @@ OPERATORS = {
 }
 
 
+def cpu_seconds():
+    """With those of ptxas."""
+    return time.process_time() + sum(os.times()[2:4])
+
+
 def seconds(function, inputs):
     # Some operators write over their inputs and their gradients.
     arguments = [tensor.clone().requires_grad_() for tensor in inputs]
-    started = time.process_time()
+    started = cpu_seconds()
     result = function(*arguments)
     outputs = result if isinstance(result, tuple) else (result,)
     if outputs := [output for output in outputs if output is not None and output.requires_grad]:
         torch.autograd.grad(outputs, arguments, [torch.ones_like(output) for output in outputs])
-    return time.process_time() - started
+    return cpu_seconds() - started
 
 
-words, times = json.loads(os.environ.get("OPERATORS", "[]")), {}
+words, times, first_calls = json.loads(os.environ.get("OPERATORS", "[]")), {}, {}
 for current, (function, make_inputs) in OPERATORS.items():
     if words and not any(word in current for word in words):
         continue
@@ -139,6 +144,6 @@ for current, (function, make_inputs) in OPERATORS.items():
         # It compiles nothing, so its first call is as fast as any.
         times[current] = seconds(function, inputs)
     else:
-        seconds(function, inputs)
+        first_calls[current] = seconds(function, inputs)
         times[current] = statistics.median(seconds(function, inputs) for _ in range(3))
-print(json.dumps({"python": sys.executable, "seconds": times, "winners": winners}))
+print(json.dumps({"python": sys.executable, "seconds": times, "first": first_calls, "winners": winners}))
