@@ -40,8 +40,6 @@ def body_of(code: Code | None, failure: Failure | None) -> tuple[str, list[str]]
         text = raising
     if failure and failure.kind == "wrong-result" and not checks_a_result(text):
         notes.append(f"the script asserts nothing about its results, so it can never be clean; {ADVICE}")
-    if "from_pretrained" in text:
-        notes.append("it downloads weights; a tiny model made from a config is quicker to bisect")
     is_a_rank = _NEEDS_A_LAUNCHER.search(text) and not _STARTS_ITSELF.search(text)
     command = code.command if code.command and code.command.module else _TWO_RANKS if is_a_rank else code.command
     if command and (start := _starting(command)):

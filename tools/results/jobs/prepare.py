@@ -30,7 +30,8 @@ for name in ("Qwen/Qwen3.5-9B", "Qwen/Qwen3.5-35B-A3B"):
 
 
 def chat(number: int) -> dict[str, list[dict[str, str]]]:
-    question, answer = f"What is {number} plus {number}?", f"It is {2 * number}." + " Yes." * (number % 5)
+    # From transformers 5.3 on, verl 0.7.1 fails on a batch in which only some chats have messages of equal length.
+    question, answer = f"What is {number} plus {number}?", f"It is {2 * number}." + " Yes." * (8 + number % 5)
     return {"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]}
 
 

@@ -12,7 +12,7 @@ MASTER_PORT=29612 NPROC_PER_NODE=${RANKS:-8} swift sft \
     --deepspeed zero3 \
     --padding_free true \
     --attn_impl flash_attn \
-    --gradient_accumulation_steps 2 \
+    --gradient_accumulation_steps 1 \
     --max_steps 1 \
     --save_strategy no \
     --report_to none \
