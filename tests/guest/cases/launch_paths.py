@@ -93,7 +93,8 @@ def run(path, condition):
 
 def replay(path, condition):
     x, y, graph = (sound if condition is freed else condition)(), ones(), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    # A copy between cards also uses the other card's stream, and a default stream cannot join a capture.
+    with torch.cuda.stream(torch.cuda.Stream(1)), torch.cuda.device(0), torch.cuda.graph(graph):
         result = path(x, y).flatten()[:4] * 2
     if condition is freed:
         del x

@@ -4,7 +4,7 @@ import pytest
 
 from tests.guest.answers import assert_as_stated, cases_in, outcomes_of, run_cases
 
-pytestmark = [pytest.mark.real, pytest.mark.xdist_group("compiled-packages")]
+pytestmark = [pytest.mark.real, pytest.mark.long, pytest.mark.xdist_group("compiled-packages")]
 
 TORCH = ["torch==2.10.0", "numpy==2.3.5"]
 # Each module of cases, with the release that it usually runs on.

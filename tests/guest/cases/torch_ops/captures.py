@@ -117,10 +117,10 @@ def a_warmed_up_step_is_captured_and_replayed():
 
 @case
 def a_replay_draws_what_eager_calls_would():
-    x, graph = torch.ones(100_000), torch.cuda.CUDAGraph()
+    x, graph = torch.ones(2_000_000), torch.cuda.CUDAGraph()
 
     def step():
-        return torch.nn.functional.dropout(x) + torch.rand_like(x)
+        return torch.nn.functional.dropout(x) + torch.rand(1)
 
     torch.manual_seed(1)
     expected = [step(), step(), step()]
