@@ -123,6 +123,9 @@ def implementation_of(custom_operator: Any) -> Callable[..., Any]:
 
 def has_memory(tensor: torch.Tensor) -> bool:
     """Whether it is strided over a storage that has an address."""
+    # The compiler's fake and functional tensors claim to be on a device.
+    if type(tensor) is not torch.Tensor and type(tensor).__module__.startswith("torch._subclasses"):
+        return False
     is_special = tensor.is_meta or tensor.is_nested or tensor.is_quantized or torch._is_functional_tensor(tensor)
     return bool(_C._has_storage(tensor) and not is_special)
 

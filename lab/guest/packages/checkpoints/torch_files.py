@@ -40,9 +40,11 @@ def adapt(_: object) -> None:
         wrap(torch.serialization, name, wrapper)
         replace(torch, name, getattr(torch.serialization, name))
     around_archives(_read_archive, _write_archive)
-    for module_class in (torch.jit.ScriptModule, torch.jit.RecursiveScriptModule):
-        wrap(module_class, "save", _save_script)
-    wrap(torch.jit, "load", _load_script)
+    # New releases have no TorchScript.
+    if hasattr(torch.jit, "load"):
+        for module_class in (torch.jit.ScriptModule, torch.jit.RecursiveScriptModule):
+            wrap(module_class, "save", _save_script)
+        wrap(torch.jit, "load", _load_script)
 
 
 def _save_script(original: Call, /, module: Any, f: Any, **options: Any) -> Any:

@@ -45,7 +45,7 @@ def one_card():
     assert driver.get_current_target().arch == 10 * properties.major + properties.minor == 90
     limits = driver.utils.get_device_properties(0)
     assert limits["multiprocessor_count"] == properties.multi_processor_count
-    assert limits["max_shared_mem"] == properties.shared_memory_per_block_optin
+    assert limits["max_shared_mem"] == getattr(properties, "shared_memory_per_block_optin", 227 * 1024)
 
 
 @case

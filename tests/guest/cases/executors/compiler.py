@@ -43,13 +43,13 @@ def the_name_comes_from_its_repr():
     assert renamed[(1,)](torch.zeros(1)).name == "fill_v2"
 
 
-@case_if(RELEASE >= (3, 2), "ptxas's failure has no class of its own")
+@case_if(RELEASE >= (3, 3), "ptxas's failure has no class of its own")
 def ptxas_refuses_an_instruction():
     # expect PTXASError: ptxas
     assembled[(1,)](torch.zeros(1, dtype=torch.int32), "tanh.approx.s32 $0, $1;")
 
 
-@case_if(RELEASE >= (3, 2), "the autotuner does not skip it")
+@case_if(RELEASE >= (3, 3), "the autotuner does not skip it")
 def a_configuration_that_ptxas_refuses_is_skipped():
     texts = ("abs.u32 $0, $1;", "abs.s32 $0, $1;")
     tuned = triton.autotune([triton.Config({"TEXT": text}) for text in texts], key=[])(assembled)

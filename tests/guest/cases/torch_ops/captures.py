@@ -5,7 +5,7 @@ import threading
 import warnings
 
 import torch
-from harness import case
+from harness import case, case_if, release_of
 
 cuda = ctypes.CDLL("libcuda.so.1")
 GLOBAL, THREAD_LOCAL, RELAXED = range(3)
@@ -89,7 +89,7 @@ def the_mode_says_who_may_query_an_event():
     assert [captured(lambda _: in_another_thread(query), mode) for mode in modes] == [(900, 901), (0, 0), (0, 0)]
 
 
-@case
+@case_if(release_of("torch") == (2, 10), "older releases have one thread here, and newer ones do not fail")
 def a_threads_first_product_cannot_be_captured():
     x, out = torch.ones(3, 7), torch.ones(3, 3)
 

@@ -43,9 +43,8 @@ def a_target_of_ctc_out_of_range():
 @case
 def misaligned_flash_attention():
     q = torch.ones(2 * 16 * 64 + 1).half()[1:].view(1, 2, 16, 64)
-    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.FLASH_ATTENTION):
-        # expect misaligned-address: the rows of its query
-        F.scaled_dot_product_attention(q, q, q)
+    # expect misaligned-address: the rows of its query
+    torch._scaled_dot_product_flash_attention(q, q, q)
 
 
 @case

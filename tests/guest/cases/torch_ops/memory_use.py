@@ -4,10 +4,11 @@ import gc
 
 import torch
 import torch.nn.functional as F
-from harness import case, without_values
+from harness import case, case_if, release_of, without_values
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 MIB = 1 << 20
+KEEPS_WORKSPACES = release_of("torch") < (2, 16)
 WORKSPACE = 32 * MIB
 
 
@@ -20,7 +21,7 @@ def peak_of(function, *args):
     return torch.cuda.max_memory_allocated() - before
 
 
-@case
+@case_if(KEEPS_WORKSPACES, "each product has a workspace of its own")
 def cublas_has_a_workspace_for_each_stream_and_one_for_backward():
     x = torch.ones(8, 8, requires_grad=True)
     for _ in range(2):
@@ -47,7 +48,7 @@ def temporaries_count_at_every_call_with_and_without_values():
 
     for x in (torch.ones(1024, 1024), without_values(1024, 1024, dtype=torch.float32)):
         x[:2, :2] @ x[:2, :2]
-        assert [peak_of(product_of_strided, x) for _ in range(3)] == [2 * MIB] * 3
+        assert [peak_of(product_of_strided, x) for _ in range(3)] == [2 * MIB + WORKSPACE * (not KEEPS_WORKSPACES)] * 3
 
 
 @case
