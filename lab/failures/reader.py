@@ -14,6 +14,7 @@ from lab.model.vocabulary import GENERIC, STICKY, Kind
 # This is enough for any message that a person reads. The logs keep the rest.
 LONGEST_MESSAGE = 20_000
 
+_SPOILT_CAPTURE = "operation failed due to a previous error during capture"
 _FATAL = re.compile(r"^Fatal Python error: (.+)", re.MULTILINE)
 _MEMORY_FAULTS = ("Segmentation fault", "Bus error")
 _PARSERS = ("click", "typer", "fire")
@@ -68,7 +69,7 @@ def failure_at(kind: Kind, message: str, frames: tuple[Frame, ...] = (), **field
 
 def _failure_of(chain: Chain) -> Failure:
     """Pick a chain's last exception, unless it only wraps or follows from a more specific one."""
-    if len(chain) > 1 and _only_passes_on(chain[-1][1]):
+    if len(chain) > 1 and (_only_passes_on(chain[-1][1]) or _SPOILT_CAPTURE in chain[-1][1].message):
         return _failure_of(chain[:-1])
     failures = [failure for _, failure in chain]
     first_cause = len(chain) - 1

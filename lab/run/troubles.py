@@ -66,7 +66,8 @@ _SIGNS = {
     NO_GPU: r"Found no NVIDIA driver|Torch not compiled with CUDA|No CUDA GPUs are available|no CUDA-capable device"
     r"|CUDA driver version is insufficient|NVIDIA driver on your system is too old|invalid device ordinal"
     r"|CUDA-capable device\(s\) is/are busy or unavailable|CUDA (driver initialization failed|unknown error)"
-    r"|0 active drivers|cannot be accessed from Triton \(cpu tensor|with arguments from the 'CPU' backend"
+    r"|0 active drivers|with arguments from the 'CPU' backend"
+    r"|cannot be accessed from Triton \(cpu tensor(?!.*while the launch is on)"
     r"|with no GPU available|torch\.cuda\.is_available\(\) is False|only supports Ampere GPUs or newer"
     r"|ProcessGroupNCCL is only supported with GPUs|libcuda\.so(\.1)?:? cannot|NVML Shared Library Not Found"
     r"|Invalid device id|Failed to infer device type|Cannot access accelerator device when none is available",

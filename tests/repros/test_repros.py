@@ -34,7 +34,7 @@ def test_a_report_is_reproduced(real_user, repro):
     assert answer["failure"]["site"] == site
     assert words in answer["failure"]["message"]
     if repro in CAVEATS:
-        assert CAVEATS[repro] in "\n".join(answer["notes"])
+        assert CAVEATS[repro] in "\n".join([*answer["notes"], *answer["unchecked"]])
 
 
 @pytest.mark.exhaustive
@@ -98,10 +98,10 @@ def variant(user, repro, *edits, options=()):
 @pytest.mark.long
 def test_flash_attn_4_is_not_blamed_for_outputs_that_nothing_computed(real_user):
     ending = "output.backward(torch.randn_like(output))"
-    checked = f"{ending}\nassert output.isfinite().any()"
+    checked = f"{ending}\nassert output.abs().max() < 9"
     answer = variant(real_user, "fa4-hdim192-softcap", ("softcap=15.0", "softcap=0.0"), (ending, checked))
     assert answer["verdict"] == "untestable"
-    assert "from a kernel that was not computed" in answer["reason"]
+    assert "checks values that were not computed" in answer["reason"]
     assert answer["kernels"] == {"flash_attn": ["cute_bwd", "cute_fwd"]}
 
 

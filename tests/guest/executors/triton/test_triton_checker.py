@@ -24,11 +24,11 @@ MODULES = [
 # Most are on one torch, which is the large download. Torch 2.10 comes with Triton 3.6, and 2.16 with 3.9.
 RELEASES = [
     "triton==3.6.0",
-    *(pytest.param(f"triton=={each}", marks=pytest.mark.long) for each in ("3.1.0", "3.2.0")),
+    pytest.param("triton==3.1.0", marks=pytest.mark.long),
     pytest.param("torch==2.16.0", marks=pytest.mark.long),
     *(
         pytest.param(f"triton=={each}", marks=pytest.mark.exhaustive)
-        for each in ("3.3.1", "3.4.0", "3.5.1", "3.7.0", "3.8.0", "3.9.0")
+        for each in ("3.2.0", "3.3.1", "3.4.0", "3.5.1", "3.7.0", "3.8.0", "3.9.0")
     ),
 ]
 
