@@ -40,7 +40,7 @@ def a_target_of_ctc_out_of_range():
     F.ctc_loss(scores, torch.tensor([[2, 7]]), [4], [2])
 
 
-@case
+@case_if(release_of("torch") < (2, 16), "torch's own code refuses it")
 def misaligned_flash_attention():
     q = torch.ones(2 * 16 * 64 + 1).half()[1:].view(1, 2, 16, 64)
     # expect misaligned-address: the rows of its query
