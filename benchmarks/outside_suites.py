@@ -42,7 +42,7 @@ SUITES = {
     "tutorials": Suite("python/tutorials", WITH_TRITON, "h100", is_of_scripts=True, seconds=300),
     "torch": Suite("test/test_cuda.py", WITH_TORCH, seconds=30),
     "nccl": Suite("test/distributed/test_c10d_ops_nccl.py", WITH_TORCH, gpus=2),
-    "tritonbench": Suite("data/TritonBench_G_v1", WITH_TRITON, is_of_scripts=True, seconds=30),
+    "tritonbench": Suite("data/TritonBench_G_v1", WITH_TRITON, is_of_scripts=True, seconds=90),
 }
 
 

@@ -99,6 +99,11 @@ def _reduce_scatter(exchange: Exchange, output_tensors: Tensors, input_tensors: 
 
 
 def _reduce_scatter_many(exchange: Exchange, outputs: Tensors, inputs: Tensors, reduce_op: str) -> None:
+    for whole, share in zip(inputs, outputs):
+        if whole.dtype != share.dtype:
+            raise TypeError("input tensor must be the same type as the output tensor.")
+        if whole.numel() != share.numel() * exchange.size:
+            raise ValueError("input tensor must be the same size as output size times world size")
     shares = [_shares(whole, share, exchange.size) for whole, share in zip(inputs, outputs)]
     _reduce_scatter(exchange, outputs, shares, reduce_op)
 
@@ -237,7 +242,7 @@ def _kernel_for(name: str) -> Callable[..., Any]:
             launch = Launch(title, tensors[-1].get_device(), reads=reads, writes=first, marks_its_outputs=True)
             exchange = Exchange(title, group_in(named["process_group"]), tensors[-1].device)
             if exchange.is_nccl:
-                nccl_rules.check(title, named)
+                nccl_rules.check(title, named, exchange.size)
             arguments = map_tensors(host_alias, [named[parameter] for parameter in parameters])
 
             def work(has_values: bool) -> Any:

@@ -32,7 +32,9 @@ _COPIED = {"allgather": "output_tensors", "reduce_scatter": "input_tensors"}
 _SENT_AS_THEY_ARE = ("gather", "scatter", "reduce_scatter_base")
 
 
-def check(collective: str, arguments: dict[str, Any]) -> None:
+def check(collective: str, arguments: dict[str, Any], ranks: int) -> None:
+    if not 0 <= arguments.get("root_rank", 0) < ranks:
+        raise ValueError(f"ProcessGroupNCCL::{collective}: invalid root rank: {arguments['root_rank']}")
     for name in _MUST_BE_CONTIGUOUS.get(collective, ()):
         _require(arguments[name], _is_contiguous, "Tensors must be contiguous")
     tensors = tensors_in([value for name, value in arguments.items() if name != _COPIED.get(collective)])

@@ -128,6 +128,14 @@ def a_reduction_that_nccl_lacks():
 
 
 @case
+def a_root_that_does_not_exist():
+    options = dist.GatherOptions()
+    options.rootRank = 2
+    # expect ValueError: invalid root rank: 2
+    dist.group.WORLD.gather([], [mine()], options)
+
+
+@case
 def one_card_for_both():
     # expect DistBackendError: Duplicate GPU detected
     dist.all_reduce(torch.ones(1, device="cuda:0"), group=dist.new_group([0, 1]))
