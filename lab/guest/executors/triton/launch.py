@@ -164,7 +164,7 @@ class TritonLaunch:
         if "tensordesc" in str(self._kernel.src.signature):
             return False
         is_broken = False
-        each = zip(arguments.items(), self._module.promised_divisors(), self._arguments.shown)
+        each = zip(arguments.items(), self._module.promised_divisors, self._arguments.shown)
         for (parameter, value), divisor, (name, _) in each:
             if type(value) is Integers and value.low % divisor:
                 is_broken, promise = True, f"it was compiled for a `{name}` that is a multiple of {divisor}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 _OPERATION = re.compile(r'(?:(%.*?) = )?"([\w.]+)"\((.*?)\)(?:\[(.*?)\])?(?: <\{(.*)\}>)?(.*)')
@@ -117,6 +117,7 @@ class Module:
             if "private" not in function.attributes.get("sym_visibility", "")
         )
 
+    @cached_property
     def promised_divisors(self) -> list[int]:
         """For each parameter, the number that the kernel was compiled to take for a divisor of it."""
         listed = _items(self.kernel.attributes.get("arg_attrs", "[]")[1:-1])

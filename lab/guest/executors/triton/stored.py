@@ -72,14 +72,14 @@ def _checksum(text: str) -> str:
 def _compiler() -> list[object]:
     """Triton itself may be patched or built from a commit, and the lab's own use of it may change."""
     root = glob.escape(os.path.dirname(triton.__file__))
-    patterns: tuple[str, ...] = (
+    patterns = (
         "_C/*.so",
         "compiler/*.py",
         "language/**/*.py",
         "runtime/jit.py",
         "backends/nvidia/compiler.py",
+        "backends/nvidia/bin/ptxas*",
     )
-    patterns += ("backends/nvidia/bin/ptxas*",)
     files = [file for pattern in patterns for file in sorted(glob.glob(f"{root}/{pattern}", recursive=True))]
     files += [
         os.path.join(os.path.dirname(__file__), name) for name in ("front_end.py", "back_end.py", "descriptors.py")
