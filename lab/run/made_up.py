@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from lab.backends.output import AnyEvent
 from lab.failures.failure import TEST_RUNNERS, Failure, is_own_code
 from lab.failures.sameness import is_same
-from lab.guest.protocol import Found, IndicesMadeUp, StandInRead
+from lab.guest.protocol import Found, IndicesMadeUp, StandInRead, WorkNotDone
 from lab.guest.protocol.settings import HOW_TO_GET_VALUES
+from lab.run.inconclusive import killed
 from lab.run.observation import Observation
 from lab.run.unchecked import place_of
 
@@ -38,6 +39,16 @@ def branches_of_the_script(seen: Observation) -> list[str]:
     """The places at which the user's own code has chosen its way, and may have passed a fault by."""
     reads = [each for each in seen.output.all(StandInRead) if each.use == "any" and each.reader.package is None]
     return [place_of(each.reader) for each in reads if _BRANCH.match(each.reader.source or "")]
+
+
+def why_branches_went_unchecked(again: Observation) -> Iterator[str]:
+    """For a pass with another stand-in. An ordinary error after a branch is the script's answer to that number."""
+    yield from again.unsupported
+    yield from (each.reason for each in again.output.all(WorkNotDone))
+    yield from killed(again)
+    for failure in again.failures:
+        if failure.kind == "hang" or not branches_of_the_script(again):
+            yield f"the script did not get through it: {failure.headline}"
 
 
 def has_made_up_routing(seen: Observation) -> bool:

@@ -37,6 +37,7 @@ class Bounds:
             **dict.fromkeys(("tt.assert", "llvm.intr.assume"), self._assert),
             DESCRIPTOR_CHECK: self._descriptor,
             "tt.bitcast": self._cast,
+            "tt.gather": self._gather,
             "scf.if": self._if,
             "scf.for": self._for,
         }
@@ -96,6 +97,11 @@ class Bounds:
 
     def _assert(self, operation: Operation, active: Array, ranges: Ranges) -> None:
         self._require(ranges.of(operation.operands[0]).low > 0, active)
+
+    def _gather(self, operation: Operation, active: Array, ranges: Ranges) -> None:
+        source, indices = operation.operands
+        low, high, _ = ranges.of(indices)
+        self._require((low >= 0) & (high < source.type.shape[operation.number("axis")]), active)
 
     def _descriptor(self, operation: Operation, active: Array, ranges: Ranges) -> None:
         for rule in descriptors.rules_of(operation):

@@ -141,6 +141,8 @@ class TritonLaunch:
                 walker.run(programs.ids_of(numbers[:size], self._grid))
                 numbers = numbers[size:]
 
+        if only_addresses:
+            budget.deadline = time.monotonic() + SETTINGS.timeout * _SHARE_OF_THE_TIMEOUT
         try:
             if has_false_hints or not only_addresses:
                 walk(range(total))
@@ -148,7 +150,6 @@ class TritonLaunch:
                 accesses.give_up_values()
                 known = {**arguments, **regions}
                 if (key := repeats.key_of(plan, self._grid, known)) not in plan.sound_launches:
-                    budget.deadline = time.monotonic() + SETTINGS.timeout * _SHARE_OF_THE_TIMEOUT
                     coverage.check_all(self._grid, Bounds(plan, self._grid, known), budget, walk)
                     if key and len(plan.sound_launches) < _MOST_LAUNCHES_REMEMBERED:
                         plan.sound_launches.add(key)
@@ -160,9 +161,6 @@ class TritonLaunch:
 
     def _mark_broken_promises(self, arguments: dict[Value, Any]) -> bool:
         """A kernel that was compiled for one call may be launched with other arguments. Returns whether it is."""
-        # A descriptor from the host becomes several parameters.
-        if "tensordesc" in str(self._kernel.src.signature):
-            return False
         is_broken = False
         each = zip(arguments.items(), self._module.promised_divisors, self._arguments.shown)
         for (parameter, value), divisor, (name, _) in each:

@@ -22,10 +22,10 @@ from .mlir import DESCRIPTOR_CHECK, Block, Module, Operation, Value
 _BUILDERS = {**arithmetic.BUILDERS, **blocks.BUILDERS, "tt.dot_scaled": scaled_products.build}
 _ATOMICS = ("tt.atomic_rmw", "tt.atomic_cas")
 _ACCESSES = ("tt.load", "tt.store", *_ATOMICS)
-_CHECKS = ("tt.assert", "llvm.intr.assume", DESCRIPTOR_CHECK)
+_CHECKS = ("tt.assert", "llvm.intr.assume", "tt.gather", DESCRIPTOR_CHECK)
 _COMBINING = ("tt.reduce", "tt.scan", "tt.map_elementwise")
 _ENDS = (*(f"{name}.return" for name in _COMBINING), "tt.return", "scf.yield", "scf.condition", "cf.br", "cf.cond_br")
-_WALKED = (*_ACCESSES, *_CHECKS, *_COMBINING, "scf.for", "scf.while", "scf.if", "tt.call", "tt.gather", "tt.print")
+_WALKED = (*_ACCESSES, *_CHECKS, *_COMBINING, "scf.for", "scf.while", "scf.if", "tt.call", "tt.print")
 _IDS = ("tt.get_program_id", "tt.get_num_programs")
 _WITHOUT_EFFECT = ("gpu.barrier", "ttg.barrier")
 
@@ -201,6 +201,8 @@ def _deciding(operation: Operation) -> list[Value]:
     name, operands = operation.name, operation.operands
     if name in ("tt.store", "tt.atomic_rmw"):
         return [operands[0], *operands[2:]] if operands[1].type.is_float else operands
+    if name == "tt.gather":
+        return operands[1:]
     if name == "scf.while":
         return operation.regions[0][0].operations[-1].operands[:1]
     counts = {"tt.load": 2, "scf.for": 3, "scf.if": 1, "cf.cond_br": 1, "tt.call": 0}

@@ -281,23 +281,32 @@ class Walker:
                 raise Fault(rule.kind, rule.fault.format(at(given, position)), position)
 
     def _gather(self, operation: Operation, active: Active, *operands: Any) -> Any:
-        """Unless it stays within a warp, it adds each index to an address in shared memory, unchecked."""
+        outside = self._gathered_outside(operation, active, operands[1])
+        if not self._plan.needs(operation.results[0]):
+            return None
         compute = blocks.gather(operation)
-        if Undefined in map(type, operands):
-            return undefined.computed(operation, compute, operands)
-        result, indices, (shape, element) = compute(*operands), operands[1], operation.operands[0].type
-        length = shape[operation.number("axis")]
-        if 0 <= indices.low <= indices.high < length:
+        has_undefined = Undefined in map(type, operands)
+        result = undefined.computed(operation, compute, operands) if has_undefined else compute(*operands)
+        if outside is None:
             return result
-        given = indices.array()
-        outside = _among(active, (given < 0) | (given >= length))
-        if not outside.any() or self._kernel.gathers_within_a_warp(operation):
-            return result
-        step = math.prod(shape[operation.number("axis") + 1 :]) * formats.bits_of(element) // 8
+        lanes = outside | undefined.lanes_in(result, outside.ndim - 1)
+        garbage = self._marked(operation, Unspecified(plain(result), lanes, "a gather with an index out of range"))
+        return undefined.marked(garbage.value, lanes, (result, garbage))
+
+    def _gathered_outside(self, gather: Operation, active: Active, indices: Any) -> Array | None:
+        """The lanes that get garbage. Unless it stays within a warp, a gather reads shared memory unchecked."""
+        (shape, element), axis = gather.operands[0].type, gather.number("axis")
+        if type(indices) is Integers and 0 <= indices.low <= indices.high < shape[axis]:
+            return None
+        given = plain(indices).array()
+        outside = _among(active, ((given < 0) | (given >= shape[axis])) & ~undefined.lanes_in(indices, len(shape)))
+        if not outside.any() or self._kernel.gathers_within_a_warp(gather):
+            return None
+        step = math.prod(shape[axis + 1 :]) * formats.bits_of(element) // 8
         if (far := outside & (np.abs(given) * step > (current_card().shared_kib + 1) * 1024)).any():
-            message = f"gathers the index {at(given, first_of(far))} of {length}, which lies outside shared memory"
+            message = f"gathers the index {at(given, first_of(far))} of {shape[axis]}, which lies outside shared memory"
             raise Fault("illegal-address", message, first_of(far))
-        return self._marked(operation, Unspecified(result, outside, "a gather with an index out of range"))
+        return outside
 
     def _print(self, operation: Operation, active: Active, *operands: Any) -> None:
         programs = range(len(self._ids[0])) if active is None else np.flatnonzero(active).tolist()

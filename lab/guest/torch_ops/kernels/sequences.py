@@ -14,6 +14,9 @@ from torch import Tensor
 from ...reporting import found, unsupported
 from .attention import Attention
 
+# The blocks of torch's attention kernels all divide this.
+_LARGEST_BLOCK = 128
+
 
 @dataclass(frozen=True)
 class Sequences:
@@ -39,9 +42,13 @@ def locate(
 
 
 def check_longest(name: str, spans: list[slice], stated: int) -> None:
-    """The kernel's grid is sized from `stated`, so it silently skips the tokens past that."""
-    if (longest := max((span.stop - span.start for span in spans), default=0)) > stated:
-        found("wrong-result", f"the {name}'s longest sequence is given as {stated}, but one has {longest} tokens")
+    """The kernel's grid is sized from `stated` in whole blocks, so it silently skips the tokens past those."""
+    longest = max((span.stop - span.start for span in spans), default=0)
+    if longest > stated:
+        message = f"the {name}'s longest sequence is given as {stated}, but one has {longest} tokens"
+        if longest > -(-stated // _LARGEST_BLOCK) * _LARGEST_BLOCK:
+            found("wrong-result", message)
+        unsupported(f"{message}; whether torch's kernel skips some depends on its blocks, which the lab does not know")
 
 
 def _spans(name: str, starts: list[int], ends: list[int], tokens: Tensor) -> list[slice]:

@@ -6,7 +6,7 @@ import io
 import torch
 import triton
 import triton.language as tl
-from harness import case, case_if, release_of, same
+from harness import case, case_if, release_of, same, without_values
 from triton.language.extra import libdevice
 
 RELEASE = release_of("triton")
@@ -155,6 +155,36 @@ def a_gather_outside_shared_memory():
     indices = torch.full((512,), 1_000_000, dtype=torch.int32)
     # expect illegal-address: gathers the index 1000000 of 4096
     gathered[(1,)](torch.ones(4096), indices, torch.zeros(512), 4096, 512)
+
+
+@case_if(RELEASE >= (3, 3), "there is no tl.gather")
+def a_gather_from_floats_without_values():
+    x, indices = without_values(4096, dtype=torch.float32), torch.arange(512, dtype=torch.int32)
+    gathered[(1,)](x, indices, torch.zeros(512), 4096, 512)
+    # expect illegal-address: gathers the index 1000000 of 4096
+    gathered[(1,)](x, indices + 1_000_000, torch.zeros(512), 4096, 512)
+
+
+@case_if(RELEASE >= (3, 3), "there is no tl.gather")
+def a_gather_from_a_buffer_that_is_partly_written():
+    indices = torch.full((512,), 1_000_000, dtype=torch.int32)
+    # expect illegal-address: gathers the index 1000000 of 4096
+    gathered[(1,)](torch.empty(4096), indices, torch.zeros(512), 4096, 512)
+
+
+@triton.jit
+def copy_after_a_descriptor(source, out):
+    tl.store(out + tl.arange(0, 1024), source.load([0]))
+
+
+@case_if(RELEASE >= (3, 5), "descriptors cannot be rewritten as pointers")
+def a_broken_promise_beside_a_descriptor():
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    source, out = TensorDescriptor.from_tensor(torch.ones(1024), [1024]), torch.zeros(1025)
+    compiled = copy_after_a_descriptor[(1,)](source, out)
+    # expect misaligned-address: it was compiled for a `out` that is a multiple of 16
+    compiled[(1, 1, 1)](source, out[1:])
 
 
 @triton.jit

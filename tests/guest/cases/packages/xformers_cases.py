@@ -130,7 +130,15 @@ def a_sequence_that_starts_before_the_keys():
 def a_longest_sequence_that_is_stale():
     q, bias = tokens(32), packed(20, 12)
     bias.q_seqinfo.max_seqlen = 16
-    # expect wrong-result: the query's longest sequence is given as 16, but one has 20 tokens
+    # expect unsupported: whether torch's kernel skips some depends on its blocks
+    memory_efficient_attention(q, q, q, attn_bias=bias, op=FLASH)
+
+
+@case
+def a_longest_sequence_that_is_a_block_too_short():
+    q, bias = tokens(142), packed(130, 12)
+    bias.q_seqinfo.max_seqlen = 16
+    # expect wrong-result: the query's longest sequence is given as 16, but one has 130 tokens
     memory_efficient_attention(q, q, q, attn_bias=bias, op=FLASH)
 
 
