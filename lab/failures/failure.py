@@ -14,6 +14,10 @@ from lab.model.vocabulary import REPORTED_BY_CUDA, Kind
 TEST_RUNNERS = frozenset({"pytest", "_pytest", "pluggy", "xdist", "execnet"})
 FRAMEWORKS = frozenset({"torch", "triton", *TEST_RUNNERS})
 
+STALLS = ("hang", "nccl-timeout")
+
+# What was seen, and what was expected. On a card, ranks that disagree only stall.
+_SAME_STALL = {*(("collective-mismatch", stall) for stall in STALLS), ("nccl-timeout", "collective-mismatch")}
 _BAD_ACCESSES = ("illegal-address", "misaligned-address")
 _SYMPTOMS = (None, *_BAD_ACCESSES, "launch-failure", "wrong-result")
 _VAGUE_LIBRARY_ERROR = re.compile(r"CUBLAS_STATUS|CUDNN_STATUS|cuDNN error")
@@ -140,6 +144,8 @@ class Failure(Record):
             return False
         if expected.as_reported and self._may_show_as(expected):
             return True
+        if (self.kind, expected.kind) in _SAME_STALL:
+            return True
         return (
             expected.kind in (None, self.kind)
             and (expected.message is None or re.search(expected.message, self.message) is not None)
@@ -150,6 +156,8 @@ class Failure(Record):
         """On a real card, the symptom of a bad access depends on what lies at the address."""
         if symptom.kind == "wrong-result" and self.kind in ("assertion", "uninitialised-read"):
             return self.is_kernel_fault or (bool(self.frames) and is_own_code(self.frames[-1]))
+        if self.kind == "race" and self.found_by == "checker":
+            return symptom.kind in (*_SYMPTOMS, "device-assert")
         is_vague = symptom.kind == "exception" and _VAGUE_LIBRARY_ERROR.search(symptom.message or "") is not None
         return self.is_kernel_fault and self.kind in _BAD_ACCESSES and (symptom.kind in _SYMPTOMS or is_vague)
 

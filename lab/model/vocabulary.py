@@ -20,6 +20,7 @@ Kind = Literal[
     "triton-out-of-resources",
     "undefined-symbol",
     "race",
+    "collective-mismatch",
     "uninitialised-read",
     "segfault",
     "hang",

@@ -16,7 +16,7 @@ from lab.failures.kinds import kind_in
 from lab.failures.reader import read_printed_failure
 from lab.guest import protocol
 from lab.model.checks import ADVICE
-from lab.model.vocabulary import KERNEL_FAULTS, Kind
+from lab.model.vocabulary import KERNEL_FAULTS, STICKY, Kind
 from lab.run.case_results import tests_were
 from lab.run.job import NEEDING_VALUES, Job
 from lab.run.observation import Observation
@@ -27,7 +27,7 @@ _DETACHING = re.compile(r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)|\bunset PYTHONPATH
 _PROGRAM_NOT_RUN = re.compile(
     r"^(?:\S*bash|\S+\.sh): line \d+: (.+: (?:command not found|No such file or directory|Permission denied))$", re.M
 )
-_ONLY_ON_A_CARD = ("race", "illegal-instruction", "launch-failure", "no-kernel-image", "nccl-timeout")
+_ONLY_ON_A_CARD = ("illegal-instruction", "launch-failure", "no-kernel-image", "nccl-timeout")
 _ON_THE_GPU = (*KERNEL_FAULTS, *_ONLY_ON_A_CARD, "uninitialised-read", "triton-out-of-resources", "out-of-memory")
 
 
@@ -151,7 +151,11 @@ def _why_unseen(kind: Kind, job: Job, seen: Observation) -> str | None:
     # A report's launch failure counts as a bad access, which the checkers do see.
     if kind in _ONLY_ON_A_CARD and not (kind == "launch-failure" and job.expected.as_reported):
         return "only a real GPU can show that"
-    if kind in KERNEL_FAULTS - {"device-assert"} and not seen.kernels:
+    if kind == "race" and (checker := seen.output.first(protocol.ReferenceUsed)):
+        return f"a reference stood in for the kernels of {checker.title}, whose threads may race"
+    if kind == "race" and seen.kernels and seen.lacks_values:
+        return "some tensors had no values, so only a few programs of each kernel were compared"
+    if kind in STICKY - {"device-assert"} and not seen.kernels:
         return "only torch's own kernels ran, and the virtual GPU cannot see such a fault inside them"
     if kind in (*_ON_THE_GPU, "hang", "wrong-result") and (host_only := seen.output.first(protocol.HostCodeOnly)):
         return f"of {host_only.title}, host code only was checked, and no kernel"

@@ -84,7 +84,7 @@ _SIGNS = {
     r"|nvcc'?: (command )?not found|No such file or directory: '[^']*nvcc'|Permission denied: 'nvcc'"
     r"|CUDAMismatchException|The detected CUDA version .* mismatches|nvcc fatal +: (Unsupported|Unknown|Value)"
     r"|unsupported (GNU|clang) version|CUDA compiler and CUDA toolkit headers are incompatible"
-    r"|cannot find -l(cu|nv|nccl)\w*|libcudart\.so[.\d]*: cannot open shared object"
+    r"|cannot find -l(cu|nv|nccl)\w*|libcudart\.so[.\d]*: cannot open shared object|Could not find `libcublas"
     r"|fatal error: ((cu(da|blas|sparse|solver|rand|dnn|fft)|nv|nccl)\w*\.h|(nv|cub|cuda|thrust|crt)/\S+): No such",
     # Triton's own C helpers always compile on a machine that has what they need. Inductor passes on only the text.
     NO_COMPILER: r"Failed to find C compiler|Python\.h(: No such file|' file not found)"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from lab.guest.protocol import HostCodeOnly, IndicesMadeUp, StackFrame, StandInRead, Unchecked
+from lab.guest.protocol import HostCodeOnly, IndicesMadeUp, ReferenceUsed, StackFrame, StandInRead, Unchecked
 from lab.run.observation import Observation
 
 MOST_PLACES = 6
@@ -11,6 +11,10 @@ MOST_PLACES = 6
 def unchecked_in(seen: Observation) -> list[str]:
     output = seen.output
     sentences = [each.text for each in output.all(Unchecked)]
+    sentences += [
+        f"{each.title}'s compiled kernels did not run: the lab checked their arguments and used its own references."
+        for each in output.all(ReferenceUsed)
+    ]
     sentences += [f"No kernel of {each.title} was checked." for each in output.all(HostCodeOnly)]
     if seen.lacks_values:
         sentences.append("Some tensors had no values. A kernel that took one had only its addresses checked.")

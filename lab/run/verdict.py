@@ -8,20 +8,18 @@ from dataclasses import dataclass, replace
 
 from lab.backends.base import Plan
 from lab.failures.echoes import is_bare_exit, is_echo
-from lab.failures.failure import Finding, site_of
+from lab.failures.failure import STALLS, Finding, site_of
 from lab.failures.kinds import WATCHDOG
 from lab.failures.sanitizer import NO_CUDA_CALL
 from lab.guest.protocol import HostCodeOnly
 from lab.guest.protocol.settings import HOW_TO_GET_VALUES
-from lab.model.vocabulary import STICKY, Evidence, Verdict
+from lab.model.vocabulary import KERNEL_FAULTS, STICKY, Evidence, Verdict
 from lab.run import inconclusive, made_up
 from lab.run.job import TOOL_THAT_SEES, Job
 from lab.run.observation import Observation
 from lab.run.troubles import FULL_DISK, LABS_CRASH
 from lab.run.unchecked import unchecked_in
 from lab.support.errors import CannotTest, MachineFault
-
-_STALLS = ("hang", "nccl-timeout")
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ def may_hang_from_blocking(job: Job, plan: Plan, seen: Observation) -> bool:
     if not (is_blocking and (len(job.machine.gpus) > 1 or seen.kernels)):
         return False
     decision = _of_one_pass(_Case(job, plan, seen, seen.failures))
-    return decision.verdict != "untestable" and bool(decision.failure and decision.failure.kind in _STALLS)
+    return decision.verdict != "untestable" and bool(decision.failure and decision.failure.kind in STALLS)
 
 
 def after_unblocking(job: Job, plan: Plan, unblocked: Observation) -> Decision:
@@ -149,8 +147,8 @@ class _Case:
         return _leading(telling or self.failures) if self.failures else None
 
     def why_inconclusive(self, failure: Finding) -> list[str]:
-        """Why the failure may be a checker's doing. A bad access never is."""
-        if failure.kind in STICKY:
+        """Why the failure may be a checker's doing. A bad access or a race never is."""
+        if failure.kind in KERNEL_FAULTS:
             return []
         reasons = [*self.seen.unsupported, *inconclusive.only_slow(failure, self.job, self.seen)]
         # A script that ends with the very message that the repro expects has not met it by chance.

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import ctypes
 
-from ..internals.torch_names import untraced
+from ..internals.torch_names import current_device, untraced
 from ..memory.allocation import Allocation, Operand
 from ..memory.shadow import UNWRITTEN
 from ..memory.table import TABLE
 from ..reporting import CheckerFinding, UnsupportedCall
-from . import library
+from . import library, pinned, streams
 from .launch import Launch, report_missing_values
 from .tensors import allocation_at
 
-_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t)
+_CALLBACK = ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t, ctypes.c_void_p
+)
 
 
 def install() -> None:
@@ -21,13 +23,16 @@ def install() -> None:
 
 
 @untraced
-def _copy_or_fill(to: int | None, source: int | None, value: int, size: int) -> int:
+def _copy_or_fill(to: int | None, source: int | None, value: int, size: int, stream: int | None) -> int:
     """`value` is negative for a copy."""
     try:
         target = _operand("its destination", to or 0, size)
         reads = [_operand("its source", source or 0, size)] if value < 0 else []
         launch = Launch("cudaMemcpy" if reads else "cudaMemset", None, reads=reads, writes=[target])
         launch.run(lambda has_values: _write(target, reads, value, has_values=has_values))
+        streams.launched(launch.name, current_device(), launch.accesses, stream or 0)
+        if target.allocation.card is None and not pinned.is_pinned(target.start):
+            streams.host_waits_for(current_device(), stream or 0)
     except (CheckerFinding, UnsupportedCall) as error:
         return library.keep_for_next_launch(error)
     return 0

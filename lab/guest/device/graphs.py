@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from ..internals.torch_names import current_device, on_host, raw_stream, untrace
 from ..internals.torch_patches import after_inductor_rebuilds_a_storage
 from ..memory.allocation import Allocation
 from ..wrapping import before, wrap
-from . import library
+from . import library, streams
 from .tensors import enter
 
 Launch = Callable[[], object]
@@ -56,6 +57,17 @@ def record_generator(generator: torch.Generator) -> torch.Generator:
     return _generators[_current_capture()][-1]
 
 
+def is_in_a_pool(address: int) -> bool:
+    """Whether it lies in memory that is set aside for graphs."""
+    return any(start <= address < end for start, end in _segments_of_pools())
+
+
+@cache
+def _segments_of_pools() -> list[tuple[int, int]]:
+    segments = (each for each in torch.cuda.memory_snapshot() if any(each["segment_pool_id"]))
+    return [(each["address"], each["address"] + each["total_size"]) for each in segments]
+
+
 def install() -> None:
     callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint64, ctypes.c_void_p)(_run_graph)
     library.set_callback(_cuda, "lab_on_replay", callback)
@@ -83,6 +95,8 @@ def _replay_and_raise(replay: Callable[..., Any], graph: object, /, *args: Any, 
 
 def _forget_launches_with(graph: object) -> None:
     _captures[graph] = _current_capture()
+    _segments_of_pools.cache_clear()
+    streams.forget_capture(_captures[graph])
     for recorded in (_launches, _generators):
         weakref.finalize(graph, recorded.pop, _captures[graph], None)
 

@@ -1,7 +1,7 @@
 """The one way in which anything touches the card's memory: operators, kernels, collectives, copies and replays.
 
-A launch says what it reads and writes. The rules about skipped kernels, other cards, freed memory and missing values
-are applied here, and so is the recording into a graph.
+A launch says what it reads and writes. The rules about skipped kernels, other cards, freed memory, missing values and
+races are applied here, and so is the recording into a graph.
 """
 
 from __future__ import annotations
@@ -11,19 +11,23 @@ from typing import Any, NoReturn
 
 import torch
 
-from ..internals.torch_names import on_host
+from ..internals.torch_names import current_device, on_host
 from ..memory.allocation import Operand
+from ..memory.history import Access
 from ..memory.shadow import Origin
 from ..memory.table import TABLE
 from ..protocol.settings import HOW_TO_GET_VALUES
 from ..reporting import found, unsupported
-from ..reporting.frames import frame_at
-from . import graphs, library
+from ..reporting.frames import frame_at, nearest_place
+from . import graphs, library, pinned, races, streams
+from .library import BlockHistory
 from .marks import origin_of_marks
-from .tensors import forget_values
+from .tensors import forget_values, is_allocated
 
 Work = Callable[[bool], Any]
 """Does a launch's work on the host. It is told whether it has values to compute with, or can only check indices."""
+
+_blocks = library.block_counts()
 
 
 class Launch:
@@ -40,19 +44,39 @@ class Launch:
         `marks_its_outputs` does only the latter.
         """
         library.raise_unnoticed_error()
+        streams.catch_up()
         self.name, self._card = name, card
         self._writes, self._indices, self._reports_accesses = writes, indices, reports_accesses
         self._marks_its_outputs = marks_its_outputs or reports_accesses
         self._operands = [*reads, *writes]
-        self._unmappings = library.count_unmappings()
+        self._unmappings, self._blocks_freed = library.count_unmappings(), _blocks.freed
+        self._outside_the_pool: list[Operand] | None = None
+        self.accesses = [
+            access
+            for use, operands in (("reads", reads), ("writes", writes))
+            for each in operands
+            if (access := access_for(use, each, is_partial=bool(indices) and each not in indices))
+        ]
+        """What the search for races is told. A caller that knows better may replace it until the work has ended."""
         self._require_usable()
 
-    def start(self, work: Work) -> Any:
+    def start(self, work: Work, stream: int | None = None) -> Any:
         """Do the work now and return its result, or record it in the graph that is being captured."""
-        if not graphs.is_capturing():
-            return self.run(work)
-        graphs.record(lambda: self._replay(work))
-        return None
+        result = None
+        if graphs.is_capturing():
+            self._captured_at = nearest_place()
+            graphs.record(lambda: self._replay(work))
+        else:
+            result = self.run(work)
+        self._tell_stream(stream)
+        return result
+
+    def run_on_the_host(self, work: Work) -> None:
+        self.run(work)
+        streams.host_accessed(self.name, self.accesses)
+
+    def _tell_stream(self, stream: int | None) -> None:
+        streams.launched(self.name, current_device() if self._card is None else self._card, self.accesses, stream)
 
     def why_unusable(self, operand: Operand) -> str | None:
         """A clause that follows the operand's name, if touching it is an illegal access."""
@@ -72,21 +96,40 @@ class Launch:
                 message = f"{self.name} uses {operand.name}, {why or 'which reaches past the end of its storage'}"
                 found("illegal-address", message, argument=operand.name.strip("`"))
 
-    def _has_values(self) -> bool:
+    def has_values(self) -> bool:
         return all(operand.allocation.has_values for operand in self._operands)
 
     def _replay(self, work: Work) -> None:
+        streams.catch_up()
         self._require_usable()
+        self._check_for_new_owners()
+        for access in self.accesses:
+            if access.pinned:
+                pinned.make_way_for(access)
         with TABLE.preferring([operand.allocation for operand in self._operands]):
             self.run(work)
+        self._tell_stream(None)
         for operand in self._operands:
             graphs.last_replayed_at[operand.allocation.start] = operand.allocation
         if self._unmappings != library.count_unmappings() and all(map(_is_mapped, self._operands)):
             self._unmappings = library.count_unmappings()
 
+    def _check_for_new_owners(self) -> None:
+        """A graph keeps only its own pool. The allocator hands out any other block once its tensor is gone."""
+        if self._outside_the_pool is None:
+            on_a_card = (each for each in self._operands if each.allocation.card is not None and each.start < each.end)
+            self._outside_the_pool = [each for each in on_a_card if not graphs.is_in_a_pool(each.start)]
+        gone = [each for each in self._outside_the_pool if not each.allocation.is_listed]
+        self._blocks_freed = self._blocks_freed if gone else _blocks.freed
+        for operand in gone:
+            # A storage that only borrows its memory leaves the table too, and frees nothing.
+            was_freed = library.history_of(operand.start, self._blocks_freed) is not BlockHistory.NOT_FREED
+            if was_freed and is_allocated(operand.start, operand.end):
+                races.report_new_owner(self.name, operand.name, self._captured_at)
+
     def run(self, work: Work) -> Any:
-        """For work that is never captured."""
-        has_values = self._has_values()
+        """For work that is never captured, and whose caller tells the stream itself."""
+        has_values = self.has_values()
         if not has_values:
             for operand in self._indices:
                 if not operand.allocation.has_values:
@@ -101,6 +144,14 @@ class Launch:
         for operand in self._writes:
             if operand.start < operand.end:
                 forget_values(operand.allocation, stand_in)
+
+
+def access_for(use: Any, operand: Operand, *, is_partial: bool = False) -> Access | None:
+    """None if it has no bytes, or lies in pageable memory, which no stream uses after its call has returned."""
+    name, start, end, allocation, steps = operand
+    if start >= end or (allocation.card is None and not (allocation.is_listed and pinned.is_pinned(start))):
+        return None
+    return Access(use, start, end, steps, name, is_partial, allocation if allocation.card is None else None)
 
 
 def _is_mapped(operand: Operand) -> bool:

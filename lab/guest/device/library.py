@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import enum
 import os
 import sys
 import traceback
@@ -67,6 +68,12 @@ class BlockCounts(ctypes.Structure):
     _fields_ = [("allocated", ctypes.c_uint64), ("freed", ctypes.c_uint64), ("large_allocated", ctypes.c_uint64)]
 
 
+class BlockHistory(enum.IntEnum):
+    """`enum history` of native/allocator.c. A block is freed in order if torch held it until a launch had ended."""
+
+    NOT_FREED, FREED, FREED_IN_ORDER, FORGOTTEN = range(4)
+
+
 @cache
 def load() -> ctypes.CDLL:
     """The stand-in for CUDA. From now on, whoever opens the driver or NVML by name gets the stand-ins."""
@@ -80,7 +87,14 @@ def load() -> ctypes.CDLL:
     cuda.lab_reaches.restype = cuda.lab_end_probe.restype = cuda.lab_end_rerun.restype = ctypes.c_bool
     for function in (cuda.lab_capture_of, cuda.lab_add_node):
         function.argtypes, function.restype = [ctypes.c_void_p], ctypes.c_uint64
-    cuda.lab_is_mapped.argtypes, cuda.lab_is_mapped.restype = [ctypes.c_void_p], ctypes.c_bool
+    address, count, number, flag = ctypes.c_void_p, ctypes.c_uint64, ctypes.c_int, ctypes.c_bool
+    for function in (cuda.lab_is_mapped, cuda.lab_is_pinned):
+        function.argtypes, function.restype = [address], flag
+    cuda.lab_has_probe_waited.restype, cuda.lab_known_time.restype = flag, count
+    cuda.lab_timeline.argtypes, cuda.lab_sleep.argtypes = [address, number], [number, ctypes.c_double]
+    cuda.lab_history_of.argtypes = [address, count, number, count]
+    cuda.lab_guard.argtypes = [address, address, flag, number, count, count]
+    cuda.lab_drop_guards.argtypes = [address, address, flag]
     cuda.lab_zero.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
     cuda.lab_used_bytes.restype, cuda.lab_take_workspace_bytes.restype = ctypes.c_uint64, ctypes.c_size_t
     set_callback(cuda, "lab_on_unsupported", ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_report_unsupported))
@@ -106,6 +120,11 @@ def _unmappings() -> ctypes.c_uint64:
 def block_counts() -> BlockCounts:
     """Its fields go on counting the blocks of torch's allocator."""
     return BlockCounts.in_dll(load(), "lab_blocks")
+
+
+def history_of(address: int, blocks_freed: int, timeline: int = 0, time: int = 1) -> BlockHistory:
+    """What became of the block at an address after a launch, before which so many blocks had been freed."""
+    return BlockHistory(load().lab_history_of(address, blocks_freed, timeline, time))
 
 
 def is_mapped(address: int) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ from ..internals.torch_names import (
 )
 from ..internals.torch_patches import allocate_directly
 from ..memory.allocation import Allocation, Operand
+from ..memory.history import Access, Use
+from ..memory.overlap import Steps
 from ..memory.table import TABLE
 from ..protocol import ValuesMissing
 from ..protocol.settings import Settings
@@ -102,6 +105,17 @@ def allocation_at(address: int) -> Allocation | None:
     return None
 
 
+def is_allocated(start: int, end: int) -> bool:
+    """Whether a live tensor has any of these bytes. It asks torch's allocator, which is slow."""
+    for segment in torch.cuda.memory_snapshot():
+        first = segment["address"]
+        for block in segment["blocks"]:
+            if block["state"] == "active_allocated" and first < end and start < first + block["requested_size"]:
+                return True
+            first += block["size"]
+    return False
+
+
 @forwards_a_call
 def allocate(shape: Any, strides: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """For a result that the caller is about to write, which therefore needs no marks."""
@@ -116,15 +130,40 @@ def allocate(shape: Any, strides: Any, dtype: torch.dtype, device: torch.device)
 def operand_of(name: str, tensor: torch.Tensor) -> Operand:
     storage = tensor.untyped_storage()
     start = storage.data_ptr() + tensor.storage_offset() * tensor.element_size()
-    return Operand(name, start, start + extent_of(tensor), allocation_of(tensor))
+    return Operand(name, start, start + extent_of(tensor), allocation_of(tensor), steps_of(tensor))
+
+
+def access_to(use: Use, tensor: torch.Tensor, is_partial: bool = False) -> Access | None:
+    """None if it has no bytes. Every operator comes through here, so it does not look for the allocation."""
+    if tensor.layout is not torch.strided or not (size := tensor.nbytes):
+        return None
+    start, shown = tensor.data_ptr(), (tensor.dtype, tensor.shape)
+    if tensor.is_contiguous():
+        return Access(use, start, start + size, None, shown, is_partial)
+    extent, steps = _layout(tensor.shape, tensor.stride(), tensor.element_size())
+    return Access(use, start, start + extent, steps, shown, is_partial)
+
+
+def steps_of(tensor: torch.Tensor) -> Steps | None:
+    return None if tensor.is_contiguous() else _layout(tensor.shape, tensor.stride(), tensor.element_size())[1]
+
+
+@lru_cache(maxsize=4096)
+def _layout(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> tuple[int, Steps | None]:
+    """The extent in bytes, and the steps if there are gaps."""
+    extent = size * (1 + sum((length - 1) * stride for length, stride in zip(shape, strides)))
+    steps = sorted((stride * size, length) for stride, length in zip(strides, shape) if stride and length > 1)
+    while steps and steps[0][0] <= size:
+        stride, length = steps.pop(0)
+        size += stride * (length - 1)
+    return extent, ((1, size), *steps) if steps else None
 
 
 def extent_of(tensor: torch.Tensor) -> int:
     """The bytes from a tensor's first element to the end of its last."""
     if tensor.is_contiguous():
         return int(tensor.nbytes)
-    last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride()))
-    return int((last + 1) * tensor.element_size())
+    return _layout(tensor.shape, tensor.stride(), tensor.element_size())[0]
 
 
 def is_dense(tensor: torch.Tensor) -> bool:

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import os
+import sys
+import traceback
+import weakref
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
@@ -13,10 +18,14 @@ from torch._C._distributed_c10d import HashStore, ProcessGroup, ProcessGroupGloo
 
 from ..reporting import unsupported
 from ..reporting.own_errors import forwards_a_call
-from ..wrapping import replace, wrap
+from ..wrapping import before, replace, wrap
+from .torch_names import on_host
 
 work_of = _create_work_from_future
 group_in, work_in = ProcessGroup.unbox, Work.unbox
+
+_members: weakref.WeakKeyDictionary[Any, tuple[str, tuple[int, ...]]] = weakref.WeakKeyDictionary()
+_group_numbers = itertools.count()
 
 
 @forwards_a_call
@@ -40,13 +49,40 @@ def backend_of(group: Any, device: torch.device) -> tuple[str, Any]:
     return group._get_backend_name(), group._get_backend(device)
 
 
-def finished_work(tensors: Sequence[torch.Tensor]) -> Any:
-    future = torch.futures.Future()
-    future.set_result(tensors)
-    return _create_work_from_future(future)
+def is_from_a_future(work: Any) -> bool:
+    """Whether `work_of` has made it. Only the text of an error tells the classes of handles apart."""
+    try:
+        work._source_rank()
+    except RuntimeError as error:
+        return "FutureWrappingWork" in str(error)
+    return False
 
 
-def replace_nccl(start_coalescing: Callable[..., None], end_coalescing: Callable[..., Any]) -> None:
+def runs_on_nccls_stream(schema: Any, named: dict[str, Any]) -> bool:
+    """Before torch 2.8 every call does, and the operators are not told whether it is asynchronous."""
+    default = next((each.default_value for each in schema.arguments if each.name == "async_op"), True)
+    return bool(named.get("async_op", default) in (True, None))
+
+
+def is_awaited_at_once() -> bool:
+    """Whether the current call comes from one of torch.distributed's functions, without `async_op`."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_globals is vars(c10d))
+    return any(frame.f_locals.get("async_op") is False for frame in frames)
+
+
+def replace_nccl(
+    start_coalescing: Callable[..., None], end_coalescing: Callable[..., Any],
+    on_new_group: Callable[[Any, str, tuple[int, ...]], None], on_leaving: Callable[[Sequence[Any]], None],
+) -> None:  # fmt: skip
+    """`on_new_group` gets a group, a key that names it in all of its processes, and their ids."""
+
+    def register(group: Any, device: Any, backend_type: Any, backend: Any = None) -> None:
+        if backend is not None and backend in _members:
+            on_new_group(group, *_members[backend])
+
+    def leave(group: Any = None) -> None:
+        on_leaving([each for each in c10d._world.pg_map if group in (None, c10d.group.WORLD, each)])
+
     for name in ("ProcessGroupNCCL", "ProcessGroupNCCL2", "ProcessGroupNCCLLazy"):
         if real := getattr(c10d, name, None):
             _report_missing_methods(real)
@@ -58,6 +94,8 @@ def replace_nccl(start_coalescing: Callable[..., None], end_coalescing: Callable
     replace(c10d, "split_group", _split_group)
     torch.distributed.split_group = torch.distributed.device_mesh.split_group = _split_group
     wrap(c10d, "destroy_process_group", _destroy_without_the_gil)
+    before(c10d, "destroy_process_group", leave)
+    before(ProcessGroup, "_register_backend", register)
     torch.distributed.destroy_process_group = c10d.destroy_process_group
     replace(ProcessGroup, "_start_coalescing", start_coalescing)
     replace(ProcessGroup, "_end_coalescing", end_coalescing)
@@ -79,13 +117,24 @@ class _MakesGloo(type):
     real: type
 
     def __call__(cls, store: Any, rank: int, size: int, options: Any = None, *device: Any) -> Any:
-        return local_gloo(store, rank, size, getattr(options, "_timeout", options))
+        backend = local_gloo(store, rank, size, getattr(options, "_timeout", options))
+        _members[backend] = _introductions(backend, size)
+        return backend
 
     def __instancecheck__(cls, backend: object) -> bool:
         return isinstance(backend, ProcessGroupGloo)
 
     def __getattr__(cls, name: str) -> Any:
         return getattr(cls.real, name)
+
+
+@forwards_a_call
+def _introductions(backend: Any, size: int) -> tuple[str, tuple[int, ...]]:
+    with on_host():
+        own = torch.as_tensor([[os.getpid(), next(_group_numbers)]] * size, device="cpu")
+        backend.alltoall_base(theirs := torch.empty_like(own), own, [], []).wait()
+        pids, numbers = zip(*theirs.tolist())
+    return f"{pids[0]}.{numbers[0]}", pids
 
 
 @forwards_a_call

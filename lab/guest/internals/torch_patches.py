@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import _C
 
-from ..reporting import report_unsupported
 from ..reporting.frames import GUEST_FOLDER
 from ..wrapping import before, replace, wrap
 
@@ -30,6 +29,10 @@ def before_workspaces_are_cleared(witness: Callable[[], None]) -> None:
     before(_C, "_cuda_clearCublasWorkspaces", witness)
 
 
+def replace_sleep(keep_stream_busy: Callable[[int], None]) -> None:
+    replace(_C, "_cuda_sleep", keep_stream_busy)
+
+
 def answer_for_the_driver(count_cards: Callable[[], int], is_in_bad_fork: Callable[[], bool]) -> None:
     replace(_C, "_cuda_getDeviceCount", count_cards)
     wrap(torch.cuda, "_is_in_bad_fork", lambda torchs_own: torchs_own() or is_in_bad_fork())
@@ -41,9 +44,6 @@ def turn_off_what_needs_a_card() -> None:
         registry.deregister_op_overrides(disable_dispatch_keys="CUDA")
     # TorchScript would compile its fused kernels with NVRTC.
     _C._jit_override_can_fuse_on_gpu(False)
-    # Its kernel only passes time, so whoever calls it relies on work that is still under way.
-    reason = "torch.cuda._sleep keeps a card busy, but on the virtual GPU all work is finished when its call returns"
-    replace(_C, "_cuda_sleep", lambda cycles: report_unsupported(reason))
     wrap(_C, "_cuda_memorySnapshot", _without_the_labs_frames)
     # Backward then runs in the thread that asked for it, so a finding's stack has the user's line.
     _C._set_multithreading_enabled(False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from .overlap import Steps
 from .shadow import Origin, Shadow
 
 
@@ -67,3 +68,5 @@ class Operand(NamedTuple):
     start: int
     end: int
     allocation: Allocation
+    steps: Steps | None = None
+    """None unless it is a tensor with gaps between its elements."""

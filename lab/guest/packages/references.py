@@ -13,7 +13,8 @@ from ..device.launch import Launch
 from ..device.tensors import allocation_at, allocation_of, operand_of
 from ..internals.torch_names import on_host, storage_at
 from ..memory.allocation import Operand
-from ..reporting import current_kernel, found, unchecked, unsupported, working_on
+from ..protocol import ReferenceUsed
+from ..reporting import current_kernel, found, send_once, unsupported, working_on
 from ..torch_ops.uninitialised import following_marks
 from .contracts import own_failures_are_unsupported
 
@@ -47,7 +48,7 @@ def launch_reference(
     `indices` decide addresses, so they must have values. By default they are the integers that are only read.
     """
     kernel = current_kernel() or checker
-    unchecked(f"{checker}'s compiled kernels did not run: the lab checked their arguments and used its own references.")
+    send_once(ReferenceUsed(checker))
     given = {name: value for name, value in arguments.items() if isinstance(value, (Tensor, Pointer))}
     with on_host():
         operands = {name: _operand_of(kernel, name, value) for name, value in given.items() if name not in scratch}
@@ -67,7 +68,10 @@ def launch_reference(
         with working_on(kernel), own_failures_are_unsupported(checker, kernel):
             following_marks(reference, on_the_cpu, has_values)
 
-    launch.start(work)
+    if card is None:
+        launch.run_on_the_host(work)
+    else:
+        launch.start(work)
 
 
 def launch_on_data(

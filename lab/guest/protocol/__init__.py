@@ -259,6 +259,13 @@ class OperatorRan(Event):
 
 
 @dataclass(frozen=True)
+class ReferenceUsed(Event):
+    """The lab's own reference has stood in for a package's compiled kernels."""
+
+    title: str
+
+
+@dataclass(frozen=True)
 class HostCodeOnly(Event):
     """A checker ran a package's host code, and none of its kernels."""
 

@@ -14,7 +14,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ..protocol import (
     CHECKER_EXCEPTIONS,
@@ -46,6 +46,7 @@ MOST_REPEATS = 200_000
 why_unsupported: str | None = None
 """The first reason why the current test could not be checked."""
 sent_types: set[type[Event]] = set()
+_met: set[tuple[str | None, Hashable]] = set()
 
 
 class CheckerFinding(RuntimeError):
@@ -123,7 +124,20 @@ def stop_if_own_error(error: Exception) -> None:
         unsupported(reason)
 
 
-def found(
+def is_first_in_test(key: Hashable) -> bool:
+    """For a finding that does not stop the script, and so may come at every step."""
+    is_first = (SETTINGS.test, key) not in _met
+    _met.add((SETTINGS.test, key))
+    return is_first
+
+
+def found(kind: str, message: str, **details: Any) -> NoReturn:
+    """Report a checker's finding before raising it, since it must count even if the script catches it."""
+    report_finding(kind, message, **details)
+    raise CheckerFinding(f"[{kind}] {message}")
+
+
+def report_finding(
     kind: str,
     message: str,
     *,
@@ -132,11 +146,8 @@ def found(
     argument: str | None = None,
     wrapped: bool = False,
     inner_frames: Sequence[StackFrame] = (),
-) -> NoReturn:
-    """Report a checker's finding before raising it, since it must count even if the script catches it.
-
-    `inner_frames` are lines of the kernel itself, which continue Python's stack.
-    """
+) -> None:
+    """`inner_frames` are lines of the kernel itself, which continue Python's stack."""
     frames = [*current_frames(), *inner_frames]
     file, _, number = (line or "").rpartition(":")
     source = linecache.getline(file, int(number)).strip() if line else None
@@ -146,7 +157,6 @@ def found(
     kernel = kernel or current_kernel()
     finding = Found(0, kind, message, frames, kernel, line, source, argument, wrapped, statement, maker)
     _failures.send(finding, (kind, finding.kernel, argument, *frames[-1:]))
-    raise CheckerFinding(f"[{kind}] {message}")
 
 
 kernels_in_progress: list[str] = []

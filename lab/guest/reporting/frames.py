@@ -80,5 +80,25 @@ def frames_of(stack: Stack) -> list[StackFrame]:
     return frames
 
 
+def nearest_place() -> tuple[str, int]:
+    """The file and line of the innermost caller that is not the lab, torch, Triton or Python itself."""
+    frame = sys._getframe(1)
+    while frame.f_back and _only_passes_calls_on(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def short_place(place: tuple[str, int] | None = None) -> str:
+    """As `file:line`. The default is the nearest place."""
+    file, line = place or nearest_place()
+    return f"{os.path.basename(file)}:{line}"
+
+
+@cache
+def _only_passes_calls_on(file: str) -> bool:
+    package = installed_package(file)
+    return package in ("torch", "triton") if package else file.startswith((GUEST_FOLDER, STANDARD_LIBRARY))
+
+
 def current_frames() -> list[StackFrame]:
     return frames_of(reversed(list(traceback.walk_stack(sys._getframe()))))

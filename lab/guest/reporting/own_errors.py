@@ -7,6 +7,7 @@ The innermost frame of the lab in the traceback decides. The error is the lab's 
 from __future__ import annotations
 
 import dis
+import errno
 import os
 import re
 from collections.abc import Callable
@@ -58,6 +59,8 @@ def _place_in_the_lab(error: BaseException) -> str | None:
         return None
     if isinstance(error, AttributeError) and _is_a_stand_in(getattr(error, "obj", None)):
         return "to stand in for a package"
+    if SETTINGS.card and isinstance(error, OSError) and error.errno == errno.EFAULT:
+        return "to let a system call use pinned memory on a page that a copy in flight uses too"
     if SETTINGS.card and isinstance(error, RuntimeError) and _REFUSED_ON_THE_WAY_TO_PYTHON.search(str(error)):
         return "to take a call from torch's dispatcher"
     entries = []

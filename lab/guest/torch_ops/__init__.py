@@ -27,7 +27,7 @@ def take_over(torch: Any) -> None:
         around_start(torch.cuda, lambda start: unsupported(reason))
         return
 
-    from ..device import copies, forks, graphs, tensors, visible_cards
+    from ..device import copies, forks, graphs, streams, tensors, visible_cards
     from ..internals import cudnn, recurrent_layers, torch_patches
     from . import allocations, host_uses, out_of_memory, registration, sparse, workspaces
     from .missing import limits, on_the_host
@@ -36,7 +36,7 @@ def take_over(torch: Any) -> None:
     cudnn.turn_off_underneath()
     recurrent_layers.limit_as_cudnn_does()
     registration.replace_kernels("aten")
-    for part in (sparse, allocations, host_uses, copies, visible_cards, graphs, workspaces, out_of_memory):
+    for part in (sparse, allocations, host_uses, copies, visible_cards, graphs, streams, workspaces, out_of_memory):
         part.install()
     limits.install()
     tensors.watchers_of_the_host.append(on_the_host.watch)

@@ -22,7 +22,7 @@ from ..memory.table import TABLE
 from ..reporting.frames import GUEST_FOLDER
 from ..reporting.own_errors import forwards_a_call
 from ..wrapping import wrap
-from . import out_of_memory, probes
+from . import ordering, out_of_memory, probes
 from .missing import limits, stand_ins
 
 _FEWEST_BYTES_TO_TIME = 1 << 20
@@ -59,6 +59,7 @@ def install() -> None:
             is_plain = not probes.state.is_probing and not graphs.is_capturing()
             if is_plain:
                 library.raise_unnoticed_error()
+                ordering.host_reads("item", tensor)
                 if not has_values(tensor):
                     return stand_ins.read(tensor).item()
                 require_written("the host", tensor)

@@ -6,34 +6,60 @@ uninitialised memory travel with them.
 
 from __future__ import annotations
 
-import math
-import zlib
+import ctypes
+import json
 from collections.abc import Iterator, Sequence
-from typing import Any
+from contextlib import suppress
+from datetime import timedelta
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..device.host import CPU, in_memory_order
+from ..device.host import CPU, in_memory_order, tensors_in
 from ..device.marks import mark_written, marks_of, origin_of_marks, set_marks
-from ..internals.process_groups import backend_of
-from ..reporting import unsupported
+from ..internals.process_groups import backend_of, is_awaited_at_once
+from ..memory.shadow import summary
+from ..reporting import found, rank
+from ..reporting.frames import short_place
 from ..reporting.own_errors import forwards_a_call
+from . import ranks
 from .allocations import origin_here
+from .communicators import communicator_of
 
 # A list of tensors for each rank.
 Parcels = Sequence[Sequence[Tensor]]
+
+# A list of tensors and one flat tensor make the same call of NCCL.
+_KINDS_WITH_VARIANTS = ("allreduce", "allgather", "reduce_scatter", "alltoall", "gather")
+# JSON takes up to twelve bytes for a character.
+_LONGEST_CALL, _BYTES_OF_AN_OFFER = 140, 2048
+
+
+class _Offer(NamedTuple):
+    """What one rank tells another before it sends it anything."""
+
+    facts: dict[str, Any]
+    size: int
+    call: str
+    card: str | None
+    has_values: bool
+    stand_in: float | None
+    has_marks: bool
 
 
 class Exchange:
     """One collective on one process group. Its tensors are CPU aliases."""
 
-    def __init__(self, name: str, group: Any, device: torch.device) -> None:
-        self.name, self.rank, self.size = name, group.rank(), group.size()
+    def __init__(self, name: str, arguments: dict[str, Any], device: torch.device) -> None:
+        group = arguments["process_group"]
+        self.rank, self.size, self._members = group.rank(), group.size(), communicator_of(group).members
         backend_name, self.backend = backend_of(group, device)
-        card = str(torch.cuda.get_device_properties(device).uuid)
         self.is_nccl = backend_name == "nccl"
-        self._card = zlib.crc32(card.encode()) if self.is_nccl else None
+        # A barrier guesses its card.
+        self._card = _uuid_of(device) if self.is_nccl and name != "barrier" else None
+        self._facts, self._call = _describe(name, arguments)
         self.has_values = True
         """The launch sets it for this rank. After `swap` it says whether every rank had values."""
         self.stand_in: float | None = None
@@ -42,7 +68,7 @@ class Exchange:
     def swap(self, sent: Parcels, received: Parcels) -> None:
         origin = next(filter(None, map(origin_of_marks, _all_of(sent))), None)
         has_marks = self._agree_with_other_ranks(_sizes(sent), _sizes(received), has_marks=origin is not None)
-        if not self.has_values:
+        if not self.has_values or self._facts["kind"] == "barrier":
             return
         outgoing = [[_marks_to_send(tensor) for tensor in parcel] for parcel in sent] if has_marks else []
         self._move(sent, received)
@@ -62,7 +88,7 @@ class Exchange:
         return [tensors if other == rank else [] for other in range(self.size)]
 
     @property
-    def _is_alone(self) -> bool:
+    def is_alone(self) -> bool:
         """torch's fake group has no other ranks. What they would have sent is zeros."""
         return type(self.backend).__name__ == "FakeProcessGroup"
 
@@ -72,7 +98,7 @@ class Exchange:
         incoming = torch.zeros(sum(received_bytes), dtype=torch.uint8, device=CPU)
         pieces = list(map(_bytes_of, _all_of(sent)))
         outgoing = torch.cat(pieces) if pieces else incoming.new_empty(0)
-        if not self._is_alone:
+        if not self.is_alone:
             self.backend.alltoall_base(incoming, outgoing, received_bytes, sent_bytes).wait()
         elif sent_bytes[self.rank] == received_bytes[self.rank]:
             incoming.split(received_bytes)[self.rank].copy_(outgoing.split(sent_bytes)[self.rank])
@@ -81,36 +107,67 @@ class Exchange:
             if target.numel():
                 in_memory_order(target).copy_(piece.clone().view(target.dtype).view(in_memory_order(target).shape))
 
-    @forwards_a_call
     def _agree_with_other_ranks(self, sent_bytes: list[int], received_bytes: list[int], *, has_marks: bool) -> bool:
         """Returns whether any rank sends marks."""
-        if self._is_alone:
+        if self.is_alone:
             return has_marks
-        call = zlib.crc32(self.name.encode())
-        state = [math.nan if self.stand_in is None else self.stand_in, self.has_values, has_marks]
-        rows = [[call, size, self._card or 0, *state] for size in sent_bytes]
-        mine = torch.tensor(rows, dtype=torch.float64, device=CPU)
-        theirs = torch.empty_like(mine)
-        self.backend.alltoall_base(theirs, mine, [], []).wait()
-        rows = theirs.tolist()
-        for rank, (their_call, size, card, *_) in enumerate(rows):
-            if card == self._card and rank != self.rank:
+        own = _Offer(
+            self._facts, 0, f"rank {rank()}: {self._call}", self._card, self.has_values, self.stand_in, has_marks
+        )
+        offers = self._swap_offers([own._replace(size=size) for size in sent_bytes])
+        for other, (offer, size) in enumerate(zip(offers, received_bytes)):
+            if self._card and offer.card == self._card and other != self.rank:
                 raise torch.distributed.DistBackendError(
                     "NCCL error: invalid usage. "
-                    f"Duplicate GPU detected : rank {self.rank} and rank {rank} both on the same CUDA device"
+                    f"Duplicate GPU detected : rank {self.rank} and rank {other} both on the same CUDA device"
                 )
-            if their_call != call or size != received_bytes[rank]:
-                theirs_is = (
-                    "another collective" if their_call != call else f"{size:.0f} bytes, not {received_bytes[rank]}"
-                )
-                unsupported(
-                    f"rank {self.rank} called {self.name}, and rank {rank} answered with {theirs_is}; NCCL would hang "
-                    "or corrupt data, which the virtual GPU cannot imitate"
-                )
-        stand_ins = [stand_in for *_, stand_in, has_values, _ in rows if not has_values]
-        self.has_values = not stand_ins
-        self.stand_in = stand_ins[0] if stand_ins and not math.isnan(stand_ins[0]) else None
-        return any(row[-1] for row in rows)
+            differences = [name for name, fact in own.facts.items() if offer.facts[name] != fact]
+            if differences or offer.size != size:
+                headline = f"the ranks' collectives differ in their {[*differences, 'size'][0]}"
+                found("collective-mismatch", "\n  ".join([headline, *sorted({own.call, offer.call})]))
+        stand_ins = [offer.stand_in for offer in offers if not offer.has_values]
+        self.has_values, self.stand_in = not stand_ins, stand_ins[0] if stand_ins else None
+        return any(offer.has_marks for offer in offers)
+
+    @forwards_a_call
+    def _swap_offers(self, offers: list[_Offer]) -> list[_Offer]:
+        texts = bytearray(b"".join(json.dumps(offer).encode().ljust(_BYTES_OF_AN_OFFER) for offer in offers))
+        outgoing = torch.frombuffer(texts, dtype=torch.uint8).clone()
+        incoming = torch.empty_like(outgoing)
+        work = self.backend.alltoall_base(incoming, outgoing, [], [])
+        if members := self._members:
+            calls = ranks.count_call(members.key)
+            wait = ranks.Wait(self._call, members.key, members.key, calls, list(members.pids), members.key, False)
+            ranks.wait_for(partial(_has_ended, work), lambda: wait._replace(holds_all_queues=is_awaited_at_once()))
+        work.wait()
+        return [_Offer(*json.loads(ctypes.string_at(each.data_ptr(), len(each)))) for each in incoming.chunk(self.size)]
+
+
+@forwards_a_call
+def _has_ended(work: Any, seconds: float) -> bool:
+    with suppress(RuntimeError):
+        work.wait(timedelta(seconds=seconds))
+    # This raises gloo's own error, and not that of the time limit.
+    return bool(work.is_completed() and work.wait())
+
+
+def _describe(name: str, arguments: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """What all ranks must agree on apart from the sizes, and the call in words."""
+    tensors = [] if name == "barrier" else tensors_in(arguments)
+    facts = {
+        "kind": next((kind for kind in _KINDS_WITH_VARIANTS if name.startswith(kind)), name),
+        "dtype": str(tensors[-1].dtype) if tensors else None,
+        "reduction": arguments.get("reduce_op"),
+        "root": arguments.get("root_rank"),
+    }
+    details = [summary(each.dtype, tuple(each.shape)) for each in tensors[-1:]]
+    details += [f"{fact} {facts[fact]}" for fact in ("reduction", "root") if facts[fact] is not None]
+    return facts, f"{name}({', '.join(details)}) at {short_place()}"[:_LONGEST_CALL]
+
+
+@cache
+def _uuid_of(device: torch.device) -> str:
+    return str(torch.cuda.get_device_properties(device).uuid)
 
 
 def _all_of(parcels: Parcels) -> Iterator[Tensor]:

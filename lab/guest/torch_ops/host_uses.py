@@ -22,6 +22,7 @@ from ..memory.shadow import Origin
 from ..reporting import unsupported
 from ..reporting.own_errors import forwards_a_call
 from ..wrapping import wrap
+from . import ordering
 from .missing import stand_ins
 from .uninitialised import following_marks, has_a_shadow
 
@@ -91,6 +92,7 @@ def _print(print_it: Callable[..., str], tensor: torch.Tensor, /, **options: Any
     """Printing counts as a use, unless the whole buffer is still fresh or another tool prints it in a traceback."""
     with on_host():
         if not has_values(tensor) and not _is_printing_a_traceback():
+            ordering.host_reads("repr", tensor)
             # A tensor of one repeated number prints fast at any size.
             return print_it(stand_ins.read(tensor), **options)
         if _has_state(tensor):
@@ -112,6 +114,7 @@ def _is_printing_a_traceback() -> bool:
 def _to_list(to_list: Callable[..., Any], tensor: torch.Tensor, /) -> Any:
     if not has_values(tensor):
         with on_host():
+            ordering.host_reads("tolist", tensor)
             return to_list(stand_ins.read(tensor))
     values = to_list(tensor)
     if (origin := _origin_of(tensor)) is None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..device import graphs, library
+from ..device import graphs, library, streams
 from ..device.host import CPU, LOWEST_ADDRESS, host_alias, is_among, map_tensors, quick_alias, tensors_in
 from ..device.launch import Launch
 from ..device.tensors import (
@@ -28,7 +28,7 @@ from ..memory.allocation import Operand
 from ..memory.table import TABLE
 from ..reporting import activity, unsupported
 from ..settings import SETTINGS
-from . import failures, host_memory, host_uses, probes, results, seeds, traits
+from . import failures, host_memory, host_uses, ordering, probes, results, seeds, traits
 from .allocations import origin_here
 from .computing import compute, compute_into
 from .missing import choices, limits
@@ -51,6 +51,8 @@ class Plan(NamedTuple):
     makes_a_huge_tensor: bool
     seconds: float
     footprint: probes.Footprint | None
+    # Whether the host waits for the stream within the call.
+    waits: bool
 
 
 class Operator:
@@ -67,6 +69,8 @@ class Operator:
         if probes.state.is_probing:
             return probes.call_real_kernel(schema, self._real_kernel, call)
         library.raise_unnoticed_error()
+        if streams.before_next_launch:
+            streams.catch_up()
         is_plain = True
         for tensor in tensors_in(call if kwargs else args):
             if type(tensor) is not torch.Tensor and type(tensor).shape is not torch.Tensor.shape:
@@ -79,9 +83,16 @@ class Operator:
         is_plain = not plan.makes_a_huge_tensor and (is_plain or _becomes_plain(schema, call))
         if not plan.makes_a_huge_tensor and self._drops_values(call, plan):
             return self.call(args, kwargs)
+        if schema.is_a_copy:
+            ordering.before_a_copy(schema, call)
         if is_plain:
-            return self._compute(call, plan, has_marks=schema.base in traits.GROUPED_PRODUCTS)
+            result = self._compute(call, plan, has_marks=schema.base in traits.GROUPED_PRODUCTS)
+        else:
+            result = self._run_as_a_launch(call, plan)
+        ordering.after(schema, call, result, waits=plan.waits)
+        return result
 
+    def _run_as_a_launch(self, call: Call, plan: Plan) -> Any:
         def work(has_values: bool) -> Any:
             if has_values and not plan.makes_a_huge_tensor:
                 return self._compute(call, plan, has_marks=True)
@@ -170,7 +181,11 @@ class Operator:
         makes_huge = without_values.makes_a_huge_tensor(self._schema, call, allocated)
         layouts = results.layouts_of(outcome.result)
         seconds = limits.seconds_needed_for(self._schema, call, allocated)
-        return Plan(device, outcome.is_complete, layouts, step, allocated, makes_huge, seconds, outcome.footprint)
+        # A probe stops at a call of a solver, whose host code goes on to fetch a status.
+        waits = outcome.has_waited or not (outcome.is_complete or self._schema.base.startswith(traits.NEVER_WAITING))
+        return Plan(
+            device, outcome.is_complete, layouts, step, allocated, makes_huge, seconds, outcome.footprint, waits
+        )
 
     def _probe(self, call: Call, device: torch.device) -> tuple[probes.Outcome, int]:
         """Also returns how far the call would move its generator."""
@@ -297,6 +312,7 @@ class Operator:
         if schema.base != "copy_":
             call = call.map_tensors(lambda tensor: tensor.clone() if tensor.is_cpu else tensor)
         launch = self._launch(call, result)
+        launch.accesses = [each for own in ordering.accesses_of(schema, call, result).values() for each in own]
         on_host = self._on_host(call, copied=[])
         targets = map_tensors(lambda tensor: None if is_among(tensor, written) else host_alias(tensor), result)
 

@@ -52,6 +52,8 @@ class Outcome(NamedTuple):
     is_complete: bool
     result: Any = None
     footprint: Footprint | None = None
+    has_waited: bool = False
+    """Whether it was stopped where the host waits for the stream."""
 
 
 def call_real_kernel(schema: Schema, real_kernel: RealKernel, call: Call) -> Any:
@@ -68,6 +70,7 @@ def probe(schema: Schema, real_kernel: RealKernel, call: Call) -> Outcome:
     else:
         # It has freed its results too. Stopping a probe is slow, so small temporaries are not worth another.
         has_temporaries = _blocks.large_allocated > large_allocated and _blocks.allocated - allocated > 1
+        outcome = outcome._replace(has_waited=_cuda.lab_has_probe_waited())
     used = _workspaces_used_by(call)
     return outcome._replace(footprint=Footprint(has_temporaries, used)) if has_temporaries or used else outcome
 

@@ -17,10 +17,22 @@ outcomes = {}
 same = torch.testing.assert_close
 
 
+def sent(kind):
+    """A result names only the first of some events, so they are read from what this process has sent."""
+    events = [json.loads(line) for line in EVENTS.read_text().splitlines() if f'"type": "{kind}"' in line]
+    return [event["event"] for event in events if event["pid"] == os.getpid()]
+
+
 def reported_gaps():
-    """A result names only the first gap, so they are read from the events that this process has sent."""
-    events = [json.loads(line) for line in EVENTS.read_text().splitlines() if '"Unsupported"' in line]
-    return [event["event"]["reason"] for event in events if event["pid"] == os.getpid()]
+    return [event["reason"] for event in sent("Unsupported")]
+
+
+def silent_outcomes():
+    """Races, results that differ between configurations, and what could not be decided. None stops the script."""
+    findings = [
+        {"answer": each["kind"], "message": each["message"], "frames": each["frames"]} for each in sent("Found")
+    ]
+    return findings, [{"answer": "undecided", "message": each["reason"]} for each in sent("WorkNotDone")]
 
 
 def record(name, function):
@@ -28,11 +40,11 @@ def record(name, function):
     outcome, started, earlier_gaps = {"answer": "ok", "message": "", "lines": []}, time.monotonic(), reported_gaps()
     # Setting any default device, even the CPU, turns off some of torch's fast paths.
     is_on_cpu = function.__globals__.get("DEFAULT_DEVICE") == "cpu"
+    file, (findings, undecided) = function.__code__.co_filename, silent_outcomes()
     try:
         with contextlib.nullcontext() if is_on_cpu else torch.device("cuda"):
             function()
     except Exception as error:
-        file = function.__code__.co_filename
         kind, message = re.fullmatch(r"(?:\[([\w-]+)\] )?(.*)", str(error), re.DOTALL).groups()
         answers = {"CheckerFinding": kind, "UnsupportedCall": "unsupported"}
         outcome = {
@@ -40,6 +52,17 @@ def record(name, function):
             "message": message,
             "lines": [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file],
         }
+    else:
+        all_findings, all_undecided = silent_outcomes()
+        for finding in all_findings[len(findings) :][:1]:
+            outcome = {**finding, "lines": [frame["line"] for frame in finding.pop("frames") if frame["file"] == file]}
+        for doubt in all_undecided[len(undecided) :]:
+            if outcome["answer"] == "ok" and "cannot tell whether they touch" in doubt["message"]:
+                outcome = {**doubt, "lines": list(map(int, re.findall(r"\.py:(\d+)", doubt["message"])))}
+    # Otherwise the next case could race with this one's streams.
+    if torch.cuda.is_initialized():
+        with contextlib.suppress(RuntimeError):
+            torch.cuda.synchronize()
     gaps = reported_gaps()[len(earlier_gaps) :]
     # A gap in CUDA's own libraries reaches the script as an error of torch.
     if gaps and outcome["answer"] in ("RuntimeError", "AcceleratorError"):

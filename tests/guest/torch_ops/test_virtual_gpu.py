@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.real, pytest.mark.xdist_group("virtual-gpu")]
 
 PROGRAMS = Path(__file__).with_name("programs")
 MODULE = "torch_ops.ordinary_code"
-OTHERS = ("torch_ops.memory_use", "torch_ops.card_rules", "torch_ops.captures")
+OTHERS = ("torch_ops.memory_use", "torch_ops.card_rules", "torch_ops.streams", "torch_ops.captures")
 
 
 def exhaustive(*releases):

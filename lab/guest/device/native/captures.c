@@ -202,6 +202,7 @@ ALSO_NAMED(cudaGraphInstantiateWithFlags, cudaGraphInstantiate);
 
 EXPORT int cudaGraphLaunch(uint64_t executable, struct stream *stream) {
     if (!lab_on_replay) return lab_unsupported("replay a graph that torch did not capture");
+    if (has_external_waits) stream_waits_for_everything(stream);
     int error = lab_on_replay(executable, stream);
     return error ? fail(error) : SUCCESS;
 }

@@ -4,12 +4,12 @@
 enum { HOST_TO_HOST = 0, DEVICE_TO_HOST = 2, DEVICE_TO_DEVICE = 3, ANY_DIRECTION = 4 };
 
 // Checks a copy and makes it, or a fill if `value` is not negative. It returns an error code.
-EXPORT int (*lab_on_copy)(void *to, const void *from, int value, size_t bytes);
+EXPORT int (*lab_on_copy)(void *to, const void *from, int value, size_t bytes, struct stream *stream);
 
-static int copy_or_fill(void *to, const void *from, int value, size_t bytes) {
+static int copy_or_fill(void *to, const void *from, int value, size_t bytes, struct stream *stream) {
     if (!bytes) return SUCCESS;
     if (lab_on_copy) {
-        int error = lab_on_copy(to, from, value, bytes);
+        int error = lab_on_copy(to, from, value, bytes, stream);
         return error ? fail(error) : SUCCESS;
     }
     if (value < 0) memmove(to, from, bytes);
@@ -22,18 +22,20 @@ EXPORT int cudaMemcpyAsync(void *to, const void *from, size_t bytes, int directi
     if (is_probing()) {
         bool host_reads_it = direction == DEVICE_TO_HOST || direction == HOST_TO_HOST || direction == ANY_DIRECTION;
         // In a capture the host can only read it after a wait, and that wait is an error worth finding.
-        return host_reads_it && !lab_capture_of(stream) ? stop_probe() : SUCCESS;
+        return host_reads_it && !lab_capture_of(stream) ? stop_probe_at_a_wait() : SUCCESS;
     }
     if (lab_capture_of(stream)) {
         // This is how torch reads one number. The wait that follows fails, as on a card.
         if (direction == DEVICE_TO_HOST && bytes <= 16) return SUCCESS;
         return lab_unsupported("capture a call of cudaMemcpyAsync in a graph");
     }
-    return copy_or_fill(to, from, -1, bytes);
+    return copy_or_fill(to, from, -1, bytes, stream);
 }
 
 EXPORT int cudaMemcpy(void *to, const void *from, size_t bytes, int direction) {
-    return cudaMemcpyAsync(to, from, bytes, direction, NULL);
+    int error = cudaMemcpyAsync(to, from, bytes, direction, NULL);
+    if (!error && direction != DEVICE_TO_DEVICE) host_waits_for_stream(NULL);
+    return error;
 }
 
 EXPORT int cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int from_device, size_t bytes,
@@ -44,7 +46,7 @@ EXPORT int cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int fr
 EXPORT int cudaMemsetAsync(void *start, int value, size_t bytes, struct stream *stream) {
     if (is_probing()) return SUCCESS;
     if (lab_capture_of(stream)) return lab_unsupported("capture a call of cudaMemsetAsync in a graph");
-    return copy_or_fill(start, NULL, value & 0xFF, bytes);
+    return copy_or_fill(start, NULL, value & 0xFF, bytes, stream);
 }
 
 EXPORT int cudaMemset(void *start, int value, size_t bytes) { return cudaMemsetAsync(start, value, bytes, NULL); }

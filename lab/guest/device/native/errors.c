@@ -7,6 +7,7 @@
 
 static __thread int last_error;
 static __thread enum { OFF, RUNNING, STOPPED_AT_CONTEXT_QUERY, STOPPED } probe, rerun;
+static __thread bool has_probe_waited;
 
 EXPORT void (*lab_on_unsupported)(const char *what);
 
@@ -22,12 +23,22 @@ EXPORT int cudaGetLastError(void) {
 
 bool is_probing(void) { return probe != OFF; }
 
-EXPORT void lab_begin_probe(void) { probe = RUNNING; }
+EXPORT void lab_begin_probe(void) {
+    probe = RUNNING;
+    has_probe_waited = false;
+}
 
 int stop_probe(void) {
     probe = STOPPED;
     return NOT_SUPPORTED;
 }
+
+int stop_probe_at_a_wait(void) {
+    has_probe_waited = true;
+    return stop_probe();
+}
+
+EXPORT bool lab_has_probe_waited(void) { return has_probe_waited; }
 
 int stop_at_context_query(void) {
     if (probe == RUNNING) probe = STOPPED_AT_CONTEXT_QUERY;
@@ -80,6 +91,7 @@ static const struct description {
     {INVALID_HANDLE, "cudaErrorInvalidResourceHandle", "invalid resource handle"},
     {ILLEGAL_STATE, "cudaErrorIllegalState", "the operation cannot be performed in the present state"},
     {NOT_FOUND, "cudaErrorSymbolNotFound", "named symbol not found"},
+    {NOT_READY, "cudaErrorNotReady", "device not ready"},
     {NOT_SUPPORTED, "cudaErrorNotSupported", "the virtual GPU does not support this call"},
     {CAPTURE_UNSUPPORTED, "cudaErrorStreamCaptureUnsupported", "operation not permitted when stream is capturing"},
     {CAPTURE_INVALIDATED, "cudaErrorStreamCaptureInvalidated",

@@ -64,6 +64,8 @@ EXPORT bool lab_is_mapped(const char *address) {
     return (block.type == DEVICE || block.type == MANAGED) && !block.is_reservation;
 }
 
+EXPORT bool lab_is_pinned(const char *address) { return block_around(address).type == PINNED; }
+
 // Of two free blocks of one size, torch's allocator takes the lower. So each mapping is asked for just below the last,
 // far from the host's own, and the allocator's choices do not depend on what the host has mapped in between.
 static void *map(size_t bytes, int protection) {
@@ -90,7 +92,9 @@ static int allocate(void **start, size_t bytes, enum memory_type type) {
         return_to_card(card_of(device), counted_bytes);
         return lab_unsupported("allocate memory that the card would have, because this machine refuses to map it");
     }
-    remember((struct block){*start = mapped, bytes, counted_bytes, type, device});
+    // guards.c protects whole pages, and so it must find all of the last one pinned.
+    size_t page = type == PINNED ? sysconf(_SC_PAGESIZE) : 1;
+    remember((struct block){*start = mapped, (bytes + page - 1) / page * page, counted_bytes, type, device});
     return SUCCESS;
 }
 
@@ -100,16 +104,27 @@ EXPORT int cudaHostAlloc(void **start, size_t bytes) { return allocate(start, by
 ALSO_NAMED(cuMemAlloc_v2, cudaMalloc);
 ALSO_NAMED(cudaMallocHost, cudaHostAlloc);
 
-EXPORT int cudaFree(void *start) {
+static void drop_guards_of(struct block block) {
+    if (block.type == PINNED) lab_drop_guards((uintptr_t)block.start, (uintptr_t)block.start + block.bytes, true);
+}
+
+static int release(void *start) {
     if (!start) return SUCCESS;
     if (lab_refuse_unsafe_call()) return CAPTURE_UNSUPPORTED;
     if (block_around(start).is_the_hosts) return fail(INVALID_VALUE);
+    drop_guards_of(block_around(start));
     struct block block = forget(start);
     if (!block.type) return fail(INVALID_VALUE);
     munmap(start, block.bytes);
     lab_unmappings++;
     return_to_card(card_of(block.device), block.counted_bytes);
     return SUCCESS;
+}
+
+EXPORT int cudaFree(void *start) {
+    int error = release(start);
+    if (start && !error) host_waits_for_device();
+    return error;
 }
 ALSO_NAMED(cudaFreeHost, cudaFree);
 ALSO_NAMED(cuMemFree_v2, cudaFree);
@@ -120,6 +135,7 @@ EXPORT int cudaHostRegister(void *start, size_t bytes) {
 }
 
 EXPORT int cudaHostUnregister(void *start) {
+    drop_guards_of(block_around(start));
     return block_around(start).is_the_hosts && forget(start).type ? SUCCESS : fail(INVALID_VALUE);
 }
 
@@ -233,7 +249,7 @@ EXPORT int cudaMallocAsync(void **start, size_t bytes, struct stream *stream) {
 }
 
 EXPORT int cudaFreeAsync(void *start, struct stream *stream) {
-    return lab_capture_of(stream) ? lab_unsupported("capture a call of cudaFreeAsync in a graph") : cudaFree(start);
+    return lab_capture_of(stream) ? lab_unsupported("capture a call of cudaFreeAsync in a graph") : release(start);
 }
 
 EXPORT int cudaDeviceGetDefaultMemPool(intptr_t *pool, int device) {

@@ -18,6 +18,8 @@
 
 #define MOST_CARDS 64
 #define MOST_CAPTURED_STREAMS 128
+// pinned.py has the same number.
+#define MOST_GUARDS 4096
 
 // The runtime and the driver use the same numbers for these.
 enum {
@@ -32,6 +34,7 @@ enum {
     INVALID_HANDLE = 400,
     ILLEGAL_STATE = 401,
     NOT_FOUND = 500,
+    NOT_READY = 600,
     PEER_ACCESS_ALREADY_ENABLED = 704,
     NOT_SUPPORTED = 801,
     CAPTURE_UNSUPPORTED = 900,
@@ -75,6 +78,8 @@ EXPORT int lab_unsupported(const char *what);
 bool is_probing(void);
 bool is_rerunning(void);
 int stop_probe(void);
+// For a call that makes the host wait for the stream.
+int stop_probe_at_a_wait(void);
 int stop_at_context_query(void);
 void resume_after_context_query(void);
 
@@ -93,9 +98,48 @@ void return_to_card(int card, size_t bytes);
 // How much of what this process has taken is in use, according to torch's caching allocator.
 void set_allocated(int card, size_t bytes);
 
+// memory.c
+EXPORT bool lab_is_pinned(const char *address);
+
+// order.c
+struct stream;
+struct clock {
+    int size;
+    uint64_t *times;
+    double asleep_until;
+};
+double milliseconds_now(void);
+uint64_t time_in(const struct clock *clock, int timeline);
+void merge(struct clock *clock, const struct clock *other);
+void clear(struct clock *clock);
+// Sets the clock to all that has finished once the stream's present work has.
+void take_clock(struct clock *clock, struct stream *stream);
+void stream_waits_for_clock(struct stream *stream, const struct clock *clock);
+void stream_waits_for_everything(struct stream *stream);
+void host_waits_for_clock(const struct clock *clock);
+void host_waits_for_stream(struct stream *stream);
+void host_waits_for_device(void);
+// In milliseconds.
+double finishing_time(const struct clock *clock);
+bool is_asleep(const struct clock *clock);
+
+// guards.c
+void release_guards(const struct clock *host);
+EXPORT void lab_drop_guards(uintptr_t start, uintptr_t end, bool for_a_write);
+
+// allocator.c. `caller` is the return address of a call of the runtime.
+bool is_an_allocator(void *caller);
+void hold_next_freed_block_until(const struct clock *clock);
+
 // streams.c
+// Whether a graph waits for an event from outside. Which one is not kept, so each replay waits for everything.
+extern bool has_external_waits;
+
 struct stream {
-    int priority, place_in_capture;
+    int priority, place_in_capture, device;
+    // One more than its index in order.c, or 0 before its first use.
+    int timeline;
+    bool is_blocking;
     // The number of the capture that the stream is in, or 0.
     uint64_t capture;
 };
@@ -106,8 +150,9 @@ struct dependencies {
 };
 
 struct event {
-    bool is_timed, was_recorded;
+    bool is_timed, was_recorded, is_recorded_by_a_graph;
     double milliseconds;
+    struct clock clock;
     uint64_t capture;
     struct dependencies dependencies;
 };

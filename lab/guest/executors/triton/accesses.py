@@ -11,9 +11,11 @@ from ...device.marks import WRITTEN
 from ...device.tensors import forget_values
 from . import atomics, formats, transfers, undefined
 from .faults import Fault, UnsupportedKernel
+from .footprints import Footprints
 from .integers import Array, Integers, everywhere
 from .memory import Access, Memory, Region, of_programs
 from .mlir import Operation
+from .races import Races
 from .undefined import Undefined, plain
 
 Active = Any
@@ -33,6 +35,11 @@ class Accesses:
         self._makes_pointers = makes_pointers
         self._is_trial = is_trial
         self._undo: list[Callable[[], object]] = []
+        self.writes_of_the_trial: Parts = []
+        self.footprints = Footprints()
+        self.races: Races | None = None
+        self.batch: Array = None
+        """The numbers of the programs that are being walked."""
 
     def give_up_values(self) -> None:
         """Running only some programs would leave tensors half written, so all that may be written lose their values."""
@@ -50,7 +57,10 @@ class Accesses:
 
     def check_load(self, operation: Operation, active: Active, pointers: Any, mask: Any = None, *other: Any) -> None:
         """For a load whose value is not needed."""
-        self._checked("loads from", operation, pointers, mask, _all_active(active))
+        programs = _all_active(active)
+        for region, access in self._checked("loads from", operation, pointers, mask, programs):
+            if self.races:
+                self.races.load(region, access, self._numbers_of(programs))
 
     def load(self, operation: Operation, active: Active, pointers: Any, mask: Any = None, other: Any = None) -> Any:
         result = operation.results[0].type
@@ -58,6 +68,8 @@ class Accesses:
         # A program that takes no part reads what the first active one does.
         programs = None if active is None else np.where(active, np.arange(len(active)), active.argmax())
         parts = self._checked("loads from", operation, pointers, mask, programs)
+        for region, access in parts if self.races else ():
+            self.races.load(region, access, self._numbers_of(programs))  # type: ignore[union-attr]
         if not all(region.allocation.has_values for region, _ in parts):
             self.has_met_undefined = True
             everything = undefined.unknown(result)
@@ -80,15 +92,26 @@ class Accesses:
     def check_store(self, operation: Operation, active: Active, pointers: Any, value: Any, mask: Any = None) -> None:
         """For a store or an atomic whose value is not computed."""
         verb = "stores to" if operation.name == "tt.store" else "does an atomic on"
-        for region, _ in self._checked(verb, operation, pointers, mask, _all_active(active)):
+        programs = _all_active(active)
+        for region, access in self._checked(verb, operation, pointers, mask, programs):
+            if self.races and operation.name == "tt.store":
+                self.races.store(region, access, self._numbers_of(programs), None)
+            elif self.races:
+                self.races.atomic(region, access, self._numbers_of(programs))
             self._forget(region)
 
     def store(self, operation: Operation, active: Active, pointers: Any, value: Any, mask: Any = None) -> None:
         programs = _all_active(active)
         for region, access in self._checked("stores to", operation, pointers, mask, programs):
+            raw = None
             if self._can_write(region, access, value, mask):
                 raw = formats.encoded(plain(value), operation.operands[1].type.element)
-                transfers.write(region, access, raw if programs is None else of_programs(raw, programs))
+                raw = raw if programs is None else of_programs(raw, programs)
+            # Lanes that an undefined mask leaves on may be off on a card.
+            if self.races and type(mask) is not Undefined:
+                self.races.store(region, access, self._numbers_of(programs), raw)
+            if raw is not None:
+                transfers.write(region, access, raw)
                 self._mark(region, access, [value, mask], programs)
 
     def atomic(self, operation: Operation, active: Active, count: int, pointers: Any, *operands: Any) -> Any:
@@ -102,6 +125,8 @@ class Accesses:
         old = np.zeros((count, *result.shape), formats.raw_type(result.element))
         answer = None
         for region, access in self._checked("does an atomic on", operation, pointers, mask, None):
+            if self.races:
+                self.races.atomic(region, access, self.batch)
             if not self._can_write(region, access, *values, mask):
                 self.has_met_undefined, answer = True, undefined.unknown(result)
                 continue
@@ -114,6 +139,9 @@ class Accesses:
         value = self._decoded(old, result.element) if operation.is_used else None
         return value if answer is None else Undefined(value, answer.lanes, answer.origin)
 
+    def _numbers_of(self, programs: Array | None) -> Array:
+        return self.batch if programs is None else self.batch[programs]
+
     def _checked(self, verb: str, operation: Operation, pointers: Any, mask: Any, programs: Array | None) -> Parts:
         """Only `programs` take part, if any are given. An undefined lane of the mask counts as on."""
         on = mask.value | mask.lanes if type(mask) is Undefined else mask
@@ -121,22 +149,26 @@ class Accesses:
         access = Access(verb, plain(pointers), on, size, operation)
         if programs is not None:
             access = access.of_programs(programs)
-        if on is not None:
-            lanes_on = np.count_nonzero(access.mask)
-            if not lanes_on:
-                return []
-            if lanes_on == access.mask.size:  # type: ignore[union-attr]
-                access = Access(verb, access.pointers, None, size, operation)
+        share_on = 1.0 if access.mask is None else np.count_nonzero(access.mask) / access.mask.size
+        if not share_on:
+            return []
+        if share_on == 1 and on is not None:
+            access = Access(verb, access.pointers, None, size, operation)
         try:
             if type(pointers) is Undefined:
                 lanes = access.where_on(pointers.lanes if programs is None else of_programs(pointers.lanes, programs))
                 if lanes.any():
                     pointers.refuse(lanes, f"{verb} an address that depends on")
-            return self._checked_under(mask, access, programs) if type(mask) is Undefined else self.memory.check(access)
+            parts = (
+                self._checked_under(mask, access, programs) if type(mask) is Undefined else self.memory.check(access)
+            )
         except Fault as fault:
             if programs is not None:
                 fault.position = (int(programs[fault.position[0]]), *fault.position[1:])
             raise
+        for region, part in parts:
+            self.footprints.add(region, part, share_on)
+        return parts
 
     def _checked_under(self, mask: Undefined, access: Access, programs: Array | None) -> Parts:
         try:
@@ -164,6 +196,7 @@ class Accesses:
         self._written[id(region)] = region
         if self._is_trial:
             self._keep_for_undo(region, access)
+            self.writes_of_the_trial.append((region, access))
         return True
 
     def _keep_for_undo(self, region: Region, access: Access) -> None:

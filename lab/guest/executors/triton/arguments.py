@@ -92,7 +92,7 @@ def _region_of(name: str, value: Any) -> Region:
             raise UnsupportedKernel(f"takes as `{name}` a pointer that cannot be traced to a tensor")
         dtype = getattr(value, "dtype", torch.uint8)
         size = getattr(dtype, "itemsize", None) or max(1, getattr(dtype, "primitive_bitwidth", 8) // 8)
-        return Region(f"`{name}`", address, max(allocation.end, address + 1), allocation, size, name)
+        return Region(f"`{name}`", address, max(allocation.end, address + 1), allocation, None, size, name)
     if not (tensor.is_cuda or tensor.is_cpu):
         raise UnsupportedKernel(f"takes as `{name}` a tensor on the device {tensor.device}")
     # A null pointer is passed on unchecked, and a card can read pinned memory.

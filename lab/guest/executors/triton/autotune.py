@@ -1,7 +1,8 @@
 """Autotuning without a clock. A GPU runs every configuration that fits, to time it, so an overrun in any is a crash.
 
-Here each gets a trial that checks its addresses, and is then undone. Of those that fit the card, the one with the
-fewest programs, which is the quickest to check, wins and runs in full.
+Here each gets a trial, which is then undone, and their results must agree. Of those that fit the card, the one with the
+fewest programs, which is the quickest to check, wins. A kernel that changes its own inputs is then run again and again
+on the real tensors, as in a card's timing.
 """
 
 from __future__ import annotations
@@ -11,23 +12,34 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...internals.compilers import replace_timing
-from ...reporting import note, unchecked
+from ...reporting import note, report_finding, unchecked
 from ...reporting.own_errors import forwards_a_call
 from ...wrapping import wrap
 
+if TYPE_CHECKING:
+    from .agreement import Output
+
 # A result shows ten notes, and a model has dozens of tuned kernels.
 MOST_NOTES = 3
+# All trials with values of one tuning, and all its repeated runs, take tensors of at most this size in total.
+_MOST_BYTES = 64 << 20
+# Triton's benchmark launches each configuration at least this often, and mostly hundreds of times.
+_FEWEST_TIMING_RUNS = 8
 
 
 class Trial:
     """What the launches of one configuration have shown."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_bytes_compared: int) -> None:
         self.kernels: list[Any] = []
-        self.programs = 0
+        self.programs = self.bytes = 0
+        self.most_bytes_compared = most_bytes_compared
+        self.outputs: dict[str, Output] | None = {}
+        """None if they cannot be compared."""
+        self.changed_inputs: set[str] = set()
 
     def add(self, kernel: Any, programs: int) -> None:
         self.kernels.append(kernel)
@@ -47,9 +59,9 @@ def take_over(module: Any) -> None:
 
 
 @contextmanager
-def trial() -> Iterator[Trial]:
+def trial(most_bytes_compared: int = 0) -> Iterator[Trial]:
     """Within this, launches are checked and then undone."""
-    token = current_trial.set(begun := Trial())
+    token = current_trial.set(begun := Trial(most_bytes_compared))
     try:
         yield begun
     finally:
@@ -88,32 +100,74 @@ def _choose(prune: Callable[..., Any], tuner: Any, kwargs: dict[str, Any]) -> li
         seen = [item for item in config.all_kwargs().items() if item[0] in (*config.kwargs, *tuner.arg_names)]
         alike.setdefault(repr(seen), []).append(config)
 
-    def tried(config: Any) -> Trial | None:
-        return _try(tuner, config, args, kwargs)
+    def bench(config: Any) -> bool:
+        """False if Triton's autotuner would skip the configuration, as it does for a failed `tl.static_assert`."""
+        timing = tuner.lab_bench(*args, config=config, **kwargs)
+        return math.inf not in (timing if isinstance(timing, list) else [timing])
 
-    trials = []
+    def tried(config: Any, most_bytes_compared: int = 0) -> Trial | None:
+        with trial(most_bytes_compared) as begun:
+            return begun if bench(config) else None
+
+    def first_that_fits(first: Trial, group: list[Any]) -> Any:
+        return next((config for config in group if _fits(first if config is group[0] else tried(config))), None)
+
+    forwards_a_call(bench)
+    trials: list[tuple[Trial, list[Any]]] = []
     for group in alike.values():
+        # One trial with values is of no use without a second.
+        room = _MOST_BYTES - sum(each.bytes for each, _ in trials) if trials else _MOST_BYTES // 2 * (len(alike) > 1)
         remaining = list(group)
-        while remaining and not (first := tried(remaining[0])):
+        while remaining and not (first := tried(remaining[0], room)):
             del remaining[0]
         if remaining and first:
             trials.append((first, remaining))
+    name = tuner.base_fn.__name__
     for first, group in sorted(trials, key=lambda pair: pair[0].programs):
-        for config in group:
-            if _fits(first if config is group[0] else tried(config)):
-                if len(alike) > 1:
-                    _tell(tuner.base_fn.__name__, config)
-                return [config]
+        if winner := first_that_fits(first, group):
+            _tell(name, winner, has_choice=len(alike) > 1)
+            for other, others in trials:
+                why = _why_results_differ(name, (first, winner), (other, others[0])) if other is not first else None
+                if why and first_that_fits(other, others):
+                    report_finding("wrong-result", why, kernel=name)
+                    break
+            for _ in range(_timing_runs(tuner, first, len(configs))):
+                bench(winner)
+            return [winner]
     # As on a card, the first configuration is then launched, and fails.
     return configs[:1]
 
 
-@forwards_a_call
-def _try(tuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Trial | None:
-    """None if Triton's autotuner would skip the configuration, as it does for a failed `tl.static_assert`."""
-    with trial() as tried:
-        timing = tuner.lab_bench(*args, config=config, **kwargs)
-    return None if math.inf in (timing if isinstance(timing, list) else [timing]) else tried
+def _why_results_differ(kernel: str, *tried: tuple[Trial, Any]) -> str | None:
+    from . import agreement
+
+    one, other = (trial.outputs for trial, _ in tried)
+    if one is None or other is None:
+        unchecked("The results of some autotuned configurations were not compared with those of the chosen one.")
+        return None
+    for tensor in sorted(one.keys() & other.keys()):
+        if not agreement.is_laid_out_alike(one[tensor], other[tensor]):
+            unchecked(f"The configurations of {kernel} lay out {tensor} differently, so it was not compared.")
+        elif difference := agreement.difference_between(one[tensor], other[tensor]):
+            results = [
+                f"{'nothing' if value is None else format(value, 'g')} with {_settings_of(config)}"
+                for value, (_, config) in zip(difference.values, tried)
+            ]
+            place = f"{kernel} stores to offset {difference.offset} of {tensor}"
+            return f"{place} {results[0]}, but {results[1]}; a card's autotuner may pick either"
+    return None
+
+
+def _timing_runs(tuner: Any, trial: Trial, configs: int) -> int:
+    """A second run matters only to an input that the kernel changes, and that the autotuner does not put back."""
+    put_back = {*(getattr(tuner, "reset_to_zero", None) or ()), *(getattr(tuner, "restore_value", None) or ())}
+    if not (changed := sorted(trial.changed_inputs - put_back)):
+        return 0
+    note(
+        f"Autotuning ran {tuner.base_fn.__name__} repeatedly on `{changed[0]}`, as a card does. The kernel reads and "
+        "writes it, and neither `reset_to_zero` nor `restore_value` names it."
+    )
+    return max(1, min(_FEWEST_TIMING_RUNS * min(configs, 4), _MOST_BYTES // max(1, trial.bytes)))
 
 
 def _fits(trial: Trial | None) -> bool:
@@ -137,12 +191,16 @@ def _launch_once(launch: Callable[[], None], *args: Any, **kwargs: Any) -> list[
     return [1.0] * 3
 
 
-def _tell(kernel: str, config: Any) -> None:
-    settings = ", ".join(f"{name}={value}" for name, value in {**config.kwargs, "num_warps": config.num_warps}.items())
-    text = f"Autotuning: {kernel} was checked with {settings}"
-    if text in _told:
+def _settings_of(config: Any) -> str:
+    return ", ".join(f"{name}={value}" for name, value in {**config.kwargs, "num_warps": config.num_warps}.items())
+
+
+def _tell(kernel: str, config: Any, *, has_choice: bool) -> None:
+    """`has_choice` is false if the configurations differ only in warps and stages."""
+    unchecked("Of an autotuner's configurations, only the chosen one went through all of Triton's compiler.")
+    text = f"Autotuning: {kernel} was checked with {_settings_of(config)}"
+    if text in _told or not has_choice:
         return
     _told.add(text)
-    unchecked("Of an autotuner's configurations, only the chosen one went through all of Triton's compiler.")
     print(f"lab: {text}", file=sys.stderr)
     note(f"{text}." if len(_told) <= MOST_NOTES else "stderr.log names the configuration of each autotuned kernel.")

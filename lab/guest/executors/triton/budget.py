@@ -21,7 +21,8 @@ class Budget:
     def __init__(self) -> None:
         self.limit = math.inf
         """Past this much work, loops skip iterations."""
-        self.deadline = math.inf
+        self.deadline = self.end = math.inf
+        """The time, and the work, at which the walk stops."""
         self.steps_taken = 0
         self.has_skipped = False
         self._lanes_before = Integers.lanes_computed
@@ -36,7 +37,7 @@ class Budget:
         return self.work() > self.limit
 
     def check_the_time(self) -> None:
-        if time.monotonic() > self.deadline:
+        if time.monotonic() > self.deadline or self.work() > self.end:
             raise OutOfTime
 
 

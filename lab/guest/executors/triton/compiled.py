@@ -12,6 +12,7 @@ from triton.runtime.errors import OutOfResources
 
 from ...device.card import REGISTERS, WARP_SIZE, current_card
 from ...internals.compilers import package_of_kernel
+from ...internals.torch_names import current_device, raw_stream
 from ...protocol import KernelCalled
 from ...reporting import note, send_once, unsupported
 from ...reporting.own_errors import forwards_a_call
@@ -117,7 +118,8 @@ class CompiledKernel:
     def __getitem__(self, grid: tuple[int, ...]) -> Callable[..., None]:
         """A kernel that was compiled ahead is launched without `JITFunction.run`, which counts all other launches."""
 
-        def launch(*args: Any, stream: int = 0) -> None:
+        def launch(*args: Any, stream: int | None = None) -> None:
+            stream = raw_stream(current_device()) if stream is None else stream
             if 0 not in grid and hasattr(self.src, "fn"):
                 send_once(KernelCalled(package_of_kernel(self.src.fn.fn), self.title))
             self.run(grid[0], grid[1], grid[2], stream, *[None] * 5, *args)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import linecache
 import math
 import operator
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,21 +18,34 @@ from ...device.grids import LARGEST_GRID, GridTooLarge
 from ...device.launch import Launch
 from ...internals.compilers import scratch_allocator
 from ...internals.torch_names import current_device, on_host
+from ...memory.history import Access
 from ...protocol import WorkNotDone
-from ...reporting import CheckerFinding, UnsupportedCall, found, note, send_once_per_test, unsupported, working_on
-from ...reporting.frames import frame_at
+from ...reporting import (
+    CheckerFinding,
+    UnsupportedCall,
+    is_first_in_test,
+    note,
+    send_once_per_test,
+    unchecked,
+    unsupported,
+    working_on,
+)
 from ...reporting.own_errors import forwards_a_call
 from ...settings import SETTINGS
-from . import autotune, coverage, formats, programs, repeats
+from . import agreement, autotune, coverage, formats, programs, repeats
 from .accesses import Accesses
-from .arguments import Arguments, NotOnTheGpu, bind, describe
+from .arguments import Arguments, NotOnTheGpu, bind
 from .bounds import Bounds
 from .budget import Budget
-from .faults import Fault, NeedsUnknownValue, OutOfTime, Stop, UnsupportedKernel, Wrapped
+from .faults import Fault, NeedsUnknownValue, OutOfTime, Stop, UnsupportedKernel
+from .footprints import changed_inputs, possible_accesses
 from .integers import LOWEST_ADDRESS, FalseHint, Integers
 from .memory import Memory, Region
-from .mlir import Line, Value
+from .mlir import Value
+from .plan import Plan
 from .programs import Grid
+from .races import Races, races_for
+from .reports import Reports
 from .walker import Walker
 
 if TYPE_CHECKING:
@@ -44,6 +56,7 @@ _MOST_WORK_FOR_INTEGERS = 600_000_000
 # A launch that cannot be checked in this share of the timeout leaves the rest to later ones, which may show a fault.
 _SHARE_OF_THE_TIMEOUT = 1 / 4
 _MOST_LAUNCHES_REMEMBERED = 1000
+_WORK_OF_A_SAMPLE = 1_000_000
 
 
 class TritonLaunch:
@@ -73,11 +86,18 @@ class TritonLaunch:
             self._arguments = bind(self._kernel.src, given)
         operands = [value.operand for value in self._arguments.values if isinstance(value, Region)]
         self._launch = Launch(self._kernel.title, current_device(), reads=operands, writes=(), reports_accesses=True)
+        # A walk finds out what the kernel touches. In a capture there is none.
+        self._launch.accesses = self._possible_accesses() if graphs.is_capturing() else []
         if self._trial:
             self._trial.add(self._kernel, total)
         # While a graph is captured, the tensors do not have their values yet, and a trial is no part of the graph.
         if total and not (self._trial and graphs.is_capturing()):
-            self._launch.start(self._run)
+            self._launch.start(self._run, stream)
+
+    def _possible_accesses(self) -> list[Access]:
+        given = zip(self._module.kernel.regions[0][0].arguments, self._arguments.values)
+        regions = {parameter: value for parameter, value in given if isinstance(value, Region)}
+        return list(possible_accesses(self._kernel.plan(only_addresses=True), regions))
 
     def _require_launchable(self) -> None:
         refusal = f"no GPU can launch a grid of {self._grid} for {self._kernel.title}"
@@ -100,14 +120,19 @@ class TritonLaunch:
     def _run(self, has_values: bool) -> None:
         with working_on(self._kernel.title), self._reporting(), np.errstate(all="ignore"):
             try:
-                self._try(has_values) if self._trial else self._walk(only_addresses=not has_values)
+                self._try(self._trial, has_values) if self._trial else self._walk(only_addresses=not has_values)
             except OutOfTime:
                 seconds = SETTINGS.timeout * _SHARE_OF_THE_TIMEOUT
                 reason = f"some programs of {self._kernel.title} were still unchecked after {seconds:g} s"
                 send_once_per_test(WorkNotDone(f"{reason}, which is a quarter of the timeout; raise --timeout"))
 
-    def _try(self, has_values: bool) -> None:
-        """A trial leaves out floats, unless an address turns out to depend on them."""
+    def _try(self, trial: autotune.Trial, has_values: bool) -> None:
+        """Unless its results are to be compared, a trial leaves out the floats that no address depends on."""
+        trial.bytes += sum(each.end - each.start for each in self._arguments.values if isinstance(each, Region))
+        if has_values and trial.bytes <= trial.most_bytes_compared:
+            self._walk(only_addresses=False)
+            return
+        trial.outputs = None
         try:
             self._walk(only_addresses=True)
         except NeedsUnknownValue:
@@ -125,26 +150,24 @@ class TritonLaunch:
         memory = Memory(self._kernel.width_of, self._launch, casts_pointers=plan.casts_pointers)
         arguments = {parameter: _argument(parameter, value, memory) for parameter, value in given.items()}
         has_false_hints = self._mark_broken_promises(arguments)
+        if self._trial:
+            self._trial.changed_inputs |= changed_inputs(plan, regions)
+        if only_addresses:
+            self._launch.accesses = self._possible_accesses()
+            self._sample_for_races(plan, memory, regions, arguments)
         outputs = [region for each, region in regions.items() if only_addresses and each in plan.written_pointers]
         accesses = Accesses(memory, outputs, is_trial=bool(self._trial), makes_pointers=plan.makes_pointers)
         budget, total = Budget(), math.prod(self._grid)
-        walker = Walker(self._kernel, plan, accesses, self._grid, list(arguments.values()), budget)
-
-        def walk(numbers: Any) -> None:
-            if plan.must_run_serially:
-                walker.run_in_turns(numbers)
-                return
-            while len(numbers):
-                # A walk that keeps an array for each lane needs smaller batches to stay within the processor's cache.
-                is_light = only_addresses and budget.lanes() < walker.programs_walked * plan.largest_block
-                size = programs.batch_size(plan, has_arrays_of_lanes=not is_light)
-                walker.run(programs.ids_of(numbers[:size], self._grid))
-                numbers = numbers[size:]
-
+        walk = Walker(self._kernel, plan, accesses, self._grid, list(arguments.values()), budget).run_all
         if only_addresses:
             budget.deadline = time.monotonic() + SETTINGS.timeout * _SHARE_OF_THE_TIMEOUT
         try:
-            if has_false_hints or not only_addresses:
+            if not only_addresses:
+                accesses.races = races_for(plan, regions, total)
+                walk(range(total))
+                self._launch.accesses = list(accesses.footprints.accesses(memory.left_views))
+                self._report_races(accesses.races)
+            elif has_false_hints:
                 walk(range(total))
             elif self._trial or not (plan.stores_integers and _walk_if_affordable(walk, total, budget)):
                 accesses.give_up_values()
@@ -153,11 +176,44 @@ class TritonLaunch:
                     coverage.check_all(self._grid, Bounds(plan, self._grid, known), budget, walk)
                     if key and len(plan.sound_launches) < _MOST_LAUNCHES_REMEMBERED:
                         plan.sound_launches.add(key)
+            if self._trial and self._trial.outputs is not None:
+                self._trial.outputs = agreement.outputs_of(plan, regions, accesses.writes_of_the_trial)
         finally:
             accesses.undo()
             accesses.finish()
         for view in memory.left_views:
             note(f"{self._kernel.title} reaches outside the view {view} but stays in its storage, which is legal.")
+
+    def _sample_for_races(
+        self, plan: Plan, memory: Memory, regions: dict[Value, Region], arguments: dict[Value, Any]
+    ) -> None:
+        """Without values, a few neighbouring programs are run and undone, once for each grid."""
+        races = races_for(plan, regions, math.prod(self._grid))
+        if races is None or plan.must_run_serially or self._grid in plan.grids_sampled_for_races:
+            return
+        plan.grids_sampled_for_races.add(self._grid)
+        accesses, budget = Accesses(memory, [], is_trial=True, makes_pointers=plan.makes_pointers), Budget()
+        accesses.races, budget.limit, budget.end = races, _WORK_OF_A_SAMPLE, 10 * _WORK_OF_A_SAMPLE
+        walker = Walker(self._kernel, plan, accesses, self._grid, list(arguments.values()), budget)
+        # Whatever else stops it is for the check of all programs to find.
+        try:
+            with suppress(Stop):
+                walker.run_all(programs.neighbours(self._grid))
+        finally:
+            accesses.undo()
+        self._report_races(races)
+
+    def _report_races(self, races: Races | None) -> None:
+        if races is None:
+            return
+        races.finish()
+        for doubt in sorted(races.doubts):
+            unchecked(f"A race between the programs of {self._kernel.title} is not ruled out: {doubt}.")
+        race = races.found
+        if race and is_first_in_test((race.access.operation.location, race.other.location, self._kernel.title)):
+            # A card never runs a configuration that does not compile or fit.
+            self._kernel.require_fit()
+            self._reports.race(race)
 
     def _mark_broken_promises(self, arguments: dict[Value, Any]) -> bool:
         """A kernel that was compiled for one call may be launched with other arguments. Returns whether it is."""
@@ -191,37 +247,17 @@ class TritonLaunch:
         # A card never runs a configuration that does not compile or fit.
         self._kernel.require_fit()
         if isinstance(problem, Fault):
-            self._report(problem)
+            self._reports.fault(problem)
         if isinstance(problem, UnsupportedKernel):
-            unsupported(f"the Triton checker does not support {self._place(problem)}: it {problem}")
+            unsupported(f"the Triton checker does not support {self._reports.place(problem.operation)}: it {problem}")
         if isinstance(problem, NotOnTheGpu):
             raise ValueError(str(problem)) from None
         # This is the checker's own fault, which says nothing about what a GPU would have touched.
         unsupported(f"the Triton checker failed on {self._kernel.title}: {type(problem).__name__}: {problem}")
 
-    def _report(self, fault: Fault) -> NoReturn:
-        lines, lane = self._lines(fault), list(fault.position[1:])
-        headline = f"{self._place(fault)} {fault}" + (f" (with {self._tuned})" if self._tuned else "")
-        details = [
-            *(f"{line.short}: {linecache.getline(*line).strip()}" for line in reversed(lines)),
-            f"program {fault.program} of the grid {self._grid}" + (f", lane {lane}" if lane else ""),
-            *describe(self._kernel.src, self._arguments),
-        ]
-        found(
-            fault.kind,
-            "\n  ".join([headline, *details]),
-            line=f"{lines[0].file}:{lines[0].number}" if lines else None,
-            argument=fault.argument,
-            wrapped=isinstance(fault, Wrapped),
-            inner_frames=[frame_at(*line, self._kernel.title) for line in reversed(lines)],
-        )
-
-    def _lines(self, stop: Stop) -> list[Line]:
-        return self._module.lines_of(stop.operation) if stop.operation else []
-
-    def _place(self, stop: Stop) -> str:
-        lines = self._lines(stop)
-        return f"{self._kernel.title} ({lines[0].short})" if lines else self._kernel.title
+    @property
+    def _reports(self) -> Reports:
+        return Reports(self._kernel, self._grid, self._arguments, self._tuned)
 
 
 def _argument(parameter: Value, value: Region | float, memory: Memory) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 from ...device.launch import Launch
 from ...device.tensors import allocation_at
 from ...memory.allocation import Allocation, Operand
+from ...memory.overlap import Steps
 from .faults import Fault, UnsupportedKernel, Wrapped
 from .integers import Array, Integers
 from .mlir import Operation
@@ -33,6 +34,7 @@ class Region:
     start: int
     end: int
     allocation: Allocation
+    steps: Steps | None
     element_size: int
     argument: str | None = None
     """The kernel's parameter that it was passed as."""
@@ -41,7 +43,7 @@ class Region:
 
     @property
     def operand(self) -> Operand:
-        return Operand(self.name, self.start, self.end, self.allocation)
+        return Operand(self.name, self.start, self.end, self.allocation, self.steps)
 
     @cached_property
     def storage_start(self) -> int:
@@ -59,7 +61,7 @@ class Region:
 
     def shadow(self) -> Region:
         """The same addresses, at which reads and writes go to the marks of uninitialised memory."""
-        return Region(self.name, self.start, self.end, self.allocation, self.element_size, is_shadow=True)
+        return Region(*self.operand, self.element_size, is_shadow=True)
 
     def offset(self, address: int) -> int:
         return int((address - self.start) // self.element_size)

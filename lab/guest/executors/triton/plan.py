@@ -48,7 +48,7 @@ class Plan:
     """The steps of each block of a kernel."""
 
     def __init__(self, module: Module, *, only_addresses: bool) -> None:
-        self.module = module
+        self.module, self.only_addresses = module, only_addresses
         operations = module.operations
         names = {operation.name for operation in operations}
         self.makes_pointers = "tt.int_to_ptr" in names
@@ -59,7 +59,9 @@ class Plan:
 
         self.sound_launches: set[Hashable] = set()
         """The keys of `repeats.py` for which every program has been checked."""
+        self.grids_sampled_for_races: set[Hashable] = set()
 
+        self._pointers_by_kind: dict[str, set[Value]] = {}
         self._computes: dict[Operation, Compute] = {}
         self._refused: set[Operation] = set()
         for operation in operations:
@@ -116,8 +118,26 @@ class Plan:
     @cached_property
     def written_pointers(self) -> set[Value]:
         """The pointers that some store or atomic may come from."""
-        writes = [each for each in self.module.operations if each.name in ("tt.store", *_ATOMICS)]
-        return self._flows.sources_of([write.operands[0] for write in writes], lambda value: value.type.is_pointer)
+        return set().union(*map(self.pointers_of, ("tt.store", *_ATOMICS)))
+
+    @cached_property
+    def pointers_waited_on(self) -> set[Value]:
+        """Those of the accesses by which a program can learn what another has done."""
+        return self._pointers_behind(
+            each
+            for each in self.module.operations
+            if (each.name in _ATOMICS and each.is_used) or each.attributes.get("isVolatile") == "true"
+        )
+
+    def pointers_of(self, name: str) -> set[Value]:
+        """The pointers that some access of this kind may come from."""
+        if name not in self._pointers_by_kind:
+            accesses = (each for each in self.module.operations if each.name == name)
+            self._pointers_by_kind[name] = self._pointers_behind(accesses)
+        return self._pointers_by_kind[name]
+
+    def _pointers_behind(self, accesses: Iterator[Operation]) -> set[Value]:
+        return self._flows.sources_of([each.operands[0] for each in accesses], lambda value: value.type.is_pointer)
 
     @cached_property
     def deciding_tensors(self) -> set[Value | None] | None:

@@ -13,6 +13,7 @@ Grid = tuple[int, ...]
 _LANES_WITH_VALUES = 1 << 18
 _LANES_OF_ADDRESSES = 1 << 22
 _MOST_PROGRAMS = 1 << 15
+_NEIGHBOURS = 3
 
 
 def batch_size(plan: Plan, *, has_arrays_of_lanes: bool) -> int:
@@ -20,6 +21,11 @@ def batch_size(plan: Plan, *, has_arrays_of_lanes: bool) -> int:
     return max(1, min(lanes // plan.largest_block, _MOST_PROGRAMS))
 
 
-def ids_of(numbers: Array | range, grid: Grid) -> tuple[Array, ...]:
-    numbers = np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
+def ids_of(numbers: Array, grid: Grid) -> tuple[Array, ...]:
     return numbers % grid[0], numbers // grid[0] % grid[1], numbers // (grid[0] * grid[1])
+
+
+def neighbours(grid: Grid) -> Array:
+    """The first few programs along each axis."""
+    x, y, z = (np.arange(min(length, _NEIGHBOURS)) for length in grid)
+    return (x + grid[0] * (y[:, None] + grid[1] * z[:, None, None])).ravel()

@@ -25,7 +25,7 @@ from .integers import Array, Integers
 from .memory import at
 from .mlir import DESCRIPTOR_CHECK, Block, Line, Operation
 from .plan import Plan
-from .programs import Grid, ids_of
+from .programs import Grid, batch_size, ids_of
 from .turns import Turns
 from .undefined import Undefined, first_of, plain
 
@@ -47,7 +47,8 @@ class Walker:
         self._turns: Turns | None = None
         self._plan, self._accesses, self._arguments, self._budget = plan, accesses, arguments, budget
         self._values: list[Any] = [None] * plan.module.value_count
-        self.programs_walked = 0
+        self._programs_walked = 0
+        self._batch: Array = None
         self._ids: Sequence[Array] = ()
         self._methods: dict[str, Callable[..., Any]] = {
             "tt.get_program_id": lambda operation, active: Integers.of(self._ids[operation.number("axis")]),
@@ -68,10 +69,12 @@ class Walker:
             **dict.fromkeys(("tt.reduce", "tt.scan", "tt.map_elementwise"), self._combine),
         }
 
-    def run(self, ids: Sequence[Array]) -> None:
-        """`ids` has the programs' ids on each of the three axes."""
-        self._ids = ids
-        self.programs_walked += len(ids[0])
+    def run(self, numbers: Any) -> None:
+        """Runs the programs with these numbers, which are an array or a range."""
+        self._batch = np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
+        self._accesses.batch = self._batch
+        self._ids = ids = ids_of(self._batch, self._grid)
+        self._programs_walked += len(ids[0])
         self._budget.check_the_time()
         try:
             self._region(self._plan.module.kernel.regions[0], None, self._arguments)
@@ -79,7 +82,20 @@ class Walker:
             fault.program = tuple(int(axis[fault.position[0]]) for axis in ids)
             raise
 
-    def run_in_turns(self, numbers: Any) -> None:
+    def run_all(self, numbers: Any) -> None:
+        """Runs the programs in batches, or one by one where they wait for each other."""
+        plan = self._plan
+        if plan.must_run_serially:
+            self._run_in_turns(numbers)
+            return
+        while len(numbers):
+            # A walk that keeps an array for each lane needs smaller batches to stay within the processor's cache.
+            is_light = plan.only_addresses and self._budget.lanes() < self._programs_walked * plan.largest_block
+            size = batch_size(plan, has_arrays_of_lanes=not is_light)
+            self.run(numbers[:size])
+            numbers = numbers[size:]
+
+    def _run_in_turns(self, numbers: Any) -> None:
         """For programs that take locks or wait for one another. Each runs alone until it ends or has to wait."""
 
         def run_some() -> None:
@@ -87,7 +103,7 @@ class Walker:
             walker._turns = turns
             with on_host(), np.errstate(all="ignore"):
                 while (index := turns.next_program()) is not None:
-                    walker.run(ids_of(numbers[index : index + 1], self._grid))
+                    walker.run(numbers[index : index + 1])
 
         turns = Turns(len(numbers), run_some, self._kernel.most_resident)
         turns.run()
@@ -230,7 +246,7 @@ class Walker:
                 if self._turns and (seen == last_seen or iterations % _ITERATIONS_BETWEEN_LOOKS == 0):
                     # A loop that counts its tries never looks the same twice.
                     self._turns.wait(has_progressed=has_progressed or seen != last_seen)
-                    has_progressed = False
+                    self._accesses.batch, has_progressed = self._batch, False
                 elif seen == last_seen:
                     raise Waits("loops without progress, as if it waited for another program")
                 else:

@@ -24,7 +24,7 @@ from ...reporting import activity, stop_if_own_error
 from ...reporting.own_errors import forwards_a_call
 from ...settings import SETTINGS
 from ...wrapping import wrap
-from .. import traits
+from .. import ordering, traits
 from ..indices import find_bad_index
 from ..schemas import Call, Schema, launches_kernels
 from . import operators, stand_ins
@@ -108,6 +108,7 @@ def _lacks_values(schema: Schema, call: Call) -> bool:
 def _without_values(schema: Schema, call: Call) -> Any:
     activity.begin()
     try:
+        ordering.host_computes(schema, call)
         if schema.base == "_local_scalar_dense":
             return stand_ins.read(call.args[0]).item()
         if not all(map(has_values, schema.addresses(call))):
@@ -148,6 +149,7 @@ def _to_numpy(to_numpy: Callable[..., Any], tensor: torch.Tensor, /, **options: 
     array, is_the_labs_own = to_numpy(tensor, **options), is_on_host()
     with on_host():
         if not is_the_labs_own and not has_values(tensor):
+            ordering.host_reads("numpy", tensor)
             stand_in = stand_ins.read(tensor)
             if array.nbytes <= _MOST_FILLED_BYTES:
                 array[...] = to_numpy(stand_in)

@@ -3,6 +3,7 @@
 import copy
 import os
 import runpy
+from datetime import timedelta
 from pathlib import Path
 from unittest.mock import patch
 
@@ -142,8 +143,112 @@ def one_card_for_both():
 
 
 @case
+def a_collective_that_is_not_awaited():
+    total = mine()
+    handle = dist.all_reduce(total, async_op=True)
+    # expect race: allreduce on NCCL's stream may still be using the same memory
+    total * 2
+    handle.wait()
+
+
+@case
+def collectives_that_are_awaited_in_other_ways():
+    for wait in (
+        lambda handle: handle.wait(timedelta(seconds=30)),
+        lambda handle: handle.get_future().wait(),
+        lambda handle: handle.is_completed(),
+        lambda handle: torch.cuda.synchronize(),
+        lambda handle: dist.barrier(),
+    ):
+        total = mine()
+        wait(dist.all_reduce(total, async_op=True))
+        assert total[0] == 3
+
+
+@case
+def a_root_may_read_what_it_broadcasts():
+    shared = mine()
+    handle = dist.broadcast(shared, 0, async_op=True)
+    assert rank or shared.sum() == 2
+    handle.wait()
+
+
+@case
+def a_receive_that_only_the_device_is_awaited_for():
+    received = mine()
+    dist.irecv(received, 0) if rank else dist.isend(received * 5, 1)
+    torch.cuda.synchronize()
+    assert received[0] == (5 if rank else 1)
+
+
+@case
+def large_messages_in_turn_and_in_a_batch():
+    sent, received = mine(2**21), mine(2**21)
+    for call, tensor in [(dist.send, sent), (dist.recv, received)][:: 1 if rank else -1]:
+        call(tensor, 1 - rank)
+    assert received[-1] == 2 - rank
+    calls = [dist.P2POp(dist.isend, sent * 2, 1 - rank), dist.P2POp(dist.irecv, received, 1 - rank)]
+    for handle in dist.batch_isend_irecv(calls):
+        handle.wait()
+    assert received[-1] == 4 - 2 * rank
+
+
+@case
+def both_send_a_large_message_first():
+    group, tensor = dist.new_group([0, 1]), mine(2**21)
+    dist.send(tensor, 1 - rank, group)
+    # expect collective-mismatch: rank 0 waits for rank 1 in send of float32[2097152] at collectives.py
+    dist.recv(tensor, 1 - rank, group)
+
+
+@case
+def both_receive_first():
+    group = dist.new_group([0, 1])
+    # expect collective-mismatch: rank 1 waits for rank 0 in recv of float32[2]
+    dist.recv(mine(), 1 - rank, group)
+
+
+@case
+def two_groups_in_opposite_orders():
+    groups = [dist.new_group([0, 1]) for _ in range(2)]
+    # expect collective-mismatch: the ranks wait for each other
+    dist.all_reduce(mine(), group=groups[rank])
+
+
+@case
+def two_groups_in_opposite_orders_without_waiting():
+    groups = [dist.new_group([0, 1]) for _ in range(2)]
+    # expect unsupported: a card might get through
+    dist.all_reduce(mine(), group=groups[rank], async_op=True)
+
+
+@case
+def kinds_differ():
+    # expect collective-mismatch: differ in their kind
+    dist.barrier() if rank else dist.all_reduce(mine())
+
+
+@case
+def dtypes_differ():
+    # expect collective-mismatch: differ in their dtype
+    dist.all_reduce(mine().half() if rank else mine().bfloat16())
+
+
+@case
+def reductions_differ():
+    # expect collective-mismatch: rank 1: allreduce(float32[2], reduction MAX) at collectives.py
+    dist.all_reduce(mine(), dist.ReduceOp.MAX if rank else dist.ReduceOp.SUM)
+
+
+@case
+def roots_differ():
+    # expect collective-mismatch: differ in their root
+    dist.broadcast(mine(), rank)
+
+
+@case
 def sizes_differ():
-    # expect unsupported: NCCL would hang or corrupt data
+    # expect collective-mismatch: the ranks' collectives differ in their size
     dist.all_reduce(mine(rank + 1))
 
 

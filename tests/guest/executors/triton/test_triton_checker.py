@@ -19,7 +19,17 @@ LIBRARY_OPERATORS = Path(__file__).with_name("library_operators")
 ENVIRONMENT = 'environment = "cu128-torch2.10"'
 MODULES = [
     f"executors.{name}"
-    for name in ("addresses", "large_offsets", "pointers", "autotuning", "language", "drawn", "card", "huge_tensors")
+    for name in (
+        "addresses",
+        "large_offsets",
+        "pointers",
+        "autotuning",
+        "races",
+        "language",
+        "drawn",
+        "card",
+        "huge_tensors",
+    )
 ] + ["executors.compiler", "executors.descriptors", "executors.waiting"]
 # Most are on one torch, which is the large download. Torch 2.10 comes with Triton 3.6, and 2.16 with 3.9.
 RELEASES = [

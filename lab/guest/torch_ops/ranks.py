@@ -1,0 +1,149 @@
+"""Waits for other ranks, and finds out when that wait can never end.
+
+A rank that has waited for a moment publishes what it waits for, and how many calls of each kind it has made. If each
+rank of a cycle waits for a call that the next has not made, none of them ever will, however old those records are.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from ..protocol import ENDING_FILE
+from ..reporting import found, rank, unsupported
+from ..settings import SETTINGS
+
+_SECONDS_BETWEEN_LOOKS = 0.25
+# A process closes its connections some time before it has ended.
+_SECONDS_TO_END = 10
+
+
+class Members(NamedTuple):
+    """The processes of a group, by their ranks in it. `key` names the group in all of them."""
+
+    key: str
+    pids: tuple[int, ...]
+
+
+class Wait(NamedTuple):
+    """It ends once each of `pids` has made `count` calls of the kind `counter`."""
+
+    call: str
+    group: str
+    counter: str
+    calls: int
+    pids: list[int]
+    queue: str
+    """The calls of one queue run in order."""
+    holds_all_queues: bool
+    """Whether a card would hold back all later calls of this rank too, and not only those of the same queue."""
+
+
+calls_made: Counter[str] = Counter()
+_groups_left: list[str] = []
+_threads: set[int] = set()
+
+
+def count_call(counter: str) -> int:
+    _threads.add(threading.get_ident())
+    calls_made[counter] += 1
+    return calls_made[counter]
+
+
+def path_of(name: object) -> str:
+    folder = os.path.join(SETTINGS.output, "ranks")
+    os.makedirs(folder, exist_ok=True)
+    return os.path.join(folder, str(name))
+
+
+def write(name: object, *parts: Any) -> None:
+    """Others see the whole file or none of it."""
+    with open(f"{path_of(name)}.partial", "wb") as file:
+        file.writelines(parts)
+    os.replace(file.name, path_of(name))
+
+
+def publish(wait: Wait | None = None) -> None:
+    # While one thread waits, another may still make the missing call.
+    state = {"rank": rank(), "calls": calls_made, "left": _groups_left, "wait": wait if len(_threads) == 1 else None}
+    write(os.getpid(), json.dumps(state).encode())
+
+
+def leave(groups: list[str]) -> None:
+    """A rank that leaves because of an error has that error to report."""
+    if sys.exc_info()[1] is None:
+        _groups_left.extend(groups)
+        publish()
+
+
+def wait_for(has_ended: Callable[[float], bool], describe: Callable[[], Wait]) -> None:
+    """`has_ended` waits for up to so many seconds. It raises a RuntimeError if a connection is lost."""
+    while True:
+        try:
+            if has_ended(_SECONDS_BETWEEN_LOOKS):
+                return
+        except RuntimeError:
+            _report_if_abandoned(describe())
+            raise
+        publish(describe())
+        _report_if_in_a_cycle()
+
+
+def is_gone(pid: int, group: str) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as status:
+        return status.read().rpartition(b")")[2].split()[0] == b"Z" or group in _state_of(pid).get("left", ())
+    return True
+
+
+def _state_of(pid: int) -> dict[str, Any]:
+    with suppress(FileNotFoundError), open(path_of(pid), "rb") as file:
+        return dict(json.load(file))
+    return {}
+
+
+def _report_if_abandoned(wait: Wait) -> None:
+    deadline = time.monotonic() + _SECONDS_TO_END
+    while not (gone := [pid for pid in wait.pids if is_gone(pid, wait.group)]) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    if gone and all(_has_ended_well(pid, wait.group) for pid in gone):
+        message = f"rank {rank()} waits for rank {_state_of(gone[0])['rank']}, which has ended without a matching call"
+        found("collective-mismatch", f"{message}\n  rank {rank()}: {wait.call}")
+
+
+def _has_ended_well(pid: int, group: str) -> bool:
+    if group in _state_of(pid).get("left", ()):
+        return True
+    with suppress(OSError), open(os.path.join(SETTINGS.output, ENDING_FILE.format(pid=pid)), "rb") as ending:
+        return ending.read() == b"\0"
+    return False
+
+
+def _report_if_in_a_cycle() -> None:
+    own = _state_of(os.getpid())
+    paths, seen = [[own]] if own["wait"] else [], set()
+    while paths:
+        path = paths.pop(0)
+        wait = Wait(*path[-1]["wait"])
+        for pid in wait.pids:
+            state = _state_of(pid)
+            if not state.get("wait") or state["calls"].get(wait.counter, 0) >= wait.calls or pid in seen:
+                continue
+            if pid == os.getpid():
+                _report_cycle([(each["rank"], Wait(*each["wait"])) for each in path])
+            seen.add(pid)
+            paths.append([*path, state])
+
+
+def _report_cycle(cycle: list[tuple[int, Wait]]) -> None:
+    pairs = sorted(zip(cycle, [*cycle[1:], cycle[0]]))
+    lines = [f"rank {own} waits for rank {other} in {wait.call}" for (own, wait), (other, _) in pairs]
+    if all(theirs.holds_all_queues or theirs.queue == wait.queue for (_, wait), (_, theirs) in pairs):
+        found("collective-mismatch", "\n  ".join(["the ranks wait for each other", *lines]))
+    unsupported(f"{', and '.join(lines)}; a card might get through, since it need not wait in an asynchronous call")

@@ -1,0 +1,142 @@
+"""Races between the programs of one launch."""
+
+import torch
+import triton
+import triton.language as tl
+from harness import case, same, without_values
+
+
+@triton.jit
+def store_to_first(x, out, SCALE: tl.constexpr):
+    tl.store(out, tl.load(x + tl.program_id(1) * SCALE))
+
+
+@case
+def different_values():
+    # expect race: stores to offset 0 of `out`, which another program stores a different value to
+    store_to_first[(1, 4)](torch.arange(4.0), torch.zeros(4), 1)
+
+
+@case
+def equal_values():
+    store_to_first[(1, 4)](torch.arange(4.0) + 1, torch.zeros(4), 0)
+
+
+@triton.jit
+def blocks(out, stride, N: tl.constexpr):
+    tl.store(out + tl.program_id(0) * stride + tl.arange(0, N), tl.program_id(0))
+
+
+@case
+def neighbouring_bytes():
+    blocks[(64,)](torch.zeros(64, dtype=torch.int8), 1, 1)
+
+
+@case
+def blocks_of_different_batches_that_overlap():
+    # expect race: stores to offset 262143 of `out`
+    blocks[(2,)](torch.zeros(2**19, dtype=torch.int64), 2**18 - 1, 2**18)
+
+
+@triton.jit
+def shift(x, out, n, N: tl.constexpr):
+    at = tl.program_id(0) * N + tl.arange(0, N)
+    tl.store(out + at, tl.load(x + at + 1, at + 1 < n, 0.0) * 2)
+
+
+@case
+def a_shift_in_place():
+    x = torch.arange(64.0)
+    shift[(4,)](x, torch.zeros(64), 64, 16)
+    shift[(1,)](x, x, 64, 64)
+    # expect race: loads from offset 16 of `x`, which another program stores to
+    shift[(4,)](x, x, 64, 16)
+
+
+@case
+def a_shift_that_changes_nothing():
+    x = torch.zeros(64)
+    shift[(4,)](x, x, 64, 16)
+
+
+@case
+def a_shift_in_place_without_values():
+    x = without_values(64)
+    shift[(4,)](x, without_values(64), 64, 16)
+    # expect race: loads from offset 16 of `x`
+    shift[(3,)](x, x, 64, 16)
+
+
+@triton.jit
+def increment(total):
+    tl.store(total, tl.load(total) + 1)
+
+
+@case
+def every_program_adds_the_same():
+    # expect race: loads from offset 0 of `total`
+    increment[(4,)](torch.zeros(1))
+
+
+@triton.jit
+def reread(scratch, out):
+    tl.store(scratch, 7.0)
+    tl.store(out + tl.program_id(0), tl.load(scratch))
+
+
+@case
+def every_program_reads_the_value_that_it_has_stored():
+    reread[(4,)](torch.zeros(1), torch.zeros(4))
+
+
+@triton.jit
+def zero_then_add(total):
+    if tl.program_id(0) == 0:
+        tl.store(total, 0.0)
+    tl.atomic_add(total, 1.0)
+
+
+@case
+def one_program_zeroes_what_the_others_add_to():
+    # expect race: does an atomic on offset 0 of `total`, which another program stores to
+    zero_then_add[(4,)](torch.zeros(1))
+
+
+@triton.jit
+def add_under_a_lock(lock, total, LEAVES_EARLY: tl.constexpr):
+    while tl.atomic_cas(lock, 0, 1) == 1:
+        pass
+    before = tl.load(total)
+    if LEAVES_EARLY:
+        tl.atomic_xchg(lock, 0)
+    tl.store(total, before + 1)
+    if not LEAVES_EARLY:
+        tl.atomic_xchg(lock, 0)
+
+
+@case
+def a_lock():
+    total = torch.zeros(1)
+    add_under_a_lock[(8,)](torch.zeros(1, dtype=torch.int32), total, False)
+    assert total.item() == 8
+
+
+@case
+def a_lock_that_is_released_too_early():
+    # expect race: offset 0 of `total`
+    add_under_a_lock[(8,)](torch.zeros(1, dtype=torch.int32), torch.zeros(1), True)
+
+
+@triton.jit
+def last_one_sums(parts, arrived, out, N: tl.constexpr):
+    tl.store(parts + tl.program_id(0), 1.0)
+    if tl.atomic_add(arrived, 1) == N - 1:
+        tl.store(out, tl.sum(tl.load(parts + tl.arange(0, N))))
+        tl.store(arrived, 0)
+
+
+@case
+def the_last_program_sums():
+    out = torch.zeros(1)
+    last_one_sums[(8,)](torch.zeros(8), torch.zeros(1, dtype=torch.int32), out, 8)
+    same(out, torch.full((1,), 8.0))
