@@ -15,6 +15,7 @@ import sys
 import time
 from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
@@ -135,7 +136,19 @@ def seconds(function, inputs):
     return cpu_seconds() - started
 
 
-words, times, first_calls = json.loads(os.environ.get("OPERATORS", "[]")), {}, {}
+def cost_of_races(function, inputs):
+    from _lab_guest.executors.triton import footprints, launch
+
+    with_search = seconds(function, inputs)
+    with patch.object(launch, "races_for", lambda *args: None), patch.object(footprints.Footprints, "add", nothing):
+        return with_search / seconds(function, inputs)
+
+
+def nothing(*args):
+    pass
+
+
+words, times, first_calls, costs = json.loads(os.environ.get("OPERATORS", "[]")), {}, {}, {}
 for current, (function, make_inputs) in OPERATORS.items():
     if words and not any(word in current for word in words):
         continue
@@ -146,4 +159,7 @@ for current, (function, make_inputs) in OPERATORS.items():
     else:
         first_calls[current] = seconds(function, inputs)
         times[current] = statistics.median(seconds(function, inputs) for _ in range(3))
-print(json.dumps({"python": sys.executable, "seconds": times, "first": first_calls, "winners": winners}))
+    if "COST_OF_RACES" in os.environ:
+        costs[current] = statistics.median(cost_of_races(function, inputs) for _ in range(5))
+figures = {"seconds": times, "first": first_calls, "cost_of_races": costs}
+print(json.dumps({"python": sys.executable, "winners": winners, **figures}))

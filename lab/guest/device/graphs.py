@@ -36,6 +36,7 @@ class _Replay(threading.local):
     error: BaseException | None = None
     offsets: tuple[tuple[torch.Generator, int], ...] = ()
     """Where the graph's generators stood before torch moved them past the whole replay."""
+    is_seeding = False
 
 
 _replay = _Replay()
@@ -44,6 +45,11 @@ _replay = _Replay()
 def is_capturing() -> bool:
     """Whether a launch on the current stream goes into a graph."""
     return bool(_open_captures.value and _current_capture())
+
+
+def is_seeding() -> bool:
+    """Whether torch is filling in a graph's seed, which it does on any stream with no wait. That is harmless."""
+    return _replay.is_seeding
 
 
 def record(launch: Launch) -> None:
@@ -72,6 +78,8 @@ def install() -> None:
     callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint64, ctypes.c_void_p)(_run_graph)
     library.set_callback(_cuda, "lab_on_replay", callback)
     wrap(torch.cuda.CUDAGraph, "replay", _replay_and_raise)
+    for name in ("capture_begin", "replay"):
+        wrap(torch.cuda.CUDAGraph, name, _while_seeding)
     before(torch.cuda.CUDAGraph, "capture_end", _forget_launches_with)
     after_inductor_rebuilds_a_storage(_keep_without_values)
 
@@ -91,6 +99,14 @@ def _replay_and_raise(replay: Callable[..., Any], graph: object, /, *args: Any, 
         if _replay.error is None:
             raise
         raise _replay.error from None
+
+
+def _while_seeding(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    _replay.is_seeding = True
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _replay.is_seeding = False
 
 
 def _forget_launches_with(graph: object) -> None:

@@ -23,6 +23,7 @@ from .tensors import allocation_of, listed_at
 _MOST_GUARDS = 4096
 
 _cuda = library.load()
+_guard_count = ctypes.c_int.in_dll(_cuda, "lab_guard_count")
 _numbers = itertools.count(1)
 _guarded: dict[int, tuple[Work, Access]] = {}
 
@@ -42,6 +43,10 @@ def install() -> None:
     atexit.register(_cuda.lab_drop_guards, 0, 2**64 - 1, True)
     for name in ("enable", "disable"):
         wrap(faulthandler, name, _keep_own_handler_first)
+
+
+def is_any_in_flight() -> bool:
+    return bool(_guard_count.value)
 
 
 def is_pinned(address: int) -> bool:

@@ -135,7 +135,7 @@ def operand_of(name: str, tensor: torch.Tensor) -> Operand:
 
 def access_to(use: Use, tensor: torch.Tensor, is_partial: bool = False) -> Access | None:
     """None if it has no bytes. Every operator comes through here, so it does not look for the allocation."""
-    if tensor.layout is not torch.strided or not (size := tensor.nbytes):
+    if tensor.layout is not torch.strided or tensor.is_nested or not (size := tensor.nbytes):
         return None
     start, shown = tensor.data_ptr(), (tensor.dtype, tensor.shape)
     if tensor.is_contiguous():

@@ -83,6 +83,16 @@ def replace_nccl(
     def leave(group: Any = None) -> None:
         on_leaving([each for each in c10d._world.pg_map if group in (None, c10d.group.WORLD, each)])
 
+    def batch(run: Callable[..., Any], /, p2p_op_list: Any) -> Any:
+        """Newer releases coalesce only for a backend that says that it can, which gloo does not."""
+        start_coalescing(None, None)
+        try:
+            return run(p2p_op_list)
+        finally:
+            end_coalescing(None, None)
+
+    wrap(c10d, "batch_isend_irecv", batch)
+    torch.distributed.batch_isend_irecv = c10d.batch_isend_irecv
     for name in ("ProcessGroupNCCL", "ProcessGroupNCCL2", "ProcessGroupNCCLLazy"):
         if real := getattr(c10d, name, None):
             _report_missing_methods(real)

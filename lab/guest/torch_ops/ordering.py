@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..device import pinned, streams
+from ..device import graphs, pinned, streams
 from ..device.host import is_among, tensors_in
 from ..device.tensors import access_to, is_dense
 from ..internals.torch_names import local_part_of
@@ -39,6 +39,8 @@ def before_a_copy(schema: Schema, call: Call) -> None:
 
 def after(schema: Schema, call: Call, result: Any, *, waits: bool) -> None:
     """`waits` says whether torch's own code for it fetches something from the card, as that of `nonzero` does."""
+    if graphs.is_seeding():
+        return
     by_card = accesses_of(schema, call, result)
     for card, accesses in by_card.items():
         streams.launched(schema, card, accesses)
@@ -61,8 +63,9 @@ def host_reads(name: str, tensor: Tensor) -> None:
 
 
 def host_computes(schema: Schema, call: Call) -> None:
-    """For a CPU operator without values, which touches no memory and so meets no guard."""
-    _host_uses(f"{schema} on the host", tensors_in(call), schema.written(call), is_partial=schema.takes_indices)
+    """For a CPU operator that passes through the lab, where a guard would take it for the lab's own work."""
+    if pinned.is_any_in_flight():
+        _host_uses(f"{schema} on the host", tensors_in(call), schema.written(call), is_partial=schema.takes_indices)
 
 
 def _host_uses(name: str, tensors: list[Tensor], written: list[Tensor], *, is_partial: bool = False) -> None:

@@ -14,33 +14,39 @@ import torch
 
 EVENTS = Path(json.loads(os.environ["LAB_SETTINGS"])["output"], "events.jsonl")
 outcomes = {}
+bytes_read = 0
 same = torch.testing.assert_close
 
 
-def sent(kind):
-    """A result names only the first of some events, so they are read from what this process has sent."""
-    events = [json.loads(line) for line in EVENTS.read_text().splitlines() if f'"type": "{kind}"' in line]
-    return [event["event"] for event in events if event["pid"] == os.getpid()]
+def new_events():
+    """What this process has sent since the last call. A result names only the first gap, and no case."""
+    global bytes_read
+    with EVENTS.open("rb") as file:
+        file.seek(bytes_read)
+        lines = [line for line in file if line.endswith(b"\n")]
+    bytes_read += sum(map(len, lines))
+    return [event for event in map(json.loads, lines) if event["pid"] == os.getpid()]
 
 
-def reported_gaps():
-    return [event["reason"] for event in sent("Unsupported")]
-
-
-def silent_outcomes():
-    """Races, results that differ between configurations, and what could not be decided. None stops the script."""
-    findings = [
-        {"answer": each["kind"], "message": each["message"], "frames": each["frames"]} for each in sent("Found")
-    ]
-    return findings, [{"answer": "undecided", "message": each["reason"]} for each in sent("WorkNotDone")]
+def silent_outcome(events, file):
+    """The first race, or difference between tuned configurations. Neither stops the script."""
+    for event in events:
+        content = event["event"]
+        if event["type"] == "Found" and (content["kind"] == "race" or "may pick either" in content["message"]):
+            lines = [frame["line"] for frame in content["frames"] if frame["file"] == file]
+            return {"answer": content["kind"], "message": content["message"], "lines": lines}
+        if event["type"] == "WorkNotDone" and "cannot tell whether they touch" in content["reason"]:
+            lines = list(map(int, re.findall(r"\.py:(\d+)", content["reason"])))
+            return {"answer": "undecided", "message": content["reason"], "lines": lines}
+    return None
 
 
 def record(name, function):
     torch.manual_seed(0)
-    outcome, started, earlier_gaps = {"answer": "ok", "message": "", "lines": []}, time.monotonic(), reported_gaps()
+    outcome, started, file = None, time.monotonic(), function.__code__.co_filename
+    new_events()
     # Setting any default device, even the CPU, turns off some of torch's fast paths.
     is_on_cpu = function.__globals__.get("DEFAULT_DEVICE") == "cpu"
-    file, (findings, undecided) = function.__code__.co_filename, silent_outcomes()
     try:
         with contextlib.nullcontext() if is_on_cpu else torch.device("cuda"):
             function()
@@ -52,18 +58,13 @@ def record(name, function):
             "message": message,
             "lines": [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file],
         }
-    else:
-        all_findings, all_undecided = silent_outcomes()
-        for finding in all_findings[len(findings) :][:1]:
-            outcome = {**finding, "lines": [frame["line"] for frame in finding.pop("frames") if frame["file"] == file]}
-        for doubt in all_undecided[len(undecided) :]:
-            if outcome["answer"] == "ok" and "cannot tell whether they touch" in doubt["message"]:
-                outcome = {**doubt, "lines": list(map(int, re.findall(r"\.py:(\d+)", doubt["message"])))}
     # Otherwise the next case could race with this one's streams.
     if torch.cuda.is_initialized():
         with contextlib.suppress(RuntimeError):
             torch.cuda.synchronize()
-    gaps = reported_gaps()[len(earlier_gaps) :]
+    events = new_events()
+    outcome = outcome or silent_outcome(events, file) or {"answer": "ok", "message": "", "lines": []}
+    gaps = [event["event"]["reason"] for event in events if event["type"] == "Unsupported"]
     # A gap in CUDA's own libraries reaches the script as an error of torch.
     if gaps and outcome["answer"] in ("RuntimeError", "AcceleratorError"):
         outcome |= {"answer": "unsupported", "message": gaps[0]}

@@ -22,7 +22,7 @@ def draw_view(draw):
 
 def bytes_of(start, steps):
     counts = itertools.product(*(range(length) for _, length in steps))
-    return {start + sum(count * stride for count, (stride, _) in zip(each, steps)) for each in counts}
+    return {start + sum(count * stride for count, (stride, _) in zip(each, steps, strict=True)) for each in counts}
 
 
 def test_views_share_a_byte_exactly_when_their_bytes_do():

@@ -175,6 +175,5 @@ def test_a_collective_gives_its_answer_on_both_ranks(two_ranks, case):
 
 
 @pytest.mark.long
-def test_a_gap_in_a_collective_is_no_crash(two_ranks):
-    assert two_ranks["verdict"] == "untestable"
-    assert "NCCL would hang or corrupt data" in two_ranks["reason"]
+def test_a_mismatch_counts_though_it_was_caught(two_ranks):
+    assert {"race", "collective-mismatch"} == {finding["kind"] for finding in two_ranks["findings"]}

@@ -26,7 +26,7 @@ struct guard {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct guard guards[MOST_GUARDS];
-static int guard_count;
+EXPORT int lab_guard_count;
 static uintptr_t page_size;
 static struct sigaction earlier_on_fault, earlier_on_trap;
 static __thread uintptr_t opened_pages[MOST_PAGES_OF_AN_INSTRUCTION];
@@ -41,7 +41,7 @@ static void protect(struct range pages, int rights) { mprotect((void *)pages.sta
 static void protect_as_guarded(struct range pages) {
     protect(pages, PROT_READ | PROT_WRITE);
     for (int is_written = 0; is_written <= 1; is_written++)
-        for (struct guard *guard = guards; guard < guards + guard_count; guard++) {
+        for (struct guard *guard = guards; guard < guards + lab_guard_count; guard++) {
             if (guard->is_written != is_written || !overlap(guard->pages, pages)) continue;
             uintptr_t start = guard->pages.start > pages.start ? guard->pages.start : pages.start;
             uintptr_t end = guard->pages.end < pages.end ? guard->pages.end : pages.end;
@@ -52,23 +52,23 @@ static void protect_as_guarded(struct range pages) {
 // The guards stay in the order of their age.
 static void drop(int index) {
     struct range pages = guards[index].pages;
-    memmove(guards + index, guards + index + 1, (--guard_count - index) * sizeof *guards);
+    memmove(guards + index, guards + index + 1, (--lab_guard_count - index) * sizeof *guards);
     protect_as_guarded(pages);
 }
 
 void release_guards(const struct clock *host) {
-    if (!guard_count) return;
+    if (!lab_guard_count) return;
     pthread_mutex_lock(&lock);
-    for (int i = guard_count - 1; i >= 0; i--)
+    for (int i = lab_guard_count - 1; i >= 0; i--)
         if (guards[i].time <= time_in(host, guards[i].timeline)) drop(i);
     pthread_mutex_unlock(&lock);
 }
 
 // Drops the guards that would stop a write to these bytes, or only those that would stop a read.
 EXPORT void lab_drop_guards(uintptr_t start, uintptr_t end, bool for_a_write) {
-    if (!guard_count) return;
+    if (!lab_guard_count) return;
     pthread_mutex_lock(&lock);
-    for (int i = guard_count - 1; i >= 0; i--)
+    for (int i = lab_guard_count - 1; i >= 0; i--)
         if ((for_a_write || guards[i].is_written) && overlap(guards[i].bytes, (struct range){start, end})) drop(i);
     pthread_mutex_unlock(&lock);
 }
@@ -115,7 +115,7 @@ static void on_trap(int number, siginfo_t *info, void *context) {
 static int guard_at(uintptr_t address, struct range page) {
     int reading = -1;
     bool is_readable = true;
-    for (int i = 0; i < guard_count; i++) {
+    for (int i = 0; i < lab_guard_count; i++) {
         bool is_inside = overlap(guards[i].bytes, (struct range){address, address + 1});
         if (is_inside && guards[i].is_written) return i;
         if (is_inside) reading = i;
@@ -168,10 +168,10 @@ EXPORT void lab_guard(uintptr_t start, uintptr_t end, bool is_written, int timel
     if (!lab_is_pinned((char *)pages.end - 1)) pages.end -= page_size;
     if (pages.start >= pages.end) return;
     pthread_mutex_lock(&lock);
-    for (int i = guard_count - 1; i >= 0; i--)
+    for (int i = lab_guard_count - 1; i >= 0; i--)
         if (guards[i].bytes.start == start && guards[i].bytes.end == end && guards[i].is_written == is_written) drop(i);
-    if (guard_count == MOST_GUARDS) drop(0);
-    guards[guard_count++] = (struct guard){{start, end}, pages, is_written, timeline, time, number};
+    if (lab_guard_count == MOST_GUARDS) drop(0);
+    guards[lab_guard_count++] = (struct guard){{start, end}, pages, is_written, timeline, time, number};
     protect_as_guarded(pages);
     pthread_mutex_unlock(&lock);
 }

@@ -187,11 +187,14 @@ class TritonLaunch:
     def _sample_for_races(
         self, plan: Plan, memory: Memory, regions: dict[Value, Region], arguments: dict[Value, Any]
     ) -> None:
-        """Without values, a few neighbouring programs are run and undone, once for each grid."""
-        races = races_for(plan, regions, math.prod(self._grid))
-        if races is None or plan.must_run_serially or self._grid in plan.grids_sampled_for_races:
+        """Without values, a few programs are run and undone, once for each grid and each way to alias the tensors."""
+        starts = [region.start for region in regions.values()]
+        key = self._grid, *map(starts.index, starts)
+        if key in plan.sampled_for_races or plan.must_run_serially:
             return
-        plan.grids_sampled_for_races.add(self._grid)
+        plan.sampled_for_races.add(key)
+        if (races := races_for(plan, regions, math.prod(self._grid))) is None:
+            return
         accesses, budget = Accesses(memory, [], is_trial=True, makes_pointers=plan.makes_pointers), Budget()
         accesses.races, budget.limit, budget.end = races, _WORK_OF_A_SAMPLE, 10 * _WORK_OF_A_SAMPLE
         walker = Walker(self._kernel, plan, accesses, self._grid, list(arguments.values()), budget)
@@ -210,7 +213,7 @@ class TritonLaunch:
         for doubt in sorted(races.doubts):
             unchecked(f"A race between the programs of {self._kernel.title} is not ruled out: {doubt}.")
         race = races.found
-        if race and is_first_in_test((race.access.operation.location, race.other.location, self._kernel.title)):
+        if race and is_first_in_test(tuple(map(self._reports.place, (race.access.operation, race.other)))):
             # A card never runs a configuration that does not compile or fit.
             self._kernel.require_fit()
             self._reports.race(race)

@@ -59,7 +59,7 @@ class Plan:
 
         self.sound_launches: set[Hashable] = set()
         """The keys of `repeats.py` for which every program has been checked."""
-        self.grids_sampled_for_races: set[Hashable] = set()
+        self.sampled_for_races: set[Hashable] = set()
 
         self._pointers_by_kind: dict[str, set[Value]] = {}
         self._computes: dict[Operation, Compute] = {}

@@ -78,6 +78,8 @@ def _intercept(name: str) -> None:
             return overrides.KERNELS_FOR_A_CARD[name](*args, **kwargs)
         schema, call, is_the_labs_own = schema_of(), Call(args, kwargs), is_on_host()
         with on_host():
+            if not is_the_labs_own and key == "CPU":
+                ordering.host_computes(schema, call)
             if not is_the_labs_own and key == "CPU" and _lacks_values(schema, call):
                 return _without_values(schema, call)
             if not is_the_labs_own and key.endswith("CPU") and not all(map(has_values, tensors_in(call))):
@@ -108,7 +110,6 @@ def _lacks_values(schema: Schema, call: Call) -> bool:
 def _without_values(schema: Schema, call: Call) -> Any:
     activity.begin()
     try:
-        ordering.host_computes(schema, call)
         if schema.base == "_local_scalar_dense":
             return stand_ins.read(call.args[0]).item()
         if not all(map(has_values, schema.addresses(call))):

@@ -32,10 +32,16 @@ def neighbouring_bytes():
     blocks[(64,)](torch.zeros(64, dtype=torch.int8), 1, 1)
 
 
+@triton.jit
+def last_overlaps(out):
+    """A batch holds 256 of these programs."""
+    tl.store(out + 2**18 + tl.program_id(0) % 256 * 1024 + tl.arange(0, 1024), tl.program_id(0))
+
+
 @case
 def blocks_of_different_batches_that_overlap():
-    # expect race: stores to offset 262143 of `out`
-    blocks[(2,)](torch.zeros(2**19, dtype=torch.int64), 2**18 - 1, 2**18)
+    # expect race: stores to offset 262144 of `out`
+    last_overlaps[(257,)](torch.zeros(2**19, dtype=torch.int64))
 
 
 @triton.jit
@@ -59,12 +65,18 @@ def a_shift_that_changes_nothing():
     shift[(4,)](x, x, 64, 16)
 
 
+@triton.jit
+def shift_rows(x, out):
+    at = tl.program_id(1) * 16 + tl.arange(0, 16)
+    tl.store(out + at, tl.load(x + at + 16))
+
+
 @case
 def a_shift_in_place_without_values():
     x = without_values(64)
-    shift[(4,)](x, without_values(64), 64, 16)
+    shift_rows[(1, 3)](x, without_values(64))
     # expect race: loads from offset 16 of `x`
-    shift[(3,)](x, x, 64, 16)
+    shift_rows[(1, 3)](x, x)
 
 
 @triton.jit

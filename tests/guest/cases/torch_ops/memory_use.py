@@ -35,6 +35,7 @@ def cublas_has_a_workspace_for_each_stream_and_one_for_backward():
         assert workspaces() == 1
         (x @ x).sum().backward(), (x @ x).sum().backward()
         assert workspaces() == 2
+        torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):
             x @ x
         assert workspaces() == 3

@@ -233,7 +233,7 @@ def numpy_rewrites_a_pinned_buffer():
 def threads_rewrite_a_large_pinned_buffer():
     buffer = pinned(1 << 22)
     buffer[-1024:].cuda(non_blocking=True)
-    # expect race: the host writes a pinned tensor float32[1024]
+    # expect race: the host writes a pinned tensor
     buffer.fill_(1)
 
 

@@ -30,7 +30,7 @@ MODULES = [
         "card",
         "huge_tensors",
     )
-] + ["executors.compiler", "executors.descriptors", "executors.waiting"]
+] + ["executors.compiler", "executors.descriptors", "executors.waiting", "executors.races"]
 # Most are on one torch, which is the large download. Torch 2.10 comes with Triton 3.6, and 2.16 with 3.9.
 RELEASES = [
     "triton==3.6.0",
