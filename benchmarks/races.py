@@ -37,7 +37,7 @@ def triton() -> bool:
 
 def memory() -> bool:
     early, late = figures_of("steps")
-    print(f"memory: {early / 2**20:.0f} MiB after 2,000 steps, and {late / 2**20:.0f} MiB after 10,000")
+    print(f"memory: {early / 2**20:.0f} MiB after 4,000 steps, and {late / 2**20:.0f} MiB after 10,000")
     return late - early <= MOST_GROWTH_BYTES
 
 

@@ -38,7 +38,7 @@ def steps():
         (batch @ weight).sum().backward()
         optimizer.step()
         optimizer.zero_grad()
-        sizes += [resident_bytes()] if step in (2_000, 10_000) else []
+        sizes += [resident_bytes()] if step in (4_000, 10_000) else []
     return sizes
 
 

@@ -39,12 +39,15 @@ def install() -> None:
     pinned.install()
 
 
-def launched(name: object, card: int, accesses: Sequence[Access], stream: int | None = None) -> None:
-    """Checks work against that of all other streams, and remembers it. The card's current stream is the default."""
+def launched(name: object, card: int, accesses: Sequence[Access], stream: int | None = None, depth: int = 0) -> None:
+    """Checks work against that of all other streams, and remembers it. The card's current stream is the default.
+
+    At least `depth` of the callers are the lab's own.
+    """
     handle = raw_stream(card) if stream is None else stream
     capture = _open_captures.value and _cuda.lab_capture_of(handle)
     history = _histories_of_captures[capture] if capture else _history
-    work = Work(_timeline(handle, card), _time.value, name, accesses, nearest_place(), _blocks.freed)
+    work = Work(_timeline(handle, card), _time.value, name, accesses, nearest_place(depth + 1), _blocks.freed)
     with _lock:
         if not history.has_only(work.stream):
             _check(history, work)

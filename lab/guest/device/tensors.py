@@ -139,7 +139,8 @@ def access_to(use: Use, tensor: torch.Tensor, is_partial: bool = False) -> Acces
         return None
     start, shown = tensor.data_ptr(), (tensor.dtype, tensor.shape)
     if tensor.is_contiguous():
-        return Access(use, start, start + size, None, shown, is_partial)
+        # This is several times faster than the class's own constructor.
+        return tuple.__new__(Access, (use, start, start + size, None, shown, is_partial, None))
     extent, steps = _layout(tensor.shape, tensor.stride(), tensor.element_size())
     return Access(use, start, start + extent, steps, shown, is_partial)
 

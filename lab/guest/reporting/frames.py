@@ -80,11 +80,14 @@ def frames_of(stack: Stack) -> list[StackFrame]:
     return frames
 
 
-def nearest_place() -> tuple[str, int]:
-    """The file and line of the innermost caller that is not the lab, torch, Triton or Python itself."""
-    frame = sys._getframe(1)
-    while frame.f_back and _only_passes_calls_on(frame.f_code.co_filename):
-        frame = frame.f_back
+def nearest_place(own_callers: int = 0) -> tuple[str, int]:
+    """The file and line of the innermost caller that is not the lab, torch, Triton or Python itself.
+
+    A look at a frame is slow, so a caller on the operators' path says how many are known to be the lab's.
+    """
+    frame = sys._getframe(own_callers)
+    while _only_passes_calls_on(frame.f_code.co_filename) and (caller := frame.f_back):
+        frame = caller
     return frame.f_code.co_filename, frame.f_lineno
 
 

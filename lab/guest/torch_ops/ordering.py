@@ -14,18 +14,24 @@ from ..internals.torch_names import local_part_of
 from ..memory.history import Access, Use
 from .schemas import Call, Schema
 
+_USES: tuple[Use, ...] = ("reads", "writes")
+
 
 def accesses_of(schema: Schema, call: Call, result: Any) -> dict[int, list[Access]]:
     """By card. Each tensor counts for the current stream of its own card."""
     tensors, written = tensors_in(call if call.kwargs else call.args), schema.written(call)
     # Indices choose the elements of the first argument.
     indexed = tensors[0] if schema.takes_indices and tensors else None
+    results = [result] if type(result) is Tensor else tensors_in(result)
+    if written:
+        ids = set(map(id, written))
+        tensors = [each for each in tensors if id(each) not in ids]
+        results = [*written, *[each for each in results if id(each) not in ids]]
     by_card: dict[int, list[Access]] = {}
-    is_written = set(map(id, written))
-    for index, tensor in enumerate((*tensors, *[each for each in tensors_in(result) if id(each) not in is_written])):
-        use: Use = "reads" if index < len(tensors) and id(tensor) not in is_written else "writes"
-        if (card := tensor.get_device()) >= 0 and (access := access_to(use, tensor, tensor is indexed)):
-            by_card.setdefault(card, []).append(access)
+    for use, group in zip(_USES, (tensors, results)):
+        for tensor in group:
+            if (card := tensor.get_device()) >= 0 and (access := access_to(use, tensor, tensor is indexed)):
+                by_card.setdefault(card, []).append(access)
     for card, access in _pinned_sides(schema, call) if schema.is_a_copy else ():
         by_card.setdefault(card, []).append(access)
     return by_card
@@ -43,7 +49,7 @@ def after(schema: Schema, call: Call, result: Any, *, waits: bool) -> None:
         return
     by_card = accesses_of(schema, call, result)
     for card, accesses in by_card.items():
-        streams.launched(schema, card, accesses)
+        streams.launched(schema, card, accesses, depth=3)
     if schema.is_a_copy:
         _join_cards(schema, call)
         waits = any(_blocks(*each) for each in _copies(schema, call))

@@ -43,8 +43,7 @@ def decoded(raw: Array, element: str) -> Any:
         wide <<= 16
         return wide.view(np.float32)
     if element == "f16":
-        half = raw.view(np.float16)
-        return half.astype(np.float32) if raw.size < _FEWEST_LANES_FOR_TORCH else in_torch(half).float().numpy()
+        return _converted(raw.view(np.float16), np.float32)
     if element == "f64":
         return raw.view(np.float64)
     if element in _EIGHT_BITS:
@@ -59,8 +58,7 @@ def encoded(value: Any, element: str) -> Array:
     if element == "bf16":
         return (value.view(np.int32) >> 16).astype(np.int16)
     if element == "f16":
-        half = value.astype(np.float16) if value.size < _FEWEST_LANES_FOR_TORCH else in_torch(value).half().numpy()
-        return half.view(np.int16)
+        return _converted(value, np.float16).view(np.int16)
     if element in _EIGHT_BITS:
         largest = torch.finfo(_EIGHT_BITS[element]).max
         return in_torch(value).clamp(-largest, largest).to(_EIGHT_BITS[element]).view(torch.int8).numpy()
@@ -110,6 +108,15 @@ def constant(number: float, element: str, rank: int = 0) -> Any:
         return rounded(np.full((1,) * (rank + 1), number, np.float64), element)
     half = 1 << bits_of(element) - 1
     return Integers.uniform((int(number) + half) % (2 * half) - half, rank)
+
+
+def _converted(array: Array, dtype: Any) -> Array:
+    """numpy allocates the result, since the C library reuses torch's aligned blocks badly while a walk keeps a log."""
+    if array.size < _FEWEST_LANES_FOR_TORCH:
+        return array.astype(dtype)
+    result = np.empty_like(array, dtype)
+    torch.from_numpy(result).copy_(in_torch(array))
+    return result
 
 
 def in_torch(array: Array) -> Any:

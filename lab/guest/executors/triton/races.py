@@ -19,12 +19,13 @@ from .integers import Array
 from .memory import Access, Region, at
 from .mlir import Operation, Value
 from .plan import Plan
+from .runs import Runs
 from .tags import Tags
 from .undefined import first_of
 
 # A tag is a program's number plus one, negated if its store left the value as it was.
 _SEVERAL = np.iinfo(np.int32).max
-_MOST_BYTES_LOGGED = 512 << 20
+_BYTES_OF_AN_ENTRY, _MOST_BYTES_LOGGED = 512, 512 << 20
 
 
 class Race(NamedTuple):
@@ -46,6 +47,8 @@ class _Entry(NamedTuple):
     tags: Array
     position: int
     acquired: Array | None
+    changes: Array | None
+    """The lanes of a store that change a value. None if all may."""
 
 
 class Races:
@@ -57,6 +60,8 @@ class Races:
     ) -> None:  # fmt: skip
         """These are what the kernel may load from, store to, and wait on. None stands for any allocation."""
         self._loaded, self._stored, self._locks = loaded, stored, locks
+        self._runs: dict[Allocation, Runs] = {}
+        """An allocation has these for as long as they show that the programs keep apart, and then `_writers`."""
         self._writers: dict[Allocation, Tags] = {}
         self._positions: dict[Allocation, Tags] = {}
         self._loads: list[_Entry] = []
@@ -73,7 +78,7 @@ class Races:
         if access.operation.attributes.get("isVolatile") == "true":
             self._acquired[programs + 1] = self._next_position()
         elif self._stored is None or region.allocation in self._stored:
-            self._log(self._loads, region, access, programs)
+            self._loads.append(self._entry(region, access, programs))
 
     def atomic(self, region: Region, access: Access, programs: Array) -> None:
         if self._has_order:
@@ -81,49 +86,75 @@ class Races:
             if access.operation.is_used:
                 self._acquired[programs + 1] = position
         if not access.operation.is_used and (self._stored is None or region.allocation in self._stored):
-            self._log(self._loads, region, access, programs)
+            self._loads.append(self._entry(region, access, programs))
 
     def store(self, region: Region, access: Access, programs: Array, values: Array | None) -> None:
         """Call this before the store is made. `values` is None if they are not computed."""
         if self._locks and region.allocation in self._locks:
             self._released[programs + 1] = self._next_position()
             return
-        entry = self._log(self._stores, region, access, programs)
-        writers = self._tags_of(self._writers, region, access)
-        if self.found or writers is None:
-            return
-        earlier, tags = writers.read(access), entry.tags
-        is_shared = bool(earlier.any()) and bool(((earlier != 0) & (np.abs(earlier) != tags)).any())
-        may_be_loaded = self._loaded is None or region.allocation in self._loaded
-        if values is not None and may_be_loaded and not region.allocation.shadow:
-            tags = np.where((_old_values(region, access) != values) | (earlier > 0), tags, -tags)
-        writers.write(access, tags)
-        if is_shared or (len(programs) > 1 and access.where_on(np.abs(writers.read(access)) != entry.tags).any()):
-            self._check_shared(entry, writers, earlier, values)
-        if self._has_order and (positions := self._tags_of(self._positions, region, access)):
-            positions.write(access, np.full_like(entry.tags[:1], entry.position))
+        allocation, changes = region.allocation, None
+        if values is not None and (self._loaded is None or allocation in self._loaded) and not allocation.shadow:
+            changes = _old_values(region, access) != values
+        entry = self._entry(region, access, programs, changes)
+        is_first = allocation not in self._runs and allocation not in self._writers
+        if is_first and not self._has_order and (runs := Runs.that_suit(region, access)):
+            self._runs[allocation] = runs
+        if not (self.found or (allocation in self._runs and self._runs[allocation].claim(access, entry.tags))):
+            self._tag_elements(allocation)
+            self._check_store(entry, values)
+        self._stores.append(entry)
 
     def finish(self) -> None:
         for entry in self._loads:
-            if not self.found and entry.region.allocation in self._writers:
+            allocation = entry.region.allocation
+            if allocation in self._runs and not self._runs[allocation].is_apart(entry.access, entry.tags):
+                self._tag_elements(allocation)
+            if not self.found and allocation in self._writers:
                 self._check_load(entry)
-        self._loads.clear()
-        self._stores.clear()
-        self._bytes_logged = 0
+
+    def _tag_elements(self, allocation: Allocation) -> None:
+        """The runs no longer suffice, so the stores so far, which have kept apart, are gone through again."""
+        for entry in self._stores if self._runs.pop(allocation, None) else ():
+            if entry.region.allocation is allocation:
+                self._tag(entry)
+
+    def _tag(self, store: _Entry) -> Array | None:
+        """Returns the tags that it has found, or None if it cannot be tagged."""
+        if (writers := self._tags_of(self._writers, store.region, store.access)) is None:
+            return None
+        earlier, tags = writers.read(store.access), store.tags
+        writers.write(
+            store.access, tags if store.changes is None else np.where(store.changes | (earlier > 0), tags, -tags)
+        )
+        return earlier
+
+    def _check_store(self, entry: _Entry, values: Array | None) -> None:
+        if (earlier := self._tag(entry)) is None:
+            return
+        region, access, writers = entry.region, entry.access, self._writers[entry.region.allocation]
+        is_shared = earlier.any() and ((earlier != 0) & (np.abs(earlier) != entry.tags)).any()
+        if is_shared or (len(entry.tags) > 1 and access.where_on(np.abs(writers.read(access)) != entry.tags).any()):
+            self._check_shared(entry, writers, earlier, values)
+        if self._has_order and (positions := self._tags_of(self._positions, region, access)):
+            positions.write(access, np.full_like(entry.tags[:1], entry.position))
 
     def _next_position(self) -> int:
         self._position += 1
         return self._position
 
-    def _log(self, log: list[_Entry], region: Region, access: Access, programs: Array) -> _Entry:
+    def _entry(self, region: Region, access: Access, programs: Array, changes: Array | None = None) -> _Entry:
         if self._bytes_logged > _MOST_BYTES_LOGGED:
-            self.doubts.add("its accesses are too many to compare each load with each store")
+            self.doubts.add("its accesses are too many to compare each with all others")
             self.finish()
+            for kept in (self._loads, self._stores, self._runs, self._writers):
+                kept.clear()
+            self._bytes_logged = 0
+        arrays = (access.mask, access.pointers.base, changes)
+        self._bytes_logged += _BYTES_OF_AN_ENTRY + sum(getattr(each, "nbytes", 0) for each in arrays)
         tags = (programs + 1).astype(np.int32).reshape((-1,) + (1,) * access.pointers.rank)
-        entry = _Entry(region, access, tags, self._next_position(), self._acquired[tags] if self._has_order else None)
-        self._bytes_logged += 512 + sum(getattr(each, "nbytes", 0) for each in (access.mask, access.pointers.base))
-        log.append(entry)
-        return entry
+        acquired = self._acquired[tags] if self._has_order else None
+        return _Entry(region, access, tags, self._next_position(), acquired, changes)
 
     def _tags_of(self, all_tags: dict[Allocation, Tags], region: Region, access: Access) -> Tags | None:
         if region.allocation not in all_tags:
@@ -194,7 +225,7 @@ class Races:
     def _report(self, entry: _Entry, address: int, tag: int) -> None:
         for other in reversed(self._stores):
             lanes = _lanes_at(other, address, other.tags != tag)
-            if other is not entry and lanes.any():
+            if lanes.any():
                 other_program = at(other.tags, first_of(lanes)) - 1
                 self.found = Race(entry.region, address, entry.access, tag - 1, other.access.operation, other_program)
                 return

@@ -24,7 +24,7 @@ class Tags:
 
     def __init__(self, region: Region, element_size: int) -> None:
         self._start, self.element_size = region.storage_start, element_size
-        self.storage_end = size = (region.storage_end - region.storage_start) // element_size * _TAG_BYTES
+        self.storage_end = size = -((region.storage_start - region.storage_end) // element_size) * _TAG_BYTES
         is_small = size < _FEWEST_BYTES_MAPPED
         self.bytes: Any = np.zeros(size, np.uint8) if is_small else mmap.mmap(-1, size, mmap.MAP_PRIVATE | NO_RESERVE)
         self.all = np.frombuffer(self.bytes, np.int32)
@@ -36,6 +36,11 @@ class Tags:
 
     def write(self, access: Access, tags: Array) -> None:
         transfers.write(self, self._scaled(access), tags.astype(np.int32, copy=False))  # type: ignore[arg-type]
+
+    def has(self, access: Access) -> Array:
+        """The lanes that lie within the storage."""
+        indices = self.indices(access)
+        return (indices >= 0) & (indices < len(self.all))
 
     def indices(self, access: Access) -> Array:
         return (access.pointers.array() - self._start) // self.element_size
