@@ -28,7 +28,11 @@ _PROGRAM_NOT_RUN = re.compile(
     r"^(?:\S*bash|\S+\.sh): line \d+: (.+: (?:command not found|No such file or directory|Permission denied))$", re.M
 )
 _ONLY_ON_A_CARD = ("illegal-instruction", "launch-failure", "no-kernel-image", "nccl-timeout")
-_ON_THE_GPU = (*KERNEL_FAULTS, *_ONLY_ON_A_CARD, "uninitialised-read", "triton-out-of-resources", "out-of-memory")
+_ON_THE_GPU = (
+    *KERNEL_FAULTS,
+    *_ONLY_ON_A_CARD,
+    *("uninitialised-read", "triton-out-of-resources", "out-of-memory", "collective-mismatch"),
+)
 
 
 def packages_not_tested(job: Job, plan: Plan, seen: Observation) -> Iterator[str]:

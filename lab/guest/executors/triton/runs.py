@@ -51,8 +51,10 @@ class Runs:
         ramps += [(axis, size, row_bytes // size)] * (row_bytes > size)
         runs = Integers(pointers.base, tuple(sorted(ramps)), pointers.rank, pointers.low, pointers.high)
         coarse = Access(access.verb, runs, mask, size, access.operation)
+        if mask is None or self._region.storage_start <= pointers.low <= pointers.high < self._region.storage_end:
+            return coarse._replace(mask=None) if mask is not None and mask.all() else coarse
         # A row that a mask cuts short may reach past the end of the storage.
-        return coarse._replace(mask=coarse.where_on(self._tags.has(coarse))) if mask is not None else coarse
+        return coarse._replace(mask=coarse.where_on(self._tags.has(coarse)))
 
 
 def _rows_of(region: Region, access: Access) -> tuple[int, int, int]:
