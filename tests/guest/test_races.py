@@ -17,7 +17,7 @@ STAGING = """
 @pytest.mark.parametrize(
     ("non_blocking", "expect", "verdict"),
     [
-        (True, 'kind = "illegal-address", as-reported = true', "reproduced"),
+        (True, 'kind = "illegal-address", as-reported = "edited since"', "reproduced"),
         (False, 'kind = "race"', "clean"),
     ],
 )
@@ -37,7 +37,7 @@ def test_a_crash_is_still_seen_while_pinned_memory_is_watched(real_user):
 @pytest.mark.parametrize(
     ("on_rank_1", "verdict", "words"),
     [
-        ("pass", "reproduced", "rank 0 waits for rank 1, which has ended without a matching call"),
+        ("pass", "reproduced", "on rank 0, a call waits for rank 1, which has ended"),
         ("raise KeyError('own')", "other-failure", "KeyError"),
     ],
 )

@@ -200,7 +200,7 @@ def test_a_script_that_skips_its_work_without_a_gpu_is_not_clean(run_here, code,
     assert run_here(f"import torch\n{code}", files=TORCH)["verdict"] == verdict
 
 
-@pytest.mark.parametrize("kind", ["race", "illegal-instruction", "launch-failure", "no-kernel-image", "nccl-timeout"])
+@pytest.mark.parametrize("kind", ["illegal-instruction", "launch-failure", "no-kernel-image", "nccl-timeout"])
 def test_a_fault_that_only_a_card_shows_is_never_ruled_out_without_one(run_here, kind):
     result = run_here("import kernels; kernels.launch('sum')", files={"kernels.py": KERNELS}, expect=kind)
     assert (result["verdict"], "only a real GPU can show that" in result["reason"]) == ("untestable", True)

@@ -61,7 +61,7 @@ def communicator_of(group: Any) -> Communicator:
 
 def register(group: Any, key: str, pids: tuple[int, ...]) -> None:
     _communicators[group] = Communicator(ranks.Members(key, pids))
-    ranks.publish()
+    ranks.join(group.rank())
 
 
 def leave(groups: Sequence[Any]) -> None:

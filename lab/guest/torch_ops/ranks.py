@@ -46,15 +46,14 @@ class Wait(NamedTuple):
     """Whether a card would hold back all later calls of this rank too, and not only those of the same queue."""
 
 
-calls_made: Counter[str] = Counter()
-_groups_left: list[str] = []
+_state: dict[str, Any] = {"calls": Counter(), "left": []}
 _threads: set[int] = set()
 
 
 def count_call(counter: str) -> int:
     _threads.add(threading.get_ident())
-    calls_made[counter] += 1
-    return calls_made[counter]
+    _state["calls"][counter] += 1
+    return int(_state["calls"][counter])
 
 
 def path_of(name: object) -> str:
@@ -70,16 +69,22 @@ def write(name: object, *parts: Any) -> None:
     os.replace(file.name, path_of(name))
 
 
+def join(rank_in_the_group: int) -> None:
+    """torch knows this process's rank only once its first group is complete."""
+    _state.setdefault("rank", rank_in_the_group if rank() is None else rank())
+    publish()
+
+
 def publish(wait: Wait | None = None) -> None:
     # While one thread waits, another may still make the missing call.
-    state = {"rank": rank(), "calls": calls_made, "left": _groups_left, "wait": wait if len(_threads) == 1 else None}
+    state = {**_state, "wait": wait if len(_threads) == 1 else None}
     write(os.getpid(), json.dumps(state).encode())
 
 
 def leave(groups: list[str]) -> None:
     """A rank that leaves because of an error has that error to report."""
     if sys.exc_info()[1] is None:
-        _groups_left.extend(groups)
+        _state["left"] += groups
         publish()
 
 
@@ -113,7 +118,7 @@ def _report_if_abandoned(wait: Wait) -> None:
     while not (gone := [pid for pid in wait.pids if is_gone(pid, wait.group)]) and time.monotonic() < deadline:
         time.sleep(0.05)
     if gone and all(_has_ended_well(pid, wait.group) for pid in gone):
-        message = f"rank {rank()} waits for rank {_state_of(gone[0])['rank']}, which has ended without a matching call"
+        message = f"a call waits for rank {_state_of(gone[0])['rank']}, which has ended without a matching one"
         found("collective-mismatch", f"{message}\n  rank {rank()}: {wait.call}")
 
 
