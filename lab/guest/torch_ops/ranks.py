@@ -14,7 +14,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from ..protocol import ENDING_FILE
 from ..reporting import found, rank, unsupported
@@ -33,7 +33,7 @@ class Members(NamedTuple):
 
 
 class Wait(NamedTuple):
-    """It ends once each of `pids` has made `count` calls of the kind `counter`."""
+    """It ends once each of `pids` has made so many `calls` of the kind `counter`."""
 
     call: str
     group: str
@@ -97,7 +97,10 @@ def wait_for(has_ended: Callable[[float], bool], describe: Callable[[], Wait]) -
         except RuntimeError:
             _report_if_abandoned(describe())
             raise
-        publish(describe())
+        publish(wait := describe())
+        for state in map(_state_of, wait.pids):
+            if wait.group in state.get("left", ()) and state["calls"].get(wait.counter, 0) < wait.calls:
+                _report_absent(state, wait)
         _report_if_in_a_cycle()
 
 
@@ -118,8 +121,12 @@ def _report_if_abandoned(wait: Wait) -> None:
     while not (gone := [pid for pid in wait.pids if is_gone(pid, wait.group)]) and time.monotonic() < deadline:
         time.sleep(0.05)
     if gone and all(_has_ended_well(pid, wait.group) for pid in gone):
-        message = f"a call waits for rank {_state_of(gone[0])['rank']}, which has ended without a matching one"
-        found("collective-mismatch", f"{message}\n  rank {rank()}: {wait.call}")
+        _report_absent(_state_of(gone[0]), wait)
+
+
+def _report_absent(state: dict[str, Any], wait: Wait) -> NoReturn:
+    message = f"a call waits for rank {state['rank']}, which has ended without a matching one"
+    found("collective-mismatch", f"{message}\n  rank {rank()}: {wait.call}")
 
 
 def _has_ended_well(pid: int, group: str) -> bool:

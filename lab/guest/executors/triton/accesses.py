@@ -36,7 +36,7 @@ class Accesses:
         self._is_trial = is_trial
         self._undo: list[Callable[[], object]] = []
         self.writes_of_the_trial: Parts = []
-        self.footprints = Footprints()
+        self.footprints: Footprints | None = None
         self.races: Races | None = None
         self.batch: Array = None
         """The numbers of the programs that are being walked."""
@@ -166,8 +166,9 @@ class Accesses:
             if programs is not None:
                 fault.position = (int(programs[fault.position[0]]), *fault.position[1:])
             raise
-        for region, part in parts:
-            self.footprints.add(region, part, share_on)
+        if self.footprints:
+            for region, part in parts:
+                self.footprints.add(region, part, share_on)
         return parts
 
     def _checked_under(self, mask: Undefined, access: Access, programs: Array | None) -> Parts:

@@ -131,7 +131,7 @@ def _choose(prune: Callable[..., Any], tuner: Any, kwargs: dict[str, Any]) -> li
                 if why and first_that_fits(other, others):
                     report_finding("wrong-result", why, kernel=name)
                     break
-            for _ in range(_timing_runs(tuner, first, len(configs))):
+            for _ in range(_timing_runs(tuner, first, winner, len(configs))):
                 bench(winner)
             return [winner]
     # As on a card, the first configuration is then launched, and fails.
@@ -158,15 +158,16 @@ def _why_results_differ(kernel: str, *tried: tuple[Trial, Any]) -> str | None:
     return None
 
 
-def _timing_runs(tuner: Any, trial: Trial, configs: int) -> int:
+def _timing_runs(tuner: Any, trial: Trial, winner: Any, configs: int) -> int:
     """A second run matters only to an input that the kernel changes, and that the autotuner does not put back."""
     put_back = {*(getattr(tuner, "reset_to_zero", None) or ()), *(getattr(tuner, "restore_value", None) or ())}
     if not (changed := sorted(trial.changed_inputs - put_back)):
         return 0
-    note(
-        f"Autotuning ran {tuner.base_fn.__name__} repeatedly on `{changed[0]}`, as a card does. The kernel reads and "
-        "writes it, and neither `reset_to_zero` nor `restore_value` names it."
-    )
+    if not (winner.pre_hook or getattr(tuner, "user_defined_pre_hook", False)):
+        note(
+            f"Autotuning ran {tuner.base_fn.__name__} repeatedly on `{changed[0]}`, as a card does. The kernel reads "
+            "and writes it, and neither `reset_to_zero` nor `restore_value` names it."
+        )
     return max(1, min(_FEWEST_TIMING_RUNS * min(configs, 4), _MOST_BYTES // max(1, trial.bytes)))
 
 

@@ -38,7 +38,7 @@ from .arguments import Arguments, NotOnTheGpu, bind
 from .bounds import Bounds
 from .budget import Budget
 from .faults import Fault, NeedsUnknownValue, OutOfTime, Stop, UnsupportedKernel
-from .footprints import changed_inputs, possible_accesses
+from .footprints import Footprints, changed_inputs, possible_accesses
 from .integers import LOWEST_ADDRESS, FalseHint, Integers
 from .memory import Memory, Region
 from .mlir import Value
@@ -163,7 +163,7 @@ class TritonLaunch:
             budget.deadline = time.monotonic() + SETTINGS.timeout * _SHARE_OF_THE_TIMEOUT
         try:
             if not only_addresses:
-                accesses.races = races_for(plan, regions, total)
+                accesses.races, accesses.footprints = races_for(plan, regions, total), Footprints()
                 walk(range(total))
                 self._launch.accesses = list(accesses.footprints.accesses(memory.left_views))
                 self._report_races(accesses.races)
