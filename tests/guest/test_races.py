@@ -58,3 +58,18 @@ def test_a_rank_that_ends_early_is_a_mismatch_unless_it_has_failed(real_user, on
     """
     answer = real_user.run(real_user.script(code, lab='expect = {kind = "nccl-timeout"}'), *PACKAGES)
     assert (answer["verdict"], words in answer["reason"]) == (verdict, True), answer["reason"]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("release", "verdict"), [("0.5.1", "reproduced"), ("0.5.2", "clean")])
+def test_flas_race_in_decoding_is_found_before_its_fix_and_not_after(real_user, release, verdict):
+    code = """
+        import torch
+        from fla.ops.attn.decoding import attn_decoding_one_step
+
+        q, k, v = (torch.randn(1, *shape).half().cuda() for shape in ((1, 2, 64), (64, 2, 64), (64, 2, 320)))
+        attn_decoding_one_step(q=q, k=k, v=v, cu_seqlens=torch.tensor([0, 64]).int().cuda())
+    """
+    script = real_user.script(code, lab='expect = {kind = "race"}')
+    answer = real_user.run(script, *PACKAGES, f"--with=fla-core=={release}", "--with=packaging")
+    assert answer["verdict"] == verdict, answer["reason"]

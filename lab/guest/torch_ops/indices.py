@@ -92,10 +92,15 @@ def _in_indexing(operator: str, arguments: Arguments) -> BadIndex | None:
     return None
 
 
+def count_selected(mask: torch.Tensor, elements: int) -> int:
+    """Of so many elements, over which the mask is broadcast. It can be far too large to count in full."""
+    distinct = mask[tuple(slice(1) if stride == 0 else slice(None) for stride in mask.stride())]
+    return int(distinct.count_nonzero()) * (elements // max(1, distinct.numel()))
+
+
 def _in_masked_scatter(operator: str, arguments: Arguments) -> BadIndex | None:
     mask, available = arguments["mask"], arguments["source"].numel()
-    distinct = mask[tuple(slice(1) if stride == 0 else slice(None) for stride in mask.stride())]
-    wanted = int(distinct.count_nonzero()) * (arguments["self"].numel() // max(1, distinct.numel()))
+    wanted = count_selected(mask, arguments["self"].numel())
     explanation = f"the mask of masked_scatter selects {wanted} elements, but the source has {available}"
     return BadIndex("mask", wanted, mask, explanation) if wanted > available else None
 

@@ -14,6 +14,7 @@ from ...device.tensors import allocation_of, forget_values, has_values, is_huge,
 from ...internals.torch_names import has_memory
 from ...reporting import CheckerFinding, UnsupportedCall
 from .. import failures, traits
+from ..indices import count_selected
 from ..kernels import RULES
 from ..results import Layout
 from ..schemas import Call, Schema
@@ -182,10 +183,7 @@ def _with_masks_as_indices(schema: Schema, call: Call) -> Call:
 
 
 def _positions(mask: torch.Tensor) -> torch.Tensor:
-    """It is expanded to its length, since a broadcast mask can be far too large to count in full."""
-    distinct = mask[tuple(slice(1) if stride == 0 else slice(None) for stride in mask.stride())]
-    count = int(distinct.count_nonzero()) * (mask.numel() // max(1, distinct.numel()))
-    return torch.empty(count, dtype=torch.int64, device=_META)
+    return torch.empty(count_selected(mask, mask.numel()), dtype=torch.int64, device=_META)
 
 
 def _values_of(tensor: torch.Tensor) -> torch.Tensor:
