@@ -7,6 +7,7 @@ races are applied here, and so is the recording into a graph.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NoReturn
 
 import torch
@@ -48,17 +49,20 @@ class Launch:
         self.name, self._card = name, card
         self._writes, self._indices, self._reports_accesses = writes, indices, reports_accesses
         self._marks_its_outputs = marks_its_outputs or reports_accesses
-        self._operands = [*reads, *writes]
+        self._reads, self._operands = reads, [*reads, *writes]
         self._unmappings, self._blocks_freed = library.count_unmappings(), _blocks.freed
         self._outside_the_pool: list[Operand] | None = None
-        self.accesses = [
-            access
-            for use, operands in (("reads", reads), ("writes", writes))
-            for each in operands
-            if (access := access_for(use, each, is_partial=bool(indices) and each not in indices))
-        ]
-        """What the search for races is told. A caller that knows better may replace it until the work has ended."""
         self._require_usable()
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        """What the search for races is told. A caller that knows better may replace it until the work has ended."""
+        return [
+            access
+            for use, operands in (("reads", self._reads), ("writes", self._writes))
+            for each in operands
+            if (access := access_for(use, each, is_partial=bool(self._indices) and each not in self._indices))
+        ]
 
     def start(self, work: Work, stream: int | None = None) -> Any:
         """Do the work now and return its result, or record it in the graph that is being captured."""

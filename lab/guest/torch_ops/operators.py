@@ -181,8 +181,7 @@ class Operator:
         makes_huge = without_values.makes_a_huge_tensor(self._schema, call, allocated)
         layouts = results.layouts_of(outcome.result)
         seconds = limits.seconds_needed_for(self._schema, call, allocated)
-        # A probe stops at a call of a solver, whose host code goes on to fetch a status.
-        waits = outcome.has_waited or not (outcome.is_complete or self._schema.base.startswith(traits.NEVER_WAITING))
+        waits = outcome.has_waited or (self._schema.may_fetch_from_the_card and not outcome.is_complete)
         return Plan(
             device, outcome.is_complete, layouts, step, allocated, makes_huge, seconds, outcome.footprint, waits
         )

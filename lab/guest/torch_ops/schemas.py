@@ -45,6 +45,8 @@ class Schema:
         self.may_resize = any(name != "self" for name in self.written_names)
         self.is_random = torch.Tag.nondeterministic_seeded in self.operator.tags or "generator" in self.names
         self._depends_on_floats = self.is_random or self.base in ("arange", "range") or "upsample" in self.base
+        needs_values = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output} & set(self.operator.tags)
+        self.may_fetch_from_the_card = bool(needs_values) or self.base.startswith(traits.SOLVERS)
         self.is_a_copy = self.base in traits.COPIES
         self.takes_indices = any(name in traits.INDEX_ARGUMENTS for name in set(self.names) - set(self.written_names))
         self.takes_numbers_as_tensors = takes_numbers_as_tensors(self.base)

@@ -43,8 +43,8 @@ WRITING_STRAIGHT_TO_THE_CARD = frozenset(
 """These overloads make up most of a training step. Calling them with `out` saves a copy of each result."""
 
 COPIES = ("copy_", "_foreach_copy_")
-NEVER_WAITING = (*PRODUCTS, *GROUPED_PRODUCTS, "_scaled_", "_flash_", "_efficient_", "_fft_", "cudnn_", "_cudnn_")
-"""The names of these begin so. They call one of NVIDIA's libraries, where a probe stops, and fetch nothing from it."""
+SOLVERS = ("linalg_", "_linalg_", "cholesky", "_cholesky", "lu_", "geqrf", "ormqr", "triangular_solve")
+"""The names of these begin so. A probe stops at their call of cuSOLVER, after which torch may fetch a status."""
 
 INITIALISING = ("normal_", "uniform_")
 CHOOSING = {

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ...internals.compilers import replace_timing
@@ -21,13 +22,14 @@ from ...wrapping import wrap
 
 if TYPE_CHECKING:
     from .agreement import Output
+    from .memory import Region
 
 # A result shows ten notes, and a model has dozens of tuned kernels.
 MOST_NOTES = 3
 # All trials with values of one tuning, and all its repeated runs, take tensors of at most this size in total.
 _MOST_BYTES = 64 << 20
-# Triton's benchmark launches each configuration at least this often, and mostly hundreds of times.
-_FEWEST_TIMING_RUNS = 8
+# Triton's benchmark launches each configuration eight times at least, and a small kernel hundreds of times.
+_MOST_TIMING_RUNS = 32
 
 
 class Trial:
@@ -39,7 +41,7 @@ class Trial:
         self.most_bytes_compared = most_bytes_compared
         self.outputs: dict[str, Output] | None = {}
         """None if they cannot be compared."""
-        self.changed_inputs: set[str] = set()
+        self.changed_inputs: dict[str, Region] = {}
 
     def add(self, kernel: Any, programs: int) -> None:
         self.kernels.append(kernel)
@@ -131,8 +133,7 @@ def _choose(prune: Callable[..., Any], tuner: Any, kwargs: dict[str, Any]) -> li
                 if why and first_that_fits(other, others):
                     report_finding("wrong-result", why, kernel=name)
                     break
-            for _ in range(_timing_runs(tuner, first, winner, len(configs))):
-                bench(winner)
+            _repeat_as_in_timing(tuner, first, partial(bench, winner))
             return [winner]
     # As on a card, the first configuration is then launched, and fails.
     return configs[:1]
@@ -158,17 +159,23 @@ def _why_results_differ(kernel: str, *tried: tuple[Trial, Any]) -> str | None:
     return None
 
 
-def _timing_runs(tuner: Any, trial: Trial, winner: Any, configs: int) -> int:
-    """A second run matters only to an input that the kernel changes, and that the autotuner does not put back."""
+def _repeat_as_in_timing(tuner: Any, trial: Trial, run: Callable[[], object]) -> None:
+    """That matters only to an input that each run changes anew, and that the autotuner does not put back."""
     put_back = {*(getattr(tuner, "reset_to_zero", None) or ()), *(getattr(tuner, "restore_value", None) or ())}
-    if not (changed := sorted(trial.changed_inputs - put_back)):
-        return 0
-    if not (winner.pre_hook or getattr(tuner, "user_defined_pre_hook", False)):
-        note(
-            f"Autotuning ran {tuner.base_fn.__name__} repeatedly on `{changed[0]}`, as a card does. The kernel reads "
-            "and writes it, and neither `reset_to_zero` nor `restore_value` names it."
-        )
-    return max(1, min(_FEWEST_TIMING_RUNS * min(configs, 4), _MOST_BYTES // max(1, trial.bytes)))
+    inputs = {name: region for name, region in trial.changed_inputs.items() if name not in put_back}
+    before = None
+    for _ in range(max(2, min(_MOST_TIMING_RUNS, _MOST_BYTES // max(1, trial.bytes))) if inputs else 0):
+        run()
+        after = {name: region.digest() for name, region in inputs.items()}
+        if after == before:
+            return
+        if before:
+            changed = next(name for name in after if after[name] != before[name])
+            note(
+                f"Autotuning ran {tuner.base_fn.__name__} repeatedly, as a card does, and each run changed "
+                f"`{changed}`. Neither `reset_to_zero` nor `restore_value` names it."
+            )
+        before = after
 
 
 def _fits(trial: Trial | None) -> bool:

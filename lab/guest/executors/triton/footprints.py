@@ -65,13 +65,13 @@ def possible_accesses(plan: Plan, regions: dict[Value, Region]) -> Iterator[hist
                 yield access
 
 
-def changed_inputs(plan: Plan, regions: dict[Value, Region]) -> set[str]:
-    """The arguments that a second launch would find other than the first did."""
-    atomics = plan.pointers_of("tt.atomic_rmw") | plan.pointers_of("tt.atomic_cas")
-    read = [region for each, region in regions.items() if each in plan.pointers_of("tt.load") or each in atomics]
+def changed_inputs(plan: Plan, regions: dict[Value, Region]) -> dict[str, Region]:
+    """By name, the arguments that a second launch may find other than the first did."""
+    pointers = set().union(*(plan.pointers_of(name) for name in USES if name != "tt.store"))
+    read = [region for parameter, region in regions.items() if parameter in pointers]
+    written = [region for parameter, region in regions.items() if parameter in plan.written_pointers]
     return {
-        str(region.argument)
-        for parameter, region in regions.items()
-        if parameter in plan.written_pointers
-        and any(each.start < region.end and region.start < each.end for each in read)
+        str(region.argument): region
+        for region in written
+        if any(each.start < region.end and region.start < each.end for each in read)
     }

@@ -195,6 +195,8 @@ class TritonLaunch:
         plan.sampled_for_races.add(key)
         if (races := races_for(plan, regions, math.prod(self._grid))) is None:
             return
+        if not self._launch.has_values():
+            unchecked("In a launch without values, only a few of the programs were searched for races with each other.")
         accesses, budget = Accesses(memory, [], is_trial=True, makes_pointers=plan.makes_pointers), Budget()
         accesses.races, budget.limit, budget.end = races, _WORK_OF_A_SAMPLE, 10 * _WORK_OF_A_SAMPLE
         walker = Walker(self._kernel, plan, accesses, self._grid, list(arguments.values()), budget)
@@ -212,11 +214,11 @@ class TritonLaunch:
         races.finish()
         for doubt in sorted(races.doubts):
             unchecked(f"A race between the programs of {self._kernel.title} is not ruled out: {doubt}.")
-        race = races.found
-        if race and is_first_in_test(tuple(map(self._reports.place, (race.access.operation, race.other)))):
+        if race := races.found:
             # A card never runs a configuration that does not compile or fit.
             self._kernel.require_fit()
-            self._reports.race(race)
+            if is_first_in_test(tuple(map(self._reports.place, (race.access.operation, race.other)))):
+                self._reports.race(race)
 
     def _mark_broken_promises(self, arguments: dict[Value, Any]) -> bool:
         """A kernel that was compiled for one call may be launched with other arguments. Returns whether it is."""

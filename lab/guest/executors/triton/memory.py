@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,6 +63,13 @@ class Region:
     def shadow(self) -> Region:
         """The same addresses, at which reads and writes go to the marks of uninitialised memory."""
         return Region(*self.operand, self.element_size, is_shadow=True)
+
+    def digest(self) -> str | None:
+        """Of the view's bytes. None if they cannot be read."""
+        if self.why_unusable or not self.allocation.has_values:
+            return None
+        first, last = self.start - self.storage_start, self.end - self.storage_start
+        return hashlib.blake2b(memoryview(self.bytes)[first:last]).hexdigest()
 
     def offset(self, address: int) -> int:
         return int((address - self.start) // self.element_size)

@@ -85,6 +85,16 @@ def every_way_to_wait():
 
 
 @case
+def a_call_of_a_library_is_no_wait():
+    x = ready(8)
+    with stream(Stream()):
+        x.add_(x.dot(x) + x.erfinv())
+        torch.conv1d(x[None], x[None, None])
+    # expect race
+    x.sum()
+
+
+@case
 def an_event_that_was_recorded_too_early():
     x, side = ready(8), Stream()
     event = side.record_event()
