@@ -7,6 +7,7 @@ The CPU kernel then runs on aliases of the arguments (`computing.py`), and its r
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -315,12 +316,6 @@ class Operator:
         on_host = self._on_host(call, copied=[])
         targets = map_tensors(lambda tensor: None if is_among(tensor, written) else host_alias(tensor), result)
 
-        def calculate(made: Call) -> Any:
-            if generator is None:
-                return compute(schema, made, is_accepted)
-            with seeds.drawing_from(generator, step):
-                return compute(schema, made, is_accepted)
-
         # This must hold no CUDA tensor, as a graph keeps none alive.
         def work(has_values: bool) -> None:
             if not has_values:
@@ -329,7 +324,9 @@ class Operator:
                 return
             trace = Trace(schema, on_host)
             try:
-                values = trace.compute(calculate)
+                # A trace may compute the call several times, and each must draw the same numbers.
+                with seeds.drawing_from(generator, step) if generator else nullcontext():
+                    values = trace.compute(lambda made: compute(schema, made, is_accepted))
             except Exception as error:
                 failures.explain(error, schema, on_host, lambda: None)
             results.fill_in(schema, targets, values)

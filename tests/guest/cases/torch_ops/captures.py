@@ -116,6 +116,15 @@ def a_warmed_up_step_is_captured_and_replayed():
 
 
 @case
+def a_replay_draws_once_for_an_operator_with_a_fresh_buffer():
+    x, graph = -torch.ones(64, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = torch.nn.functional.rrelu(x, training=True)
+    graph.replay()
+    assert -1 < y.mean() < 0
+
+
+@case
 def a_replay_draws_what_eager_calls_would():
     x, graph = torch.ones(2_000_000), torch.cuda.CUDAGraph()
 
