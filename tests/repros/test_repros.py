@@ -147,3 +147,15 @@ def test_a_batch_that_fits_the_real_workspace_is_clean(real_user):
     assert answer["verdict"] == "clean", answer["reason"]
     assert answer["packages"]["flashinfer-cubin"] == answer["packages"]["flashinfer-python"]
     assert "That is enough for this batch" in answer["notes"][0]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("repro", "fix"),
+    [
+        ("offloaded-cache-race", "--with=transformers==5.27.1"),
+        ("deepspeed-zero3-race", f"--patch={REPROS.parent}/results/patches/deepspeed-zero3-race.diff"),
+    ],
+)
+def test_a_race_is_found_until_it_is_fixed(real_user, repro, fix):
+    assert [real_user.run(repro, *options)["verdict"] for options in ((), (fix,))] == ["reproduced", "clean"]

@@ -175,5 +175,7 @@ def test_a_collective_gives_its_answer_on_both_ranks(two_ranks, case):
 
 
 @pytest.mark.long
-def test_a_mismatch_counts_though_it_was_caught(two_ranks):
-    assert {"race", "collective-mismatch"} == {finding["kind"] for finding in two_ranks["findings"]}
+def test_a_mismatch_counts_though_it_was_caught_and_training_has_no_race(two_ranks):
+    assert "collective-mismatch" in {finding["kind"] for finding in two_ranks["findings"]}
+    races = [finding for finding in two_ranks["findings"] if finding["kind"] == "race"]
+    assert {race["frames"][-1]["function"] for race in races} == {"a_collective_that_is_not_awaited"}
