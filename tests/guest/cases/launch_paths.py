@@ -66,7 +66,9 @@ def freed():
 
 def other_card():
     # A copy to that card would turn peer access on.
-    return torch.ones(SHAPE, dtype=torch.half, device="cuda:1")
+    x = torch.ones(SHAPE, dtype=torch.half, device="cuda:1")
+    torch.cuda.synchronize(1)
+    return x
 
 
 def uninitialised():
