@@ -42,7 +42,7 @@ def take_over(torch: Any) -> None:
     tensors.watchers_of_the_host.append(on_the_host.watch)
     forks.watch()
     if torch.distributed.is_available() and torch.distributed.is_nccl_available():
-        from . import collectives
+        from . import nccl
 
-        collectives.install()
+        nccl.install()
         torch_patches.copy_between_cards_without_nccl()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -61,7 +62,7 @@ def communicator_of(group: Any) -> Communicator:
 
 def register(group: Any, key: str, pids: tuple[int, ...]) -> None:
     _communicators[group] = Communicator(ranks.Members(key, pids))
-    ranks.join(group.rank())
+    ranks.join(pids.index(os.getpid()))
 
 
 def leave(groups: Sequence[Any]) -> None:

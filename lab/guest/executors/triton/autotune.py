@@ -128,24 +128,29 @@ def _choose(prune: Callable[..., Any], tuner: Any, kwargs: dict[str, Any]) -> li
     for first, group in sorted(trials, key=lambda pair: pair[0].programs):
         if winner := first_that_fits(first, group):
             _tell(name, winner, has_choice=len(alike) > 1)
-            for other, others in trials:
-                why = _why_results_differ(name, (first, winner), (other, others[0])) if other is not first else None
-                if why and first_that_fits(other, others):
-                    report_finding("wrong-result", why, kernel=name)
-                    break
+            _compare(name, sorted(trials, key=lambda pair: pair[0] is not first), first_that_fits)
             _repeat_as_in_timing(tuner, first, partial(bench, winner))
             return [winner]
     # As on a card, the first configuration is then launched, and fails.
     return configs[:1]
 
 
+def _compare(kernel: str, trials: list[tuple[Trial, list[Any]]], fits: Callable[[Trial, list[Any]], Any]) -> None:
+    """Each trial comes with its group of configurations, and is compared with the first that has results."""
+    with_results = [(trial, group) for trial, group in trials if trial.outputs is not None]
+    if len(trials) > max(1, len(with_results)):
+        unchecked("The results of some autotuned configurations were not compared with each other.")
+    for other in with_results[1:]:
+        why = _why_results_differ(kernel, *((trial, group[0]) for trial, group in (with_results[0], other)))
+        if why and fits(*with_results[0]) and fits(*other):
+            report_finding("wrong-result", why, kernel=kernel)
+            return
+
+
 def _why_results_differ(kernel: str, *tried: tuple[Trial, Any]) -> str | None:
     from . import agreement
 
-    one, other = (trial.outputs for trial, _ in tried)
-    if one is None or other is None:
-        unchecked("The results of some autotuned configurations were not compared with those of the chosen one.")
-        return None
+    one, other = (trial.outputs or {} for trial, _ in tried)
     for tensor in sorted(one.keys() & other.keys()):
         if not agreement.is_laid_out_alike(one[tensor], other[tensor]):
             unchecked(f"The configurations of {kernel} lay out {tensor} differently, so it was not compared.")
