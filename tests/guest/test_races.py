@@ -43,18 +43,18 @@ def test_a_crash_is_still_seen_while_pinned_memory_is_watched(real_user):
 )
 def test_a_rank_that_ends_early_is_a_mismatch_unless_it_has_failed(real_user, on_rank_1, verdict, words):
     code = f"""
-        import torch, torch.distributed as dist
+        import tempfile, torch, torch.distributed as dist
 
-        def work(rank):
+        def work(rank, folder):
             torch.cuda.set_device(rank)
-            dist.init_process_group("nccl", store=dist.FileStore("store", 2), rank=rank, world_size=2)
+            dist.init_process_group("nccl", store=dist.FileStore(folder + "/store", 2), rank=rank, world_size=2)
             if rank:
                 {on_rank_1}
             else:
                 dist.all_reduce(torch.ones(1, device="cuda"))
 
         if __name__ == "__main__":
-            torch.multiprocessing.start_processes(work, nprocs=2, start_method="fork")
+            torch.multiprocessing.start_processes(work, [tempfile.mkdtemp(dir=".")], nprocs=2, start_method="fork")
     """
     answer = real_user.run(real_user.script(code, lab='expect = {kind = "nccl-timeout"}'), *PACKAGES)
     assert (answer["verdict"], words in answer["reason"]) == (verdict, True), answer["reason"]

@@ -25,7 +25,10 @@ def test_the_report_is_reproduced(real_user):
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("version", "verdict", "words"),
-    [("5.4.0", "clean", "reached flash_attn"), ("5.1.0", "untestable", "cannot import name 'Qwen3_5TextConfig'")],
+    [
+        ("5.4.0", "clean", "reached flash_attn"),
+        pytest.param("5.1.0", "untestable", "cannot import name 'Qwen3_5TextConfig'", marks=pytest.mark.exhaustive),
+    ],
 )
 def test_other_releases_of_transformers(real_user, version, verdict, words):
     answer = real_user.run("qwen35-fa2", "--with", f"transformers=={version}")

@@ -44,7 +44,7 @@ def test_a_logged_loss_is_clean_and_the_result_says_where(real_user):
         long("assert loss < 20", "checks values that were not computed"),
         long("value = loss.item()\nassert abs(value - 2.3) < 0.1", "made up a number"),
         long("sys.exit(int(loss.item() > 0))", "made up a number"),
-        long("if loss.item() > 2:\n    torch.cuda.current_blas_handle()", "with another number the virtual GPU cannot"),
+        long("if loss.item() > 2:\n    torch.allclose(loss, loss)", "with another number case.py"),
         long("if loss.item() < 5:\n    scores @ scores", "comes and goes with numbers"),
         long("if loss.item() > 2:\n    scores[torch.tensor([512]).cuda()]", "comes and goes with numbers"),
         long("scores[:, 4:] = -math.inf\ntorch.ones(4).cuda()[scores.argmax(1)]", "comes and goes with numbers"),

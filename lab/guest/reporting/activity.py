@@ -35,8 +35,11 @@ def seconds_spent() -> float:
 
 @cache
 def _last_active() -> Any:
-    """The file is mapped into memory, because every operator writes it."""
-    with open(os.path.join(SETTINGS.output, ACTIVITY_FILE.format(pid=os.getpid())), "w+b") as file:
+    """The file is mapped into memory, because every operator writes it.
+
+    Two threads may get here at once, and emptying a file that the other has mapped would crash that one.
+    """
+    with open(os.path.join(SETTINGS.output, ACTIVITY_FILE.format(pid=os.getpid())), "a+b") as file:
         file.truncate(8)
         return memoryview(mmap.mmap(file.fileno(), 8)).cast("d")
 
