@@ -21,7 +21,7 @@ _BARE_CAUSE = re.compile(r"(?P<type>[\w.]*(?:Error|Exception))(?::|$)")
 _GROUP_MARGIN = re.compile(r" +[|+](?: |$)")
 _GROUP_RULE = re.compile(r" +(\+-)?\+-{10,}.*")
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/(?:[^/]+\.egg/)?([^/.]+)")
-_COMPUTING = re.compile(r"/lab/guest/(device|torch_ops|executors|internals)/|/lab/guest/packages/\w+/")
+_COMPUTING = re.compile(r"/lab/guest/((device|torch_ops|executors|internals|memory|packages/\w+)/|reporting/activity)")
 _USED_TO_COMPUTE = re.compile(r"-packages/(torch|numpy)/")
 _THREAD = re.compile(r"^(Current thread|Thread|Stack) .*most recent call first\):$", re.MULTILINE)
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lab.failures.reader import read_failure
+from lab.failures.reader import read_crash, read_failure
 
 LOGS = sorted(Path(__file__).with_name("logs").glob("*.log"))
 
@@ -68,3 +68,12 @@ def test_a_real_traceback_reads_back(message, depth, chained):
 def test_any_jumble_of_lines_gives_a_failure_with_words_or_none(lines):
     failure = read_failure("\n".join(lines))
     assert failure is None or failure.headline
+
+
+@pytest.mark.parametrize(
+    ("file", "is_the_labs"),
+    [("/x/lab/guest/reporting/activity.py", True), ("/x/lab/guest/memory/shadow.py", True), ("/x/train.py", False)],
+)
+def test_a_crash_in_the_labs_bookkeeping_is_the_labs(file, is_the_labs):
+    stack = f'Current thread 0x01 (most recent call first):\n  File "{file}", line 21 in begin\n'
+    assert read_crash(f"Fatal Python error: Bus error\n\n{stack}").circumstances.in_the_lab == is_the_labs
