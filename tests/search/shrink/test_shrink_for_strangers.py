@@ -99,6 +99,7 @@ def test_a_grown_script_has_the_settings_and_none_of_the_users_data(owner):
     assert 'env = { FLA_SOMETHING = "1" }' in grown.read_text()
 
 
+@pytest.mark.exhaustive
 def test_a_job_may_be_an_installed_module(owner):
     code = "import subprocess, sys\nsys.exit(subprocess.call([sys.executable, '-m', 'featurestore.train']))"
     answer = owner.lab("shrink", owner.script(code, dependencies=["numpy"], lab=ENVIRONMENT), *OPTIONS)
@@ -106,6 +107,7 @@ def test_a_job_may_be_an_installed_module(owner):
     assert for_a_stranger(owner, answer["path"])["verdict"] == "reproduced"
 
 
+@pytest.mark.exhaustive
 def test_an_installed_launcher_may_load_before_torch_does(owner):
     code = """
         import subprocess, sys
