@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -92,28 +92,32 @@ def allocation_at(address: int) -> Allocation | None:
     """
     if found := listed_at(address):
         return found
-    for segment in torch.cuda.memory_snapshot():
-        start = segment["address"]
-        for block in segment["blocks"] if start <= address < start + segment["total_size"] else ():
-            is_live = block["state"] == "active_allocated"
-            if is_live and start <= address < start + block["requested_size"]:
-                return Allocation(start, block["requested_size"], segment["device"])
-            # A graph's own pool keeps freed blocks for its replays.
-            if not is_live and start <= address < start + block["size"] and not any(segment["segment_pool_id"]):
-                return Allocation(address, 0, segment["device"])
-            start += block["size"]
+    for segment, start, block in _blocks_within(address, address + 1):
+        is_live = block["state"] == "active_allocated"
+        if is_live and address < start + block["requested_size"]:
+            return Allocation(start, block["requested_size"], segment["device"])
+        # A graph's own pool keeps freed blocks for its replays.
+        if not is_live and not any(segment["segment_pool_id"]):
+            return Allocation(address, 0, segment["device"])
     return None
 
 
 def is_allocated(start: int, end: int) -> bool:
     """Whether a live tensor has any of these bytes. It asks torch's allocator, which is slow."""
+    return any(
+        block["state"] == "active_allocated" and start < first + block["requested_size"]
+        for _, first, block in _blocks_within(start, end)
+    )
+
+
+def _blocks_within(start: int, end: int) -> Iterator[tuple[Any, int, Any]]:
+    """Each block of torch's allocator that has any of these bytes, after its segment and its first address."""
     for segment in torch.cuda.memory_snapshot():
         first = segment["address"]
-        for block in segment["blocks"]:
-            if block["state"] == "active_allocated" and first < end and start < first + block["requested_size"]:
-                return True
+        for block in segment["blocks"] if first < end and start < first + segment["total_size"] else ():
+            if first < end and start < first + block["size"]:
+                yield segment, first, block
             first += block["size"]
-    return False
 
 
 @forwards_a_call
