@@ -104,6 +104,8 @@ class Failure(Record):
     rank: int | None = None
     test: str | None = None
     """The id of the pytest or unittest case that it happened in."""
+    request: str | None = None
+    """The one of the lab's own requests that a server was working on."""
     during_import: bool = False
     frames: tuple[Frame, ...] = ()
     """The outermost frame comes first."""

@@ -5,7 +5,7 @@ import re
 import signal
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lab.backends.output import Output, Sent
 from lab.failures.echoes import is_echo, passes_on_a_childs_failure
@@ -27,6 +27,7 @@ from lab.guest.protocol import (
     ProcessStarted,
     Raised,
     Repeated,
+    RequestSent,
     SignalSent,
 )
 from lab.model.vocabulary import GENERIC, STICKY
@@ -72,8 +73,15 @@ class Failures:
         if code is None:
             frames = self.stacks[0].frames if self.stacks else ()
             sightings.append(_Sighting(failure_at("hang", f"still running after {job.timeout:g} s", frames)))
+        sightings = list(map(self._with_its_request, sightings))
         self.all = self._without_echoes(_distinct(sightings) or _distinct(list(map(_Sighting, self._exits()))))
         """Each distinct failure that counts, earliest first."""
+
+    def _with_its_request(self, sighting: _Sighting) -> _Sighting:
+        sent = [each.event.name for each in self._output.sent(RequestSent) if each.time <= sighting.time]
+        return (
+            replace(sighting, failure=sighting.failure.model_copy(update={"request": sent[-1]})) if sent else sighting
+        )
 
     def _stacks(self, dumps: list[str]) -> list[Stack]:
         stacks = []

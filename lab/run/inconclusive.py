@@ -69,6 +69,14 @@ def only_slow(failure: Failure, job: Job, seen: Observation) -> Iterator[str]:
         yield f"the suite was still under way at the timeout ({seen.tests}); raise --timeout"
 
 
+def only_serving(failure: Failure, job: Job, seen: Observation) -> Iterator[str]:
+    """A server never ends by itself, so one that still runs at the timeout need not hang."""
+    if failure.kind == "hang" and not (failure.test or failure.request or job.expected.kind == "hang"):
+        for server in seen.output.all(protocol.ServerListening):
+            why = server.obstacle or "it was not ready, was not OpenAI-compatible, or had other programs beside it"
+            yield f"a server was still listening at the timeout; the lab sent it no request, since {why}"
+
+
 def no_test_ran(seen: Observation) -> Iterator[str]:
     starts, ends = (
         seen.suite.of_the_last_launch(protocol.SuiteStarted),
@@ -127,8 +135,12 @@ def work_not_done(job: Job, seen: Observation) -> Iterator[str]:
             yield f"the command ended while {program} still ran in the background; end it with `wait`"
         for complaint in _PROGRAM_NOT_RUN.findall(output.text(protocol.STDERR_FILE)):
             yield f"a part of the command did not run: {complaint}"
+    if output.all(protocol.ServerListening):
+        yield from (sent.event.reason for sent in output.sent(protocol.WorkNotDone) if sent.test is None)
     if not seen.reached_end or seen.exit_code != 0:
         yield "the script stopped before its end, with no failure to show"
+    if output.all(protocol.RequestSent) and not output.all(protocol.ServerAsked):
+        yield f"the server ended during {output.all(protocol.RequestSent)[-1].name}"
     for process in seen.processes:
         if process.has_failed:
             why = f": {seen.of_helpers[-1].headline}" if seen.of_helpers else ""

@@ -167,7 +167,8 @@ def observe(job: Job, output: Output, variables: dict[str, str], sanitizer: str 
         ),
         output=output,
         start=start,
-        reached_end=start is not None and (is_command or bool(output.all(protocol.ReachedEnd))),
+        reached_end=start is not None
+        and (is_command or bool(output.all(protocol.ReachedEnd) or output.all(protocol.ServerAsked))),
         used_cuda=used_cuda,
         processes=list(processes.values()),
         failures=list(filter(counts, failures)),

@@ -11,7 +11,7 @@ from lab.failures.echoes import is_bare_exit, is_echo
 from lab.failures.failure import STALLS, Finding, site_of
 from lab.failures.kinds import WATCHDOG
 from lab.failures.sanitizer import NO_CUDA_CALL
-from lab.guest.protocol import HostCodeOnly
+from lab.guest.protocol import HostCodeOnly, ServerAsked
 from lab.guest.protocol.settings import HOW_TO_GET_VALUES
 from lab.model.vocabulary import KERNEL_FAULTS, STICKY, Evidence, Verdict
 from lab.run import inconclusive, made_up
@@ -151,6 +151,7 @@ class _Case:
         if failure.kind in KERNEL_FAULTS:
             return []
         reasons = [*self.seen.unsupported, *inconclusive.only_slow(failure, self.job, self.seen)]
+        reasons += inconclusive.only_serving(failure, self.job, self.seen)
         # A script that ends with the very message that the repro expects has not met it by chance.
         expected = self.job.expected
         is_named = expected.message and failure.matches(expected) and failure.kind not in ("wrong-result", "assertion")
@@ -261,6 +262,8 @@ def _of_one_pass(case: _Case) -> Decision:
             return decision
     seen = case.seen
     reason = f"the {'suite' if seen.tests else 'script'} ran to its end"
+    if asked := seen.output.first(ServerAsked):
+        reason = f"the server answered the lab's {len(asked.requests)} kinds of request"
     if case.job.is_gate and seen.tests:
         reason += " with no new finding" if any(each.accepted for each in seen.not_counted) else " with no finding"
     if seen.kernels:
@@ -288,7 +291,8 @@ def _is_steady(failure: Finding, job: Job) -> bool:
 
 def _about(failure: Finding, verdict: Verdict, preface: str = "", *, cacheable: bool) -> Decision:
     rank = "" if failure.rank is None else f"on rank {failure.rank}, "
-    return Decision(verdict, f"{rank}{preface}{failure.headline}", failure, cacheable=cacheable)
+    request = f"during {failure.request}, " if failure.request else ""
+    return Decision(verdict, f"{request}{rank}{preface}{failure.headline}", failure, cacheable=cacheable)
 
 
 def _untestable(reasons: Iterable[str], *, cacheable: bool = False) -> Decision | None:

@@ -24,7 +24,9 @@ def card_count() -> int:
     Unless the user has chosen a number, there are enough for the processes launched and the cards named.
     """
     named = [index + 1 for index in _numbers_in("CUDA_VISIBLE_DEVICES")]
-    return SETTINGS.card_count or min(max([1, SETTINGS.spawned, *_numbers_in("LOCAL_WORLD_SIZE"), *named]), MOST_CARDS)
+    return SETTINGS.card_count or min(
+        max([1, SETTINGS.spawned, SETTINGS.server_ranks, *_numbers_in("LOCAL_WORLD_SIZE"), *named]), MOST_CARDS
+    )
 
 
 def _numbers_in(variable: str) -> list[int]:

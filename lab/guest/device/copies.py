@@ -11,6 +11,7 @@ from ..memory.table import TABLE
 from ..reporting import CheckerFinding, UnsupportedCall
 from . import library, pinned, streams
 from .launch import Launch, report_missing_values
+from .marks import takes_marks
 from .tensors import allocation_at
 
 _CALLBACK = ctypes.CFUNCTYPE(
@@ -66,7 +67,7 @@ def carry_marks(source: Operand, target: Operand) -> None:
     shadow, size = source.allocation.shadow, source.end - source.start
     first, to = source.start - source.allocation.start, target.start - target.allocation.start
     marks = shadow.bytes[first : first + size] if shadow else b""
-    if shadow and UNWRITTEN in marks:
+    if shadow and UNWRITTEN in marks and takes_marks(target.allocation):
         target.allocation.shadow_for(shadow.origin).bytes[to : to + size] = marks
     else:
         target.allocation.mark_written(target.start, target.end)

@@ -36,9 +36,12 @@ class Launch:
 
     def __init__(
         self, name: str, card: int | None, *, reads: Sequence[Operand], writes: Sequence[Operand],
-        indices: Sequence[Operand] = (), reports_accesses: bool = False, marks_its_outputs: bool = False,
+        indices: Sequence[Operand] = (), indexed: Sequence[Operand] = (), reports_accesses: bool = False,
+        marks_its_outputs: bool = False,
     ) -> None:  # fmt: skip
-        """`card` is None if it may cross cards, as a copy does. `indices` are the operands that decide addresses.
+        """`card` is None if it may cross cards, as a copy does.
+
+        `indices` are the operands that decide addresses. Of those in `indexed`, it touches only what they choose.
 
         An executor that `reports_accesses` may leave an operand untouched. It asks `why_unusable` for those that it
         does touch, and it forgets the values of those that it writes without computing. One that
@@ -49,9 +52,11 @@ class Launch:
         self.name, self._card = name, card
         self._writes, self._indices, self._reports_accesses = writes, indices, reports_accesses
         self._marks_its_outputs = marks_its_outputs or reports_accesses
-        self._reads, self._operands = reads, [*reads, *writes]
+        self._reads, self._operands, self._indexed = reads, [*reads, *writes], indexed
         self._unmappings, self._blocks_freed = library.count_unmappings(), _blocks.freed
         self._outside_the_pool: list[Operand] | None = None
+        self._only_reserved: set[int] = set()
+        """Ends of operands that had no memory at the capture either, as in a cache that grows within its addresses."""
         self._require_usable()
 
     @cached_property
@@ -69,6 +74,7 @@ class Launch:
         result = None
         if graphs.is_capturing():
             self._captured_at = nearest_place()
+            self._only_reserved = {end for operand in self._operands for end in _unmapped_ends(operand)}
             graphs.record(lambda: self._replay(work))
         else:
             result = self.run(work)
@@ -89,9 +95,12 @@ class Launch:
             return f"which is on cuda:{allocation.card}, while the launch is on cuda:{self._card} with no peer access"
         if allocation.start == allocation.end and operand.start < operand.end:
             return "whose memory was freed"
-        if self._unmappings != library.count_unmappings() and not _is_mapped(operand):
+        if self._unmappings != library.count_unmappings() and not self._is_mapped(operand):
             return "whose memory was freed after the graph was captured"
         return None
+
+    def _is_mapped(self, operand: Operand) -> bool:
+        return _unmapped_ends(operand) <= self._only_reserved
 
     def _require_usable(self) -> None:
         for operand in () if self._reports_accesses else self._operands:
@@ -115,7 +124,7 @@ class Launch:
         self._tell_stream(None)
         for operand in self._operands:
             graphs.last_replayed_at[operand.allocation.start] = operand.allocation
-        if self._unmappings != library.count_unmappings() and all(map(_is_mapped, self._operands)):
+        if self._unmappings != library.count_unmappings() and all(map(self._is_mapped, self._operands)):
             self._unmappings = library.count_unmappings()
 
     def _check_for_new_owners(self) -> None:
@@ -133,6 +142,9 @@ class Launch:
 
     def run(self, work: Work) -> Any:
         """For work that is never captured, and whose caller tells the stream itself."""
+        for operand in () if self._reports_accesses else self._operands:
+            if operand.allocation.is_too_much(operand.size) and operand not in self._indexed:
+                forget_values(operand.allocation)
         has_values = self.has_values()
         if not has_values:
             for operand in self._indices:
@@ -158,9 +170,9 @@ def access_for(use: Any, operand: Operand, *, is_partial: bool = False) -> Acces
     return Access(use, start, end, steps, name, is_partial, allocation if allocation.card is None else None)
 
 
-def _is_mapped(operand: Operand) -> bool:
+def _unmapped_ends(operand: Operand) -> set[int]:
     is_on_a_card = operand.allocation.card is not None and operand.start < operand.end
-    return not is_on_a_card or (library.is_mapped(operand.start) and library.is_mapped(operand.end - 1))
+    return {end for end in (operand.start, operand.end - 1) if is_on_a_card and not library.is_mapped(end)}
 
 
 def require_written(user: str, tensor: torch.Tensor) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 from ..protocol import MEMORY_FILE
 from ..reporting import UnsupportedCall, unsupported
 from ..reporting.frames import package_of
-from ..settings import SETTINGS
+from ..settings import SETTINGS, hand_down
 from . import BUILT
 from .card import CUDA_VERSION, DRIVER_VERSION, card_count, current_card
 
@@ -105,6 +105,11 @@ def recount_cards() -> None:
     """A script may name its cards in CUDA_VISIBLE_DEVICES after it has imported torch. No card ever disappears."""
     profile = _Profile.in_dll(load(), "lab_profile")
     profile.count = max(profile.count, card_count())
+
+
+def add_cards_for_server(ranks: int) -> None:
+    hand_down(server_ranks=max(ranks, SETTINGS.server_ranks))
+    recount_cards()
 
 
 def count_unmappings() -> int:

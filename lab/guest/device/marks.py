@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import torch
 
+from ..internals.torch_names import on_host
 from ..memory.allocation import Allocation
 from ..memory.shadow import Origin
+from ..reporting import unchecked
 from .host import CPU, tensor_without_memory
 from .tensors import allocation_of, extent_of, is_dense, known_allocation_of
 
 POISON_BYTE = b"\xfe"
 INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_FEWEST_BYTES_WITHOUT_MARKS = 2 << 30
 WRITTEN = -1
 """An element of a shadow, read as an integer, if all its bytes have been written."""
 
@@ -32,6 +35,11 @@ def origin_of_marks(tensor: torch.Tensor) -> Origin | None:
     return allocation.shadow.origin if is_certain or marks_of(tensor).any() else None
 
 
+def is_wholly_marked(tensor: torch.Tensor) -> bool:
+    with on_host():
+        return origin_of_marks(tensor) is not None and bool(marks_of(tensor).all())
+
+
 def marks_of(tensor: torch.Tensor) -> torch.Tensor:
     """Which elements are marked, as booleans on the host."""
     allocation = known_allocation_of(tensor)
@@ -47,14 +55,22 @@ def marks_of(tensor: torch.Tensor) -> torch.Tensor:
 
 def set_marks(tensor: torch.Tensor, marks: torch.Tensor, origin: Origin) -> None:
     """A launch has written the tensor, and these elements of it come from uninitialised memory."""
-    if not marks.any():
+    if not marks.any() or not takes_marks(allocation := allocation_of(tensor)):
         mark_written(tensor)
         return
-    allocation = allocation_of(tensor)
     allocation.shadow_for(origin)
     shadow = shadow_of(tensor, allocation)
     shadow.fill_(WRITTEN).masked_fill_(marks if shadow.dim() == tensor.dim() else marks[..., None], 0)
     poison_if_on_the_host(tensor, allocation)
+
+
+def takes_marks(allocation: Allocation) -> bool:
+    """Ask this before storing uninitialised bytes. A server stores those of its padding in a cache of many GiB."""
+    is_vast = allocation.shadow is None and allocation.end - allocation.start >= _FEWEST_BYTES_WITHOUT_MARKS
+    if is_vast or allocation.sparse_limit is not None:
+        unchecked("Uninitialised values were not followed into a very large tensor, such as a cache.")
+        return False
+    return True
 
 
 def mark_written(tensor: torch.Tensor) -> None:

@@ -130,9 +130,22 @@ def _timeline(handle: int, card: int) -> int:
 
 def _check(history: History, work: Work) -> None:
     known_time = partial(_cuda.lab_known_time, work.stream)
-    for conflict in history.conflicts(work.stream, work.accesses, known_time, _was_freed_in_order):
+    for conflict in history.conflicts(work.stream, work.accesses, known_time, partial(_is_harmless, history)):
         is_reused = _history_of(conflict.earlier_work, conflict.earlier) is BlockHistory.FREED
         races.report(conflict, work, is_reused=is_reused)
+
+
+def _is_harmless(history: History, work: Work, access: Access) -> bool:
+    return _was_freed_in_order(work, access) or (access.use == "reads" and _was_discarded(history, work))
+
+
+def _was_discarded(history: History, work: Work) -> bool:
+    """Whether all that it writes is pinned memory which was freed unused, so that what it reads no longer matters.
+
+    A host that has looked at that memory has either waited for the work, or has been reported for not waiting.
+    """
+    written = [each.pinned for each in work.accesses if each.use != "reads"]
+    return bool(written) and all(each and not each.is_listed and not history.reads(each) for each in written)
 
 
 def _was_freed_in_order(work: Work, access: Access) -> bool:

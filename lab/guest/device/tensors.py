@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import mmap
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -212,7 +213,15 @@ def restore_values(tensor: torch.Tensor) -> None:
     """For a tensor that is about to be written in full."""
     if tensor.numel() and is_whole(tensor):
         allocation = allocation_of(tensor)
-        allocation.has_values, allocation.shadow = True, None
+        allocation.has_values, allocation.shadow, allocation.sparse_limit = True, None, None
+
+
+def note_zeroed(tensor: torch.Tensor) -> None:
+    """A very large tensor is sparse from now on. One of integers never loses its values, as they may be indices."""
+    is_large = tensor.nbytes >= Settings.huge_elements or is_huge(tensor.dtype, tensor.numel())
+    if is_large and tensor.is_cuda and is_whole(tensor):
+        most = SETTINGS.huge_elements * tensor.element_size() if tensor.is_floating_point() else math.inf
+        allocation_of(tensor).sparse_limit = most
 
 
 def _release(allocation: Allocation) -> None:

@@ -182,3 +182,8 @@ def _report_missing_methods(real: type) -> None:
             ProcessGroupGloo._shutdown = lambda backend: None
         elif callable(getattr(real, name)):
             setattr(ProcessGroupGloo, name, reporter(name))
+
+
+def all_groups() -> list[Any]:
+    """Those that this process belongs to, oldest first."""
+    return list(torch.distributed.distributed_c10d._world.pg_map)

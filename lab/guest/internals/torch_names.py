@@ -154,3 +154,8 @@ def as_plain_tensor(tensor: torch.Tensor) -> torch.Tensor:
 
 def cpu_has_bfloat16() -> bool:
     return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def attention_on_the_cpu(*tensors: torch.Tensor, is_causal: bool, scale: float) -> Any:
+    """Unlike the public function, it also returns the log-sum-exp."""
+    return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(*tensors, is_causal=is_causal, scale=scale)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from .overlap import Steps
@@ -11,7 +12,10 @@ from .shadow import Origin, Shadow
 class Allocation:
     """The memory of one tensor's storage. A new check keeps its state here."""
 
-    __slots__ = ("card", "end", "has_values", "is_listed", "may_be_masked", "owner", "shadow", "stand_in", "start")
+    __slots__ = (
+        "card", "end", "has_values", "is_listed", "may_be_masked", "owner", "shadow", "sparse_limit", "stand_in",
+        "start",
+    )  # fmt: skip
 
     def __init__(self, start: int, size: int, card: int | None, owner: int = 0) -> None:
         """`card` is None for the host's memory. `owner` identifies the storage, if one is known."""
@@ -26,14 +30,22 @@ class Allocation:
         """Without values: whether the script may have ruled some elements out of a choice, as by filling in -inf."""
         self.shadow: Shadow | None = None
         """None if every byte has been written."""
+        self.sparse_limit: float | None = None
+        """Set once a very large tensor is zeroed, as a server's cache is. Only the pages that are written take RAM.
+
+        It keeps its values until one launch touches this many of its bytes, and it is too large for a shadow.
+        """
 
     @property
     def is_plain(self) -> bool:
         """Whether no check has anything to say about reading or writing it."""
-        return self.has_values and self.shadow is None
+        return self.has_values and self.shadow is None and self.sparse_limit is None
+
+    def is_too_much(self, touched_bytes: float) -> bool:
+        return self.sparse_limit is not None and touched_bytes >= self.sparse_limit
 
     def forget_values(self, stand_in: float | None = None) -> None:
-        self.has_values, self.stand_in, self.shadow = False, stand_in, None
+        self.has_values, self.stand_in, self.shadow, self.sparse_limit = False, stand_in, None, None
 
     def mark_uninitialised(self, origin: Origin) -> None:
         self.has_values, self.shadow = True, Shadow(self.end - self.start, origin)
@@ -70,3 +82,8 @@ class Operand(NamedTuple):
     allocation: Allocation
     steps: Steps | None = None
     """None unless it is a tensor with gaps between its elements."""
+
+    @property
+    def size(self) -> int:
+        """The bytes of its elements, without the gaps."""
+        return math.prod(length for _, length in self.steps) if self.steps else self.end - self.start

@@ -97,6 +97,9 @@ class History:
     def has_only(self, stream: int) -> bool:
         return len(self._latest_times) == (stream in self._latest_times)
 
+    def reads(self, pinned: Allocation) -> bool:
+        return any(each.pinned is pinned and each.use != "writes" for work in self._log for each in work.accesses)
+
     def conflicts(
         self, stream: int, accesses: Sequence[Access], known_time: Callable[[int], int],
         is_harmless: Callable[[Work, Access], bool] = lambda work, access: False,

@@ -26,9 +26,11 @@ from . import (
     flashinfer,
     inductor,
     mamba,
+    sglang,
     torchvision,
     transformers,
     triton,
+    vllm,
     xformers,
 )
 from .call import Handler, KernelCall, Package
@@ -46,6 +48,8 @@ PACKAGES: tuple[Package, ...] = tuple(
         mamba,
         deepspeed,
         xformers,
+        vllm,
+        sglang,
         torchvision,
         transformers,
         checkpoints,

@@ -6,14 +6,20 @@ The backward pass is written out because autograd is off inside a torch operator
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from ..device.marks import is_wholly_marked
+from ..internals.torch_names import attention_on_the_cpu
+
 # Scores held at once (64 MB), so that memory grows with the length of a sequence and not with its square.
 BLOCK_ELEMENTS = 1 << 24
+_TOKENS_IN_A_BATCH = 1 << 13
+_LONG = 128
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,14 @@ class _Block:
 def forward(q: Tensor, k: Tensor, v: Tensor, options: Options) -> tuple[Tensor, Tensor]:
     """The output, and the log-sum-exp of the scores as (heads, tokens)."""
     q, k, v = (_by_head(tensor, q.shape[1]) for tensor in (q, k, v))
+    if k.numel() and is_wholly_marked(q):
+        # So are the results, and a server's warm-up makes thousands of such calls.
+        return q.transpose(0, 1), q[..., 0]
+    if _suits_torchs_kernel(q, k, options):
+        out, log_sum_exp = attention_on_the_cpu(
+            q[None], k[None], v[None], is_causal=options.causal, scale=options.scale
+        )
+        return out[0].transpose(0, 1), log_sum_exp[0]
     out, log_sum_exp = torch.empty_like(q), q.new_empty(q.shape[:2])
     for block in _blocks(q, k, options):
         # A query that sees no key gets an output of zero and a log-sum-exp of +inf.
@@ -52,6 +66,32 @@ def forward(q: Tensor, k: Tensor, v: Tensor, options: Options) -> tuple[Tensor, 
         log_sum_exp[:, block.rows] = sums.masked_fill_(sums == -math.inf, math.inf)
         out[:, block.rows] = ((block.scores - sums[..., None]).exp() * block.kept) @ v
     return out.transpose(0, 1), log_sum_exp
+
+
+def forward_of_batch(q: Tensor, k: Tensor, v: Tensor, options: Options) -> tuple[Tensor, Tensor]:
+    """For sequences of equal lengths, along a first dimension. The log-sum-exp is (sequences, tokens, heads)."""
+    queries, keys, values = (each.transpose(0, 1).flatten(1, 2) for each in (q, k, v))
+    out, log_sum_exp = forward(queries, keys, values, options)
+    return out.unflatten(1, (len(q), -1)).transpose(0, 1), log_sum_exp.unflatten(0, (len(q), -1)).mT
+
+
+def batches_of(lengths: Sequence[tuple[int, int]], *, one_by_one: bool) -> Iterator[list[int]]:
+    """The numbers of the sequences that have queries, in batches with the same counts of queries and of keys."""
+    alike = defaultdict(list)
+    for number, (queries, keys) in enumerate(lengths):
+        if queries:
+            alike[queries, keys].append(number)
+    for counts, numbers in alike.items():
+        size = 1 if one_by_one else max(1, _TOKENS_IN_A_BATCH // max(counts))
+        yield from (numbers[first : first + size] for first in range(0, len(numbers), size))
+
+
+def _suits_torchs_kernel(q: Tensor, k: Tensor, options: Options) -> bool:
+    """That one is several times faster for long sequences."""
+    queries, keys = q.shape[1], k.shape[1]
+    is_plain = options.window_left < 0 and (options.causal or options.window_right < 0)
+    is_plain &= not (options.softcap or options.dropout) and options.slopes is None and options.mask is None
+    return is_plain and min(queries, keys) >= _LONG and (queries == keys or not options.causal)
 
 
 def backward(

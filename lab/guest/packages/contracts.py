@@ -82,7 +82,12 @@ def check_alignment(**tensors: Tensor) -> None:
 
 def written_integers(name: str, tensor: Tensor) -> list[int]:
     """The int32 values that a kernel is sure to read. On a card, one that was never written could be anything."""
+    require_written_indices(name, tensor)
+    with on_host():
+        return list(tensor.tolist())
+
+
+def require_written_indices(name: str, tensor: Tensor) -> None:
     with on_host():
         if origin := origin_of_marks(tensor):
             report_uninitialised(f"the kernel reads an entry of {name} that comes from", origin, argument=name)
-        return list(tensor.tolist())

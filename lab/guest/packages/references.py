@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..device.host import CPU, LOWEST_ADDRESS, host_alias
 from ..device.launch import Launch
-from ..device.tensors import allocation_at, allocation_of, operand_of
+from ..device.tensors import allocation_at, allocation_of, forget_values, operand_of
 from ..internals.torch_names import on_host, storage_at
 from ..memory.allocation import Operand
 from ..protocol import ReferenceUsed
@@ -41,11 +41,14 @@ def pointer_into(tensor: Tensor, dtype: torch.dtype, elements: int) -> Pointer:
 
 def launch_reference(
     checker: str, arguments: Mapping[str, Any], reference: Reference, *, card: int | None, written: Collection[str],
-    scratch: Collection[str] = (), indices: Collection[str] | None = None,
+    scratch: Collection[str] = (), indices: Collection[str] | None = None, indexed: Collection[str] = (),
+    chosen: Collection[str] = (),
 ) -> None:  # fmt: skip
     """The contents of `scratch` arguments do not matter. `card` is None for a function that runs on the host.
 
-    `indices` decide addresses, so they must have values. By default they are the integers that are only read.
+    `indices` decide addresses, so they must have values. By default they are the integers that are only read. Of the
+    `indexed` tensors, such as caches, it touches only what those choose. It writes its `chosen` outputs even without
+    values, as routing and sampling make up legal indices.
     """
     kernel = current_kernel() or checker
     send_once(ReferenceUsed(checker))
@@ -61,12 +64,17 @@ def launch_reference(
             reads=[operands[name] for name in reads],
             writes=[operand for name, operand in operands.items() if name in written],
             indices=[operand for name, operand in operands.items() if name in indices],
+            indexed=[operand for name, operand in operands.items() if name in indexed],
+            marks_its_outputs=True,
         )
         on_the_cpu = {**arguments, **{name: _alias_of(value) for name, value in given.items()}}
 
     def work(has_values: bool) -> None:
         with working_on(kernel), own_failures_are_unsupported(checker, kernel):
             following_marks(reference, on_the_cpu, has_values)
+        for name, operand in () if has_values else operands.items():
+            if name in written and name not in chosen and operand.size:
+                forget_values(operand.allocation)
 
     if card is None:
         launch.run_on_the_host(work)

@@ -9,7 +9,7 @@ import signal
 from ..protocol import STACKS_FILE
 from ..reporting import OUTPUT
 from ..settings import SETTINGS
-from . import children, compiling, endings, files, gpus, identity, suites, unhandled
+from . import children, compiling, endings, files, gpus, identity, listening, suites, unhandled
 from .bytecode import share_bytecode
 from .overlay import hide_beneath
 from .shadows import guard
@@ -28,6 +28,7 @@ def attach() -> None:
         hide_beneath(SETTINGS.overlay)
     dump_stacks_on_crash_and_hang()
     endings.record()
+    listening.watch(is_on_top=SETTINGS.parent_rank is None)
     identity.announce()
     children.keep_attached()
     suites.watch()

@@ -26,6 +26,7 @@ from ..reporting import OUTPUT, send
 from .compiling import CompileClock, time_allowed
 from .leftovers import remove_leftovers
 from .relaunching import Relaunches
+from .serving import Servers
 
 # This much is kept of each end of each stream, so that both compress to the size of an issue's attachment.
 KEPT_BYTES = 8 * 1024 * 1024
@@ -192,7 +193,7 @@ def supervise(timeout: float, child: Child, started: float, start_again: Callabl
 def _follow(child: Child, logs: list[BoundedLog], started: float, timeout: float, compiling: CompileClock) -> Ended:
     """Wait for one launch to end, and kill whatever it leaves."""
     pid, streams = child[0], dict(zip(child[1:], logs))
-    code = None
+    code, servers = None, Servers(descendants)
     background: list[str] = []
     left_running: list[int] = []
     try:
@@ -200,6 +201,9 @@ def _follow(child: Child, logs: list[BoundedLog], started: float, timeout: float
             copy_output(streams, POLL_SECONDS)
             compiling.look(descendants)
             code = reap().get(pid)
+            if code is None and servers.are_done():
+                code, left_running = 0, descendants()
+                _stop_servers(streams)
             if code is None and (sanitizer := _sanitizer_whose_target_has_ended()):
                 # It would wait for every helper that the script has left, and write no summary until then.
                 _wait_a_little(partial(descendants, sanitizer), streams)
@@ -225,6 +229,16 @@ def _follow(child: Child, logs: list[BoundedLog], started: float, timeout: float
     return Ended(code, round(seconds, 3), background, left_running, round(compiling.seconds, 3))
 
 
+def _stop_servers(streams: dict[int, BoundedLog]) -> None:
+    """They are first all frozen, so that none sees another end and reports that as a failure."""
+    sanitizer = _target_and_sanitizer()[1]
+    for pid in descendants(sanitizer):
+        send_signal(pid, signal.SIGSTOP)
+    kill_descendants(sanitizer)
+    # A sanitizer now writes its summary.
+    _wait_a_little(descendants, streams)
+
+
 def _wait_a_little(remaining: Callable[[], Sequence[object]], streams: dict[int, BoundedLog]) -> None:
     deadline = time.monotonic() + GRACE_SECONDS
     while remaining() and time.monotonic() < deadline:
@@ -232,14 +246,20 @@ def _wait_a_little(remaining: Callable[[], Sequence[object]], streams: dict[int,
 
 
 def _sanitizer_whose_target_has_ended() -> int | None:
-    """The sanitizer's process that adopts the script's orphans. It is named once for each launch."""
-    path = os.path.join(OUTPUT, TARGET_FILE)
-    with contextlib.suppress(OSError, ValueError), open(path) as file:
+    """It is named once for each launch."""
+    target, sanitizer = _target_and_sanitizer()
+    if target is None or os.path.exists(f"/proc/{target}"):
+        return None
+    os.unlink(os.path.join(OUTPUT, TARGET_FILE))
+    return sanitizer if sanitizer in descendants() else None
+
+
+def _target_and_sanitizer() -> tuple[int | None, int | None]:
+    """The script's process, and the sanitizer's that adopts its orphans. Both are None without a sanitizer."""
+    with contextlib.suppress(OSError, ValueError), open(os.path.join(OUTPUT, TARGET_FILE)) as file:
         target, parent = map(int, file.read().split())
-        if not os.path.exists(f"/proc/{target}"):
-            os.unlink(path)
-            return parent if parent in descendants() else None
-    return None
+        return target, parent
+    return None, None
 
 
 def _start(command: tuple[str, ...], started: list[subprocess.Popen[bytes]]) -> Child:

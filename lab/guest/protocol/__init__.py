@@ -38,6 +38,8 @@ TARGET_FILE = "target"
 """Under the sanitizer: the id of the process that it has started, and of its own process above that one."""
 SELECTION_FILE = "selection.json"
 """From the supervisor to a relaunched test suite: the tests that are `done`, and the one to run `alone`, if any."""
+SERVER_FILE = "server.{pid}.json"
+"""From a server to the supervisor: its `pid`, its `address`, its sockets' `inodes`, and if it is `in_background`."""
 MOST_RELAUNCHES = 200
 
 OWN_CODE = "__main__"
@@ -460,6 +462,31 @@ class Relaunched(Event):
     """The command starts again: for one test `alone`, or else for the tests that have not begun."""
 
     alone: str | None
+
+
+# Servers
+
+
+@dataclass(frozen=True)
+class ServerListening(Event):
+    """The main thread of this process now waits for HTTP requests."""
+
+    obstacle: str | None
+    """A clause on why the lab sends it none."""
+
+
+@dataclass(frozen=True)
+class RequestSent(Event):
+    """The supervisor is about to send a server one of its fixed requests."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class ServerAsked(Event):
+    """A server has answered all of these. The supervisor ends the run once every server has."""
+
+    requests: list[str]
 
 
 # The packages under test, and the files that a verdict depends on

@@ -93,6 +93,8 @@ class Settings:
     """The id of the test that pytest or unittest is in."""
     spawned: int = 0
     """How many processes `torch.multiprocessing.spawn` is starting."""
+    server_ranks: int = 0
+    """How many cards a server has been told to use."""
     has_dropped_values: bool = False
     """The job, or the current test, has turned out too large to compute."""
 

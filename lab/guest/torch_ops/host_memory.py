@@ -11,9 +11,10 @@ from contextlib import suppress
 import torch
 
 from ..device import library
+from ..device.host import tensors_in
 from ..internals.torch_names import memory_stats
 from ..reporting import unsupported
-from .schemas import Schema
+from .schemas import Call, Schema
 
 # Asking the system takes time, so it is asked again only when this much may have been written.
 _BYTES_BETWEEN_CHECKS = 128 << 20
@@ -33,11 +34,14 @@ def measure_allocations(device: torch.device) -> Callable[[], int]:
     return lambda: _allocated_ever(device) - allocated
 
 
-def bytes_to_check(schema: Schema, written: list[torch.Tensor], allocated_bytes: int) -> int:
+def bytes_to_check(schema: Schema, call: Call, allocated_bytes: int) -> int:
     """The RAM that a call needs. It is 0 until enough has been written to make it worth asking the system again."""
     global _unchecked_bytes
     if _device_bytes.value < _BYTES_BETWEEN_CHECKS or schema.base == "zero_":
         return 0
+    written = schema.written(call)
+    if written and (indexed := schema.indexed(call)) is not None:
+        written = [tensor for tensor in tensors_in(call) if tensor is not indexed]
     # A new result exists twice for a moment: as the CPU kernel's, and on the device.
     needed = sum(tensor.nbytes for tensor in written) or 2 * allocated_bytes
     _unchecked_bytes += needed
@@ -56,9 +60,9 @@ def has_room_for(needed: int) -> bool:
     return needed + _SPARE_BYTES <= _available_bytes()
 
 
-def require_room(schema: Schema, written: list[torch.Tensor], allocated_bytes: int) -> None:
+def require_room(schema: Schema, call: Call, allocated_bytes: int) -> None:
     """For what must be computed even in a job without values, such as integers."""
-    if (needed := bytes_to_check(schema, written, allocated_bytes)) and not has_room_for(needed):
+    if (needed := bytes_to_check(schema, call, allocated_bytes)) and not has_room_for(needed):
         unsupported(
             f"the virtual GPU keeps its tensors in RAM, and {schema} needs {needed / 2**30:.1f} GiB "
             f"where this machine has {_available_bytes() / 2**30:.1f} GiB left"

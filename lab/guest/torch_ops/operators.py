@@ -19,8 +19,10 @@ from ..device.tensors import (
     allocate,
     allocation_of,
     forget_values,
+    has_values,
     is_huge,
     known_allocation_of,
+    note_zeroed,
     operand_of,
     restore_values,
 )
@@ -90,6 +92,8 @@ class Operator:
             result = self._compute(call, plan, has_marks=schema.base in traits.GROUPED_PRODUCTS)
         else:
             result = self._run_as_a_launch(call, plan)
+        if schema.base == "zero_" and has_values(args[0]):
+            note_zeroed(args[0])
         ordering.after(schema, call, result, waits=plan.waits)
         return result
 
@@ -107,7 +111,7 @@ class Operator:
             return False
         if plan.seconds:
             limits.drop_values_if_out_of_time(plan.seconds)
-        if needed := host_memory.bytes_to_check(self._schema, self._schema.written(call), plan.allocated_bytes):
+        if needed := host_memory.bytes_to_check(self._schema, call, plan.allocated_bytes):
             limits.drop_values_if_out_of_ram(needed)
         return SETTINGS.has_dropped_values
 
@@ -136,7 +140,7 @@ class Operator:
         written, indices = set(map(id, schema.written(call))), set(map(id, schema.addresses(call)))
         reads: list[Operand] = []
         writes = [operand_of("its result", tensor) for tensor in tensors_in(result) if has_memory(tensor)]
-        choosing = []
+        choosing, indexed = [], []
         for name, value in schema.named(call).items():
             for tensor in filter(has_memory, tensors_in(value)):
                 if _is_freed(tensor) and "backward" in schema.base and torch.Tag.pointwise not in schema.operator.tags:
@@ -145,13 +149,16 @@ class Operator:
                 operand = operand_of(f"`{name}`", tensor)
                 (writes if id(tensor) in written else reads).append(operand)
                 choosing += [operand] if id(tensor) in indices else []
+                indexed += [operand] if tensor is schema.indexed(call) else []
         # Which cards an operator may mix is for torch's own code to say, and the probe has asked it.
-        return Launch(str(schema), None, reads=reads, writes=writes, indices=choosing, marks_its_outputs=True)
+        return Launch(
+            str(schema), None, reads=reads, writes=writes, indices=choosing, indexed=indexed, marks_its_outputs=True
+        )
 
     def _compute(self, call: Call, plan: Plan, *, has_marks: bool) -> Any:
         written = self._schema.written(call)
         if SETTINGS.has_dropped_values:
-            host_memory.require_room(self._schema, written, plan.allocated_bytes)
+            host_memory.require_room(self._schema, call, plan.allocated_bytes)
         if plan.footprint and plan.footprint.needs_a_probe():
             # The results stay where torch has put them among its temporaries, as they do without values.
             plan = plan._replace(layouts=results.layouts_of(self._probe(call, plan.device)[0].result, keep=True))

@@ -89,6 +89,10 @@ class Schema:
         is_own = "pool" in self.base and "backward" in self.base
         return [] if is_own else [each for each in self.indices(call) if each.dtype not in (torch.bool, torch.uint8)]
 
+    def indexed(self, call: Call) -> torch.Tensor | None:
+        """The tensor of which it touches only what its indices choose. A mask may choose all of it."""
+        return call.args[0] if self.base in traits.INDEXING and self.addresses(call) else None
+
     def signature(self, call: Call) -> object:
         """All that a call's errors and the layouts of its results depend on."""
         settings = is_deterministic(), sync_debug_mode(), torch.get_default_dtype()

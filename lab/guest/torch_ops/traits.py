@@ -31,6 +31,14 @@ MOVING = frozenset(
 )
 """These move elements without computing with them, so the same call on their shadows moves the marks."""
 
+INDEXING = frozenset(
+    {
+        *("embedding", "gather", "index", "index_select", "index_add_", "index_copy_", "index_fill_", "index_put_"),
+        *("_index_put_impl_", "scatter_", "scatter_add_"),
+    }
+)
+"""These touch only the elements of their first argument that their indices choose."""
+
 CONVOLUTIONS = ("_convolution", "convolution_backward")
 MATRIX_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
 PRODUCTS = (*MATRIX_PRODUCTS, *CONVOLUTIONS)

@@ -28,6 +28,7 @@ from ..device.marks import (
     poison_if_on_the_host,
     set_marks,
     shadow_of,
+    takes_marks,
 )
 from ..device.tensors import allocation_of, known_allocation_of
 from ..internals.torch_names import OperatorMode, has_memory, on_host, schema_of
@@ -89,6 +90,8 @@ class Trace:
     def _move_shadows(self) -> None:
         schema, call = self._schema, self._call
         written, choosing = schema.written(call), [*schema.indices(call), schema.named(call).get("mask")]
+        if not all(takes_marks(allocation_of(tensor)) for tensor in written if tensor.numel()):
+            return
 
         def shadow(tensor: torch.Tensor) -> torch.Tensor:
             if is_among(tensor, choosing) or not tensor.numel():

@@ -143,6 +143,10 @@ ANSWER(nvmlDeviceGetGraphicsRunningProcesses_v3, 0)
 // The caller has zeroed the answer, which then says that the card is in no fabric.
 NOTHING_TO_DO(nvmlDeviceGetGpuFabricInfoV)
 
+// The caller has zeroed the answer, which then says that confidential computing is off.
+NOTHING_TO_DO(nvmlSystemGetConfComputeSettings)
+NOTHING_TO_DO(nvmlSystemGetConfComputeState)
+
 // Many real cards lack these features too, so callers expect this answer.
 #define ABSENT(name) EXPORT int name(void) { return NVML_NOT_SUPPORTED; }
 ABSENT(nvmlDeviceGetFanSpeed)

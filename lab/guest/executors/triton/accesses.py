@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...device.marks import WRITTEN
+from ...device.marks import WRITTEN, takes_marks
 from ...device.tensors import forget_values
 from . import atomics, formats, transfers, undefined
 from .faults import Fault, UnsupportedKernel
@@ -224,7 +224,7 @@ class Accesses:
         written = np.full((1,) * (access.pointers.rank + 1), WRITTEN, f"int{8 * access.size}")
         for source in marked:
             lanes = source.lanes if programs is None else of_programs(source.lanes, programs)
-            if access.where_on(lanes).any():
+            if access.where_on(lanes).any() and takes_marks(region.allocation):
                 region.allocation.shadow_for(source.origin._replace(is_computed=True))  # type: ignore[union-attr]
                 written = np.where(lanes, written.dtype.type(0), written)
         if region.allocation.shadow:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...device.launch import access_for
 from ...memory import history
+from ...memory.allocation import Allocation
 from .memory import Access, Region
 from .mlir import Value
 from .plan import Plan
@@ -52,9 +53,11 @@ class Footprints:
                 operand = operand._replace(
                     start=max(operand.start, footprint.start), end=min(operand.end, footprint.end)
                 )
-            size = math.prod(length for _, length in operand.steps) if operand.steps else operand.end - operand.start
-            if access := access_for(use, operand, is_partial=footprint.bytes != size):
+            if access := access_for(use, operand, is_partial=footprint.bytes != operand.size):
                 yield access
+
+    def bytes_in(self, allocation: Allocation) -> int:
+        return sum(each.bytes for each in self._footprints.values() if each.region.allocation is allocation)
 
 
 def possible_accesses(plan: Plan, regions: dict[Value, Region]) -> Iterator[history.Access]:

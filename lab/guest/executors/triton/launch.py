@@ -7,6 +7,7 @@ import operator
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from ...device import graphs
 from ...device.card import current_card
 from ...device.grids import LARGEST_GRID, GridTooLarge
 from ...device.launch import Launch
+from ...device.tensors import forget_values
 from ...internals.compilers import scratch_allocator
 from ...internals.torch_names import current_device, on_host
 from ...memory.history import Access
@@ -32,7 +34,7 @@ from ...reporting import (
 )
 from ...reporting.own_errors import forwards_a_call
 from ...settings import SETTINGS
-from . import agreement, autotune, coverage, formats, programs, repeats
+from . import agreement, autotune, coverage, formats, programs, repeats, sparse
 from .accesses import Accesses
 from .arguments import Arguments, NotOnTheGpu, bind
 from .bounds import Bounds
@@ -58,6 +60,9 @@ _SHARE_OF_THE_TIMEOUT = 1 / 4
 _MOST_LAUNCHES_REMEMBERED = 1000
 _WORK_OF_A_SAMPLE = 1_000_000
 
+is_choosing: ContextVar[bool] = ContextVar("is_choosing", default=False)
+"""A package sets this around its routing or sampling, for which it has a reference that stands in without values."""
+
 
 class TritonLaunch:
     """A kernel with its grid and its arguments."""
@@ -67,7 +72,7 @@ class TritonLaunch:
         self._kernel = kernel
         self._grid: Grid = tuple(map(operator.index, grid))
         self._arguments = Arguments([], [])
-        self._trial = autotune.current_trial.get()
+        self._trial, self._is_choosing = autotune.current_trial.get(), is_choosing.get()
         if not self._trial:
             kernel.require_fit()
         # This refuses a kernel that the checker cannot read.
@@ -120,11 +125,33 @@ class TritonLaunch:
     def _run(self, has_values: bool) -> None:
         with working_on(self._kernel.title), self._reporting(), np.errstate(all="ignore"):
             try:
+                has_values = has_values and self._keeps_sparse_values()
                 self._try(self._trial, has_values) if self._trial else self._walk(only_addresses=not has_values)
+            except NeedsUnknownValue:
+                if not self._is_choosing:
+                    raise
+                self._leave_unfinished()
             except OutOfTime:
                 seconds = SETTINGS.timeout * _SHARE_OF_THE_TIMEOUT
                 reason = f"some programs of {self._kernel.title} were still unchecked after {seconds:g} s"
                 send_once_per_test(WorkNotDone(f"{reason}, which is a quarter of the timeout; raise --timeout"))
+
+    def _leave_unfinished(self) -> None:
+        plan = self._kernel.plan(only_addresses=True)
+        for parameter, region in self._bound_to(plan)[1].items():
+            if parameter in plan.written_pointers:
+                forget_values(region.allocation)
+        unchecked(f"{self._kernel.title} chooses among floats without values, and was checked only up to that choice.")
+
+    def _keeps_sparse_values(self) -> bool:
+        """A huge tensor of zeros loses its values, unless a few programs show that the launch touches little of it."""
+        regions = [each for each in self._arguments.values if isinstance(each, Region)]
+        if huge := {each.allocation for each in regions if each.allocation.is_too_much(each.operand.size)}:
+            plan = self._kernel.plan(only_addresses=True)
+            if self._grid not in plan.sparse_grids:
+                memory, _, arguments = self._bound_to(plan)
+                sparse.forget_if_touched_much(huge, self._kernel, plan, memory, self._grid, list(arguments.values()))
+        return self._launch.has_values()
 
     def _try(self, trial: autotune.Trial, has_values: bool) -> None:
         """Unless its results are to be compared, a trial leaves out the floats that no address depends on."""
@@ -140,15 +167,19 @@ class TritonLaunch:
                 raise
             self._walk(only_addresses=False)
 
-    def _walk(self, *, only_addresses: bool) -> None:
-        plan = self._kernel.plan(only_addresses=only_addresses)
+    def _bound_to(self, plan: Plan) -> tuple[Memory, dict[Value, Region], dict[Value, Any]]:
+        """The launch's memory, and its tensors and all its arguments by the kernel's parameters."""
         parameters = plan.module.kernel.regions[0][0].arguments
         if len(parameters) != len(self._arguments.values):
             raise UnsupportedKernel("takes an argument of a kind that the checker does not know")
         given = dict(zip(parameters, map(self._checked_for_use, self._arguments.values)))
         regions = {parameter: value for parameter, value in given.items() if isinstance(value, Region)}
         memory = Memory(self._kernel.width_of, self._launch, casts_pointers=plan.casts_pointers)
-        arguments = {parameter: _argument(parameter, value, memory) for parameter, value in given.items()}
+        return memory, regions, {parameter: _argument(parameter, value, memory) for parameter, value in given.items()}
+
+    def _walk(self, *, only_addresses: bool) -> None:
+        plan = self._kernel.plan(only_addresses=only_addresses)
+        memory, regions, arguments = self._bound_to(plan)
         has_false_hints = self._mark_broken_promises(arguments)
         if self._trial:
             self._trial.changed_inputs |= changed_inputs(plan, regions)

@@ -60,6 +60,8 @@ class Plan:
         self.sound_launches: set[Hashable] = set()
         """The keys of `repeats.py` for which every program has been checked."""
         self.sampled_for_races: set[Hashable] = set()
+        self.sparse_grids: set[Hashable] = set()
+        """The grids at which it has touched only a little of a huge tensor of zeros."""
 
         self._pointers_by_kind: dict[str, set[Value]] = {}
         self._computes: dict[Operation, Compute] = {}

@@ -48,13 +48,14 @@ def launch(name: str, arguments: dict[str, Any]) -> list[Tensor]:
         arguments = {**arguments, "rng_state": others[1]}
     appended_to = ("k_cache", "v_cache") if name == "fwd_kvcache" and arguments["k"] is not None else ()
     scratch = _scratch_of_backward(q, arguments) if name.endswith("bwd") else None
-    entry_point = globals()[name]
+    entry_point, is_paged = globals()[name], arguments.get("block_table") is not None
     launch_reference(
         NAME,
         {**arguments, **results},
         lambda on_the_cpu, has_values: entry_point(**on_the_cpu, has_values=has_values),
         card=q.get_device(),
         written=(*results, *appended_to),
+        indexed=("k_cache", "v_cache") if name == "fwd_kvcache" else ("k", "v") if is_paged else (),
     )
     del scratch
     return [*results.values(), *others]

@@ -36,20 +36,20 @@ class Packing:
         if self.block_table is not None:
             contract.require_paging(self.block_table, batch, k, self.leftpad_k)
 
-        queries, keys = _spans("cu_seqlens_q", self.cu_seqlens_q, batch), self._keys(batch)
+        queries, keys = spans_in("cu_seqlens_q", self.cu_seqlens_q, batch), self._keys(batch)
         if not is_backward:
             # The forward kernel leaves a sequence without queries before it looks at the keys.
             keys = [span if asking else range(0) for span, asking in zip(keys, queries)]
-        _check_within("cu_seqlens_q", queries, "q", len(q))
+        check_within("cu_seqlens_q", queries, "q", len(q))
         key_rows = self._key_rows(queries, keys, k, options)
         if self.seqused_k is None and self.leftpad_k is None:
             _check_falls(queries, keys)
-        _check_apart("cu_seqlens_q", queries)
+        check_apart("cu_seqlens_q", queries)
         # The launch grid is sized from these, so tokens past them are silently skipped.
         if _longest(queries) > self._queries_served(q, options, is_backward):
             _report_longest("q", queries, self.max_seqlen_q)
         if is_backward:
-            _check_apart("cu_seqlens_k", keys)
+            check_apart("cu_seqlens_k", keys)
         if _longest(keys) > self.max_seqlen_k and (is_backward or self._forward_errs(q, k, queries, keys, options)):
             _report_longest("k", keys, self.max_seqlen_k)
         if not is_backward and self._is_grouped_decoding(q, k) and len(q) != batch:
@@ -64,7 +64,7 @@ class Packing:
         return contract.queries_launched(self.max_seqlen_q, q.shape[-1], options, is_paged=self.block_table is not None)
 
     def _keys(self, batch: int) -> list[range]:
-        spans = _spans("cu_seqlens_k", self.cu_seqlens_k, batch)
+        spans = spans_in("cu_seqlens_k", self.cu_seqlens_k, batch)
         if self.seqused_k is not None:
             used = contract.lengths_in("seqused_k", self.seqused_k, batch)
             spans = [range(span.start, span.start + count) for span, count in zip(spans, used)]
@@ -75,7 +75,7 @@ class Packing:
 
     def _key_rows(self, queries: list[range], keys: list[range], k: Tensor, options: Options) -> list[Any]:
         if self.block_table is None:
-            _check_within("cu_seqlens_k" if self.seqused_k is None else "seqused_k", keys, "k", len(k))
+            check_within("cu_seqlens_k" if self.seqused_k is None else "seqused_k", keys, "k", len(k))
             return list(map(_as_slice, keys))
         seen = [range(contract.first_key_seen(len(a), len(b), options), len(b)) for a, b in zip(queries, keys)]
         return [contract.paged_rows(index, span, self.block_table, k) for index, span in enumerate(seen)]
@@ -108,7 +108,7 @@ class Packing:
         return self.block_table is not None
 
 
-def _spans(name: str, cu_seqlens: Tensor, batch: int) -> list[range]:
+def spans_in(name: str, cu_seqlens: Tensor, batch: int) -> list[range]:
     """The token range of each sequence. The kernels take one that ends before it starts for an empty one."""
     edges = contract.lengths_in(name, cu_seqlens, batch + 1)
     return [range(start, end) for start, end in zip(edges, edges[1:])]
@@ -127,7 +127,7 @@ def _reach(side: int, spans: list[range]) -> int:
     return _longest(spans) - 1 if side < 0 else min(side, _longest(spans) - 1)
 
 
-def _check_within(source: str, spans: list[range], tensor: str, tokens: int) -> None:
+def check_within(source: str, spans: list[range], tensor: str, tokens: int) -> None:
     start = min((span.start for span in spans if span), default=0)
     if start < 0:
         found("illegal-address", f"{source} starts at {start}, before the first token", argument=source)
@@ -151,7 +151,7 @@ def _check_falls(queries: list[range], keys: list[range]) -> None:
         note(f"{message}, so the kernel gives that sequence only zeros.")
 
 
-def _check_apart(name: str, spans: list[range]) -> None:
+def check_apart(name: str, spans: list[range]) -> None:
     """Each sequence writes its own rows, so two that share a row race for it."""
     ordered = sorted(filter(None, spans), key=lambda span: span.start)
     for earlier, later in zip(ordered, ordered[1:]):

@@ -1,4 +1,4 @@
-"""FlashInfer. The checker replaces the native modules of paged attention; the package's Python layer stays real.
+"""FlashInfer. The checker replaces the native modules that servers use; the package's Python layer stays real.
 
 vLLM and SGLang skip parts of that layer and call a module's `plan` themselves, so the contract is held at the modules.
 """
@@ -19,7 +19,7 @@ from .native import NAME, intercept
 
 
 def _stand_in() -> None:
-    after_import("flashinfer.version", _skip_torch_extension)
+    after_import("flashinfer.version", _skip_other_compilers)
     after_import("flashinfer.jit.core", _build_nothing)
     after_import("flashinfer.jit.cubin_loader", _download_nothing)
     for recipes in ("flashinfer.jit.attention.modules", "flashinfer.jit.attention.pytorch"):
@@ -28,7 +28,8 @@ def _stand_in() -> None:
 
 def _check(call: KernelCall) -> Any:
     from ..contracts import own_failures_are_unsupported
-    from . import paged_attention, planning, tables, trtllm
+    from ..serving import launching
+    from . import layers, paged_attention, planning, ragged_attention, tables, trtllm
 
     known: dict[str, Callable[[modules.Call], Any]] = {
         "BatchDecodeWithPagedKVCachePlan": planning.plan_decode,
@@ -37,6 +38,7 @@ def _check(call: KernelCall) -> Any:
         "BatchDecodeWithPagedKVCacheRun": paged_attention.run,
         "BatchPrefillWithPagedKVCacheRun": paged_attention.run,
         "BatchPrefillWithPagedKVCacheSM90Run": paged_attention.run,
+        "BatchPrefillWithRaggedKVCacheRun": ragged_attention.run,
         "append_paged_kv_cache": tables.append,
         "block_sparse_indices_to_vector_sparse_offsets": tables.pages_to_offsets,
         "segment_packbits": tables.pack_masks,
@@ -44,14 +46,17 @@ def _check(call: KernelCall) -> Any:
         "trtllm_paged_attention_decode": trtllm.run,
     }
     function: Any = call.function
+    if function.symbol in layers.REFERENCES:
+        return launching.run(NAME, layers.REFERENCES[function.symbol], function.bind(call).arguments)
     if function.symbol not in known:
         unsupported(f"the FlashInfer checker does not know {function.symbol}")
     with own_failures_are_unsupported(NAME, function.symbol):
         return known[function.symbol](function.bind(call))
 
 
-def _skip_torch_extension(module: ModuleType) -> None:
-    """tvm_ffi, which FlashInfer imports next, would compile one."""
+def _skip_other_compilers(module: ModuleType) -> None:
+    """tvm_ffi, which FlashInfer imports next, would compile an extension, and its norms would use the CuTe DSL."""
+    os.environ["FLASHINFER_USE_CUDA_NORM"] = "1"
     os.environ.setdefault("TVM_FFI_DISABLE_TORCH_C_DLPACK", "1")
 
 

@@ -30,4 +30,5 @@ def launch(call: Call, check: Callable[[Call], Compute], *, written: tuple[str, 
 
     workspaces = [name for name in call.arguments if "workspace" in name]
     card = call[written[0]].get_device()
-    launch_reference(NAME, call.arguments, reference, card=card, written=written, scratch=workspaces)
+    caches = [name for name in call.arguments if name.endswith("_cache")]
+    launch_reference(NAME, call.arguments, reference, card=card, written=written, scratch=workspaces, indexed=caches)

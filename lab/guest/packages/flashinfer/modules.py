@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
@@ -21,7 +21,7 @@ from .native import NativeModule
 _LAUNCHER = "trtllm_fmha_kernel_launcher.cu"
 _KNOWN_FILES = {
     *("batch_decode.cu", "batch_prefill.cu", "batch_prefill_paged.cu", "batch_prefill_sm90.cu"),
-    *("page.cu", "quantization.cu", _LAUNCHER),
+    *("page.cu", "quantization.cu", "cascade.cu", "norm.cu", "rope.cu", "sampling.cu", _LAUNCHER),
 }
 _EXPORT = re.compile(r'(?:EXPORT_TYPED_FUNC\(|m\.def\(")\s*(\w+)"?,\s*&?(?:\w+::)*(\w+)\)')
 
@@ -34,6 +34,8 @@ class Call:
     arguments: dict[str, Any]
     source: str
     """All the source of the function's module, without comments."""
+    tables: dict[str, tuple[Any, bool]] = field(default_factory=dict, init=False)
+    """The tensors of indices that have been read, as arrays, each with whether it has uninitialised entries."""
 
     def __getitem__(self, name: str) -> Any:
         return self.arguments[name]
@@ -43,8 +45,7 @@ class Call:
 
     def setting(self, name: str) -> str:
         """A constant or a type that the module would be compiled with. Empty if it has none of that name."""
-        defined = re.search(rf"(?:using|constexpr \w+) {name} = ([^;]*);", self.source)
-        return re.sub(r"^cutlass_dtype_t<(.*)>$", r"\1", defined[1]) if defined else ""
+        return _setting(name, self.source)
 
     def require_only(self, known: Collection[str]) -> None:
         """Any other argument must be turned off."""
@@ -60,7 +61,7 @@ def load(name: str, sources: Iterable[str | Path]) -> NativeModule:
     files = list(map(Path, sources))
     main = next((file for file in files if file.name in _KNOWN_FILES), None)
     if main is None:
-        unsupported(f"the FlashInfer checker knows only paged prefill and decode, not the module {name}")
+        unsupported(f"the FlashInfer checker does not know the module {name}")
     headers = [*main.parent.glob("*_config.inc"), *main.parent.glob("batch_prefill_paged.cuh")]
     return NativeModule(_Module("\n".join(map(_without_comments, [main, *headers, *files]))))
 
@@ -111,6 +112,12 @@ class _Function:
         if call.kwargs or len(names) != len(call.args):
             unsupported(f"the FlashInfer checker does not know {self.symbol} with {len(call.args)} arguments")
         return Call(self.symbol, dict(zip(names, call.args)), self.source)
+
+
+@cache
+def _setting(name: str, source: str) -> str:
+    defined = re.search(rf"(?:using|constexpr \w+) {name} = ([^;]*);", source)
+    return re.sub(r"^cutlass_dtype_t<(.*)>$", r"\1", defined[1]) if defined else ""
 
 
 @cache

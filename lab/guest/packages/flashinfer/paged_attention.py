@@ -17,12 +17,19 @@ from .launching import Compute, launch
 from .modules import Call, shipped_header
 from .pages import caches_of, entries
 from .planning import Plan, plan_of
-from .requests import Request, requests_of
+from .requests import Request, requests_of, rows_of
 
 _KNOWN_ARGUMENTS = {
     *("float_workspace_buffer", "int_workspace_buffer", "plan_info_vec", "q", "o", "maybe_lse", "enable_pdl"),
-    *("paged_k_cache", "paged_v_cache", "qo_indptr", "paged_kv_indptr", "paged_kv_indices", "paged_kv_last_page_len"),
-    *("mask_mode_code", "layout", "kv_layout_code", "window_left", "maybe_custom_mask", "maybe_mask_indptr"),
+    *(
+        "qo_indptr",
+        "mask_mode_code",
+        "layout",
+        "kv_layout_code",
+        "window_left",
+        "maybe_custom_mask",
+        "maybe_mask_indptr",
+    ),
     *("logits_soft_cap", "sm_scale", "scale_v_scalar", "maybe_alibi_slopes", "rope_rcp_scale", "rope_rcp_theta"),
 }
 _HALVES = {"half": torch.float16, "nv_bfloat16": torch.bfloat16}
@@ -37,11 +44,11 @@ class Output:
     values: Tensor
     log_sum_exp: Tensor | None
 
-    def store(self, rows: slice, values: Tensor, log_sum_exp: Tensor) -> None:
+    def store(self, rows: slice | Tensor, values: Tensor, log_sum_exp: Tensor) -> None:
         """FlashInfer's logarithm has the base 2. A query that sees no key gets minus its own infinity."""
-        self.values[rows] = values
+        self.values[rows] = values.to(self.values.dtype)
         if self.log_sum_exp is not None:
-            self.log_sum_exp[rows] = (log_sum_exp / math.log(2)).masked_fill(log_sum_exp.isposinf(), -_infinity()).T
+            self.log_sum_exp[rows] = (log_sum_exp / math.log(2)).masked_fill(log_sum_exp.isposinf(), -_infinity())
 
 
 def _infinity() -> float:
@@ -50,12 +57,15 @@ def _infinity() -> float:
 
 
 def run(call: Call) -> None:
-    _require_known(call)
+    require_known(
+        call, "paged_k_cache", "paged_v_cache", "paged_kv_indptr", "paged_kv_indices", "paged_kv_last_page_len"
+    )
     launch(call, _check, written=("o", "maybe_lse"))
 
 
-def _require_known(call: Call) -> None:
-    call.require_only(_KNOWN_ARGUMENTS)
+def require_known(call: Call, k: str, v: str, *tables: str) -> None:
+    """These are the names of the arguments that hold the keys and the values, and say where a request's are."""
+    call.require_only({*_KNOWN_ARGUMENTS, k, v, *tables})
     if not call.setting("AttentionVariant").startswith("DefaultAttention<") or "struct DefaultAttention" in call.source:
         call.unsupported("an attention variant of your own")
     if call.get("mask_mode_code", _UNMASKED) not in (_UNMASKED, _CAUSAL, _CUSTOM):
@@ -63,8 +73,8 @@ def _require_known(call: Call) -> None:
     for name, setting, known in (
         ("q", "DTypeQ", _HALVES),
         ("o", "DTypeO", _HALVES),
-        ("paged_k_cache", "DTypeKV", _CACHE_TYPES),
-        ("paged_v_cache", "DTypeKV", _CACHE_TYPES),
+        (k, "DTypeKV", _CACHE_TYPES),
+        (v, "DTypeKV", _CACHE_TYPES),
     ):
         if call[name].dtype != known.get(call.setting(setting)):
             call.unsupported(f"{name} in {call[name].dtype}, in a module for {call.setting(setting)}")
@@ -72,27 +82,35 @@ def _require_known(call: Call) -> None:
         is_refused = "cudaErrorNotSupported" in shipped_header("attention/hopper/prefill_sm90.cuh")
         require(not is_refused, f"{call.symbol} failed with error: operation not supported; it takes no custom mask")
         call.unsupported("a custom mask")
-    if "SM90" in call.symbol and call["paged_k_cache"].dtype != call["q"].dtype:
+    if "SM90" in call.symbol and call[k].dtype != call["q"].dtype:
         call.unsupported("a cache in another dtype than q")
     if call["q"].dim() != 3 or call["q"].stride(-1) != 1:
         call.unsupported("a q that is not (tokens, heads, size) with a contiguous last dimension")
 
 
 def _check(call: Call) -> Compute:
-    plan, q = plan_of(call), call["q"]
+    plan = plan_of(call)
     k, v = caches_of(call, call.get("layout", call.get("kv_layout_code")))
-    _check_queries(call, plan)
-    requests = requests_of(call, plan, k, v)
+    check_queries(call, plan)
+    return attend(call, plan, requests_of(call, plan, k, v), k, v)
+
+
+def attend(call: Call, plan: Plan, requests: list[Request], k: Tensor, v: Tensor) -> Compute:
+    """`k` and `v` are (pages, tokens, heads, size)."""
+    q = call["q"]
     masks = [_custom_mask(call, request) for request in requests]
     _require_as_planned(call, plan, k, v)
     check_alignment(q=q, paged_k_cache=k, paged_v_cache=v)
     options, output = _options(call, requests), Output(call["o"], call["maybe_lse"])
 
     def compute() -> None:
-        for request, mask in zip(requests, masks):
-            keys, values = gathered(k, request.rows), gathered(v, request.rows)
-            out, log_sum_exp = attention.forward(q[request.queries], keys, values, replace(options, mask=mask))
-            output.store(request.queries, out * call.get("scale_v_scalar", 1.0), log_sum_exp)
+        lengths = [(each.queries.stop - each.queries.start, len(each.keys)) for each in requests]
+        for numbers in attention.batches_of(lengths, one_by_one=call.get("mask_mode_code") == _CUSTOM):
+            batch, (queries, _) = [requests[each] for each in numbers], lengths[numbers[0]]
+            tokens = torch.tensor([each.queries.start for each in batch])[:, None] + torch.arange(queries)
+            rows, masked = rows_of(batch, k.shape[1]), replace(options, mask=masks[numbers[0]])
+            out, log_sum_exp = attention.forward_of_batch(q[tokens], gathered(k, rows), gathered(v, rows), masked)
+            output.store(tokens, out * call.get("scale_v_scalar", 1.0), log_sum_exp)
 
     return compute
 
@@ -102,7 +120,7 @@ def gathered(cache: Tensor, rows: tuple[Tensor, Tensor]) -> Tensor:
     return cache.view(torch.uint8)[rows].view(cache.dtype) if cache.element_size() == 1 else cache[rows]
 
 
-def _check_queries(call: Call, plan: Plan) -> None:
+def check_queries(call: Call, plan: Plan) -> None:
     q, first, end = call["q"], plan.qo_indptr[0], plan.qo_indptr[-1]
     if "qo_indptr" not in call.arguments:
         # The decode kernel takes the number of requests from q, and reads the end of the table by it.
@@ -167,4 +185,4 @@ def _custom_mask(call: Call, request: Request) -> Tensor | None:
         message = f"request {request.index} needs bytes {start} to {end - 1} of a packed mask that has {len(packed)}"
         found("illegal-address", message, argument="maybe_custom_mask")
     unpacked = (packed[start:end, None] >> torch.arange(8, dtype=torch.uint8) & 1).flatten()[:bits]
-    return unpacked.bool().view(queries, request.length)[:, request.length - len(request.rows[0]) :]
+    return unpacked.bool().view(queries, request.length)[:, request.length - len(request.keys) :]

@@ -5,8 +5,11 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from ...device.marks import origin_of_marks
+from ...device.tensors import known_allocation_of
+from ...internals.torch_names import on_host
 from ...reporting import found
-from ..contracts import require, written_integers
+from ..contracts import require, require_written_indices
 from .modules import Call
 
 _HND = 1
@@ -23,12 +26,21 @@ def require_int32(call: Call, name: str) -> None:
 
 def entries(call: Call, name: str, start: int, stop: int, reader: str) -> list[int]:
     """These entries of an index tensor. `reader` says what makes the kernel read them."""
-    require_int32(call, name)
-    size = len(call[name])
+    if name not in call.tables:
+        require_int32(call, name)
+        with on_host():
+            call.tables[name] = call[name].numpy(), origin_of_marks(call[name]) is not None
+    (table, has_marks), size = call.tables[name], len(call.tables[name][0])
     if start < stop and (start < 0 or stop > size):
         outside = start if start < 0 else stop - 1
         found("illegal-address", f"{reader} needs {name}[{outside}], but that has {size} entries", argument=name)
-    return written_integers(name, call[name][start : max(start, stop)])
+    if has_marks and known_allocation_of(call[name]).has_unwritten(*_bytes_of(call[name], start, stop)):  # type: ignore[union-attr]
+        require_written_indices(name, call[name][start:stop])
+    return list(table[start : max(start, stop)].tolist())
+
+
+def _bytes_of(table: Tensor, start: int, stop: int) -> tuple[int, int]:
+    return table.data_ptr() + start * table.element_size(), table.data_ptr() + stop * table.element_size()
 
 
 def caches_of(call: Call, layout: int) -> tuple[Tensor, Tensor]:
@@ -42,6 +54,8 @@ def caches_of(call: Call, layout: int) -> tuple[Tensor, Tensor]:
 
 
 def check_pages(name: str, first_slot: int, pages: list[int], count: int, request: int) -> None:
+    if not pages or (min(pages) >= 0 and max(pages) < count):
+        return
     for slot, page in enumerate(pages, first_slot):
         if not 0 <= page < count:
             message = f"{name}[{slot}] names page {page} for request {request}, but the cache has {count} pages"

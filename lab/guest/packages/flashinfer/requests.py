@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ...reporting import found
 from .modules import Call
-from .pages import check_pages, entries, rows_in
+from .pages import check_pages, entries
 from .planning import Plan
 
 _INDICES = "paged_kv_indices"
@@ -22,8 +24,23 @@ class Request:
     index: int
     queries: slice
     length: int
-    rows: tuple[Tensor, Tensor]
-    """The page and the place of its last keys, as far back as they are read."""
+    keys: range
+    """Its last keys, as far back as they are read."""
+    pages: Sequence[int]
+    """The pages of those keys."""
+    places: Sequence[int] | None = None
+    """Set if each key has a page of its own in that list, with this place in it."""
+
+
+def rows_of(requests: list[Request], page_size: int) -> tuple[Tensor, Tensor]:
+    """The page and the place of each key, for requests that read equally many."""
+    pages, places = [], []
+    for request in requests:
+        positions = np.arange(len(request.keys)) + request.keys.start % page_size
+        own = np.array(request.pages, np.int64)
+        pages.append(own[positions // page_size] if request.places is None else own)
+        places.append(positions % page_size if request.places is None else np.array(request.places, np.int64))
+    return torch.from_numpy(np.stack(pages)), torch.from_numpy(np.stack(places))
 
 
 @dataclass(frozen=True)
@@ -55,10 +72,7 @@ def requests_of(call: Call, plan: Plan, k: Tensor, v: Tensor) -> list[Request]:
             call.unsupported(f"another number of pages for request {span.index} than its plan had")
         if span.slots and span.length <= (len(span.slots) - 1) * page_size:
             call.unsupported(f"an empty last page for request {span.index}; its length must be 1 to {page_size}")
-    return [
-        Request(span.index, span.queries, span.length, rows_in(pages, keys, page_size))
-        for span, (keys, pages) in zip(spans, read)
-    ]
+    return [Request(span.index, span.queries, span.length, keys, pages) for span, (keys, pages) in zip(spans, read)]
 
 
 def check_length(call: Call, request: int, slots: range, length: int, page_size: int) -> None:
@@ -124,8 +138,8 @@ def _by_offsets(call: Call, span: _Span, k: Tensor, page_count: int) -> Request:
             found("illegal-address", message, argument=_INDICES)
     _require_valid_before_window(call, span, call[_INDICES][span.slots.start : first] // rows_per_page, page_count)
     check_length(call, span.index, span.slots, span.length, 1)
-    rows = torch.tensor(offsets, dtype=torch.int64)
-    return Request(span.index, span.queries, span.length, (rows // rows_per_page, rows % rows_per_page))
+    keys, places = range(span.length - len(offsets), span.length), [offset % rows_per_page for offset in offsets]
+    return Request(span.index, span.queries, span.length, keys, pages, places)
 
 
 def _require_valid_before_window(call: Call, span: _Span, pages: Tensor, page_count: int) -> None:

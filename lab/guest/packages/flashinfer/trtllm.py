@@ -87,7 +87,7 @@ def _check(call: Call) -> Compute:
             if sinks is not None:
                 # A sink is one more score in each row, whose value is zero.
                 values = values * torch.sigmoid(log_sum_exp.T - sinks)[..., None]
-            output.store(span, values * call["bmm2_scale"], log_sum_exp)
+            output.store(span, values * call["bmm2_scale"], log_sum_exp.T)
 
     return compute
 

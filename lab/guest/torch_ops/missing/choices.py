@@ -43,16 +43,22 @@ def _may_be_masked(tensor: torch.Tensor) -> bool:
 
 
 def make_up(schema: Schema, call: Call, indices: torch.Tensor) -> None:
-    """Each row gets consecutive choices. They start at a random one, or if routing is skewed, all rows get the last."""
     named = schema.named(call)
     scores = next(named[name] for name in ("sorted_sequence", "boundaries", "self") if name in named)
     dim = named.get("dim", traits.CHOOSING[schema.base])
     choices = max(1, scores.numel() if dim is None or not scores.dim() else scores.size(dim))
     rows = quick_alias(indices)
     rows = rows.movedim(dim, -1) if schema.base in traits.CHOOSING_SEVERAL and rows.dim() else rows[..., None]
-    count, shape = rows.size(-1), (*rows.shape[:-1], 1)
-    is_routing = choices <= _MOST_EXPERTS and schema.base != "multinomial"
     may_be_masked = not has_values(scores) and _may_be_masked(scores)
+    make_up_rows(rows, choices, schema.base, is_sampling=schema.base == "multinomial", may_be_masked=may_be_masked)
+
+
+def make_up_rows(
+    rows: torch.Tensor, choices: int, operator: str, *, is_sampling: bool = False, may_be_masked: bool = False
+) -> None:
+    """Each row gets consecutive choices. They start at a random one, or if routing is skewed, all rows get the last."""
+    count, shape = rows.size(-1), (*rows.shape[:-1], 1)
+    is_routing = choices <= _MOST_EXPERTS and not is_sampling
     if may_be_masked and SETTINGS.stand_in != Settings.stand_in:
         # The lab is trying whether a finding comes from a choice that the script has ruled out.
         first = torch.full(shape, 0 if SETTINGS.stand_in < Settings.stand_in else choices - count, device=CPU)
@@ -63,4 +69,4 @@ def make_up(schema: Schema, call: Call, indices: torch.Tensor) -> None:
         low, high = (0, choices) if choices <= _MOST_EXPERTS else (choices // 8, choices // 4)
         first = torch.randint(low, high, shape, generator=torch.Generator(CPU).manual_seed(0), device=CPU)
     rows.copy_((first + torch.arange(count, device=CPU)) % choices)
-    send_once_per_test(IndicesMadeUp(schema.base, caller(), is_routing, may_be_masked))
+    send_once_per_test(IndicesMadeUp(operator, caller(), is_routing, may_be_masked))

@@ -82,6 +82,9 @@ def _may_drop_early() -> bool:
 
 def overwrites_without_values(schema: Schema, tensor: torch.Tensor) -> bool:
     """Whether an operator that writes this tensor computes nothing, even if all its inputs have values."""
+    if schema.base == "zero_" and tensor.is_cuda and tensor.is_contiguous() and not SETTINGS.has_dropped_values:
+        # Its pages go back to the system, and read as zeros.
+        return False
     # A model that is built on the meta device initialises its shards before they are parameters.
     is_initialising = SETTINGS.has_dropped_values and schema.base in traits.INITIALISING
     return is_huge(tensor.dtype, tensor.numel()) or (is_initialising and tensor.numel() >= FEWEST_WEIGHTS)

@@ -33,7 +33,8 @@ _known_shapes: dict[object, Any] = {}
 
 def makes_a_huge_tensor(schema: Schema, call: Call, allocated_bytes: int) -> bool:
     """`allocated_bytes` are what a probe of the call has allocated."""
-    if any(overwrites_without_values(schema, tensor) for tensor in schema.written(call) if has_memory(tensor)):
+    written = [tensor for tensor in schema.written(call) if has_memory(tensor) and tensor is not schema.indexed(call)]
+    if any(overwrites_without_values(schema, tensor) for tensor in written):
         return True
     if not is_huge(torch.float32, allocated_bytes):
         return False
