@@ -62,6 +62,8 @@ _WORK_OF_A_SAMPLE = 1_000_000
 
 is_choosing: ContextVar[bool] = ContextVar("is_choosing", default=False)
 """A package sets this around its routing or sampling, for which it has a reference that stands in without values."""
+is_warming_up: ContextVar[bool] = ContextVar("is_warming_up", default=False)
+"""A package sets this while it runs a batch whose results it discards, so that a race between programs does no harm."""
 
 
 class TritonLaunch:
@@ -194,7 +196,8 @@ class TritonLaunch:
             budget.deadline = time.monotonic() + SETTINGS.timeout * _SHARE_OF_THE_TIMEOUT
         try:
             if not only_addresses:
-                accesses.races, accesses.footprints = races_for(plan, regions, total), Footprints()
+                accesses.races = None if is_warming_up.get() else races_for(plan, regions, total)
+                accesses.footprints = Footprints()
                 walk(range(total))
                 self._launch.accesses = list(accesses.footprints.accesses(memory.left_views))
                 self._report_races(accesses.races)
@@ -221,7 +224,7 @@ class TritonLaunch:
         """Without values, a few programs are run and undone, once for each grid and each way to alias the tensors."""
         starts = [region.start for region in regions.values()]
         key = self._grid, *map(starts.index, starts)
-        if key in plan.sampled_for_races or plan.must_run_serially:
+        if is_warming_up.get() or key in plan.sampled_for_races or plan.must_run_serially:
             return
         plan.sampled_for_races.add(key)
         if (races := races_for(plan, regions, math.prod(self._grid))) is None:

@@ -50,6 +50,7 @@ def _stand_in() -> None:
     limits = dict.fromkeys(("SGLANG_WARMUP_TIMEOUT", "SGLANG_HEALTH_CHECK_TIMEOUT"), str(_LONGEST_WAIT))
     before_import("sglang", lambda module: os.environ.update(limits))
     after_import("sglang.srt.server_args", _watch_arguments)
+    after_import("sglang.srt.model_executor.model_runner", _adapt_runner)
     after_import("sglang.kernels.ops.moe.moe_fused_gate", _make_up_routing)
     after_import("sglang.srt.distributed.device_communicators.pynccl", _use_torchs_nccl)
     after_import("sglang.srt.distributed.parallel_state", _share_no_memory)
@@ -57,16 +58,19 @@ def _stand_in() -> None:
 
 def _watch_arguments(module: ModuleType) -> None:
     before(
-        module.ServerArgs, "resolve_once" if hasattr(module.ServerArgs, "resolve_once") else "__post_init__", _prepare
+        module.ServerArgs, "resolve_once" if hasattr(module.ServerArgs, "resolve_once") else "__post_init__", _add_cards
     )
 
 
-def _prepare(arguments: Any) -> None:
-    if getattr(arguments, "_input_frozen", False):
-        return
+def _add_cards(arguments: Any) -> None:
     replicas = 1 if getattr(arguments, "enable_dp_attention", False) else arguments.dp_size
     library.add_cards_for_server(arguments.tp_size * getattr(arguments, "pp_size", 1) * replicas)
-    arguments.watchdog_timeout = _LONGEST_WAIT
+
+
+def _adapt_runner(module: ModuleType) -> None:
+    from ..serving import warm_up
+
+    warm_up.mark(module.ModelRunner, *{"init_cuda_graphs", "init_device_graphs"} & set(vars(module.ModelRunner)))
 
 
 def _make_up_routing(gate: ModuleType) -> None:

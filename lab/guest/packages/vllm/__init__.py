@@ -37,6 +37,8 @@ def _intercept_operators(handle: Handler, loaded: ModuleType) -> None:
 def _stand_in() -> None:
     before_import("vllm", _keep_apart_from_real_runs)
     after_import("vllm.engine.arg_utils", lambda module: before(module.EngineArgs, "create_engine_config", _add_cards))
+    for runner in ("vllm.v1.worker.gpu_model_runner", "vllm.v1.worker.gpu.model_runner"):
+        after_import(runner, _adapt_runner)
     after_import("vllm.v1.worker.gpu.sample.gumbel", _make_up_tokens)
     after_import("vllm.v1.sample.ops.topk_topp_triton", _filter_without_values)
     after_import("vllm.distributed.device_communicators.pynccl", _use_torchs_nccl)
@@ -55,6 +57,15 @@ def _keep_apart_from_real_runs(vllm: ModuleType) -> None:
 def _add_cards(arguments: Any, /, *args: Any, **kwargs: Any) -> None:
     sizes = (getattr(arguments, f"{way}_parallel_size", 1) for way in ("tensor", "pipeline", "data"))
     library.add_cards_for_server(math.prod(sizes))
+
+
+def _adapt_runner(module: ModuleType) -> None:
+    from ...torch_ops.missing.on_the_host import map_huge_tensors
+    from ..serving import warm_up
+
+    warm_up.mark(module.GPUModelRunner, "_dummy_run", "capture_model")
+    # To learn the strides of a hybrid model's cache, it allocates one as large on the host.
+    before(module.GPUModelRunner, "initialize_kv_cache", lambda *args, **kwargs: map_huge_tensors())
 
 
 def _make_up_tokens(gumbel: ModuleType) -> None:

@@ -52,8 +52,7 @@ def watch() -> None:
             is_wanted = name.startswith("aten::") and (launches_kernels(name) or "_local_scalar_dense" in name)
             if is_wanted and Interception.is_possible_for(name):
                 _intercept(name)
-        if CAN_KEEP_KERNELS:
-            _map_huge_tensors()
+        map_huge_tensors()
         wrap(torch.Tensor, "numpy", _to_numpy)
 
 
@@ -126,20 +125,24 @@ def _without_values(schema: Schema, call: Call) -> Any:
         activity.end()
 
 
-def _map_huge_tensors() -> None:
+@cache
+def map_huge_tensors() -> None:
     """A flat buffer for all of a model's offloaded state can be larger than this machine's RAM."""
+    if not CAN_KEEP_KERNELS:
+        return
 
     @untraced
     @forwards_a_call
     def empty(size: Any, **options: Any) -> torch.Tensor:
         dtype = options.get("dtype") or torch.get_default_dtype()
         is_too_large = torch.Size(size).numel() * dtype.itemsize >= _MOST_RESERVED_BYTES and dtype.is_floating_point
-        if not (is_too_large and SETTINGS.has_dropped_values) or options.get("pin_memory") or is_on_host():
+        if not is_too_large or options.get("pin_memory") or is_on_host():
             return override.call_real_kernel((size,), options)
         with on_host():
             strides = torch.empty(size, device="meta", memory_format=options.get("memory_format")).stride()
             tensor = allocate_on_the_host(size, strides, dtype, CPU)
-            forget_values(enter(tensor.untyped_storage()))
+            if SETTINGS.has_dropped_values:
+                forget_values(enter(tensor.untyped_storage()))
             return tensor
 
     override = Override("aten::empty.memory_format", empty, "CPU")

@@ -149,10 +149,11 @@ def huge_cache(page):
     return made.run(batch.q, cache)
 
 
-def ragged():
-    q, made = randn(4, HEADS, SIZE), flashinfer.BatchPrefillWithRaggedKVCacheWrapper(WORKSPACE, backend="fa2")
-    made.plan(ints([0, 4]), ints([0, 4]), HEADS, HEADS, SIZE)
-    made.run(q, q, q)
+def ragged(q, k, v, key_starts):
+    """Returns the output and its log-sum-exp."""
+    made = flashinfer.BatchPrefillWithRaggedKVCacheWrapper(WORKSPACE, backend="fa2")
+    made.plan(ints([0, len(q)]), ints(key_starts), HEADS, HEADS, SIZE)
+    return made.run(q, k, v, return_lse=True)
 
 
 def trtllm_decode(pages=((5, 2), (7, 99))):

@@ -5,9 +5,11 @@ The card chooses the kernels: a Hopper gets its own prefill kernel, and a Blackw
 
 import flashinfer
 import torch
-from harness import case, case_if, has_values
+from harness import case, case_if, has_values, release_of
 from packages.flashinfer_calls import (
+    HEADS,
     LONG,
+    SIZE,
     TENSOR_CORES,
     WORKSPACE,
     Batch,
@@ -245,9 +247,33 @@ def rotary():
 
 
 @case
-def call_with_ragged():
-    # expect unsupported: does not know BatchPrefillWithRaggedKVCacheRun
-    ragged()
+def ragged_attention_over_two_parts_of_the_keys_merges_to_the_whole():
+    q, k, v = randn(4, HEADS, SIZE), randn(9, HEADS, SIZE), randn(9, HEADS, SIZE)
+    merged, _ = flashinfer.merge_state(*ragged(q, k, v, [0, 3]), *ragged(q, k[3:], v[3:], [0, 6]))
+    expected = torch.nn.functional.scaled_dot_product_attention(*(each.transpose(0, 1) for each in (q, k, v)))
+    torch.testing.assert_close(merged, expected.transpose(0, 1), atol=0.01, rtol=0.01)
+
+
+@case
+def ragged_keys_that_are_not_there():
+    q = randn(4, HEADS, SIZE)
+    # expect illegal-address: the keys 0 to 4, but there are 4
+    ragged(q, q, q, [0, 5])
+
+
+@case_if(release_of("flashinfer") >= (0, 5), "older releases order the arguments in another way")
+def sampling_keeps_to_its_limits():
+    probs = torch.tensor([0.05, 0.5, 0.15, 0.3], device="cuda").repeat(400, 1)
+    assert set(flashinfer.sampling.top_k_sampling_from_probs(probs, 3).tolist()) == {1, 2, 3}
+    assert set(flashinfer.sampling.top_p_sampling_from_probs(probs, 0.7).tolist()) == {1, 3}
+    assert set(flashinfer.sampling.min_p_sampling_from_probs(probs, 0.7).tolist()) == {1}
+    torch.testing.assert_close(flashinfer.sampling.top_k_renorm_probs(probs, 2)[0].tolist(), [0.0, 0.625, 0.0, 0.375])
+
+
+@case_if(release_of("flashinfer") >= (0, 5), "older releases order the arguments in another way")
+def sampling_from_a_row_that_is_not_there():
+    # expect illegal-address: indices names row 2, but the batch has 2
+    flashinfer.sampling.sampling_from_probs(torch.full((2, 4), 0.25, device="cuda"), ints([2]))
 
 
 @case

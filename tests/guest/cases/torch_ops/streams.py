@@ -160,6 +160,36 @@ def memory_that_is_reused_after_record_stream():
     assert torch.zeros(3 << 20, device="cuda").data_ptr() == address
 
 
+def copy_out_on_a_side_stream_and_free():
+    torch.cuda.empty_cache()
+    side, x = Stream(), ready(3 << 20)
+    with stream(side):
+        return x.to("cpu", non_blocking=True), side, x.data_ptr()
+
+
+@case
+def memory_that_is_reused_under_a_copy_that_nobody_keeps():
+    address = copy_out_on_a_side_stream_and_free()[2]
+    assert torch.zeros(3 << 20, device="cuda").data_ptr() == address
+
+
+@case
+def memory_that_is_reused_under_a_copy_that_is_kept():
+    _copy, _, address = copy_out_on_a_side_stream_and_free()
+    # expect race: call the first tensor's `record_stream`
+    assert torch.zeros(3 << 20, device="cuda").data_ptr() == address
+
+
+@case
+def memory_that_is_reused_under_a_copy_that_was_passed_on():
+    copy, side, address = copy_out_on_a_side_stream_and_free()
+    with stream(side):
+        _kept = copy[:8].to("cuda", non_blocking=True)
+    del copy
+    # expect race: call the first tensor's `record_stream`
+    assert torch.zeros(3 << 20, device="cuda").data_ptr() == address
+
+
 @case
 def backward_on_two_streams():
     weight, side = ready(16, 16).requires_grad_(), Stream()
