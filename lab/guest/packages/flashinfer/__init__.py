@@ -15,7 +15,7 @@ from ...reporting import unsupported
 from ...wrapping import replace
 from ..call import KernelCall, Package
 from . import modules
-from .native import NAME, intercept
+from .native import DELTA_RULE, NAME, intercept
 
 
 def _stand_in() -> None:
@@ -27,9 +27,11 @@ def _stand_in() -> None:
 
 
 def _check(call: KernelCall) -> Any:
+    from inspect import signature
+
     from ..contracts import own_failures_are_unsupported
     from ..serving import launching
-    from . import layers, paged_attention, planning, ragged_attention, tables, trtllm
+    from . import delta_rule, layers, paged_attention, planning, ragged_attention, tables, trtllm
 
     known: dict[str, Callable[[modules.Call], Any]] = {
         "BatchDecodeWithPagedKVCachePlan": planning.plan_decode,
@@ -46,6 +48,8 @@ def _check(call: KernelCall) -> Any:
         "trtllm_paged_attention_decode": trtllm.run,
     }
     function: Any = call.function
+    if call.name == DELTA_RULE:
+        return launching.run(NAME, delta_rule.prefill, signature(function).bind(*call.args, **call.kwargs).arguments)
     if function.symbol in layers.REFERENCES:
         return launching.run(NAME, layers.REFERENCES[function.symbol], function.bind(call).arguments)
     if function.symbol not in known:

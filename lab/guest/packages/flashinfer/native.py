@@ -10,6 +10,7 @@ from ...wrapping import wrap
 from ..call import Handler, KernelCall
 
 NAME = "FlashInfer"
+DELTA_RULE = "chunk_gated_delta_rule"
 _HOST_ONLY = ("plan", "workspace_size")
 
 _handlers: list[Handler] = []
@@ -25,7 +26,11 @@ def intercept(handle: Handler) -> None:
         if hasattr(core, "JitSpec"):
             wrap(core.JitSpec, "build_and_load", load)
 
+    def prefill(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return handle(KernelCall(NAME, "flashinfer", DELTA_RULE, function, args, kwargs))
+
     _handlers.append(handle)
+    after_import("flashinfer.gdn_prefill", lambda module: wrap(module, DELTA_RULE, prefill))
     after_import("flashinfer.jit.core", hook)
 
 

@@ -54,6 +54,7 @@ def _stand_in() -> None:
     after_import("sglang.kernels.ops.moe.moe_fused_gate", _make_up_routing)
     after_import("sglang.srt.distributed.device_communicators.pynccl", _use_torchs_nccl)
     after_import("sglang.srt.distributed.parallel_state", _share_no_memory)
+    after_import("sglang.srt.layers.flashinfer_comm_fusion", _fuse_no_all_reduce)
 
 
 def _watch_arguments(module: ModuleType) -> None:
@@ -89,6 +90,11 @@ def _share_no_memory(parallel_state: ModuleType) -> None:
     """Its faster all-reduces map each other's memory. Without them it uses NCCL, as on cards without peer access."""
     wrap(parallel_state, "set_custom_all_reduce", lambda original, enable: original(False))
     parallel_state.set_custom_all_reduce(False)
+
+
+def _fuse_no_all_reduce(module: ModuleType) -> None:
+    """Its workspace is such shared memory too. It does without FlashInfer's kernels if it cannot import them."""
+    replace(module, "_flashinfer_comm", None)
 
 
 PACKAGE = Package(NAME, intercept=_intercept, stand_in=_stand_in)

@@ -11,7 +11,7 @@ from typing import Any
 from ...device import library
 from ...imports import after_import, before_import
 from ...settings import SETTINGS
-from ...wrapping import before, wrap
+from ...wrapping import before, replace, wrap
 from ..call import Handler, Package
 
 NAME = "vLLM"
@@ -43,6 +43,7 @@ def _stand_in() -> None:
     after_import("vllm.v1.sample.ops.topk_topp_triton", _filter_without_values)
     after_import("vllm.distributed.device_communicators.pynccl", _use_torchs_nccl)
     after_import("vllm.distributed.parallel_state", _share_no_memory)
+    after_import("vllm.distributed.device_communicators.flashinfer_all_reduce", _fuse_no_all_reduce)
 
 
 def _keep_apart_from_real_runs(vllm: ModuleType) -> None:
@@ -91,6 +92,12 @@ def _share_no_memory(parallel_state: ModuleType) -> None:
     os.environ.update(VLLM_ALLREDUCE_USE_SYMM_MEM="0", VLLM_ALLREDUCE_USE_FLASHINFER="0")
     wrap(parallel_state, "set_custom_all_reduce", lambda original, enable: original(False))
     parallel_state.set_custom_all_reduce(False)
+
+
+def _fuse_no_all_reduce(module: ModuleType) -> None:
+    """Its workspace is such shared memory too."""
+    for name in {"get_fi_ar_workspace", "get_fi_ar_quant_workspace"} & set(vars(module)):
+        replace(module, name, lambda *args, **kwargs: None)
 
 
 PACKAGE = Package(NAME, intercept=_intercept, stand_in=_stand_in)

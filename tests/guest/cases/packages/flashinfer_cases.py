@@ -299,7 +299,7 @@ def a_custom_mask_on_hoppers_kernel():
 
 @case
 def another_module():
-    # expect unsupported: not the module single_decode
+    # expect unsupported: does not know the module single_decode
     flashinfer.single_decode_with_kv_cache(randn(4, 64), randn(9, 4, 64), randn(9, 4, 64))
 
 

@@ -32,7 +32,7 @@ class Batch:
 
     def expected(self, window=math.inf, sinks=None):
         results = []
-        for q, pages, length in zip(self.q.float().split(self.queries), self.table, self.lengths):
+        for q, pages, length in zip(self.q.float().split(self.queries), self.table, self.lengths, strict=True):
             k, v = (each[pages].flatten(0, 1)[:length].float().repeat_interleave(2, 1) for each in (self.k, self.v))
             behind = torch.arange(length - len(q), length)[:, None] - torch.arange(length)
             scores = torch.einsum("qhd,khd->hqk", q, k) / math.sqrt(SIZE)

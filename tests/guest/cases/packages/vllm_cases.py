@@ -2,6 +2,7 @@
 
 import torch
 import torch.nn.functional as F
+from flashinfer.gdn_prefill import chunk_gated_delta_rule
 from harness import case, has_values, same, without_values
 from packages.served_attention import HEADS, KV_HEADS, PAGE, SIZE, Batch, halves, ints, near
 from vllm import _custom_ops as ops
@@ -205,6 +206,29 @@ def too_little_room_for_the_sorted_tokens():
     outputs = [torch.empty(size, dtype=torch.int32) for size in (4, 4, 1)]
     # expect illegal-address: uses 17 entries of sorted_token_ids, which has 4
     ops.moe_align_block_size(ints([[0, 1]]), 2, 16, *outputs)
+
+
+def delta_rule_inputs():
+    q, k = (F.normalize(torch.randn(150, 2, 128), dim=-1).bfloat16() for _ in range(2))
+    return q, k, halves(150, 4, 128), -torch.rand(150, 4) / 8, torch.rand(150, 4)
+
+
+@case
+def flashinfers_delta_rule_agrees_with_a_loop_over_the_tokens():
+    (q, k, v, logs, beta), states = delta_rule_inputs(), torch.randn(2, 4, 128, 128)
+    out, final = chunk_gated_delta_rule(q, k, v, logs.exp(), beta, None, states, True, torch.tensor([0, 70, 150]))
+    q, k, v, logs, beta, state = (each.float().cpu() for each in (q, k, v, logs, beta, states[1]))
+    for token in range(70, 150):
+        key, state = k[token].repeat_interleave(2, 0)[..., None], state * logs[token].exp()[:, None, None]
+        state = state + beta[token][:, None, None] * (v[token][..., None] - state @ key) @ key.mT
+    near(final[1].cpu(), state)
+    near(out[-1].cpu() * 128**0.5, (state @ q[-1].repeat_interleave(2, 0)[..., None])[..., 0])
+
+
+@case
+def flashinfers_delta_rule_with_too_many_tokens():
+    # expect illegal-address: cu_seqlens ends at 151, but q has 150 tokens
+    chunk_gated_delta_rule(*delta_rule_inputs(), cu_seqlens=torch.tensor([0, 151]))
 
 
 @case
