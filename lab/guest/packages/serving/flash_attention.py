@@ -37,9 +37,9 @@ def version_3(
     softmax_scale: float | None, is_causal: bool, window_size_left: int, window_size_right: int, softcap: float,
     s_aux: Tensor | None = None, sinks: Tensor | None = None, cp_world_size: int = 1,
     q_descale: object = None, k_descale: object = None, v_descale: object = None, is_rotary_interleaved: bool = False,
-    scheduler_metadata: object = None,
+    scheduler_metadata: object = None, cu_seqlens_k_new: object = None,
 ) -> list[Tensor | None]:  # fmt: skip
-    """The scales are for 8-bit floats, which are refused, and the schedule only divides the work."""
+    """The schedule only divides the work. The other unused arguments go with features that are refused."""
     if cu_seqlens_q is None or cp_world_size > 1 or (cu_seqlens_k is None and page_table is None):
         unsupported(f"{current_kernel()} is checked only for packed queries, and without context parallelism")
     scale = q.shape[-1] ** -0.5 if softmax_scale is None else softmax_scale

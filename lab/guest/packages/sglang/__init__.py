@@ -10,7 +10,6 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from ...device import library
 from ...imports import after_import, before_import
 from ...settings import SETTINGS
 from ...wrapping import before, replace, wrap
@@ -59,13 +58,15 @@ def _stand_in() -> None:
 
 def _watch_arguments(module: ModuleType) -> None:
     before(
-        module.ServerArgs, "resolve_once" if hasattr(module.ServerArgs, "resolve_once") else "__post_init__", _add_cards
+        module.ServerArgs, "resolve_once" if hasattr(module.ServerArgs, "resolve_once") else "__post_init__", _prepare
     )
 
 
-def _add_cards(arguments: Any) -> None:
+def _prepare(arguments: Any) -> None:
+    from ..serving import starting
+
     replicas = 1 if getattr(arguments, "enable_dp_attention", False) else arguments.dp_size
-    library.add_cards_for_server(arguments.tp_size * getattr(arguments, "pp_size", 1) * replicas)
+    starting.prepare(arguments, arguments.model_path, arguments.tp_size * getattr(arguments, "pp_size", 1) * replicas)
 
 
 def _adapt_runner(module: ModuleType) -> None:

@@ -43,7 +43,7 @@ def sort_by_expert(
     )
 
 
-_BY_NAME: dict[str, Reference] = {
+_BY_NAME: dict[str, Reference | None] = {
     "rmsnorm": layers.rms_norm,
     "fused_add_rmsnorm": layers.add_and_rms_norm,
     "gemma_rmsnorm": layers.gemma_norm,
@@ -59,5 +59,6 @@ _BY_NAME: dict[str, Reference] = {
     "moe_sum_reduce": lambda input, output, scale, /: experts.sum_up(input, output, scale),
     "merge_state_v2": lambda a, a_lse, b, b_lse, out, lse, /: flash_attention.merge(out, lse, a, a_lse, b, b_lse),
     "fwd": flash_attention.version_3,
+    "get_scheduler_metadata": None,
 }
 REFERENCES = {f"sgl_kernel::{name}": reference for name, reference in _BY_NAME.items()}

@@ -8,7 +8,6 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from ...device import library
 from ...imports import after_import, before_import
 from ...settings import SETTINGS
 from ...wrapping import before, replace, wrap
@@ -36,7 +35,7 @@ def _intercept_operators(handle: Handler, loaded: ModuleType) -> None:
 
 def _stand_in() -> None:
     before_import("vllm", _keep_apart_from_real_runs)
-    after_import("vllm.engine.arg_utils", lambda module: before(module.EngineArgs, "create_engine_config", _add_cards))
+    after_import("vllm.engine.arg_utils", lambda module: before(module.EngineArgs, "create_engine_config", _prepare))
     for runner in ("vllm.v1.worker.gpu_model_runner", "vllm.v1.worker.gpu.model_runner"):
         after_import(runner, _adapt_runner)
     after_import("vllm.v1.worker.gpu.sample.gumbel", _make_up_tokens)
@@ -55,9 +54,11 @@ def _keep_apart_from_real_runs(vllm: ModuleType) -> None:
         os.environ[limit] = str(_LONGEST_WAIT)
 
 
-def _add_cards(arguments: Any, /, *args: Any, **kwargs: Any) -> None:
+def _prepare(arguments: Any, /, *args: Any, **kwargs: Any) -> None:
+    from ..serving import starting
+
     sizes = (getattr(arguments, f"{way}_parallel_size", 1) for way in ("tensor", "pipeline", "data"))
-    library.add_cards_for_server(math.prod(sizes))
+    starting.prepare(arguments, arguments.model, math.prod(sizes))
 
 
 def _adapt_runner(module: ModuleType) -> None:

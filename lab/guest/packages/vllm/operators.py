@@ -11,6 +11,7 @@ from ...reporting import unsupported
 from ..extensions import release_of
 from ..serving import caches, experts, flash_attention, layers, sampling
 from ..serving.launching import Reference
+from . import kernels
 
 
 def _plain(activation: str) -> Reference:
@@ -62,7 +63,27 @@ def _merge(out: Tensor, lse: Any, first: Tensor, first_lse: Tensor, second: Tens
     flash_attention.merge(out, None if lse is None else lse.T, first, first_lse.T, second, second_lse.T)
 
 
-REFERENCES: dict[str, Reference] = {
+def _rotate_into(
+    positions: Tensor, query: Tensor, key: Any, query_out: Tensor, key_out: Any, head_size: int, table: Tensor,
+    is_neox: bool, /,
+) -> None:  # fmt: skip
+    layers.rotate(
+        positions, query_out.copy_(query), None if key is None else key_out.copy_(key), head_size, table, is_neox
+    )
+
+
+def _norm_and_rotate(
+    qkv: Tensor, q_heads: int, k_heads: int, v_heads: int, size: int, eps: float, q_weight: Tensor, k_weight: Tensor,
+    table: Tensor | None, is_neox: bool, positions: Tensor | None, /, forced_token_heads_per_warp: int = -1,
+) -> None:  # fmt: skip
+    q, k, _ = qkv.unflatten(-1, (-1, size)).split([q_heads, k_heads, v_heads], -2)
+    layers.rms_norm(q, q, q_weight, eps)
+    layers.rms_norm(k, k, k_weight, eps)
+    if table is not None:
+        layers.rotate(positions, q, k, size, table, is_neox)
+
+
+REFERENCES: dict[str, Reference | None] = {
     "_C::rms_norm": layers.rms_norm,
     "_C::fused_add_rms_norm": layers.add_and_rms_norm,
     "_C::silu_and_mul": layers.gated_by("silu"),
@@ -73,6 +94,10 @@ REFERENCES: dict[str, Reference] = {
     "_C::gelu_quick": _plain("gelu_quick"),
     "_C::relu_squared": _plain("relu2"),
     "_C::rotary_embedding": layers.rotate,
+    "_C::rotary_embedding_out": _rotate_into,
+    "_C::fused_qk_norm_rope": _norm_and_rotate,
+    "_C::vocab_parallel_embedding": kernels.embed_own_shard,
+    "_C::gdn_prefill_conv": kernels.prepare_delta_rule,
     "_C::merge_attn_states": _merge,
     "_C::apply_repetition_penalties_": sampling.penalise_repeats,
     "_C_cache_ops::reshape_and_cache_flash": _store,
@@ -83,4 +108,5 @@ REFERENCES: dict[str, Reference] = {
     "_moe_C::moe_sum": experts.sum_up,
     "_vllm_fa2_C::varlen_fwd": flash_attention.version_2,
     "_vllm_fa3_C::fwd": flash_attention.version_3,
+    "_vllm_fa3_C::get_scheduler_metadata": None,
 }

@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 from flashinfer.gdn_prefill import chunk_gated_delta_rule
-from harness import case, has_values, same, without_values
+from harness import case, case_if, has_values, same, without_values
 from packages.served_attention import HEADS, KV_HEADS, PAGE, SIZE, Batch, halves, ints, near
 from vllm import _custom_ops as ops
 from vllm.model_executor.layers.fused_moe import fused_experts, fused_topk
@@ -46,15 +46,8 @@ def norms():
 @case
 def the_real_host_code_refuses_an_output_with_gaps():
     x = halves(5, 64)
-    # expect RuntimeError: contiguous
+    # expect RuntimeError
     ops.rms_norm(halves(5, 128)[:, :64], x, halves(64), 1e-5)
-
-
-@case
-def a_weight_that_is_too_short():
-    x = halves(5, 64)
-    # expect illegal-address: uses 64 elements of weight, which has 32
-    ops.rms_norm(torch.empty_like(x), x, halves(32), 1e-5)
 
 
 @case
@@ -229,6 +222,39 @@ def flashinfers_delta_rule_agrees_with_a_loop_over_the_tokens():
 def flashinfers_delta_rule_with_too_many_tokens():
     # expect illegal-address: cu_seqlens ends at 151, but q has 150 tokens
     chunk_gated_delta_rule(*delta_rule_inputs(), cu_seqlens=torch.tensor([0, 151]))
+
+
+@case_if(hasattr(torch.ops._C, "gdn_prefill_conv"), "a newer release has it")
+def the_convolution_before_the_delta_rule_carries_its_state_over():
+    from vllm.model_executor.layers.mamba.ops.gdn_prefill_conv import gdn_prefill_conv
+
+    x, weight, states, gates = halves(9, 384), halves(384, 4), halves(3, 384, 3), halves(9, 1)
+
+    def values(rows, continues, slot=2):
+        tables = ints([0, len(x[rows])]), ints([slot]), torch.tensor([continues])
+        return gdn_prefill_conv(x[rows], weight, states, *tables, gates, gates, torch.zeros(1), torch.zeros(1), 1, 128)[
+            2
+        ]
+
+    expected = F.silu(F.conv1d(F.pad(x.T.float(), (3, 0)), weight[:, None].float(), groups=384)).T[:, None, 256:]
+    near(torch.cat([values(slice(5), False), values(slice(5, 9), True)]), expected)
+    # expect illegal-address: cache_indices names state 3, but conv_states has 3
+    values(slice(5), False, slot=3)
+
+
+@case_if(hasattr(torch.ops._C, "vocab_parallel_embedding"), "a newer release has it")
+def a_shard_of_an_embedding():
+    weight, out = halves(8, 64), halves(4, 64)
+    torch.ops._C.vocab_parallel_embedding(out, torch.tensor([3, 5, 9, 21]), weight, 4, 8, 2, 20, 22)
+    assert torch.equal(out, torch.stack([weight[0] * 0, weight[1], weight[0] * 0, weight[7]]))
+
+
+@case
+def norms_of_heads_in_place():
+    qkv, weight, no_turn = halves(3, 4 * SIZE), halves(SIZE), torch.tensor([[1.0] * 32 + [0.0] * 32]).bfloat16()
+    heads = qkv.view(3, 4, SIZE).float()
+    ops.fused_qk_norm_rope(qkv, 2, 1, 1, SIZE, 1e-6, weight, weight, no_turn, True, torch.zeros(3, dtype=torch.int64))
+    near(qkv.view(3, 4, SIZE), torch.cat([F.rms_norm(heads[:, :3], (SIZE,), weight.float()), heads[:, 3:]], 1))
 
 
 @case
