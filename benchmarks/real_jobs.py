@@ -1,9 +1,9 @@
-"""Measures the time and the RAM of two real jobs on the virtual GPU, with their packages already installed.
+"""Measures the time and the RAM of real jobs and servers on the virtual GPU, with their packages already installed.
 
-    python benchmarks/real_jobs.py [lora fsdp]
+    python benchmarks/real_jobs.py [lora fsdp vllm vllm-8b sglang sglang-8b]
 
 The RAM is the peak of the proportional set sizes of all processes, sampled each second. It exits with 1 if a job is not
-clean or misses a limit.
+clean or misses a limit. A server runs twice, and the second run counts: only the first compiles its Triton kernels.
 """
 
 import json
@@ -28,17 +28,29 @@ class Job(NamedTuple):
     command: list[str]
     most_seconds: float
     most_bytes: float
+    server: str | None = None
+    """The package, if the command starts a server."""
+
+
+def server_jobs(name: str, release: str, *command: str) -> dict[str, Job]:
+    address = ("--host", "127.0.0.1", "--port", "18731")
+    return {
+        name: Job([*command, "dense", "--load-format", "dummy", *address], 120, 6e9, release),
+        f"{name}-8b": Job([*command, "llama-8b", "--load-format", "dummy", *address], 300, 6e9, release),
+    }
 
 
 JOBS = {
     "lora": Job(["python", str(HERE / "cases" / "lora_8b.py"), MODEL], 90, 3e9),
     "fsdp": Job(["torchrun", "--standalone", "--nproc-per-node", "8", str(HERE / "cases" / "fsdp_70b.py")], 360, 12e9),
+    **server_jobs("vllm", "vllm==0.36.0", "vllm", "serve"),
+    **server_jobs("sglang", "sglang==0.5.23", "python", "-m", "sglang.launch_server", "--model-path"),
 }
 
 
-def lab_run(*command: str) -> list[str]:
-    options = ["--json", "--backend=venv", "--device=virtual", "--card=h200", "--timeout=1800"]
-    options += [f"--with={package}" for package in PACKAGES]
+def lab_run(*command: str, server: str | None = None) -> list[str]:
+    options = ["--json", "--backend=venv", "--device=virtual", "--timeout=1800"]
+    options += [f"--with={server}"] if server else ["--card=h200", *(f"--with={package}" for package in PACKAGES)]
     return [sys.executable, "-m", "lab", "run", "--command", shlex.join(command), *options]
 
 
@@ -51,9 +63,16 @@ def bytes_in_use_under(pid: int) -> int:
 
 
 def measure(name: str, job: Job, folder: str) -> bool:
+    if job.server:
+        subprocess.run([sys.executable, HERE.parent / "tests" / "served_models.py", folder], check=True)
+        run_once(f"{name}, first run", job, folder)
+    return run_once(name, job, folder)
+
+
+def run_once(name: str, job: Job, folder: str) -> bool:
     with tempfile.TemporaryFile() as output:
         started, peak = time.monotonic(), 0
-        process = subprocess.Popen(lab_run(*job.command), cwd=folder, stdout=output)
+        process = subprocess.Popen(lab_run(*job.command, server=job.server), cwd=folder, stdout=output)
         while process.poll() is None:
             peak = max(peak, bytes_in_use_under(process.pid))
             time.sleep(1)
@@ -74,9 +93,10 @@ def main() -> None:
         os.environ["HF_HOME"] = f"{folder}/cache"
         # This also installs the packages. The checkpoint is a header and a hole, at the model's real size.
         make = ["python", str(HERE.parent / "tests" / "local_hub.py"), "make", folder, MODEL]
-        subprocess.run(
-            [*lab_run(*make), f"--env=PYTHONPATH={HERE.parent}"], cwd=folder, check=True, capture_output=True
-        )
+        if not all(JOBS[name].server for name in names):
+            subprocess.run(
+                [*lab_run(*make), f"--env=PYTHONPATH={HERE.parent}"], cwd=folder, check=True, capture_output=True
+            )
         if missed := [name for name in names if not measure(name, JOBS[name], folder)]:
             sys.exit(f"These missed their limits: {', '.join(missed)}")
 
