@@ -56,6 +56,7 @@ class Plan(NamedTuple):
     footprint: probes.Footprint | None
     # Whether the host waits for the stream within the call.
     waits: bool
+    has_only_integers: bool
 
 
 class Operator:
@@ -108,6 +109,10 @@ class Operator:
     def _drops_values(self, call: Call, plan: Plan) -> bool:
         """Whether this is the call at which the job turns out too large to compute."""
         if SETTINGS.has_dropped_values:
+            return False
+        if plan.has_only_integers:
+            # Those are computed in any case. A server copies a list of all its free slots at many steps.
+            host_memory.require_room(self._schema, call, plan.allocated_bytes)
             return False
         if plan.seconds:
             limits.drop_values_if_out_of_time(plan.seconds)
@@ -191,7 +196,19 @@ class Operator:
         seconds = limits.seconds_needed_for(self._schema, call, allocated)
         waits = outcome.has_waited or (self._schema.may_fetch_from_the_card and not outcome.is_complete)
         return Plan(
-            device, outcome.is_complete, layouts, step, allocated, makes_huge, seconds, outcome.footprint, waits
+            device,
+            outcome.is_complete,
+            layouts,
+            step,
+            allocated,
+            makes_huge,
+            seconds,
+            outcome.footprint,
+            waits,
+            has_only_integers=all(
+                each.dtype in (torch.int32, torch.int64) for each in tensors_in([call, outcome.result])
+            )
+            and outcome.is_complete,
         )
 
     def _probe(self, call: Call, device: torch.device) -> tuple[probes.Outcome, int]:

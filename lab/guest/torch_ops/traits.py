@@ -46,7 +46,10 @@ GROUPED_PRODUCTS = ("_grouped_mm", "_scaled_grouped_mm")
 """These leave the rows or columns after their last offset unwritten."""
 
 WRITING_STRAIGHT_TO_THE_CARD = frozenset(
-    {"mm", "bmm", "addmm", "neg", "rsqrt", "add.Tensor", "sub.Tensor", "mul.Tensor", "div.Tensor", "pow.Tensor_Scalar"}
+    {
+        *("mm", "bmm", "addmm", "cat", "neg", "rsqrt"),
+        *("add.Tensor", "sub.Tensor", "mul.Tensor", "div.Tensor", "pow.Tensor_Scalar"),
+    }
 )
 """These overloads make up most of a training step. Calling them with `out` saves a copy of each result."""
 

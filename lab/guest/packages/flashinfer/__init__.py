@@ -15,7 +15,7 @@ from ...reporting import unsupported
 from ...wrapping import replace
 from ..call import KernelCall, Package
 from . import modules
-from .native import DELTA_RULE, NAME, intercept
+from .native import IN_THE_CUTE_DSL, NAME, intercept
 
 
 def _stand_in() -> None:
@@ -31,7 +31,7 @@ def _check(call: KernelCall) -> Any:
 
     from ..contracts import own_failures_are_unsupported
     from ..serving import launching
-    from . import delta_rule, layers, paged_attention, planning, ragged_attention, tables, trtllm
+    from . import delta_rule, fused_experts, layers, paged_attention, planning, ragged_attention, tables, trtllm
 
     known: dict[str, Callable[[modules.Call], Any]] = {
         "BatchDecodeWithPagedKVCachePlan": planning.plan_decode,
@@ -48,8 +48,9 @@ def _check(call: KernelCall) -> Any:
         "trtllm_paged_attention_decode": trtllm.run,
     }
     function: Any = call.function
-    if call.name == DELTA_RULE:
-        return launching.run(NAME, delta_rule.prefill, signature(function).bind(*call.args, **call.kwargs).arguments)
+    if call.name in IN_THE_CUTE_DSL:
+        reference: Any = delta_rule.prefill if call.name == "chunk_gated_delta_rule" else fused_experts.forward
+        return launching.run(NAME, reference, signature(function).bind(*call.args, **call.kwargs).arguments)
     if function.symbol in layers.REFERENCES:
         return launching.run(NAME, layers.REFERENCES[function.symbol], function.bind(call).arguments)
     if function.symbol not in known:

@@ -22,21 +22,21 @@ def prefill(
     scale: float | None = None, initial_state: Tensor | None = None, output_final_state: bool = False,
     use_qk_l2norm_in_kernel: bool = False, output: Tensor | None = None, output_state: Tensor | None = None,
     state_checkpoints: Tensor | None = None, checkpoint_cu_starts: Tensor | None = None,
-    checkpoint_every_n_tokens: int = 0, state_indices: Tensor | None = None, use_cp: object = None,
-    backend: object = None, max_seqlen: object = None,
+    checkpoint_every_n_tokens: int = 0, state_indices: Tensor | None = None, output_state_indices: Tensor | None = None,
+    checkpoint_state_indices: Tensor | None = None, use_cp: object = None, backend: object = None,
+    max_seqlen: object = None,
 ) -> Any:  # fmt: skip
     """The last three only choose among its kernels."""
-    heads = max(q.shape[1], v.shape[1])
-    if checkpoint_every_n_tokens % _CHUNK or (
-        state_indices is not None and output_final_state and output_state is None
-    ):
+    heads, lacks_a_pool = max(q.shape[1], v.shape[1]), state_indices is not None and output_state is None
+    if checkpoint_every_n_tokens % _CHUNK or (output_final_state and lacks_a_pool):
         unsupported(f"the FlashInfer checker does not support these arguments of {current_kernel()}")
     output = q.new_empty(len(q), heads, v.shape[-1]) if output is None else output
     if output_final_state and output_state is None:
         output_state = q.new_empty(len(cu_seqlens) - 1, heads, v.shape[-1], q.shape[-1], dtype=torch.float32)
     _prefill(
-        output, q, k, v, g, beta, cu_seqlens, initial_state, output_state, state_indices, state_checkpoints,
-        checkpoint_cu_starts, checkpoint_every_n_tokens, scale or q.shape[-1] ** -0.5, use_qk_l2norm_in_kernel,
+        output, q, k, v, g, beta, cu_seqlens, initial_state, state_indices, output_state, output_state_indices,
+        state_checkpoints, checkpoint_state_indices, checkpoint_cu_starts, checkpoint_every_n_tokens,
+        scale or q.shape[-1] ** -0.5, use_qk_l2norm_in_kernel,
     )  # fmt: skip
     return (output, output_state) if output_final_state else output
 
@@ -44,30 +44,30 @@ def prefill(
 @launched("output", *_POOLS[1:], indexed=_POOLS)
 def _prefill(
     output: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor | None, beta: Tensor | None, cu_seqlens: Tensor,
-    initial_state: Tensor | None, output_state: Tensor | None, state_indices: Tensor | None,
-    state_checkpoints: Any, checkpoint_cu_starts: Any, interval: int, scale: float, normalises: bool, *,
-    has_values: bool,
+    initial_state: Any, state_indices: Tensor | None, output_state: Any, output_indices: Tensor | None,
+    state_checkpoints: Any, checkpoint_indices: Tensor | None, checkpoint_cu_starts: Any, interval: int, scale: float,
+    normalises: bool, *, has_values: bool,
 ) -> None:  # fmt: skip
     """A state is (heads, size of v, size of k). It is also kept after every `interval` tokens, unless that is 0."""
-    edges = written_integers("cu_seqlens", cu_seqlens)
-    spans = [range(*pair) for pair in zip(edges, edges[1:])]
+    spans = packing.spans_in("cu_seqlens", cu_seqlens.int(), len(cu_seqlens) - 1)
     for name, tensor in {"q": q, "k": k, "v": v, "g": g, "beta": beta, "output": output}.items():
-        packing.check_within(
-            "cu_seqlens", spans if tensor is not None else [], name, 0 if tensor is None else len(tensor)
-        )
-    slots = torch.arange(len(spans)) if state_indices is None else state_indices[: len(spans)]
-    check_room("state_indices", slots, len(spans), "entries")
-    for name, pool in zip(_POOLS, (initial_state, output_state)):
-        if pool is not None:
-            check_range("state_indices", slots[[bool(span) for span in spans]], len(pool), "state", name)
+        if tensor is not None:
+            packing.check_within("cu_seqlens", spans, name, len(tensor))
+    used, heads = [number for number, span in enumerate(spans) if span], output.shape[1]
+    # Where a state may be written to another row than it was read from, -1 stands for no row.
+    lowest, output_indices = (0, state_indices) if output_indices is None else (-1, output_indices)
+    sources = _rows_of("initial_state", initial_state, "state_indices", state_indices, used, lowest)
+    targets = _rows_of("output_state", output_state, "output_state_indices", output_indices, used, lowest)
     firsts = written_integers("checkpoint_cu_starts", checkpoint_cu_starts) if interval else []
-    for first, span in zip(firsts, spans):
-        check_room("state_checkpoints", state_checkpoints, first + len(span) // interval, "states")
-    heads = output.shape[1]
-    for index, (span, slot) in enumerate(zip(spans, slots.tolist()) if has_values else ()):
-        if not span:
-            continue
-        state = torch.zeros(heads, v.shape[-1], k.shape[-1]) if initial_state is None else initial_state[slot].float()
+    numbers = [first + each for first, span in zip(firsts, spans) for each in range(len(span) // interval)]
+    checkpoints = _rows_of(
+        "state_checkpoints", state_checkpoints, "checkpoint_state_indices", checkpoint_indices, numbers, -1
+    )
+    for index in used if has_values else ():
+        span = spans[index]
+        state = torch.zeros(heads, v.shape[-1], k.shape[-1])
+        if index in sources:
+            state = initial_state[sources[index]].float()
         for start in span[::_CHUNK]:
             rows = slice(start, min(start + _CHUNK, span.stop))
             queries, keys, values = (
@@ -78,10 +78,25 @@ def _prefill(
             kept, updates = (torch.ones(keys.shape[:2]) if each is None else each[rows].T for each in (g, beta))
             result, state = _chunk(queries * scale, keys, values, kept, updates, state)
             output[rows] = result.transpose(0, 1)
-            if interval and (rows.stop - span.start) % interval == 0:
-                state_checkpoints[firsts[index] + (rows.stop - span.start) // interval - 1] = state
-        if output_state is not None:
-            output_state[slot] = state
+            done = rows.stop - span.start
+            if interval and done % interval == 0 and (number := firsts[index] + done // interval - 1) in checkpoints:
+                state_checkpoints[checkpoints[number]] = state
+        if index in targets:
+            output_state[targets[index]] = state
+
+
+def _rows_of(
+    pool_name: str, pool: Tensor | None, name: str, indices: Tensor | None, numbers: list[int], lowest: int
+) -> dict[int, int]:
+    """The row of the pool for each of these states that has one. Without `indices`, that is its own number."""
+    if pool is None or not numbers:
+        return {}
+    rows = torch.tensor(numbers)
+    if indices is not None:
+        check_room(name, indices, max(numbers) + 1, "entries")
+        rows = indices[rows]
+    check_range(name, rows, len(pool), "state", pool_name, lowest=lowest)
+    return {number: row for number, row in zip(numbers, rows.tolist()) if row >= 0}
 
 
 def _chunk(q: Tensor, k: Tensor, v: Tensor, kept: Tensor, beta: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ...imports import after_import
@@ -10,7 +11,11 @@ from ...wrapping import wrap
 from ..call import Handler, KernelCall
 
 NAME = "FlashInfer"
-DELTA_RULE = "chunk_gated_delta_rule"
+IN_THE_CUTE_DSL = {
+    "chunk_gated_delta_rule": "flashinfer.gdn_prefill",
+    "cute_dsl_fused_moe_bf16": "flashinfer.fused_moe.cute_dsl.sm90_fused_moe",
+}
+"""These have no native module, so the public functions are intercepted, each in the module that defines it."""
 _HOST_ONLY = ("plan", "workspace_size")
 
 _handlers: list[Handler] = []
@@ -26,11 +31,12 @@ def intercept(handle: Handler) -> None:
         if hasattr(core, "JitSpec"):
             wrap(core.JitSpec, "build_and_load", load)
 
-    def prefill(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        return handle(KernelCall(NAME, "flashinfer", DELTA_RULE, function, args, kwargs))
+    def call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return handle(KernelCall(NAME, "flashinfer", name, function, args, kwargs))
 
     _handlers.append(handle)
-    after_import("flashinfer.gdn_prefill", lambda module: wrap(module, DELTA_RULE, prefill))
+    for name, module in IN_THE_CUTE_DSL.items():
+        after_import(module, partial(wrap, name=name, wrapper=partial(call, name)))
     after_import("flashinfer.jit.core", hook)
 
 

@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 from flashinfer.gdn_prefill import chunk_gated_delta_rule
-from harness import case, case_if, has_values, same, without_values
+from harness import case, case_if, has_values, release_of, same, without_values
 from packages.served_attention import HEADS, KV_HEADS, PAGE, SIZE, Batch, halves, ints, near
 from vllm import _custom_ops as ops
 from vllm.model_executor.layers.fused_moe import fused_experts, fused_topk
@@ -172,6 +172,17 @@ def a_mixture_of_experts():
     gate, value = torch.einsum("tc,tkoc->tko", x.float(), up[ids].float()).chunk(2, -1)
     expected = torch.einsum("tk,tkc,tkoc->to", weights, F.silu(gate) * value, down[ids].float())
     near(fused_experts(x, up, down, weights, ids), expected)
+
+
+@case_if(release_of("flashinfer") >= (0, 7), "a newer release has it")
+def flashinfers_fused_experts_agree_with_vllms_own():
+    from flashinfer.fused_moe.cute_dsl.sm90_contiguous_gather_grouped_gemm_act_fusion import interleave_up_gate_sm90
+    from flashinfer.fused_moe.cute_dsl.sm90_fused_moe import cute_dsl_fused_moe_bf16
+
+    x, up, down = halves(7, 64), halves(4, 128, 64) / 8, halves(4, 64, 64) / 8
+    weights, ids, _ = fused_topk(x, torch.randn(7, 4), 2, True)
+    actual = cute_dsl_fused_moe_bf16(x, ids, weights, interleave_up_gate_sm90(up), down, 4, 2)
+    near(actual, fused_experts(x, up, down, weights, ids))
 
 
 @case
