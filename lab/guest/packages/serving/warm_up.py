@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from ...device.host import tensors_in
+from ...device.marks import mark_written
 from ...executors.triton.launch import is_warming_up
+from ...internals.torch_names import on_host
 from ...wrapping import wrap
 
 
 def mark(owner: type, *methods: str) -> None:
-    """Only a race between the programs of one kernel is then no finding."""
+    """In these methods, a race between the programs of one kernel is no finding, and the results count as written."""
     for method in methods:
         wrap(owner, method, _warming_up)
 
@@ -18,6 +21,11 @@ def mark(owner: type, *methods: str) -> None:
 def _warming_up(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     token = is_warming_up.set(True)
     try:
-        return method(*args, **kwargs)
+        result = method(*args, **kwargs)
     finally:
         is_warming_up.reset(token)
+    # Such a batch may skip attention, and the sampler is then warmed up on whatever its output held.
+    with on_host():
+        for tensor in tensors_in(result):
+            mark_written(tensor)
+    return result
