@@ -14,13 +14,15 @@ import torch
 from ..internals.torch_names import is_on_host, untraced
 from ..memory.allocation import Allocation
 from ..memory.history import HOST, Access, Conflict, Work
+from ..reporting import report_unsupported
 from ..reporting.frames import nearest_place
 from ..wrapping import wrap
 from . import library, races
 from .tensors import allocation_of, listed_at
 
-# As in native/stand_in.h.
-_MOST_GUARDS = 4096
+# As in native/guards.c.
+_NOT_PROTECTED = 0
+_GUARDS_BETWEEN_SWEEPS = 4096
 
 _cuda = library.load()
 _guard_count = ctypes.c_int.in_dll(_cuda, "lab_guard_count")
@@ -68,8 +70,12 @@ def guard(work: Work, access: Access) -> None:
     if access.is_partial or access.steps:
         return
     number = next(_numbers)
+    if number % _GUARDS_BETWEEN_SWEEPS == 0:
+        # The latest are kept, since another thread may be about to set one up or to report it.
+        for older in list(_guarded)[: -_GUARDS_BETWEEN_SWEEPS // 2]:
+            if not _cuda.lab_is_guarding(older):
+                _guarded.pop(older, None)
     _guarded[number] = work, access
-    _guarded.pop(number - _MOST_GUARDS, None)
     _cuda.lab_guard(access.start, access.end, access.use != "reads", work.stream, work.time, number)
 
 
@@ -80,6 +86,8 @@ def make_way_for(access: Access) -> None:
 
 @untraced
 def _report(number: int) -> int:
+    if number == _NOT_PROTECTED:
+        report_unsupported("the system refused to protect pinned memory, so the lab could not watch a copy in flight")
     work, access = _guarded.get(number) or (None, None)
     if work and access and not is_on_host() and listed_at(access.start) is access.pinned:
         # The guard cannot tell a read from a write where it forbids both.

@@ -11,6 +11,10 @@
 #include <unistd.h>
 
 enum { TRAP_FLAG = 0x100, MOST_PAGES_OF_AN_INSTRUCTION = 16 };
+// As LAUNCHES_KEPT in memory/history.py: a card has finished a copy that so many others follow.
+enum { MOST_GUARDS = 8192 };
+// No guard has this number. It tells Python that pages did not get the rights that they should have.
+enum { NOT_PROTECTED = 0 };
 
 struct range {
     uintptr_t start, end;
@@ -36,7 +40,18 @@ static __thread int opened_count;
 EXPORT int (*lab_on_guard)(void *number);
 
 static bool overlap(struct range one, struct range other) { return one.start < other.end && other.start < one.end; }
-static void protect(struct range pages, int rights) { mprotect((void *)pages.start, pages.end - pages.start, rights); }
+
+static void report_soon(uint64_t number) {
+    int (*call_soon)(int (*)(void *), void *) = dlsym(RTLD_DEFAULT, "Py_AddPendingCall");
+    if (lab_on_guard) call_soon(lab_on_guard, (void *)number);
+}
+
+// It fails once the process has too many mappings. Locks are held here, so Python is told later.
+static bool protect(struct range pages, int rights) {
+    if (mprotect((void *)pages.start, pages.end - pages.start, rights) == 0) return true;
+    report_soon(NOT_PROTECTED);
+    return false;
+}
 
 static void protect_as_guarded(struct range pages) {
     protect(pages, PROT_READ | PROT_WRITE);
@@ -73,6 +88,14 @@ EXPORT void lab_drop_guards(uintptr_t start, uintptr_t end, bool for_a_write) {
     pthread_mutex_unlock(&lock);
 }
 
+EXPORT bool lab_is_guarding(uint64_t number) {
+    pthread_mutex_lock(&lock);
+    bool is_found = false;
+    for (int i = 0; i < lab_guard_count && !is_found; i++) is_found = guards[i].number == number;
+    pthread_mutex_unlock(&lock);
+    return is_found;
+}
+
 // The earlier handler may hand the signal back to this one, which must then end the process.
 static void pass_on(int number, struct sigaction *earlier) {
     sigaction(number, earlier, NULL);
@@ -83,19 +106,18 @@ static void pass_on(int number, struct sigaction *earlier) {
 // A worker of OpenMP has no Python stack, and may not get the GIL, so the main thread reports for it.
 static void report(uint64_t number) {
     void *(*python_state)(void) = dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
-    int (*call_soon)(int (*)(void *), void *) = dlsym(RTLD_DEFAULT, "Py_AddPendingCall");
-    if (!lab_on_guard) return;
-    if (python_state()) lab_on_guard((void *)number);
-    else call_soon(lab_on_guard, (void *)number);
+    if (lab_on_guard && python_state()) lab_on_guard((void *)number);
+    else report_soon(number);
 }
 
 // Only x86 can stop after one instruction. Elsewhere the page stays open.
-static void open_for_one_instruction(struct range page, ucontext_t *context) {
-    protect(page, PROT_READ | PROT_WRITE);
+static bool open_for_one_instruction(struct range page, ucontext_t *context) {
+    if (!protect(page, PROT_READ | PROT_WRITE)) return false;
 #ifdef __x86_64__
     if (opened_count < MOST_PAGES_OF_AN_INSTRUCTION) opened_pages[opened_count++] = page.start;
     context->uc_mcontext.gregs[REG_EFL] |= TRAP_FLAG;
 #endif
+    return true;
 }
 
 static void on_trap(int number, siginfo_t *info, void *context) {
@@ -131,10 +153,13 @@ static void on_fault(int number, siginfo_t *info, void *context) {
     pthread_mutex_lock(&lock);
     int index = guard_at(address, page);
     uint64_t hit = index < 0 ? 0 : guards[index].number;
+    bool is_stuck = !hit && !open_for_one_instruction(page, context), had_guards = lab_guard_count;
     if (hit) drop(index);
-    else open_for_one_instruction(page, context);
+    // Without guards the mappings merge again. If that does not open the page either, it would fault for ever.
+    while (is_stuck && lab_guard_count) drop(lab_guard_count - 1);
     pthread_mutex_unlock(&lock);
-    if (hit) report(hit);
+    if (hit || is_stuck) report(hit ? hit : NOT_PROTECTED);
+    if (is_stuck && !had_guards) pass_on(number, &earlier_on_fault);
 }
 
 static void handle(int number, void (*handler)(int, siginfo_t *, void *), struct sigaction *earlier) {
@@ -168,8 +193,11 @@ EXPORT void lab_guard(uintptr_t start, uintptr_t end, bool is_written, int timel
     if (!lab_is_pinned((char *)pages.end - 1)) pages.end -= page_size;
     if (pages.start >= pages.end) return;
     pthread_mutex_lock(&lock);
-    for (int i = lab_guard_count - 1; i >= 0; i--)
-        if (guards[i].bytes.start == start && guards[i].bytes.end == end && guards[i].is_written == is_written) drop(i);
+    // A wait for this copy also ends those before it on its own stream, and no others.
+    for (int i = lab_guard_count - 1; i >= 0; i--) {
+        bool is_alike = guards[i].bytes.start == start && guards[i].bytes.end == end && guards[i].is_written == is_written;
+        if (is_alike && guards[i].timeline == timeline) drop(i);
+    }
     if (lab_guard_count == MOST_GUARDS) drop(0);
     guards[lab_guard_count++] = (struct guard){{start, end}, pages, is_written, timeline, time, number};
     protect_as_guarded(pages);

@@ -18,8 +18,6 @@
 
 #define MOST_CARDS 64
 #define MOST_CAPTURED_STREAMS 128
-// pinned.py has the same number.
-#define MOST_GUARDS 4096
 
 // The runtime and the driver use the same numbers for these.
 enum {

@@ -297,6 +297,29 @@ def halves_of_a_pinned_buffer():
 
 
 @case
+def a_copy_stays_in_flight_behind_many_that_have_ended():
+    buffer, other, x = pinned(), pinned(1 << 12), ready(1 << 12)
+    with stream(Stream()):
+        buffer.cuda(non_blocking=True)
+    for _ in range(4200):
+        x.copy_(other, non_blocking=True)
+    current_stream().synchronize()
+    # expect race: the host writes a pinned tensor float32[256]
+    buffer.zero_()
+
+
+@case
+def only_one_of_two_copies_is_awaited():
+    buffer = pinned()
+    with stream(Stream()):
+        buffer.cuda(non_blocking=True)
+    buffer.cuda(non_blocking=True)
+    current_stream().synchronize()
+    # expect race: the host writes a pinned tensor float32[256]
+    buffer.zero_()
+
+
+@case
 def copies_that_need_no_wait():
     pageable, buffer, x = torch.zeros(8), pinned(8), ready(8)
     for _ in range(3):
