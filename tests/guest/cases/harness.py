@@ -35,7 +35,7 @@ def silent_outcome(events, file):
         if event["type"] == "Found" and (content["kind"] == "race" or "may pick either" in content["message"]):
             lines = [frame["line"] for frame in content["frames"] if frame["file"] == file]
             return {"answer": content["kind"], "message": content["message"], "lines": lines}
-        if event["type"] == "WorkNotDone" and "cannot tell whether they touch" in content["reason"]:
+        if event["type"] == "WorkNotDone" and "cannot tell whether" in content["reason"]:
             lines = list(map(int, re.findall(r"\.py:(\d+)", content["reason"])))
             return {"answer": "undecided", "message": content["reason"], "lines": lines}
     return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -103,14 +104,13 @@ class Accesses:
     def store(self, operation: Operation, active: Active, pointers: Any, value: Any, mask: Any = None) -> None:
         programs = _all_active(active)
         for region, access in self._checked("stores to", operation, pointers, mask, programs):
-            raw = None
-            if self._can_write(region, access, value, mask):
+            raw, can_write = None, self._can_write(region, access, value, mask)
+            if can_write or (access.unsure is not None and not _is_unknown(value)):
                 raw = formats.encoded(plain(value), operation.operands[1].type.element)
                 raw = raw if programs is None else of_programs(raw, programs)
-            # Lanes that an undefined mask leaves on may be off on a card.
-            if self.races and type(mask) is not Undefined:
+            if self.races:
                 self.races.store(region, access, self._numbers_of(programs), raw)
-            if raw is not None:
+            if can_write:
                 transfers.write(region, access, raw)
                 self._mark(region, access, [value, mask], programs)
 
@@ -172,10 +172,9 @@ class Accesses:
         return parts
 
     def _checked_under(self, mask: Undefined, access: Access, programs: Array | None) -> Parts:
-        try:
-            return self.memory.check(access)
-        except Fault:
-            unsure = mask.lanes if programs is None else of_programs(mask.lanes, programs)
+        unsure = mask.lanes if programs is None else of_programs(mask.lanes, programs)
+        with suppress(Fault):
+            return [(region, part._replace(unsure=unsure)) for region, part in self.memory.check(access)]
         # The lanes that are surely on may be at fault by themselves.
         if (sure := access.where_on(~unsure)).any():
             self.memory.check(access._replace(mask=sure))
@@ -190,8 +189,7 @@ class Accesses:
 
     def _can_write(self, region: Region, access: Access, *sources: Any) -> bool:
         """If not, the region no longer has values."""
-        is_unknown = any(type(source) is Undefined and source.origin is None for source in sources)
-        if is_unknown or self._has_given_up or not region.allocation.has_values:
+        if any(map(_is_unknown, sources)) or self._has_given_up or not region.allocation.has_values:
             self._forget(region)
             return False
         self._written[id(region)] = region
@@ -231,6 +229,10 @@ class Accesses:
             if self._is_trial:
                 self._keep_for_undo(region.shadow(), access)
             transfers.write(region.shadow(), access, written)
+
+
+def _is_unknown(value: Any) -> bool:
+    return type(value) is Undefined and value.origin is None
 
 
 def _all_active(active: Active) -> Array | None:

@@ -31,6 +31,9 @@ class Output(NamedTuple):
     least_difference: float
 
 
+NO_OUTPUT = Output(np.zeros(0, np.int64), np.zeros(0), 0, 0)
+
+
 class Difference(NamedTuple):
     """`values` has None for a configuration that stores nothing there."""
 

@@ -16,7 +16,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ...internals.compilers import replace_timing
-from ...reporting import note, report_finding, unchecked
+from ...protocol import WorkNotDone
+from ...reporting import note, report_finding, send_once_per_test, unchecked
+from ...reporting.frames import short_place
 from ...reporting.own_errors import forwards_a_call
 from ...wrapping import wrap
 
@@ -141,16 +143,30 @@ def _compare(kernel: str, trials: list[tuple[Trial, list[Any]]], fits: Callable[
     if len(trials) > max(1, len(with_results)):
         unchecked("The results of some autotuned configurations were not compared with each other.")
     for other in with_results[1:]:
-        why = _why_results_differ(kernel, *((trial, group[0]) for trial, group in (with_results[0], other)))
-        if why and fits(*with_results[0]) and fits(*other):
+        tried = [(trial, group[0]) for trial, group in (with_results[0], other)]
+        why, doubt = _why_results_differ(kernel, *tried), _why_results_may_differ(kernel, *tried)
+        if not ((why or doubt) and fits(*with_results[0]) and fits(*other)):
+            continue
+        if why:
             report_finding("wrong-result", why, kernel=kernel)
             return
+        send_once_per_test(WorkNotDone(f"{doubt}; the lab cannot tell whether the call at {short_place()} needs it"))
+
+
+def _why_results_may_differ(kernel: str, *tried: tuple[Trial, Any]) -> str | None:
+    """A tensor that only one configuration stores to may be a result, or scratch memory as for a split sum."""
+    for (fuller, config), (less, other) in (tried, tried[::-1]):
+        if left_out := (fuller.outputs or {}).keys() - (less.outputs or {}).keys():
+            return f"{kernel} stores to {min(left_out)} with {_settings_of(config)}, but not with {_settings_of(other)}"
+    return None
 
 
 def _why_results_differ(kernel: str, *tried: tuple[Trial, Any]) -> str | None:
     from . import agreement
 
     one, other = (trial.outputs or {} for trial, _ in tried)
+    # A configuration that stores nothing at all has left out results, and not scratch memory.
+    one, other = one or dict.fromkeys(other, agreement.NO_OUTPUT), other or dict.fromkeys(one, agreement.NO_OUTPUT)
     for tensor in sorted(one.keys() & other.keys()):
         if not agreement.is_laid_out_alike(one[tensor], other[tensor]):
             unchecked(f"The configurations of {kernel} lay out {tensor} differently, so it was not compared.")

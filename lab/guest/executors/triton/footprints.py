@@ -19,6 +19,7 @@ USES: dict[str, history.Use] = {
     "tt.store": "writes",
     **dict.fromkeys(("tt.atomic_rmw", "tt.atomic_cas"), "updates atomically"),
 }
+_END_OF_MEMORY = 1 << 62
 
 
 class _Footprint:
@@ -27,7 +28,7 @@ class _Footprint:
 
 
 class Footprints:
-    """For a launch whose programs are all run."""
+    """What the programs that were run have touched."""
 
     def __init__(self) -> None:
         self._footprints: dict[tuple[int, history.Use], _Footprint] = {}
@@ -66,6 +67,13 @@ def possible_accesses(plan: Plan, regions: dict[Value, Region]) -> Iterator[hist
         for parameter, region in regions.items():
             if parameter in plan.pointers_of(name) and (access := access_for(use, region.operand, is_partial=True)):
                 yield access
+
+
+def accesses_through_tables(plan: Plan) -> Iterator[history.Access]:
+    """For a launch that is only being captured. Its tables are read at a replay, and may name any memory."""
+    for name, use in USES.items():
+        if plan.goes_through_a_table(name):
+            yield history.Access(use, 0, _END_OF_MEMORY, shown="whatever a table of pointers names", is_partial=True)
 
 
 def changed_inputs(plan: Plan, regions: dict[Value, Region]) -> dict[str, Region]:

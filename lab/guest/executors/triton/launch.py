@@ -6,7 +6,7 @@ import math
 import operator
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -32,6 +32,7 @@ from ...reporting import (
     unsupported,
     working_on,
 )
+from ...reporting.frames import short_place
 from ...reporting.own_errors import forwards_a_call
 from ...settings import SETTINGS
 from . import agreement, autotune, coverage, formats, programs, repeats, sparse
@@ -39,8 +40,8 @@ from .accesses import Accesses
 from .arguments import Arguments, NotOnTheGpu, bind
 from .bounds import Bounds
 from .budget import Budget
-from .faults import Fault, NeedsUnknownValue, OutOfTime, Stop, UnsupportedKernel
-from .footprints import Footprints, changed_inputs, possible_accesses
+from .faults import Fault, NeedsUnknownValue, OutOfTime, Stop, UnsupportedKernel, Waits
+from .footprints import Footprints, accesses_through_tables, changed_inputs, possible_accesses
 from .integers import LOWEST_ADDRESS, FalseHint, Integers
 from .memory import Memory, Region
 from .mlir import Value
@@ -94,7 +95,10 @@ class TritonLaunch:
         operands = [value.operand for value in self._arguments.values if isinstance(value, Region)]
         self._launch = Launch(self._kernel.title, current_device(), reads=operands, writes=(), reports_accesses=True)
         # A walk finds out what the kernel touches. In a capture there is none.
-        self._launch.accesses = self._possible_accesses() if graphs.is_capturing() else []
+        self._launch.accesses = []
+        if graphs.is_capturing():
+            plan = self._kernel.plan(only_addresses=True)
+            self._launch.accesses = [*self._possible_accesses(), *accesses_through_tables(plan)]
         if self._trial:
             self._trial.add(self._kernel, total)
         # While a graph is captured, the tensors do not have their values yet, and a trial is no part of the graph.
@@ -194,6 +198,8 @@ class TritonLaunch:
         walk = Walker(self._kernel, plan, accesses, self._grid, list(arguments.values()), budget).run_all
         if only_addresses:
             budget.deadline = time.monotonic() + SETTINGS.timeout * _SHARE_OF_THE_TIMEOUT
+            # The bounds clear no program that uses a table of pointers, so the walk sees all that the tables name.
+            accesses.footprints = Footprints() if plan.makes_pointers else None
         try:
             if not only_addresses:
                 accesses.races = None if is_warming_up.get() else races_for(plan, regions, total)
@@ -210,6 +216,9 @@ class TritonLaunch:
                     coverage.check_all(self._grid, Bounds(plan, self._grid, known), budget, walk)
                     if key and len(plan.sound_launches) < _MOST_LAUNCHES_REMEMBERED:
                         plan.sound_launches.add(key)
+            if only_addresses and accesses.footprints:
+                reached = accesses.footprints.accesses(memory.left_views)
+                self._launch.accesses += [each._replace(is_partial=True) for each in reached]
             if self._trial and self._trial.outputs is not None:
                 self._trial.outputs = agreement.outputs_of(plan, regions, accesses.writes_of_the_trial)
         finally:
@@ -221,25 +230,39 @@ class TritonLaunch:
     def _sample_for_races(
         self, plan: Plan, memory: Memory, regions: dict[Value, Region], arguments: dict[Value, Any]
     ) -> None:
-        """Without values, a few programs are run and undone, once for each grid and each way to alias the tensors."""
-        starts = [region.start for region in regions.values()]
-        key = self._grid, *map(starts.index, starts)
-        if is_warming_up.get() or key in plan.sampled_for_races or plan.must_run_serially:
-            return
-        plan.sampled_for_races.add(key)
-        if (races := races_for(plan, regions, math.prod(self._grid))) is None:
+        """Without values, a few programs are run and undone, once for each grid, set of sizes and way to alias."""
+        starts, total = [region.start for region in regions.values()], math.prod(self._grid)
+        sizes = [
+            value.low for each, value in arguments.items() if each not in regions and _is_a_size(plan, each, value)
+        ]
+        key = self._grid, *map(starts.index, starts), *sizes
+        if is_warming_up.get() or key in plan.sampled_for_races or races_for(plan, regions, total) is None:
             return
         if not self._launch.has_values():
             unchecked("In a launch without values, only a few of the programs were searched for races with each other.")
-        accesses, budget = Accesses(memory, [], is_trial=True, makes_pointers=plan.makes_pointers), Budget()
-        accesses.races, budget.limit, budget.end = races, _WORK_OF_A_SAMPLE, 10 * _WORK_OF_A_SAMPLE
-        walker = Walker(self._kernel, plan, accesses, self._grid, list(arguments.values()), budget)
-        # Whatever else stops it is for the check of all programs to find.
-        try:
-            with suppress(Stop):
-                walker.run_all(programs.neighbours(self._grid))
-        finally:
-            accesses.undo()
+        # Programs that wait for all others, as at a barrier, get no further in a sample.
+        for numbers in (programs.neighbours(self._grid), range(total)):
+            accesses, budget = Accesses(memory, [], is_trial=True, makes_pointers=plan.makes_pointers), Budget()
+            accesses.races = races = races_for(plan, regions, total)
+            if plan.must_run_serially:
+                # Skipping iterations would cost the locks their values.
+                budget.deadline = time.monotonic() + SETTINGS.timeout * _SHARE_OF_THE_TIMEOUT
+            else:
+                budget.limit, budget.end = _WORK_OF_A_SAMPLE, 10 * _WORK_OF_A_SAMPLE
+            try:
+                Walker(self._kernel, plan, accesses, self._grid, list(arguments.values()), budget).run_all(numbers)
+            except Stop as stop:
+                if isinstance(stop, Waits) and plan.must_run_serially and len(numbers) < total:
+                    continue
+                if isinstance(stop, OutOfTime) and plan.must_run_serially:
+                    raise
+                # If it is a fault, the check of all programs finds it.
+                if races and not isinstance(stop, Fault):
+                    races.doubts.add("the few that were searched did not get to their end")
+            finally:
+                accesses.undo()
+            break
+        plan.sampled_for_races.add(key)
         self._report_races(races)
 
     def _report_races(self, races: Races | None) -> None:
@@ -248,6 +271,11 @@ class TritonLaunch:
         races.finish()
         for doubt in sorted(races.doubts):
             unchecked(f"A race between the programs of {self._kernel.title} is not ruled out: {doubt}.")
+        if races.undecided:
+            self._kernel.require_fit()
+            place = f"{self._reports.place(races.undecided)} race in its launch at {short_place()}"
+            reason = f"the lab cannot tell whether the programs of {place}, since a mask is undefined or has no values"
+            send_once_per_test(WorkNotDone(reason))
         if race := races.found:
             # A card never runs a configuration that does not compile or fit.
             self._kernel.require_fit()
@@ -307,6 +335,10 @@ def _argument(parameter: Value, value: Region | float, memory: Memory) -> Any:
         # It may be a tensor's `data_ptr()`.
         result.provenance = result.low
     return result
+
+
+def _is_a_size(plan: Plan, parameter: Value, value: Any) -> bool:
+    return type(value) is Integers and plan.needs(parameter) and value.low < LOWEST_ADDRESS
 
 
 def _walk_if_affordable(walk: Any, total: int, budget: Budget) -> bool:

@@ -89,6 +89,8 @@ class Access(NamedTuple):
     mask: Array | None
     size: int
     operation: Operation
+    unsure: Array | None = None
+    """The lanes in which the mask is undefined. They count as on, and may be off on a card."""
 
     def of_programs(self, programs: Array) -> Access:
         mask = self.mask if self.mask is None else of_programs(self.mask, programs)

@@ -51,7 +51,8 @@ class Plan:
         self.module, self.only_addresses = module, only_addresses
         operations = module.operations
         names = {operation.name for operation in operations}
-        self.makes_pointers = "tt.int_to_ptr" in names
+        self._made_pointers = {each.results[0] for each in operations if _makes_pointer(each)}
+        self.makes_pointers = bool(self._made_pointers)
         self.casts_pointers = self.makes_pointers or any(map(_casts_pointer, operations))
         self.must_run_serially = "tt.atomic_cas" in names or any(map(self.may_wait, operations))
         """Programs that take locks or wait for one another cannot run in lockstep."""
@@ -138,6 +139,10 @@ class Plan:
             self._pointers_by_kind[name] = self._pointers_behind(accesses)
         return self._pointers_by_kind[name]
 
+    def goes_through_a_table(self, name: str) -> bool:
+        """Whether some access of this kind may use a pointer that comes from no parameter."""
+        return not self._made_pointers.isdisjoint(self.pointers_of(name))
+
     def _pointers_behind(self, accesses: Iterator[Operation]) -> set[Value]:
         return self._flows.sources_of([each.operands[0] for each in accesses], lambda value: value.type.is_pointer)
 
@@ -147,7 +152,7 @@ class Plan:
         operations = self.module.operations
         reads = [each for each in operations if each.name in _ACCESSES and any(map(self.needs, each.results))]
         parameters = {self.argument_behind(read.operands[0]) for read in reads}
-        uses_addresses = any(each.name in ("tt.ptr_to_int", "tt.int_to_ptr") for each in operations)
+        uses_addresses = self.makes_pointers or any(each.name == "tt.ptr_to_int" for each in operations)
         return None if None in parameters or uses_addresses else parameters
 
     @cached_property
@@ -229,6 +234,10 @@ def _deciding(operation: Operation) -> list[Value]:
         return operation.regions[0][0].operations[-1].operands[:1]
     counts = {"tt.load": 2, "scf.for": 3, "scf.if": 1, "cf.cond_br": 1, "tt.call": 0}
     return operands[: counts.get(name)]
+
+
+def _makes_pointer(operation: Operation) -> bool:
+    return operation.name in ("tt.int_to_ptr", "tt.load") and operation.results[0].type.is_pointer
 
 
 def _casts_pointer(operation: Operation) -> bool:

@@ -5,6 +5,8 @@ loads of tensors that the kernel also stores to are compared with the tags at th
 
 Atomics order programs, as at a lock: an access comes before another program's if its own program has done an atomic
 after it, and the other program has used the result of an atomic in between.
+
+Lanes whose mask is undefined are set aside. They go through the search last, where a race is only a possible one.
 """
 
 from __future__ import annotations
@@ -26,6 +28,7 @@ from .undefined import first_of
 # A tag is a program's number plus one, negated if its store left the value as it was.
 _SEVERAL = np.iinfo(np.int32).max
 _BYTES_OF_AN_ENTRY, _MOST_BYTES_LOGGED = 512, 512 << 20
+_NOT_COMPUTED = "several programs store to one element, and the values were not computed"
 
 
 class Race(NamedTuple):
@@ -66,33 +69,51 @@ class Races:
         self._positions: dict[Allocation, Tags] = {}
         self._loads: list[_Entry] = []
         self._stores: list[_Entry] = []
+        self._unsure_loads: list[_Entry] = []
+        self._unsure_stores: list[tuple[_Entry, Array | None]] = []
         self._position = self._bytes_logged = 0
         self._has_order = locks != set()
         # By tag: the position of each program's latest release, and of its latest acquire.
         self._released, self._acquired = np.zeros((2, programs + 1 if self._has_order else 0), np.int32)
         self.found: Race | None = None
+        self.undecided: Operation | None = None
+        """An access that races unless an undefined mask keeps it apart from another."""
         self.doubts: set[str] = set()
         """What the search had to leave open."""
 
     def load(self, region: Region, access: Access, programs: Array) -> None:
         if access.operation.attributes.get("isVolatile") == "true":
             self._acquired[programs + 1] = self._next_position()
-        elif self._stored is None or region.allocation in self._stored:
-            self._loads.append(self._entry(region, access, programs))
+        else:
+            self._log_load(region, access, programs)
 
     def atomic(self, region: Region, access: Access, programs: Array) -> None:
         if self._has_order:
             self._released[programs + 1] = position = self._next_position()
             if access.operation.is_used:
                 self._acquired[programs + 1] = position
-        if not access.operation.is_used and (self._stored is None or region.allocation in self._stored):
-            self._loads.append(self._entry(region, access, programs))
+        if not access.operation.is_used:
+            self._log_load(region, access, programs)
+
+    def _log_load(self, region: Region, access: Access, programs: Array) -> None:
+        if self._stored is not None and region.allocation not in self._stored:
+            return
+        if access.unsure is not None:
+            self._unsure_loads.append(self._entry(region, access, programs))
+        if sure := _surely_on(access):
+            self._loads.append(self._entry(region, sure, programs))
 
     def store(self, region: Region, access: Access, programs: Array, values: Array | None) -> None:
         """Call this before the store is made. `values` is None if they are not computed."""
         if self._locks and region.allocation in self._locks:
             self._released[programs + 1] = self._next_position()
             return
+        if access.unsure is not None:
+            self._unsure_stores.append((self._entry(region, access, programs), values))
+        if sure := _surely_on(access):
+            self._store(region, sure, programs, values if region.allocation.has_values else None)
+
+    def _store(self, region: Region, access: Access, programs: Array, values: Array | None) -> None:
         allocation, changes = region.allocation, None
         if values is not None and (self._loaded is None or allocation in self._loaded) and not allocation.shadow:
             changes = _old_values(region, access) != values
@@ -102,11 +123,38 @@ class Races:
             self._runs[allocation] = runs
         if not (self.found or (allocation in self._runs and self._runs[allocation].claim(access, entry.tags))):
             self._tag_elements(allocation)
-            self._check_store(entry, values)
+            if self._check_store(entry, values):
+                self.doubts.add(_NOT_COMPUTED)
         self._stores.append(entry)
 
     def finish(self) -> None:
-        for entry in self._loads:
+        self._check_loads(self._loads)
+        if not self.found and (self._unsure_loads or self._unsure_stores):
+            self._check_unsure_stores()
+            self._check_loads([*self._loads, *self._unsure_loads])
+            possible, self.found = self.found, None
+            self.undecided = possible.access.operation if possible else self.undecided
+
+    def _check_unsure_stores(self) -> None:
+        """Programs may all store one number to a flag, whichever of them do."""
+        operations = {entry.access.operation for entry, _ in self._unsure_stores}
+        no_flags = {each.region.allocation for each in self._stores if each.access.operation not in operations}
+        numbers: dict[Allocation, int] = {}
+        for entry, values in self._unsure_stores:
+            allocation = entry.region.allocation
+            if values is None or (values != numbers.setdefault(allocation, values.flat[0])).any():
+                no_flags.add(allocation)
+        for entry, values in self._unsure_stores:
+            self._tag_elements(entry.region.allocation)
+            if self._check_store(entry, None) and entry.region.allocation in no_flags:
+                if values is None:
+                    self.doubts.add(_NOT_COMPUTED)
+                else:
+                    self.undecided = entry.access.operation
+            self._stores.append(entry)
+
+    def _check_loads(self, loads: list[_Entry]) -> None:
+        for entry in loads:
             allocation = entry.region.allocation
             if allocation in self._runs and not self._runs[allocation].is_apart(entry.access, entry.tags):
                 self._tag_elements(allocation)
@@ -129,15 +177,18 @@ class Races:
         )
         return earlier
 
-    def _check_store(self, entry: _Entry, values: Array | None) -> None:
+    def _check_store(self, entry: _Entry, values: Array | None) -> bool:
+        """Returns whether it meets another program's store without values to compare."""
         if (earlier := self._tag(entry)) is None:
-            return
+            return False
         region, access, writers = entry.region, entry.access, self._writers[entry.region.allocation]
         is_shared = earlier.any() and ((earlier != 0) & (np.abs(earlier) != entry.tags)).any()
+        is_open = False
         if is_shared or (len(entry.tags) > 1 and access.where_on(np.abs(writers.read(access)) != entry.tags).any()):
-            self._check_shared(entry, writers, earlier, values)
+            is_open = self._check_shared(entry, writers, earlier, values)
         if self._has_order and (positions := self._tags_of(self._positions, region, access)):
             positions.write(access, np.full_like(entry.tags[:1], entry.position))
+        return is_open
 
     def _next_position(self) -> int:
         self._position += 1
@@ -147,7 +198,7 @@ class Races:
         if self._bytes_logged > _MOST_BYTES_LOGGED:
             self.doubts.add("its accesses are too many to compare each with all others")
             self.finish()
-            for kept in (self._loads, self._stores, self._runs, self._writers):
+            for kept in (self._loads, self._stores, self._unsure_loads, self._unsure_stores, self._runs, self._writers):
                 kept.clear()
             self._bytes_logged = 0
         arrays = (access.mask, access.pointers.base, changes)
@@ -164,7 +215,7 @@ class Races:
         self.doubts.add("it uses one tensor through pointers to elements of different sizes")
         return None
 
-    def _check_shared(self, entry: _Entry, writers: Tags, earlier: Array, values: Array | None) -> None:
+    def _check_shared(self, entry: _Entry, writers: Tags, earlier: Array, values: Array | None) -> bool:
         """For a store of which some element is also stored to by another program."""
         region, access = entry.region, entry.access
         arrays = writers.indices(access), entry.tags, np.abs(earlier), 0 if values is None else values
@@ -178,15 +229,14 @@ class Races:
         shared = places[is_after_another | has_twin]
         writers.all[shared] = np.sign(writers.all[shared]) * _SEVERAL
         if values is None:
-            if len(shared):
-                self.doubts.add("several programs store to one element, and the values were not computed")
-            return
+            return bool(len(shared))
         if len(lanes := np.flatnonzero(has_twin & (new != np.roll(new, 1)))):
             address = region.storage_start + int(places[lanes[0]]) * access.size
             earlier_tag, later_tag = int(tags[lanes[0] - 1]), int(tags[lanes[0]])
             self.found = Race(region, address, access, later_tag - 1, access.operation, earlier_tag - 1)
         elif len(lanes := np.flatnonzero(is_after_another & (new != transfers.elements(region, access.size)[places]))):
             self._report(entry, region.storage_start + int(places[lanes[0]]) * access.size, int(tags[lanes[0]]))
+        return False
 
     def _check_load(self, entry: _Entry) -> None:
         region, access = entry.region, entry.access
@@ -243,6 +293,13 @@ def races_for(plan: Plan, regions: dict[Value, Region], programs: int) -> Races 
 
     loaded, stored = (allocations(plan.pointers_of(name)) for name in ("tt.load", "tt.store"))
     return Races(programs, loaded=loaded, stored=stored, locks=allocations(plan.pointers_waited_on))
+
+
+def _surely_on(access: Access) -> Access | None:
+    if access.unsure is None:
+        return access
+    sure = access.where_on(~access.unsure)
+    return access._replace(mask=sure, unsure=None) if sure.any() else None
 
 
 def _lanes_at(entry: _Entry, address: int, programs: Array) -> Array:

@@ -81,3 +81,22 @@ def ones(out, BLOCK: tl.constexpr):
 def one_configuration_stores_too_little():
     # expect wrong-result: stores to offset 32 of `out` 1 with BLOCK=64, num_warps=4, but nothing with BLOCK=32
     with_blocks(ones, 64, 32)[(1,)](torch.zeros(64))
+
+
+@case
+def one_configuration_has_no_programs():
+    # expect wrong-result: stores to offset 0 of `out` nothing with BLOCK=64, num_warps=4, but 1 with BLOCK=32
+    with_blocks(ones, 64, 32)[lambda given: (32 // given["BLOCK"],)](torch.zeros(32))
+
+
+@triton.jit
+def ones_and_more(out, more, BLOCK: tl.constexpr):
+    tl.store(out, 1.0)
+    if BLOCK > 32:
+        tl.store(more, 1.0)
+
+
+@case
+def one_configuration_leaves_out_a_tensor_that_may_be_scratch():
+    # expect undecided: ones_and_more stores to `more` with BLOCK=64, num_warps=4, but not with BLOCK=32
+    with_blocks(ones_and_more, 32, 64)[(1,)](torch.zeros(1), torch.zeros(1))

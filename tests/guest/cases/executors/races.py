@@ -152,3 +152,130 @@ def the_last_program_sums():
     out = torch.zeros(1)
     last_one_sums[(8,)](torch.zeros(8), torch.zeros(1, dtype=torch.int32), out, 8)
     same(out, torch.full((1,), 8.0))
+
+
+@case
+def a_lock_without_values():
+    add_under_a_lock[(8,)](torch.zeros(1, dtype=torch.int32), without_values(1), False)
+
+
+@triton.jit
+def add_after_a_swap(lock, total):
+    tl.atomic_cas(lock, 0, 1)
+    tl.store(total, tl.load(total) + 1)
+
+
+@case
+def a_lock_that_is_not_waited_for_without_values():
+    # expect race: offset 0 of `total`
+    add_after_a_swap[(8,)](torch.zeros(1, dtype=torch.int32), without_values(1))
+
+
+@triton.jit
+def shift_after_a_barrier(x, out, arrived):
+    own = tl.program_id(0)
+    tl.store(x + own, 1.0)
+    tl.atomic_add(arrived, 1)
+    while tl.atomic_add(arrived, 0) < tl.num_programs(0):
+        pass
+    tl.store(out + own, tl.load(x + (own + 1) % tl.num_programs(0)))
+
+
+@case
+def a_barrier_without_values():
+    shift_after_a_barrier[(8,)](without_values(8), without_values(8), torch.zeros(1, dtype=torch.int32))
+
+
+@case
+def a_race_behind_a_barrier_without_values():
+    x = without_values(8)
+    # expect race: of `x`, which another program stores to
+    shift_after_a_barrier[(8,)](x, x, torch.zeros(1, dtype=torch.int32))
+
+
+@triton.jit
+def shift_if_positive(scores, x, out, stores_surely, loads_surely):
+    lanes = tl.arange(0, 4)
+    at, is_positive = tl.program_id(0) * 4 + lanes, tl.load(scores + lanes) > 0
+    tl.store(out + at, tl.load(x + at + 4, is_positive | (lanes < loads_surely)), is_positive | (lanes < stores_surely))
+
+
+@case
+def lanes_that_are_surely_on_in_a_mask_without_values():
+    x = without_values(16)
+    # expect race: loads from offset 4 of `x`
+    shift_if_positive[(3,)](without_values(4), x, x, 2, 2)
+
+
+@case
+def programs_that_keep_apart_whatever_the_mask():
+    shift_if_positive[(3,)](without_values(4), without_values(16), without_values(16), 2, 2)
+
+
+@case
+def a_store_that_may_be_masked_off():
+    x = without_values(16)
+    # expect undecided: cannot tell whether the programs of shift_if_positive
+    shift_if_positive[(2,)](without_values(4), x, x, 0, 4)
+
+
+@case
+def a_load_that_may_be_masked_off():
+    x = without_values(16)
+    # expect undecided: cannot tell whether the programs of shift_if_positive
+    shift_if_positive[(2,)](without_values(4), x, x, 4, 0)
+
+
+@triton.jit
+def flag_if_positive(scores, flag, step):
+    tl.store(flag, 1 + step * tl.program_id(0), tl.load(scores + tl.program_id(0)) > 0)
+
+
+@case
+def one_flag_under_a_mask_without_values():
+    flag_if_positive[(2,)](without_values(4), torch.zeros(1, dtype=torch.int32), 0)
+
+
+@case
+def different_values_under_a_mask_without_values():
+    # expect undecided: cannot tell whether the programs of flag_if_positive
+    flag_if_positive[(3,)](without_values(4), torch.zeros(1, dtype=torch.int32), 2)
+
+
+@case
+def different_values_under_an_uninitialised_mask():
+    # expect undecided: cannot tell whether the programs of flag_if_positive
+    flag_if_positive[(3,)](torch.empty(4), torch.zeros(1, dtype=torch.int32), 2)
+
+
+@triton.jit
+def fill_by_address(table, value):
+    target = tl.load(table).to(tl.pointer_type(tl.bfloat16))
+    tl.store(target + tl.arange(0, 8), tl.load(value))
+
+
+def fill_on(side, table, value):
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        fill_by_address[(1,)](table, value)
+
+
+@case
+def a_stream_uses_a_table_of_pointers_without_values():
+    x, other, value = (without_values(8) for _ in range(3))
+    table = torch.tensor([x.data_ptr()])
+    fill_on(torch.cuda.Stream(), table, value)
+    other.neg()
+    # expect race: while fill_by_address on side stream
+    x.neg()
+
+
+@case
+def a_branch_of_a_graph_uses_a_table_of_pointers():
+    x, value, side = torch.ones(8, dtype=torch.bfloat16), torch.ones(1, dtype=torch.bfloat16), torch.cuda.Stream()
+    table = torch.tensor([x.data_ptr()])
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        fill_on(side, table, value)
+        # expect undecided: whatever a table of pointers names
+        x.neg()
+        torch.cuda.current_stream().wait_stream(side)
