@@ -149,6 +149,7 @@ def work_not_done(job: Job, seen: Observation) -> Iterator[str]:
         if missed.by_user or not seen.kernels:
             yield f"the script needs a GPU that it cannot get, and went on without one at {missed.place}"
     yield from (sent.event.reason for sent in output.sent(protocol.WorkNotDone) if sent.test is None)
+    yield from seen.unmatched_transfers
 
 
 def kernels_not_reached(job: Job, seen: Observation, *, ran_on_a_gpu: bool) -> Iterator[str]:

@@ -122,6 +122,12 @@ class Observation:
         """What the run did that the lab does not support. What a test did concerns that test alone."""
         return [sent.event.reason for sent in self.output.sent(protocol.Unsupported) if sent.test is None]
 
+    @property
+    def unmatched_transfers(self) -> list[str]:
+        """Whether a card hangs in one depends on NCCL's buffers, and on how its process ends."""
+        files = sorted(self.output.folder.glob(f"{protocol.RANKS_FOLDER}/*{protocol.UNMATCHED_SUFFIX}"))
+        return [f"{file.read_text(errors='replace')}, so a card may hang there" for file in files]
+
 
 def observe(job: Job, output: Output, variables: dict[str, str], sanitizer: str | None) -> Observation:
     is_command = job.repro.command is not None

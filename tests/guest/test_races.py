@@ -73,3 +73,54 @@ def test_flas_race_in_decoding_is_found_before_its_fix_and_not_after(real_user, 
     script = real_user.script(code, lab='expect = {kind = "race"}')
     answer = real_user.run(script, *PACKAGES, f"--with=fla-core=={release}", "--with=packaging")
     assert answer["verdict"] == verdict, answer["reason"]
+
+
+def test_pinned_memory_that_cannot_be_protected_is_untestable(real_user):
+    code = """
+        import mmap, torch
+        with open("numbers", "wb") as file:
+            file.write(bytes(1 << 16))
+        with open("numbers", "rb") as file:
+            x = torch.frombuffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ), dtype=torch.uint8)
+        torch.cuda.cudart().cudaHostRegister(x.data_ptr(), x.nbytes, 0)
+        x.cuda(non_blocking=True)
+    """
+    answer = real_user.run(real_user.script(code), *PACKAGES)
+    assert (answer["verdict"], "refused to protect" in answer["reason"]) == ("untestable", True), answer["reason"]
+
+
+SEND = "dist.send(x, 1 - rank)"
+ONE_PAIR = f"{SEND} if rank else dist.recv(x, 1)"
+
+
+def exhaustive(*values):
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
+
+
+@pytest.mark.parametrize(
+    ("lines", "verdict", "words"),
+    [
+        ([ONE_PAIR, f"rank and {SEND}"], "untestable", "no call of rank 0 matches rank 1's send of float32[2]"),
+        exhaustive([f"rank and {SEND}", "dist.destroy_process_group()"], "reproduced", "waits for rank 0, which has"),
+        exhaustive([ONE_PAIR, f"rank and {SEND}", "dist.destroy_process_group()"], "untestable", "rank 1's send"),
+        exhaustive(["x = x.new_ones(2**21)", f"rank and {SEND}"], "untestable", "send of float32[2097152]"),
+        exhaustive(["rank and dist.irecv(x, 0)"], "untestable", "rank 1's recv"),
+        exhaustive([ONE_PAIR, ONE_PAIR, "dist.destroy_process_group()"], "clean", "ran to its end"),
+        exhaustive([SEND, "dist.recv(x, 1 - rank)"], "clean", "ran to its end"),
+    ],
+)
+def test_a_transfer_that_no_rank_matches_is_never_clean(real_user, lines, verdict, words):
+    code = f"""
+        import tempfile, torch, torch.distributed as dist
+
+        def work(rank, folder):
+            torch.cuda.set_device(rank)
+            dist.init_process_group("nccl", store=dist.FileStore(folder + "/store", 2), rank=rank, world_size=2)
+            x = torch.ones(2, device="cuda")
+            {"; ".join(lines)}
+
+        if __name__ == "__main__":
+            torch.multiprocessing.start_processes(work, [tempfile.mkdtemp(dir=".")], nprocs=2, start_method="fork")
+    """
+    answer = real_user.run(real_user.script(code), *PACKAGES)
+    assert (answer["verdict"], words in answer["reason"]) == (verdict, True), answer["reason"]

@@ -203,4 +203,5 @@ def _leave(groups: Sequence[Any]) -> None:
     if sys.exc_info()[1] is None:
         transfers.note_awaited()
         transfers.finish_due()
+        transfers.finish_first_sends([members.key for each in groups if (members := communicator_of(each).members)])
     communicators.leave(groups)

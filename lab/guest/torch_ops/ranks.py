@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
-from ..protocol import ENDING_FILE
+from ..protocol import ENDING_FILE, RANKS_FOLDER
 from ..reporting import found, rank, unsupported
 from ..settings import SETTINGS
 
@@ -57,7 +57,7 @@ def count_call(counter: str) -> int:
 
 
 def path_of(name: object) -> str:
-    folder = os.path.join(SETTINGS.output, "ranks")
+    folder = os.path.join(SETTINGS.output, RANKS_FOLDER)
     os.makedirs(folder, exist_ok=True)
     return os.path.join(folder, str(name))
 

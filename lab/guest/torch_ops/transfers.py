@@ -9,6 +9,7 @@ import ctypes
 import json
 import os
 import time
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from ..device.marks import mark_written, origin_of_marks
 from ..device.tensors import allocation_of, forget_values, is_dense, restore_values
 from ..internals.torch_names import on_host
 from ..memory.shadow import summary
-from ..protocol import WorkNotDone
+from ..protocol import UNMATCHED_SUFFIX, WorkNotDone
 from ..reporting import found, rank, send_once_per_test
 from ..reporting.frames import short_place
 from . import ranks
@@ -37,6 +38,7 @@ class Transfer:
         if not is_dense(tensor):
             raise ValueError("Tensors for P2P must be non-overlapping and dense")
         self._members, self._peer, self._tensor, self.is_send, self.batch = members, peer, tensor, is_send, batch
+        self._own, self.group = own, members.key
         self._queue = members.key if batch else f"{members.key}.{min(own, peer)}.{max(own, peer)}"
         self._route = f"{members.key}.{own}.{peer}" if is_send else f"{members.key}.{peer}.{own}"
         what = summary(tensor.dtype, tuple(tensor.shape))
@@ -50,17 +52,29 @@ class Transfer:
         self._number = ranks.count_call(self._counter(self.is_send))
         for received in [each for each in _unfinished if each.is_send and each.is_ready()]:
             received.finish()
-        is_large = self._tensor.nbytes > _BUFFERED_BYTES
+        self._meet_the_peer()
+        self.is_buffered = self.is_send and self._tensor.nbytes <= _BUFFERED_BYTES
+        # NCCL connects a route at its first use, which takes both ranks whatever the size.
+        needs_its_receive = self._number == 1 or self._tensor.nbytes > _BUFFERED_BYTES
         if self.is_send:
             self._leave_message(has_values)
             # The card's memory must not stay in use for the lab's sake.
             del self._tensor
         else:
             streams.before_next_launch.add(finish_receives)
-            if is_large:
+            if needs_its_receive:
                 ranks.write(self._file(of_the_send=False))
-        if is_large or not self.is_send:
+        if needs_its_receive or not self.is_send:
             _unfinished.append(self)
+
+    def _meet_the_peer(self) -> None:
+        """The first of the two leaves a file, and the second removes it. The lab looks for those that remain."""
+        path = ranks.path_of(f"{self._route}.{self._number}{UNMATCHED_SUFFIX}")
+        try:
+            with open(path, "x", errors="replace") as file:
+                file.write(f"no call of rank {self._peer} matches rank {self._own}'s {self._call}")
+        except FileExistsError:
+            os.remove(path)
 
     def is_ready(self) -> bool:
         return os.path.exists(ranks.path_of(self._file(of_the_send=not self.is_send)))
@@ -133,10 +147,16 @@ def finish_due(*, sends: bool = True, receives: bool = True, batch: object = Non
     """Wait for the transfers that the current stream comes after, apart from those of this batch."""
     for transfer in list(_unfinished):
         is_wanted = (sends if transfer.is_send else receives) and (batch is None or transfer.batch is not batch)
-        if is_wanted and streams.comes_after(transfer.moment):
+        if is_wanted and not transfer.is_buffered and streams.comes_after(transfer.moment):
             transfer.finish()
     if all(each.is_send for each in _unfinished):
         streams.before_next_launch.discard(finish_receives)
+
+
+def finish_first_sends(groups: Collection[str]) -> None:
+    """Before these groups are destroyed. A card's host would have waited in such a send already."""
+    for transfer in [each for each in _unfinished if each.is_buffered and each.group in groups]:
+        transfer.finish()
 
 
 def finish_receives() -> None:
