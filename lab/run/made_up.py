@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from lab.backends.output import AnyEvent
+from lab.failures.echoes import is_bare_exit
 from lab.failures.failure import TEST_RUNNERS, Failure, is_own_code
 from lab.failures.sameness import is_same
 from lab.guest.protocol import Found, IndicesMadeUp, StandInRead, WorkNotDone
@@ -17,6 +18,7 @@ OTHER_STAND_INS = (-(2**-12), 96.0)
 """A failure that follows a made-up number must come back with one just below zero, and with a large one."""
 
 _BRANCH = re.compile(r"(if|elif|while)\b")
+_RAISES = re.compile(r"(^|: )raise\b")
 _ABOUT_A_NUMBER = ("AssertionError", "ValueError", "ZeroDivisionError", "OverflowError", "FloatingPointError")
 
 
@@ -37,18 +39,37 @@ def comes_back(failure: Failure, seen: Observation, again: Observation) -> bool:
 
 def branches_of_the_script(seen: Observation) -> list[str]:
     """The places at which the user's own code has chosen its way, and may have passed a fault by."""
-    reads = [each for each in seen.output.all(StandInRead) if each.use == "any" and each.reader.package is None]
-    return [place_of(each.reader) for each in reads if _BRANCH.match(each.reader.source or "")]
+    return [place for _, place in _branches(seen)]
 
 
-def why_branches_went_unchecked(again: Observation) -> Iterator[str]:
-    """For a pass with another stand-in. An ordinary error after a branch is the script's answer to that number."""
+def why_branches_went_unchecked(seen: Observation, again: Observation) -> Iterator[str]:
+    """`again` had another stand-in, and must have come to every branch that `seen` came to."""
     yield from again.unsupported
     yield from (each.reason for each in again.output.all(WorkNotDone))
+    yield from again.unmatched_transfers
     yield from killed(again)
-    for failure in again.failures:
-        if failure.kind == "hang" or not branches_of_the_script(again):
-            yield f"the script did not get through it: {failure.headline}"
+    branches = _branches(seen)
+    for failure in (*again.failures, *(each for each in again.not_counted if not each.accepted)):
+        for test in failure.tests or (None,):
+            own = [branch for branch in branches if test in (None, branch[0])]
+            # In a loop, an error also keeps the later iterations from branches that the first has come to.
+            if failure.kind == "hang" or len(own) > 1 or (own and not _is_deliberate(failure)):
+                yield f"the script did not get through it: {failure.headline}"
+    reached = set(_branches(again))
+    yield from (f"it never came to the branch at {branch[1]}" for branch in branches if branch not in reached)
+
+
+def _branches(seen: Observation) -> list[tuple[str | None, str]]:
+    """Each with its test."""
+    reads = [sent for sent in seen.output.sent(StandInRead) if sent.event.use == "any"]
+    own = [(sent.test, sent.event.reader) for sent in reads if sent.event.reader.package is None]
+    return list(dict.fromkeys((test, place_of(reader)) for test, reader in own if _BRANCH.match(reader.source or "")))
+
+
+def _is_deliberate(failure: Failure) -> bool:
+    """Whether it is the script's own answer to the number, such as an error for a loss that has diverged."""
+    frames = [frame for frame in failure.frames if frame.package not in TEST_RUNNERS]
+    return is_bare_exit(failure) or bool(frames and is_own_code(frames[-1]) and _RAISES.search(frames[-1].source or ""))
 
 
 def has_made_up_routing(seen: Observation) -> bool:

@@ -99,7 +99,7 @@ def after_another_stand_in(first: Decision, seen: Observation, again: Observatio
     else:
         failure = next((each for each in again.failures if each.is_finding), None)
         places = made_up.branches_of_the_script(seen)
-        if failure is None and (why := next(made_up.why_branches_went_unchecked(again), None)):
+        if failure is None and (why := next(made_up.why_branches_went_unchecked(seen, again), None)):
             reason = f"a made-up number decides the branch at {places[0]}, and with another number {why}"
             return Decision("untestable", reason, evidence=first.evidence, cacheable=False)
     if failure is None:

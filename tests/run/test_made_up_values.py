@@ -98,3 +98,31 @@ def test_a_job_that_would_take_too_long_runs_without_values(real_user):
     result = real_user.run(real_user.script(code, dependencies=["torch==2.10.0", "numpy"]))
     assert result["verdict"] == "clean"
     assert "since that would take more than a quarter of the timeout" in result["unchecked"][0]
+
+
+GUARD = "if loss.item() > 50:\n    {}\n"
+FAULT = "if loss.item() > 2:\n    scores[torch.tensor([{}]).cuda()]\n"
+
+
+def in_a_loop(code):
+    return "for step in range(2):\n" + textwrap.indent(code, "    ")
+
+
+def exhaustive(*values):
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
+
+
+@pytest.mark.parametrize(
+    ("code", "verdict"),
+    [
+        long(GUARD.format("raise RuntimeError('diverged')") + FAULT.format(512), "untestable"),
+        exhaustive(GUARD.format("sys.exit(0)") + FAULT.format(512), "untestable"),
+        exhaustive(in_a_loop(FAULT.format("512 * step") + GUARD.format("sys.exit(1)")), "untestable"),
+        exhaustive(in_a_loop(FAULT.format("512 * step") + "math.exp(10 * loss.item())\n"), "untestable"),
+        exhaustive(in_a_loop(GUARD.format("raise RuntimeError('diverged')")), "clean"),
+        exhaustive(GUARD.format("print('high')") + FAULT.format(0), "clean"),
+    ],
+)
+def test_a_rerun_that_ends_early_has_not_checked_the_later_branches(real_user, code, verdict):
+    result = run(real_user, code)
+    assert (result["verdict"], "with another number" in result["reason"]) == (verdict, verdict == "untestable")
