@@ -77,3 +77,6 @@ INDEX_ARGUMENTS = (
 )
 UNANNOUNCED_OUTPUTS = ("running_mean", "running_var")
 """Batch norm updates these arguments although its schema does not say so."""
+
+TESTS_OF_EQUALITY = frozenset({"eq", "eq_", "ne", "ne_", "equal"})
+"""Only one number changes their answer, so trying a few in the place of an uninitialised element shows nothing."""

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import torch
@@ -149,6 +149,12 @@ class Trace:
                 report_uninitialised(f"what {schema} tells the host depends on", self._origin)
             for lanes, output, other in zip(affected, outputs, others):
                 lanes |= _differs(output, other) if has_memory(output) else False
+        if schema.base in traits.TESTS_OF_EQUALITY and (outputs or call.args[0].shape == call.args[1].shape):
+            # No number that was tried need be the one that is asked for.
+            either = reduce(torch.logical_or, marks.values())
+            affected = [lanes | either for lanes in affected]
+            if not outputs and _may_be_equal(call.args[0], call.args[1], either):
+                report_uninitialised(f"what {schema} tells the host depends on", self._origin)
         if None in variants and not outputs:
             report_uninitialised(f"whether {schema} fails depends on", self._origin)
         self._marks = list(affected)
@@ -162,6 +168,10 @@ def _fill(tensor: torch.Tensor, marks: torch.Tensor, number: float) -> None:
     integers = as_integers(tensor)
     pattern = as_integers(torch.as_tensor(number, device=CPU).to(tensor.dtype))
     integers.copy_(torch.where(marks if integers.dim() == marks.dim() else marks[..., None], pattern, integers))
+
+
+def _may_be_equal(one: torch.Tensor, other: torch.Tensor, marks: torch.Tensor) -> bool:
+    return bool(((one == other) | marks).all())
 
 
 def _differs(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:

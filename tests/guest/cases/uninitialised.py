@@ -268,3 +268,23 @@ def a_graph_allocates_afresh_in_each_replay():
     graph.replay()
     # expect uninitialised-read: `buffer`
     result.item()
+
+
+def one_and_anything():
+    x = torch.empty(2, device="cuda")
+    x[0] = 1
+    return x
+
+
+@case
+def a_test_of_equality():
+    assert (one_and_anything() == 1)[0]
+    assert not torch.equal(one_and_anything(), torch.full((2,), 15.0, device="cuda"))
+    # expect uninitialised-read
+    assert one_and_anything().sum() != 15
+
+
+@case
+def a_test_of_equality_of_whole_tensors():
+    # expect uninitialised-read
+    torch.equal(one_and_anything(), torch.ones(2, device="cuda"))
