@@ -9,6 +9,7 @@ from collections.abc import Hashable
 from pathlib import PurePath
 
 from lab.failures.failure import FRAMEWORKS, TEST_RUNNERS, Failure, Statement, is_own_code
+from lab.guest.protocol import name_of_finding
 from lab.model.vocabulary import GENERIC
 
 _PATH = re.compile(r"(?:[\w.~-]*[/\\])+[\w.~-]*|\b[\w-]+\.(?:py|cc|cpp|cu|cuh|h|so)\b")
@@ -46,12 +47,10 @@ def identity(failure: Failure) -> Hashable:
 def stable_name(finding: Failure) -> str:
     """Name a finding for a file of accepted ones. The name survives edits around the faulty statement."""
     statement = finding.statement or _by_its_line(finding)
-    argument = f", argument {finding.argument}" if finding.argument else ""
     # A kernel's own statement says what is wrong. A caller's statement may lead to many faults.
     words = "" if finding.statement and finding.kernel_line else f" - {' '.join(_words(finding))}"
     function = (finding.kernel_line and finding.kernel) or statement.function
-    name = f"{finding.kind} in {statement.file}:{function}{argument}: {statement.text}{words}"
-    return " ".join(name.split())
+    return name_of_finding(finding.kind, statement.file, function, finding.argument, statement.text + words)
 
 
 def _by_its_line(finding: Failure) -> Statement:

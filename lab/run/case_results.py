@@ -16,7 +16,7 @@ MOST_NOTED = 5
 def results_of(suite: Suite, job: Job, failures: Sequence[Finding]) -> list[CaseResult]:
     """`failures` are all those of the run, whether they count or not."""
     telling: dict[str, tuple[Finding | None, str]] = {}
-    for failure in sorted(failures, key=lambda failure: (not job.counts(failure), not failure.is_finding)):
+    for failure in sorted(failures, key=lambda each: (not job.counts(each), _may_go_on(each), not each.is_finding)):
         headlines = dict(failure.headlines)
         for test in failure.tests:
             telling.setdefault(test, (failure, headlines.get(test, failure.headline)))
@@ -74,11 +74,19 @@ def _result_of(test: str, case: Case, failure: Finding | None, headline: str, jo
     )
 
 
+def _may_go_on(failure: Finding) -> bool:
+    """An accepted over-read or race does not end its test, and must not hide what became of the rest."""
+    return failure.accepted and failure.found_by == "checker"
+
+
 def _failure_counts(failure: Finding | None, job: Job) -> bool:
     return job.counts(failure) if failure else not job.options.findings_only
 
 
 def _outcome_of(case: Case, failure: Finding | None, headline: str, job: Job) -> tuple[Outcome, str]:
+    if failure and _may_go_on(failure):
+        outcome, reason = _outcome_of(case, None, "", job)
+        return outcome, headline if outcome == "failed" else reason
     if failure and failure.is_kernel_fault:
         return "failed", headline
     if case.why_unsupported:

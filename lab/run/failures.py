@@ -116,7 +116,9 @@ class Failures:
 
     def _is_telling(self, sent: Sent[Found | Raised | Repeated], *, is_bad_access: bool) -> bool:
         """In a test in which the lab has skipped something, any other failure may follow from that."""
-        return not self._suite.is_in_a_rerun(sent.time) and (is_bad_access or self._suite.is_supported(sent.test))
+        if not self._suite.counts(sent) or self._suite.is_after_its_limit(sent):
+            return False
+        return is_bad_access or self._suite.is_supported(sent.test)
 
     def _overdue(self) -> Iterator[_Sighting]:
         for test, case in self._suite.cases.items():

@@ -12,7 +12,7 @@ from pathlib import Path
 from lab.backends.base import EDITS, Launch, Plan, Runtime
 from lab.backends.output import Output
 from lab.environments.pins import name_of
-from lab.guest.protocol import PROCESS_LOG, STDERR_FILE, BadPatch, GraphCaptured, GuardedImport
+from lab.guest.protocol import ACCEPTED_FILE, PROCESS_LOG, STDERR_FILE, BadPatch, GraphCaptured, GuardedImport
 from lab.run.job import Job
 from lab.run.live_count import live_count
 from lab.run.made_up import OTHER_STAND_INS, has_made_up_routing
@@ -118,6 +118,9 @@ def prepare_launch(
     if patch:
         (folder / EDITS).write_text(json.dumps(list(map(asdict, patch.edits))))
         (folder / EDITS).chmod(0o644)
+    if job.accepted:
+        (folder / ACCEPTED_FILE).write_text("\n".join(job.accepted), encoding="utf-8")
+        (folder / ACCEPTED_FILE).chmod(0o644)
     return Launch(
         script=job.repro.path,
         variables={**_passed_through(job, sanitizer), **variables},

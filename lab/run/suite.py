@@ -1,5 +1,6 @@
 """The facts about each test of a pytest or unittest run, read from the guest's events."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ class Case:
 
     ended: protocol.TestEnded | None = None
     overdue: protocol.TestOverdue | None = None
+    overdue_at: float = math.inf
     why_unsupported: str | None = None
     work_not_done: str | None = None
     has_begun: bool = False
@@ -35,6 +37,7 @@ class Suite:
         self.cases = {test: Case() for each in output.all(protocol.TestsCollected) for test in each.tests}
         self.cut_short: dict[int, str] = {}
         """For each process that ended inside a test, that test."""
+        self._postponed = {(sent.test, self._launch_at(sent.time)) for sent in output.sent(protocol.TestPostponed)}
         self._read_cases()
         self._read_reruns()
 
@@ -48,6 +51,13 @@ class Suite:
 
     def is_supported(self, test: str | None) -> bool:
         return test not in self.cases or self.cases[test].why_unsupported is None
+
+    def is_after_its_limit(self, sent: Sent[AnyEvent]) -> bool:
+        return sent.test in self.cases and sent.time > self.cases[sent.test].overdue_at
+
+    def counts(self, sent: Sent[AnyEvent]) -> bool:
+        """A test that runs twice counts once."""
+        return not self.is_in_a_rerun(sent.time) and (sent.test, self._launch_at(sent.time)) not in self._postponed
 
     def is_in_a_rerun(self, time: float) -> bool:
         """Whether one test was being run again alone. What happens then is not counted a second time."""
@@ -71,7 +81,7 @@ class Suite:
 
     def _about_tests(self, kind: type[AnyEvent]) -> Iterator[tuple[Case, Sent[AnyEvent]]]:
         for sent in self._output.sent(kind):
-            if sent.test is not None and not self.is_in_a_rerun(sent.time):
+            if sent.test is not None and self.counts(sent):
                 yield self.cases.setdefault(sent.test, Case()), sent
 
     def _read_cases(self) -> None:
@@ -83,7 +93,7 @@ class Suite:
         for case, end in self._about_tests(protocol.TestEnded):
             case.ended = max(case.ended or end.event, end.event, key=lambda each: _WORST_LAST.index(each.outcome))
         for case, overdue in self._about_tests(protocol.TestOverdue):
-            case.overdue = overdue.event
+            case.overdue, case.overdue_at = overdue.event, min(case.overdue_at, overdue.time)
         for case, lost in self._about_tests(protocol.Unsupported):
             case.why_unsupported = case.why_unsupported or lost.event.reason
         for case, skipped in self._about_tests(protocol.WorkNotDone):

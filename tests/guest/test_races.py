@@ -75,6 +75,7 @@ def test_flas_race_in_decoding_is_found_before_its_fix_and_not_after(real_user, 
     assert answer["verdict"] == verdict, answer["reason"]
 
 
+@pytest.mark.exhaustive
 def test_pinned_memory_that_cannot_be_protected_is_untestable(real_user):
     code = """
         import mmap, torch

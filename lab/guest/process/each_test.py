@@ -5,10 +5,7 @@ from __future__ import annotations
 import faulthandler
 import json
 import os
-import sys
-import threading
 import time
-import traceback
 from functools import cache
 from typing import Any
 
@@ -20,20 +17,20 @@ from ..protocol import (
     Outcome,
     TestBegan,
     TestEnded,
-    TestOverdue,
+    TestPostponed,
     TestsCollected,
 )
 from ..reporting import OUTPUT, UnsupportedCall, send, send_exception
-from ..reporting.frames import frames_of
 from ..settings import SETTINGS
-from . import compiling
 from .gpus import wait_for_the_gpu
+from .time_limit import TimeLimit
 
 # This much is kept of the text that a runner prints for one failed test.
 LONGEST_DETAIL = 4_000
 
 is_poisoned = False
-"""A sticky CUDA error has spoilt this process, so its other tests are left to the next launch."""
+"""A sticky CUDA error or a stopped test has spoilt this process, so its other tests are left to the next launch."""
+_has_stopped_a_test = False
 
 
 def is_relaunch() -> bool:
@@ -72,12 +69,9 @@ class RunningTest:
         self._parameters, self._started = parameters, time.monotonic()
         self._outcome: Outcome = "passed"
         self._detail = ""
-        self._has_ended = threading.Event()
         reporting.enter_test(test)
         send(TestBegan())
-        if SETTINGS.test_timeout:
-            arguments = (SETTINGS.test_timeout, threading.get_ident(), self._has_ended)
-            threading.Thread(target=_enforce_limit, args=arguments, daemon=True).start()
+        self._limit = TimeLimit(SETTINGS.test_timeout) if SETTINGS.test_timeout else None
 
     def raised(self, error: BaseException) -> None:
         # A fixture's exception is raised again in each test that needs the fixture.
@@ -90,8 +84,16 @@ class RunningTest:
             self._outcome, self._detail = outcome, detail[-LONGEST_DETAIL:]
 
     def end(self) -> None:
-        self._look_at_the_gpu()
-        self._has_ended.set()
+        global is_poisoned, _has_stopped_a_test
+        # A stopped test may have left a capture open, which is no fault of its own.
+        if not (self._limit and self._limit.has_passed):
+            self._look_at_the_gpu()
+        was_stopped = bool(self._limit and self._limit.end())
+        if _has_stopped_a_test and reporting.has_new_failure:
+            # It may have met what the stopped test left half done, such as a tensor in a cache.
+            send(TestPostponed())
+            is_poisoned = True
+        _has_stopped_a_test |= was_stopped
         seconds = round(time.monotonic() - self._started, 3)
         send(TestEnded(self._outcome, seconds, self._parameters, self._detail.encode(errors="replace").decode()))
         reporting.enter_test(None)
@@ -113,15 +115,3 @@ def report_skipped(test: str, reason: str) -> None:
     reporting.enter_test(test)
     send(TestEnded("skipped", 0, {}, reason))
     reporting.enter_test(None)
-
-
-def _enforce_limit(limit: float, thread: int, has_ended: threading.Event) -> None:
-    """An exception could not interrupt native code, and would leave the GPU half updated. So the process ends."""
-    started, compiled_before, compiled = time.monotonic(), compiling.seconds_so_far(), 0.0
-    while (left := started + compiling.time_allowed(limit, compiled) - time.monotonic()) > 0:
-        if has_ended.wait(left):
-            return
-        compiled = compiling.seconds_so_far() - compiled_before
-    stack = reversed(list(traceback.walk_stack(sys._current_frames()[thread])))
-    send(TestOverdue(limit, frames_of(stack), compiled))
-    os._exit(1)

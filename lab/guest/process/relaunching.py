@@ -1,8 +1,8 @@
 """Decides whether a command's test suite is started again, and for which tests.
 
-A sticky CUDA error fails every later test of its process, and a crash or a time limit ends the process. The tests that
-are left then run in a new launch of the same command. Before that, a test that met a sticky error runs once alone: if
-it passes then, an earlier test has done the damage.
+A sticky CUDA error fails every later test of its process, and a crash ends the process, as does an overdue test that
+cannot be stopped. The tests that are left then run in a new launch of the same command. Before that, a test that met a
+sticky error runs once alone: if it passes then, an earlier test has done the damage.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from ..protocol import (
     TestBegan,
     TestEnded,
     TestOverdue,
+    TestPostponed,
     TestsCollected,
 )
 from ..reporting import OUTPUT, send
@@ -58,13 +59,14 @@ class Relaunches:
             tests[sent["type"]].add(sent["test"])
             if sent["type"] == TestsCollected.__name__ and sent["event"]["may_relaunch"]:
                 suites.append(TestsCollected(**sent["event"]))
-        begun, poisoned = tests[TestBegan.__name__], tests[ContextPoisoned.__name__]
+        postponed = tests[TestPostponed.__name__]
+        begun, poisoned = tests[TestBegan.__name__] - postponed, tests[ContextPoisoned.__name__] - postponed
         cut_short = poisoned | (begun - tests[TestEnded.__name__])
         has_failed = bool(cut_short - tests[TestOverdue.__name__])
         must_stop = not suites or (has_failed and any(suite.stops_at_failure for suite in suites))
         self._done |= begun
         self._suspects = sorted(poisoned) if suites else []
-        self._has_tests_left = bool(cut_short) and not must_stop
+        self._has_tests_left = bool(cut_short or postponed) and not must_stop
 
     def _new_lines(self) -> list[bytes]:
         """The whole lines about tests. A full disk can cut the last one short."""

@@ -36,6 +36,8 @@ COMPILE_TIME_FILE = "compile-time"
 """From the supervisor to a test's time limit: for how many seconds the run has compiled so far."""
 TARGET_FILE = "target"
 """Under the sanitizer: the id of the process that it has started, and of its own process above that one."""
+ACCEPTED_FILE = "accepted.txt"
+"""From the lab: the names of the accepted findings, one to a line."""
 RANKS_FOLDER = "ranks"
 UNMATCHED_SUFFIX = ".unmatched"
 """Such a file in `RANKS_FOLDER` describes a send or a receive for as long as its peer has made no matching call."""
@@ -46,8 +48,8 @@ SERVER_FILE = "server.{pid}.json"
 MOST_RELAUNCHES = 200
 
 OWN_CODE = "__main__"
-CHECKER_EXCEPTIONS = ("CheckerFinding", "UnsupportedCall")
-"""A checker raises these after it has sent its event, so they tell the lab nothing new."""
+CHECKER_EXCEPTIONS = ("CheckerFinding", "UnsupportedCall", "TestStopped")
+"""The guest raises these after it has sent its event, so they tell the lab nothing new."""
 GRID_EXCEPTION = "GridTooLarge"
 """A checker raises this where a card refuses a launch for the size of its grid."""
 
@@ -157,6 +159,12 @@ class Statement:
     """From the root of its package, or else from the working directory."""
     function: str
     text: str
+
+
+def name_of_finding(kind: str, file: str, function: str, argument: str | None, text: str) -> str:
+    """Its line in a file of accepted findings."""
+    of_the_argument = f", argument {argument}" if argument else ""
+    return " ".join(f"{kind} in {file}:{function}{of_the_argument}: {text}".split())
 
 
 @dataclass(frozen=True)
@@ -448,11 +456,16 @@ class TestEnded(Event):
 
 @dataclass(frozen=True)
 class TestOverdue(Event):
-    """A test has passed its time limit, and its process ends."""
+    """A test has passed its time limit, and is being stopped. What it does from here on says nothing."""
 
     limit: float
     frames: list[StackFrame]
     compile_seconds: float = 0
+
+
+@dataclass(frozen=True)
+class TestPostponed(Event):
+    """It has failed in a new way after another test of its process was stopped, so it runs again in the next launch."""
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ from ..protocol import (
 )
 from ..settings import SETTINGS, hand_down
 from . import activity
+from .accepted import is_accepted
 from .exceptions import describe
 from .frames import current_frames
 from .makers import maker_of_argument
@@ -45,8 +46,11 @@ MOST_REPEATS = 200_000
 
 why_unsupported: str | None = None
 """The first reason why the current test could not be checked."""
+has_new_failure = False
+"""Whether the current test has sent a failure that may count, at a place where no earlier test of this process has."""
 sent_types: set[type[Event]] = set()
 _met: set[tuple[str | None, Hashable]] = set()
+_failed_places: set[Hashable] = set()
 
 
 class CheckerFinding(RuntimeError):
@@ -86,8 +90,8 @@ def _send_once_in(test: str | None, event: Event) -> None:
 
 
 def enter_test(test: str | None) -> None:
-    global why_unsupported
-    why_unsupported = None
+    global why_unsupported, has_new_failure
+    why_unsupported, has_new_failure = None, False
     hand_down(test=test, has_dropped_values=False)
 
 
@@ -156,7 +160,16 @@ def report_finding(
     maker = maker_of_argument((frame for frame, _ in traceback.walk_stack(sys._getframe())), None if line else argument)
     kernel = kernel or current_kernel()
     finding = Found(0, kind, message, frames, kernel, line, source, argument, wrapped, statement, maker)
-    _failures.send(finding, (kind, finding.kernel, argument, *frames[-1:]))
+    _failures.send(finding, place := (kind, finding.kernel, argument, *frames[-1:]))
+    if not (line and is_accepted(kind, kernel, argument, inner_frames)):
+        _note_failure(place)
+
+
+def _note_failure(place: Hashable) -> None:
+    global has_new_failure
+    has_new_failure = has_new_failure or place not in _failed_places
+    if why_unsupported is None:
+        _failed_places.add(place)
 
 
 kernels_in_progress: list[str] = []
@@ -187,7 +200,10 @@ def send_exception(error: BaseException, fate: Fate) -> int | None:
         report_unsupported(reason)
     chains = describe(error)
     last = chains[0][-1]
-    return _failures.send(Raised(0, fate, chains), (fate, last.type, *last.frames[-1:]))
+    place = fate, last.type, *last.frames[-1:]
+    if why_unsupported is None:
+        _note_failure(place)
+    return _failures.send(Raised(0, fate, chains), place)
 
 
 class _Failures:

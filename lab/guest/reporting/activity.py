@@ -11,12 +11,14 @@ from typing import Any
 
 from ..protocol import ACTIVITY_FILE
 from ..settings import SETTINGS
+from .overdue import stop_if_overdue
 
 _in_progress: list[float] = []
 _seconds_spent = 0.0
 
 
 def begin() -> None:
+    stop_if_overdue()
     _in_progress.append(time.time())
     _last_active()[0] = math.inf
 

@@ -174,3 +174,90 @@ def test_only_what_a_card_would_die_of_fails_the_gate(real_user):
         "test_replay_on_freed_memory": "illegal-address",
     }
     assert (answer.code, answer["tests"]) == (1, {"passed": 0, "failed": 5, "skipped": 0, "untestable": 1})
+
+
+GATHER = """
+    import pytest, torch, triton, triton.language as tl
+
+    @triton.jit
+    def gather(table, x, y, n, loaded, stored):
+        lanes = tl.program_id(0) * 4 + tl.arange(0, 4)
+        rows = tl.load(table + lanes)
+        values = tl.load(x + rows, lanes < loaded)
+        tl.store(y + lanes, tl.where(lanes < n, values, rows), lanes < stored)
+
+    def run(loaded=6, stored=6, size=8, x=None):
+        x, y = torch.arange(6.0).cuda() if x is None else x, torch.zeros(size).cuda()
+        gather[(2,)](torch.arange(6).flip(0).cuda(), x, y, 6, loaded, stored)
+        return y
+
+    def test_masked_away():
+        assert run().tolist() == [5, 4, 3, 2, 1, 0, 0, 0]
+
+    def test_without_values():
+        assert run(x=torch.empty(2**28, device="cuda")).shape == (8,)
+"""
+AFTER_AN_OVER_READ = """
+    def test_address():
+        run(loaded=8)
+
+    def test_result():
+        assert run(stored=8).sum() == 15
+
+    def test_later_store():
+        run(size=5)
+
+    def test_later_unsupported():
+        run()
+        triton.runtime.driver.active.utils.load_binary()
+"""
+SLOW = """
+    @triton.jit
+    def spin(y, turns):
+        for turn in range(turns):
+            tl.store(y, turn)
+
+    def test_slow_kernel():
+        run()
+        spin[(1,)](torch.zeros(1).cuda(), 10**9)
+
+    def test_slow_operators():
+        x = torch.ones(64, 64).cuda()
+        while True:
+            x @ x
+
+    def test_last():
+        test_masked_away()
+"""
+
+
+def run_with_an_accepted_over_read(user, folder, tests, *options):
+    user.write(f"{folder}/test_over.py", GATHER + tests)
+    line = f"illegal-address in {folder}/test_over.py:gather, argument table: rows = tl.load(table + lanes)"
+    user.write(f"{folder}/accepted.txt", line)
+    options = ("--findings-only", f"--accept={folder}/accepted.txt", *options, *PACKAGES)
+    answer = user.run("--command", f"pytest --tb=line {folder}", *options)
+    return answer, {each["id"].partition("::")[2]: each for each in json.loads(answer.file("tests.json"))}
+
+
+def test_the_rest_of_a_test_is_checked_after_an_accepted_over_read(real_user):
+    answer, cases = run_with_an_accepted_over_read(real_user, "over", AFTER_AN_OVER_READ)
+    assert {name: each["kind"] or each["outcome"] for name, each in cases.items()} == {
+        "test_masked_away": "passed",
+        "test_without_values": "passed",
+        "test_address": "uninitialised-read",
+        "test_result": "uninitialised-read",
+        "test_later_store": "illegal-address",
+        "test_later_unsupported": "untestable",
+    }
+    assert "depends on a load outside `table`" in cases["test_address"]["reason"]
+    assert "stores to offset 5 of `y`" in cases["test_later_store"]["reason"]
+    (accepted,) = (each for each in answer["findings"] if each["accepted"])
+    assert (answer["verdict"], len(accepted["tests"])) == ("reproduced", len(cases))
+
+
+@pytest.mark.exhaustive
+def test_slow_kernels_and_operators_are_stopped_within_their_process(real_user):
+    answer, cases = run_with_an_accepted_over_read(real_user, "slow", SLOW, "--test-timeout=10")
+    assert [each["outcome"] for each in cases.values()] == ["passed", "passed", "untestable", "untestable", "passed"]
+    assert (answer["verdict"], answer.file("run/stdout.log").count("test session starts")) == ("untestable", 1)

@@ -16,6 +16,7 @@ from .footprints import Footprints
 from .integers import Array, Integers, everywhere
 from .memory import Access, Memory, Region, of_programs
 from .mlir import Operation
+from .over_reads import OverReads
 from .races import Races
 from .undefined import Undefined, plain
 
@@ -27,9 +28,11 @@ Parts = list[tuple[Region, Access]]
 class Accesses:
     """The accesses of one launch. Those of a trial can be undone."""
 
-    def __init__(self, memory: Memory, outputs: list[Region], *, is_trial: bool, makes_pointers: bool) -> None:
+    def __init__(
+        self, memory: Memory, outputs: list[Region], over_reads: OverReads, *, is_trial: bool, makes_pointers: bool
+    ) -> None:
         """`outputs` are the arguments that the kernel may write."""
-        self.memory = memory
+        self.memory, self._over_reads = memory, over_reads
         self._has_given_up = False
         self._written = {id(region): region for region in outputs}
         self.has_met_undefined = False
@@ -68,7 +71,8 @@ class Accesses:
         rank, raw_type = len(result.shape), formats.raw_type(result.element)
         # A program that takes no part reads what the first active one does.
         programs = None if active is None else np.where(active, np.arange(len(active)), active.argmax())
-        parts = self._checked("loads from", operation, pointers, mask, programs)
+        marks: list[Undefined] = []
+        parts = self._checked("loads from", operation, pointers, mask, programs, marks)
         for region, access in parts if self.races else ():
             self.races.load(region, access, self._numbers_of(programs))  # type: ignore[union-attr]
         if not all(region.allocation.has_values for region, _ in parts):
@@ -76,7 +80,6 @@ class Accesses:
             everything = undefined.unknown(result)
             return everything if other is None or type(mask) is Undefined else undefined.select(mask, everything, other)
         raw = np.zeros((1,) * (rank + 1), raw_type) if other is None else formats.encoded(plain(other), result.element)
-        marks = []
         for region, access in parts:
             raw = transfers.read(region, access, raw)
             marks += _marks_at(region, access)
@@ -142,34 +145,43 @@ class Accesses:
     def _numbers_of(self, programs: Array | None) -> Array:
         return self.batch if programs is None else self.batch[programs]
 
-    def _checked(self, verb: str, operation: Operation, pointers: Any, mask: Any, programs: Array | None) -> Parts:
-        """Only `programs` take part, if any are given. An undefined lane of the mask counts as on."""
+    def _checked(
+        self, verb: str, operation: Operation, pointers: Any, mask: Any, programs: Array | None,
+        outside: list[Undefined] | None = None,
+    ) -> Parts:  # fmt: skip
+        """Only `programs` take part, if any are given. An undefined lane of the mask counts as on.
+
+        The lanes of an accepted load out of bounds are left out, and added to `outside`.
+        """
         on = mask.value | mask.lanes if type(mask) is Undefined else mask
         size = formats.raw_type(operation.operands[0].type.pointee).itemsize
         access = Access(verb, plain(pointers), on, size, operation)
         if programs is not None:
             access = access.of_programs(programs)
-        share_on = 1.0 if access.mask is None else np.count_nonzero(access.mask) / access.mask.size
-        if not share_on:
-            return []
-        if share_on == 1 and on is not None:
-            access = Access(verb, access.pointers, None, size, operation)
-        try:
-            if type(pointers) is Undefined:
-                lanes = access.where_on(pointers.lanes if programs is None else of_programs(pointers.lanes, programs))
-                if lanes.any():
-                    pointers.refuse(lanes, f"{verb} an address that depends on")
-            parts = (
-                self._checked_under(mask, access, programs) if type(mask) is Undefined else self.memory.check(access)
-            )
-        except Fault as fault:
-            if programs is not None:
-                fault.position = (int(programs[fault.position[0]]), *fault.position[1:])
-            raise
-        if self.footprints:
-            for region, part in parts:
-                self.footprints.add(region, part, share_on)
-        return parts
+        while share_on := 1.0 if access.mask is None else np.count_nonzero(access.mask) / access.mask.size:
+            if share_on == 1 and on is not None:
+                access = Access(verb, access.pointers, None, size, operation)
+            try:
+                if type(pointers) is Undefined:
+                    lanes = pointers.lanes if programs is None else of_programs(pointers.lanes, programs)
+                    if (lanes := access.where_on(lanes)).any():
+                        pointers.refuse(lanes, f"{verb} an address that depends on")
+                is_unsure = type(mask) is Undefined
+                parts = self._checked_under(mask, access, programs) if is_unsure else self.memory.check(access)
+            except Fault as fault:
+                if programs is not None:
+                    fault.position = (int(programs[fault.position[0]]), *fault.position[1:])
+                if (garbage := self._over_reads.undefined_lanes(fault, self.batch)) is None:
+                    raise
+                access = access._replace(mask=access.where_on(~garbage.lanes))
+                if outside is not None:
+                    outside.append(garbage)
+                continue
+            if self.footprints:
+                for region, part in parts:
+                    self.footprints.add(region, part, share_on)
+            return parts
+        return []
 
     def _checked_under(self, mask: Undefined, access: Access, programs: Array | None) -> Parts:
         unsure = mask.lanes if programs is None else of_programs(mask.lanes, programs)

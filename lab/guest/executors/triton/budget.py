@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 
+from ...reporting.overdue import stop_if_overdue
 from . import integers
 from .faults import OutOfTime
 from .integers import Integers
@@ -37,6 +38,7 @@ class Budget:
         return self.work() > self.limit
 
     def check_the_time(self) -> None:
+        stop_if_overdue()
         if time.monotonic() > self.deadline or self.work() > self.end:
             raise OutOfTime
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .mlir import Operation
+
+if TYPE_CHECKING:
+    from .memory import Access, Region
 
 
 class Stop(Exception):
@@ -20,6 +23,8 @@ class Fault(Stop):
         super().__init__(message)
         self.kind, self.position, self.argument = kind, position, argument
         self.program: tuple[int, ...] = ()
+        self.overrun: tuple[Access, Region] | None = None
+        """Set if lanes lie outside their tensor's storage."""
 
 
 class Wrapped(Fault):

@@ -45,6 +45,7 @@ from .footprints import Footprints, accesses_through_tables, changed_inputs, pos
 from .integers import LOWEST_ADDRESS, FalseHint, Integers
 from .memory import Memory, Region
 from .mlir import Value
+from .over_reads import OverReads
 from .plan import Plan
 from .programs import Grid
 from .races import Races, races_for
@@ -129,6 +130,7 @@ class TritonLaunch:
             scratch_allocator()(programs * metadata.num_ctas * size, metadata.global_scratch_align, stream)
 
     def _run(self, has_values: bool) -> None:
+        self._over_reads = OverReads(self._reports)
         with working_on(self._kernel.title), self._reporting(), np.errstate(all="ignore"):
             try:
                 has_values = has_values and self._keeps_sparse_values()
@@ -141,6 +143,8 @@ class TritonLaunch:
                 seconds = SETTINGS.timeout * _SHARE_OF_THE_TIMEOUT
                 reason = f"some programs of {self._kernel.title} were still unchecked after {seconds:g} s"
                 send_once_per_test(WorkNotDone(f"{reason}, which is a quarter of the timeout; raise --timeout"))
+            finally:
+                self._over_reads.report()
 
     def _leave_unfinished(self) -> None:
         plan = self._kernel.plan(only_addresses=True)
@@ -193,7 +197,9 @@ class TritonLaunch:
             self._launch.accesses = self._possible_accesses()
             self._sample_for_races(plan, memory, regions, arguments)
         outputs = [region for each, region in regions.items() if only_addresses and each in plan.written_pointers]
-        accesses = Accesses(memory, outputs, is_trial=bool(self._trial), makes_pointers=plan.makes_pointers)
+        accesses = Accesses(
+            memory, outputs, self._over_reads, is_trial=bool(self._trial), makes_pointers=plan.makes_pointers
+        )
         budget, total = Budget(), math.prod(self._grid)
         walk = Walker(self._kernel, plan, accesses, self._grid, list(arguments.values()), budget).run_all
         if only_addresses:
@@ -214,7 +220,7 @@ class TritonLaunch:
                 known = {**arguments, **regions}
                 if (key := repeats.key_of(plan, self._grid, known)) not in plan.sound_launches:
                     coverage.check_all(self._grid, Bounds(plan, self._grid, known), budget, walk)
-                    if key and len(plan.sound_launches) < _MOST_LAUNCHES_REMEMBERED:
+                    if key and not self._over_reads.accepted and len(plan.sound_launches) < _MOST_LAUNCHES_REMEMBERED:
                         plan.sound_launches.add(key)
             if only_addresses and accesses.footprints:
                 reached = accesses.footprints.accesses(memory.left_views)
@@ -242,8 +248,9 @@ class TritonLaunch:
             unchecked("In a launch without values, only a few of the programs were searched for races with each other.")
         # Programs that wait for all others, as at a barrier, get no further in a sample.
         for numbers in (programs.neighbours(self._grid), range(total)):
-            accesses, budget = Accesses(memory, [], is_trial=True, makes_pointers=plan.makes_pointers), Budget()
+            accesses = Accesses(memory, [], self._over_reads, is_trial=True, makes_pointers=plan.makes_pointers)
             accesses.races = races = races_for(plan, regions, total)
+            budget = Budget()
             if plan.must_run_serially:
                 # Skipping iterations would cost the locks their values.
                 budget.deadline = time.monotonic() + SETTINGS.timeout * _SHARE_OF_THE_TIMEOUT

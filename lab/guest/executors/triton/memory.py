@@ -165,6 +165,7 @@ class Memory:
             fault = _bad_address(access, region, position)
             if type(fault) is Fault and Integers.wrapped_divisors > self._wrapped_divisors_before:
                 fault = Wrapped(fault.kind, f"{fault}; a 32-bit divisor wrapped", position, region.argument)
+            fault.overrun = access, region
             raise fault
         is_view = (region.start, region.end) != (region.storage_start, region.storage_end)
         if is_view and region.name not in self.left_views and _first_outside(access, region.start, region.end):

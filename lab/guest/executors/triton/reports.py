@@ -5,13 +5,17 @@ from __future__ import annotations
 import linecache
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from ...reporting import found, report_finding
+from ...memory.shadow import Origin
+from ...protocol import StackFrame
+from ...reporting import found, is_first_in_test, report_finding
+from ...reporting.accepted import is_accepted
 from ...reporting.frames import frame_at
 from .arguments import Arguments, describe
 from .faults import Fault, Wrapped
 from .mlir import Line, Operation
 from .programs import Grid, ids_of
 from .races import Race
+from .undefined import unspecified_at
 
 if TYPE_CHECKING:
     from .compiled import CompiledKernel
@@ -26,11 +30,26 @@ class Reports(NamedTuple):
     tuned: str
 
     def fault(self, fault: Fault) -> NoReturn:
+        found(fault.kind, **self._finding(fault))
+
+    def accepted_fault(self, fault: Fault) -> None:
+        # A card never runs a configuration that does not compile or fit.
+        self.kernel.require_fit()
+        if is_first_in_test((fault.kind, self.place(fault.operation), fault.argument)):
+            report_finding(fault.kind, **self._finding(fault))
+
+    def is_accepted(self, fault: Fault) -> bool:
+        return is_accepted(fault.kind, self.kernel.title, fault.argument, self._frames(fault.operation))
+
+    def origin(self, operation: Operation, cause: str) -> Origin:
+        return unspecified_at(self._lines(operation), self.kernel.title, cause)
+
+    def _finding(self, fault: Fault) -> dict[str, Any]:
         lane = list(fault.position[1:])
         program = f"program {fault.program} of the grid {self.grid}" + (f", lane {lane}" if lane else "")
         message = self._message(fault.operation, str(fault), [*self._sources(fault.operation), program])
         details = self._details(fault.operation, fault.argument)
-        found(fault.kind, message, wrapped=isinstance(fault, Wrapped), **details)
+        return {"message": message, "wrapped": isinstance(fault, Wrapped), **details}
 
     def race(self, race: Race) -> None:
         operation, element = race.access.operation, f"offset {race.region.offset(race.address)} of {race.region.name}"
@@ -57,8 +76,11 @@ class Reports(NamedTuple):
         return {
             "line": f"{lines[0].file}:{lines[0].number}" if lines else None,
             "argument": argument,
-            "inner_frames": [frame_at(*line, self.kernel.title) for line in reversed(lines)],
+            "inner_frames": self._frames(operation),
         }
+
+    def _frames(self, operation: Operation | None) -> list[StackFrame]:
+        return [frame_at(*line, self.kernel.title) for line in reversed(self._lines(operation))]
 
     def _sources(self, operation: Operation | None) -> list[str]:
         return [f"{line.short}: {linecache.getline(*line).strip()}" for line in reversed(self._lines(operation))]

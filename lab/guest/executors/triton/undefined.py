@@ -17,7 +17,7 @@ from . import arithmetic, blocks, formats
 from .arithmetic import Compute
 from .faults import Fault, NeedsUnknownValue, Unspecified
 from .integers import Array, Integers, everywhere
-from .mlir import Operation, Type
+from .mlir import Line, Operation, Type
 
 # A defined lane of one operand can decide the result of these, whatever the other holds.
 _CAN_MASK = ("arith.select", "arith.andi", "arith.ori", "arith.muli")
@@ -45,6 +45,12 @@ def first_of(lanes: Array) -> tuple[int, ...]:
 def unknown(type: Type) -> Undefined:
     rank = len(type.shape)
     return Undefined(formats.constant(0, type.element, rank), everywhere(True, rank), None)
+
+
+def unspecified_at(lines: Sequence[Line], kernel: str, cause: str) -> Origin:
+    """For the lanes of an operation at these lines that may hold anything on a card."""
+    line, *_ = lines or [Line(kernel, 0)]
+    return Origin((), None, *line, kernel, is_computed=True, cause=cause)
 
 
 def plain(value: Any) -> Any:

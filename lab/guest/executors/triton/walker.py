@@ -15,7 +15,6 @@ import numpy as np
 
 from ...device.card import current_card
 from ...internals.torch_names import on_host
-from ...memory.shadow import Origin
 from . import blocks, combiners, descriptors, formats, hints, integers, printing, undefined
 from .accesses import Accesses, Active
 from .budget import Budget, after_iterations, iterations_to_skip
@@ -23,7 +22,7 @@ from .faults import Fault, Stop, Unspecified, UnsupportedKernel, Waits
 from .flows import branches_of, in_ready_order
 from .integers import Array, Integers
 from .memory import at
-from .mlir import DESCRIPTOR_CHECK, Block, Line, Operation
+from .mlir import DESCRIPTOR_CHECK, Block, Operation
 from .plan import Plan
 from .programs import Grid, batch_size, ids_of
 from .turns import Turns
@@ -140,8 +139,7 @@ class Walker:
 
     def _marked(self, operation: Operation, unspecified: Unspecified) -> Undefined:
         self._accesses.has_met_undefined = True
-        line, *_ = self._plan.module.lines_of(operation) or [Line(self._kernel.title, 0)]
-        origin = Origin((), None, *line, self._kernel.title, is_computed=True, cause=unspecified.cause)
+        origin = undefined.unspecified_at(self._plan.module.lines_of(operation), self._kernel.title, unspecified.cause)
         return Undefined(unspecified.value, unspecified.lanes, origin)
 
     def _region(self, region: list[Block], active: Active, arguments: Sequence[Any]) -> list[Any]:
