@@ -95,7 +95,7 @@ def load() -> ctypes.CDLL:
     cuda.lab_history_of.argtypes = [address, count, number, count]
     cuda.lab_guard.argtypes = [address, address, flag, number, count, count]
     cuda.lab_is_guarding.argtypes, cuda.lab_is_guarding.restype = [count], flag
-    cuda.lab_drop_guards.argtypes = [address, address, flag]
+    cuda.lab_drop_guards.argtypes, cuda.lab_lift_guards.argtypes = [address, address], [address, address, flag]
     cuda.lab_zero.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
     cuda.lab_used_bytes.restype, cuda.lab_take_workspace_bytes.restype = ctypes.c_uint64, ctypes.c_size_t
     set_callback(cuda, "lab_on_unsupported", ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_report_unsupported))

@@ -37,12 +37,12 @@ class _Guards:
         self.allocation = allocation
 
     def __del__(self, drop: Any = _cuda.lab_drop_guards) -> None:
-        drop(self.allocation.start, self.allocation.end, True)
+        drop(self.allocation.start, self.allocation.end)
 
 
 def install() -> None:
     library.set_callback(_cuda, "lab_on_guard", ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint64)(_report))
-    atexit.register(_cuda.lab_drop_guards, 0, 2**64 - 1, True)
+    atexit.register(_cuda.lab_drop_guards, 0, 2**64 - 1)
     for name in ("enable", "disable"):
         wrap(faulthandler, name, _keep_own_handler_first)
 
@@ -67,6 +67,7 @@ def allocation_if_pinned(tensor: torch.Tensor) -> Allocation | None:
 
 def guard(work: Work, access: Access) -> None:
     """Until the host has waited for this work, it may not write these bytes, nor read those that the work writes."""
+    _cuda.lab_restore_guards()
     if access.is_partial or access.steps:
         return
     number = next(_numbers)
@@ -80,8 +81,8 @@ def guard(work: Work, access: Access) -> None:
 
 
 def make_way_for(access: Access) -> None:
-    """The lab is about to do a launch's work, which must not be taken for the host's."""
-    _cuda.lab_drop_guards(access.start, access.end, access.use != "reads")
+    """The lab is about to do a launch's work, which must not be taken for the host's. `guard` ends that."""
+    _cuda.lab_lift_guards(access.start, access.end, access.use != "reads")
 
 
 @untraced

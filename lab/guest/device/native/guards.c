@@ -26,6 +26,8 @@ struct guard {
     bool is_written;
     int timeline;
     uint64_t time, number;
+    // The thread that is doing a launch's work on these bytes, if any is.
+    pthread_t lifted_by;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -57,7 +59,7 @@ static void protect_as_guarded(struct range pages) {
     protect(pages, PROT_READ | PROT_WRITE);
     for (int is_written = 0; is_written <= 1; is_written++)
         for (struct guard *guard = guards; guard < guards + lab_guard_count; guard++) {
-            if (guard->is_written != is_written || !overlap(guard->pages, pages)) continue;
+            if (guard->lifted_by || guard->is_written != is_written || !overlap(guard->pages, pages)) continue;
             uintptr_t start = guard->pages.start > pages.start ? guard->pages.start : pages.start;
             uintptr_t end = guard->pages.end < pages.end ? guard->pages.end : pages.end;
             protect((struct range){start, end}, is_written ? PROT_NONE : PROT_READ);
@@ -79,12 +81,32 @@ void release_guards(const struct clock *host) {
     pthread_mutex_unlock(&lock);
 }
 
-// Drops the guards that would stop a write to these bytes, or only those that would stop a read.
-EXPORT void lab_drop_guards(uintptr_t start, uintptr_t end, bool for_a_write) {
+EXPORT void lab_drop_guards(uintptr_t start, uintptr_t end) {
     if (!lab_guard_count) return;
     pthread_mutex_lock(&lock);
     for (int i = lab_guard_count - 1; i >= 0; i--)
-        if ((for_a_write || guards[i].is_written) && overlap(guards[i].bytes, (struct range){start, end})) drop(i);
+        if (overlap(guards[i].bytes, (struct range){start, end})) drop(i);
+    pthread_mutex_unlock(&lock);
+}
+
+// Lifts the guards that would stop a write to these bytes, or only those that would stop a read.
+EXPORT void lab_lift_guards(uintptr_t start, uintptr_t end, bool for_a_write) {
+    pthread_mutex_lock(&lock);
+    for (struct guard *guard = guards; guard < guards + lab_guard_count; guard++)
+        if ((for_a_write || guard->is_written) && overlap(guard->bytes, (struct range){start, end})) {
+            guard->lifted_by = pthread_self();
+            protect_as_guarded(guard->pages);
+        }
+    pthread_mutex_unlock(&lock);
+}
+
+EXPORT void lab_restore_guards(void) {
+    pthread_mutex_lock(&lock);
+    for (struct guard *guard = guards; guard < guards + lab_guard_count; guard++)
+        if (guard->lifted_by == pthread_self()) {
+            guard->lifted_by = 0;
+            protect_as_guarded(guard->pages);
+        }
     pthread_mutex_unlock(&lock);
 }
 
@@ -138,6 +160,7 @@ static int guard_at(uintptr_t address, struct range page) {
     int reading = -1;
     bool is_readable = true;
     for (int i = 0; i < lab_guard_count; i++) {
+        if (guards[i].lifted_by) continue;
         bool is_inside = overlap(guards[i].bytes, (struct range){address, address + 1});
         if (is_inside && guards[i].is_written) return i;
         if (is_inside) reading = i;
@@ -177,7 +200,7 @@ EXPORT void lab_handle_faults(void) {
 
 static void start_afresh_in_a_child(void) {
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    lab_drop_guards(0, UINTPTR_MAX, true);
+    lab_drop_guards(0, UINTPTR_MAX);
 }
 
 // Guards these pinned bytes until the host has waited for the timeline's present work. `number` is not 0.

@@ -105,7 +105,7 @@ ALSO_NAMED(cuMemAlloc_v2, cudaMalloc);
 ALSO_NAMED(cudaMallocHost, cudaHostAlloc);
 
 static void drop_guards_of(struct block block) {
-    if (block.type == PINNED) lab_drop_guards((uintptr_t)block.start, (uintptr_t)block.start + block.bytes, true);
+    if (block.type == PINNED) lab_drop_guards((uintptr_t)block.start, (uintptr_t)block.start + block.bytes);
 }
 
 static int release(void *start) {

@@ -123,7 +123,7 @@ bool is_asleep(const struct clock *clock);
 
 // guards.c
 void release_guards(const struct clock *host);
-EXPORT void lab_drop_guards(uintptr_t start, uintptr_t end, bool for_a_write);
+EXPORT void lab_drop_guards(uintptr_t start, uintptr_t end);
 
 // allocator.c. `caller` is the return address of a call of the runtime.
 bool is_an_allocator(void *caller);

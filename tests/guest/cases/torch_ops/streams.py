@@ -320,6 +320,14 @@ def only_one_of_two_copies_is_awaited():
 
 
 @case
+def a_copy_stays_in_flight_behind_one_that_reads_its_result():
+    result = ready(4).to("cpu", non_blocking=True)
+    result.cuda(non_blocking=True)
+    # expect race: the host uses a pinned tensor float32[4]
+    result.tolist()
+
+
+@case
 def copies_that_need_no_wait():
     pageable, buffer, x = torch.zeros(8), pinned(8), ready(8)
     for _ in range(3):
