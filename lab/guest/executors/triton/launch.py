@@ -160,7 +160,9 @@ class TritonLaunch:
             plan = self._kernel.plan(only_addresses=True)
             if self._grid not in plan.sparse_grids:
                 memory, _, arguments = self._bound_to(plan)
-                sparse.forget_if_touched_much(huge, self._kernel, plan, memory, self._grid, list(arguments.values()))
+                sparse.forget_if_touched_much(
+                    huge, self._kernel, plan, memory, self._grid, list(arguments.values()), self._over_reads
+                )
         return self._launch.has_values()
 
     def _try(self, trial: autotune.Trial, has_values: bool) -> None:

@@ -15,6 +15,7 @@ from .budget import Budget
 from .faults import OutOfTime, Stop
 from .footprints import Footprints
 from .memory import Memory
+from .over_reads import OverReads
 from .plan import Plan
 from .programs import Grid
 from .walker import Walker
@@ -29,12 +30,12 @@ _MARGIN = 2
 
 def forget_if_touched_much(
     allocations: Collection[Allocation], kernel: CompiledKernel, plan: Plan, memory: Memory, grid: Grid,
-    arguments: list[Any],
+    arguments: list[Any], over_reads: OverReads,
 ) -> None:  # fmt: skip
     """The first, the middle and the last program are run without their floats, and undone."""
     total = math.prod(grid)
     sample = sorted({0, total // 2, total - 1})
-    accesses, budget = Accesses(memory, [], is_trial=True, makes_pointers=plan.makes_pointers), Budget()
+    accesses, budget = Accesses(memory, [], over_reads, is_trial=True, makes_pointers=plan.makes_pointers), Budget()
     accesses.footprints, budget.end = Footprints(), _MOST_WORK_OF_THE_SAMPLE
     factor = _MARGIN * total / len(sample)
     try:
