@@ -14,13 +14,15 @@ import torch
 from ..internals.torch_names import is_on_host, untraced
 from ..memory.allocation import Allocation
 from ..memory.history import HOST, Access, Conflict, Work
+from ..reporting import report_unsupported
 from ..reporting.frames import nearest_place
 from ..wrapping import wrap
 from . import library, races
 from .tensors import allocation_of, listed_at
 
-# As in native/stand_in.h.
-_MOST_GUARDS = 4096
+# As in native/guards.c.
+_NOT_PROTECTED = 0
+_GUARDS_BETWEEN_SWEEPS = 4096
 
 _cuda = library.load()
 _guard_count = ctypes.c_int.in_dll(_cuda, "lab_guard_count")
@@ -35,12 +37,12 @@ class _Guards:
         self.allocation = allocation
 
     def __del__(self, drop: Any = _cuda.lab_drop_guards) -> None:
-        drop(self.allocation.start, self.allocation.end, True)
+        drop(self.allocation.start, self.allocation.end)
 
 
 def install() -> None:
     library.set_callback(_cuda, "lab_on_guard", ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint64)(_report))
-    atexit.register(_cuda.lab_drop_guards, 0, 2**64 - 1, True)
+    atexit.register(_cuda.lab_drop_guards, 0, 2**64 - 1)
     for name in ("enable", "disable"):
         wrap(faulthandler, name, _keep_own_handler_first)
 
@@ -65,21 +67,28 @@ def allocation_if_pinned(tensor: torch.Tensor) -> Allocation | None:
 
 def guard(work: Work, access: Access) -> None:
     """Until the host has waited for this work, it may not write these bytes, nor read those that the work writes."""
+    _cuda.lab_restore_guards()
     if access.is_partial or access.steps:
         return
     number = next(_numbers)
+    if number % _GUARDS_BETWEEN_SWEEPS == 0:
+        # The latest are kept, since another thread may be about to set one up or to report it.
+        for older in list(_guarded)[: -_GUARDS_BETWEEN_SWEEPS // 2]:
+            if not _cuda.lab_is_guarding(older):
+                _guarded.pop(older, None)
     _guarded[number] = work, access
-    _guarded.pop(number - _MOST_GUARDS, None)
     _cuda.lab_guard(access.start, access.end, access.use != "reads", work.stream, work.time, number)
 
 
 def make_way_for(access: Access) -> None:
-    """The lab is about to do a launch's work, which must not be taken for the host's."""
-    _cuda.lab_drop_guards(access.start, access.end, access.use != "reads")
+    """The lab is about to do a launch's work, which must not be taken for the host's. `guard` ends that."""
+    _cuda.lab_lift_guards(access.start, access.end, access.use != "reads")
 
 
 @untraced
 def _report(number: int) -> int:
+    if number == _NOT_PROTECTED:
+        report_unsupported("the system refused to protect pinned memory, so the lab could not watch a copy in flight")
     work, access = _guarded.get(number) or (None, None)
     if work and access and not is_on_host() and listed_at(access.start) is access.pinned:
         # The guard cannot tell a read from a write where it forbids both.
