@@ -90,7 +90,7 @@ def load() -> ctypes.CDLL:
     address, count, number, flag = ctypes.c_void_p, ctypes.c_uint64, ctypes.c_int, ctypes.c_bool
     for function in (cuda.lab_is_mapped, cuda.lab_is_pinned):
         function.argtypes, function.restype = [address], flag
-    cuda.lab_has_probe_waited.restype, cuda.lab_known_time.restype = flag, count
+    cuda.lab_has_probe_waited.restype, cuda.lab_mapped_run.restype, cuda.lab_known_time.restype = flag, flag, count
     cuda.lab_timeline.argtypes, cuda.lab_sleep.argtypes = [address, number], [number, ctypes.c_double]
     cuda.lab_history_of.argtypes = [address, count, number, count]
     cuda.lab_guard.argtypes = [address, address, flag, number, count, count]
@@ -135,6 +135,13 @@ def history_of(address: int, blocks_freed: int, timeline: int = 0, time: int = 1
 
 def is_mapped(address: int) -> bool:
     return bool(load().lab_is_mapped(address))
+
+
+def mapped_run(address: int) -> tuple[int, int, int] | None:
+    """For memory that a program has mapped itself: the start and the size of what it can reach there, and the card."""
+    start, end, card = ctypes.c_uint64(), ctypes.c_uint64(), ctypes.c_int()
+    is_mapped = load().lab_mapped_run(ctypes.c_void_p(address), *map(ctypes.byref, (start, end, card)))
+    return (start.value, end.value - start.value, card.value) if is_mapped else None
 
 
 def reaches(card: int, other: int) -> bool:

@@ -29,6 +29,7 @@ from ..protocol.settings import Settings
 from ..reporting import send_once
 from ..reporting.own_errors import forwards_a_call
 from ..settings import SETTINGS
+from . import library
 from .host import WHOLE_ADDRESS_SPACE, in_memory_order
 
 NO_RESERVE, _FIXED = 0x4000, 0x10
@@ -93,7 +94,10 @@ def allocation_at(address: int) -> Allocation | None:
     """
     if found := listed_at(address):
         return found
-    for segment, start, block in _blocks_within(address, address + 1):
+    blocks = list(_blocks_within(address, address + 1))
+    if not blocks and (run := library.mapped_run(address)):
+        return Allocation(*run)
+    for segment, start, block in blocks:
         is_live = block["state"] == "active_allocated"
         if is_live and address < start + block["requested_size"]:
             return Allocation(start, block["requested_size"], segment["device"])

@@ -1,5 +1,6 @@
 """A cache that fills the card, is zeroed, and is then barely written."""
 
+import ctypes
 import gc
 import re
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import torch
 import triton
 import triton.language as tl
-from harness import case, has_values
+from harness import case, has_values, without_values
 
 SLOTS, WIDTH = 36 << 20, 1024
 LAST = SLOTS - 1
@@ -87,3 +88,31 @@ def whatever_goes_through_all_of_it_computes_nothing():
         del cache
     assert resident_mib() - before < 500
     torch.cuda.empty_cache()
+
+
+@case
+def a_launch_that_left_its_layer_is_checked_again_for_the_last_layer():
+    layers, rows, slots = without_values(3, 4, WIDTH), without_values(1, WIDTH), torch.tensor([4])
+    store_rows[(1,)](layers[0], rows, slots, WIDTH)
+    store_rows[(1,)](layers[1], rows, slots, WIDTH)
+    # expect illegal-address: stores to offset 4096 of `cache`
+    store_rows[(1,)](layers[2], rows, slots, WIDTH)
+
+
+@triton.jit
+def clear_at(addresses, offset):
+    tl.store(tl.load(addresses).to(tl.pointer_type(tl.int8)) + offset, 0)
+
+
+@case
+def a_cache_that_grows_within_reserved_addresses():
+    """The program maps the first two of four granules itself, as vLLM does."""
+    driver, granule = ctypes.CDLL("libcuda.so.1"), 2 << 20
+    start, handle, size = ctypes.c_uint64(), ctypes.c_uint64(), ctypes.c_size_t(granule)
+    assert driver.cuMemAddressReserve(ctypes.byref(start), ctypes.c_size_t(4 * granule), None, None, None) == 0
+    for number in range(2):
+        assert driver.cuMemCreate(ctypes.byref(handle), size, (ctypes.c_int * 8)(1, 0, 1, 0), None) == 0
+        assert driver.cuMemMap(ctypes.c_uint64(start.value + number * granule), size, None, handle, None) == 0
+    clear_at[(1,)](torch.tensor([start.value]), 2 * granule - 1)
+    # expect illegal-address: stores to offset 4194304
+    clear_at[(1,)](torch.tensor([start.value]), 2 * granule)

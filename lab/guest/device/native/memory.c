@@ -64,6 +64,23 @@ EXPORT bool lab_is_mapped(const char *address) {
     return (block.type == DEVICE || block.type == MANAGED) && !block.is_reservation;
 }
 
+// Gives the run of mapped addresses around one, within the reservation that it lies in. False if there is none.
+EXPORT bool lab_mapped_run(char *address, char **start, char **end, int *device) {
+    struct block reservation = {0};
+    pthread_mutex_lock(&lock);
+    for (struct block *block = blocks; block; block = block->next)
+        if (block->is_reservation && address >= block->start && address < block->start + block->bytes)
+            reservation = *block;
+    pthread_mutex_unlock(&lock);
+    *start = *end = address;
+    *device = reservation.device;
+    while (*end < reservation.start + reservation.bytes && lab_is_mapped(*end))
+        *end = block_around(*end).start + block_around(*end).bytes;
+    while (*start < *end && *start > reservation.start && lab_is_mapped(*start - 1))
+        *start = block_around(*start - 1).start;
+    return *start < *end;
+}
+
 EXPORT bool lab_is_pinned(const char *address) { return block_around(address).type == PINNED; }
 
 // Of two free blocks of one size, torch's allocator takes the lower. So each mapping is asked for just below the last,

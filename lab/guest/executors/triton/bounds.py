@@ -29,6 +29,8 @@ class Bounds:
 
     def __init__(self, plan: Plan, grid: Grid, arguments: dict[Value, Any]) -> None:
         self._plan, self._grid, self._arguments = plan, grid, arguments
+        self.may_leave_a_view = False
+        """Whether it has relied on the storage around some view."""
         self._given: dict[Value, Interval | Stepped] = {}
         self._methods: dict[str, Callable[[Operation, Array, Ranges], None]] = {
             "tt.get_program_id": self._program_id,
@@ -129,6 +131,8 @@ class Bounds:
             return
         is_inside = (address.low >= region.storage_start) & (address.high + size <= region.storage_end)
         self._require(is_inside, active)
+        is_in_view = (address.low >= region.start) & (address.high + size <= region.end)
+        self.may_leave_a_view |= bool(np.any(active & is_inside & np.logical_not(is_in_view)))
         if operation.name == "tt.load" and self._plan.needs(result := operation.results[0]):
             loaded = self._loaded(region, address, active & is_inside, result)
             other = ranges.of(others[1]) if len(others) > 1 else Interval.of(0)

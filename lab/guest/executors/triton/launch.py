@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -220,8 +221,10 @@ class TritonLaunch:
             elif self._trial or not (plan.stores_integers and _walk_if_affordable(walk, total, budget)):
                 accesses.give_up_values()
                 known = {**arguments, **regions}
-                if (key := repeats.key_of(plan, self._grid, known)) not in plan.sound_launches:
-                    coverage.check_all(self._grid, Bounds(plan, self._grid, known), budget, walk)
+                key_of = partial(repeats.key_of, plan, self._grid, known)
+                if not any(key_of(keeps_to_views=each) in plan.sound_launches for each in (True, False)):
+                    coverage.check_all(self._grid, bounds := Bounds(plan, self._grid, known), budget, walk)
+                    key = key_of(keeps_to_views=not (bounds.may_leave_a_view or memory.left_views))
                     if key and not self._over_reads.accepted and len(plan.sound_launches) < _MOST_LAUNCHES_REMEMBERED:
                         plan.sound_launches.add(key)
             if only_addresses and accesses.footprints:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from ...device.host import tensors_in
 from ...device.marks import mark_written
 from ...executors.triton.launch import is_warming_up
@@ -13,7 +15,7 @@ from ...wrapping import wrap
 
 
 def mark(owner: type, *methods: str) -> None:
-    """In these methods, a race between the programs of one kernel is no finding, and the results count as written."""
+    """Within these methods, a race between the programs of one kernel is no finding."""
     for method in methods:
         wrap(owner, method, _warming_up)
 
@@ -21,11 +23,16 @@ def mark(owner: type, *methods: str) -> None:
 def _warming_up(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     token = is_warming_up.set(True)
     try:
-        result = method(*args, **kwargs)
+        return method(*args, **kwargs)
     finally:
         is_warming_up.reset(token)
-    # Such a batch may skip attention, and the sampler is then warmed up on whatever its output held.
-    with on_host():
-        for tensor in tensors_in(result):
-            mark_written(tensor)
-    return result
+
+
+def compute_logits(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Such a batch may skip attention, and the sampler is then warmed up on whatever attention's output held."""
+    logits = method(*args, **kwargs)
+    if not torch.compiler.is_compiling() and is_warming_up.get():
+        with on_host():
+            for tensor in tensors_in(logits):
+                mark_written(tensor)
+    return logits

@@ -36,8 +36,9 @@ def _intercept_operators(handle: Handler, loaded: ModuleType) -> None:
 def _stand_in() -> None:
     before_import("vllm", _keep_apart_from_real_runs)
     after_import("vllm.engine.arg_utils", lambda module: before(module.EngineArgs, "create_engine_config", _prepare))
-    for runner in ("vllm.v1.worker.gpu_model_runner", "vllm.v1.worker.gpu.model_runner"):
-        after_import(runner, _adapt_runner)
+    after_import("vllm.v1.worker.gpu_worker", _mark_warm_up)
+    after_import("vllm.model_executor.layers.logits_processor", _watch_logits)
+    after_import("vllm.v1.worker.gpu_model_runner", _allow_huge_host_tensors)
     after_import("vllm.v1.worker.gpu.sample.gumbel", _make_up_tokens)
     after_import("vllm.v1.sample.ops.topk_topp_triton", _filter_without_values)
     after_import("vllm.distributed.device_communicators.pynccl", _use_torchs_nccl)
@@ -61,12 +62,22 @@ def _prepare(arguments: Any, /, *args: Any, **kwargs: Any) -> None:
     starting.prepare(arguments, arguments.model, math.prod(sizes))
 
 
-def _adapt_runner(module: ModuleType) -> None:
-    from ...torch_ops.missing.on_the_host import map_huge_tensors
+def _mark_warm_up(module: ModuleType) -> None:
     from ..serving import warm_up
 
-    warm_up.mark(module.GPUModelRunner, "_dummy_run", "capture_model")
-    # To learn the strides of a hybrid model's cache, it allocates one as large on the host.
+    warm_up.mark(module.Worker, "determine_available_memory", "compile_or_warm_up_model")
+
+
+def _watch_logits(module: ModuleType) -> None:
+    from ..serving import warm_up
+
+    wrap(module.LogitsProcessor, "forward", warm_up.compute_logits)
+
+
+def _allow_huge_host_tensors(module: ModuleType) -> None:
+    """To learn the strides of a hybrid model's cache, it allocates one as large on the host."""
+    from ...torch_ops.missing.on_the_host import map_huge_tensors
+
     before(module.GPUModelRunner, "initialize_kv_cache", lambda *args, **kwargs: map_huge_tensors())
 
 
