@@ -71,7 +71,11 @@ def launch_reference(
 
     def work(has_values: bool) -> None:
         with working_on(kernel), own_failures_are_unsupported(checker, kernel):
-            following_marks(reference, on_the_cpu, has_values)
+            if has_values or chosen or any(operands[name].allocation.shadow for name in {*indices} & {*operands}):
+                following_marks(reference, on_the_cpu, has_values)
+            else:
+                # It only checks indices that are all written, and following marks would take most of its time.
+                reference(on_the_cpu, has_values)
         for name, operand in () if has_values else operands.items():
             if name in written and name not in chosen and operand.size:
                 forget_values(operand.allocation)
