@@ -1,8 +1,9 @@
 """Records the calls that lead to kernels, so that the lab can write a script that makes one of them again.
 
-- `hooks` and `functions` intercept calls, `recording` follows them forward and backward, and `ring` stores them.
-- `values` describes an argument as data, with `tensors`, `names` and `own_kernels`.
+- `hooks`, `functions` and `own_functions` intercept calls, `recording` follows them, and `ring` stores them.
+- `values` describes an argument as data, with `tensors`, `names` and `own_code`.
 - `strings` finds the user's own strings in a call.
+- `callers` and `index_types` tell `--grow` how a call is really made.
 - `trials` runs the lab's candidate scripts one after another, in one process.
 
 Only this file and `functions` load before torch does.

@@ -12,6 +12,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any, Literal
 
+from ..reporting.frames import is_users_file
 from ..reporting.own_errors import forwards_a_call
 from ..wrapping import wrap
 
@@ -22,6 +23,8 @@ recorders: dict[Kind, Callable[..., Any]] = {}
 
 def record_calls_of(name: str, module: ModuleType) -> None:
     """`name` is a function of the module, a method of its classes, or a class whose objects are passed to calls."""
+    if is_users_file(getattr(module, "__file__", None) or "<frozen") or module.__name__ == "__main__":
+        return
     found = vars(module).get(name)
     if isinstance(found, type):
         wrap(found, "__init__", partial(_call, "constructor", ()))

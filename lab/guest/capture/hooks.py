@@ -16,7 +16,7 @@ from ..internals.any_torch import around_calls_of_modules
 from ..packages.call import KernelCall
 from ..reporting.own_errors import forwards_a_call
 from ..wrapping import wrap
-from . import functions, names, recording, values
+from . import functions, names, own_functions, recording, values
 from .recording import Intercepted
 
 
@@ -31,6 +31,7 @@ def install() -> None:
 
     torch.autograd.Function.apply = classmethod(apply)
     packages.witnesses.append(_launching)
+    own_functions.install()
     functions.recorders.update({"constructor": _construct, "function": _call_function, "method": _call_method})
 
 
@@ -67,7 +68,9 @@ def _call_method(name: str, method: Callable[..., Any], module: Any, /, *args: A
 
 @forwards_a_call
 def _apply(apply: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if torch.compiler.is_compiling() or not recording.is_wanted(names.package_of(function)):
+    if torch.compiler.is_compiling() or not (
+        recording.is_wanted(names.package_of(function)) or own_functions.is_planned(function)
+    ):
         return apply(*args, **kwargs)
     takes_context = function.setup_context is torch.autograd.Function.setup_context
     intercepted = Intercepted(function, "apply", function.forward, args, kwargs, has_receiver=takes_context)
@@ -90,7 +93,9 @@ def _launching(call: KernelCall) -> Iterator[None]:
         grid = packages.triton.grid_of(kernel, args, call.kwargs)
         kwargs = {name: value for name, value in call.kwargs.items() if name not in ("grid", "warmup")}
         with recording.entered(Intercepted(kernel, None, kernel.fn, args, kwargs, grid=grid)):
+            recording.note_names(call)
             yield
     else:
         recording.note_launch(call.package, call.name)
+        recording.note_names(call)
         yield

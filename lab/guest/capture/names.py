@@ -21,6 +21,7 @@ from . import read_plan
 
 # Their modules and wrappers lie between the calls of every other package.
 FRAMEWORKS = ("torch", "triton")
+_STANDARD = ("math", "typing", "functools", "itertools", "dataclasses")
 
 _known = set(read_plan().functions)
 _planned = frozenset(_known)
@@ -45,18 +46,27 @@ def is_jobs_file(file: str) -> bool:
     return is_users_file(file) or file == _file_of("__main__")
 
 
+def is_jobs_class(thing: type) -> bool:
+    return is_jobs_file(_file_of(thing.__module__) or "<frozen")
+
+
 def _file_of(module: str) -> str:
     return getattr(sys.modules.get(module), "__file__", None) or ""
 
 
-def imported(thing: Any) -> Imported | None:
-    """Prefer the path by which the job imports it, which is likely to hold in other releases, then the shortest."""
+def imported(thing: Any, within: Any = None) -> Imported | None:
+    """Prefer the path by which the job imports it, which is likely to hold in other releases, then the shortest.
+
+    `within` is the function that a decorator has wrapped in `thing`.
+    """
+    if not callable(thing):
+        return None
     if thing not in _imports:
-        name, home = getattr(thing, "__name__", ""), getattr(thing, "__module__", None) or ""
+        name, home = getattr(within or thing, "__name__", ""), getattr(within or thing, "__module__", None) or ""
         parents = [home.rsplit(".", cut)[0] for cut in range(home.count("."), -1, -1)]
         found = None
         for module in (*_imported_by_callers(name), *parents):
-            if _package_of_module(module) and _attribute(module, name) is thing:
+            if (_package_of_module(module) or module in _STANDARD) and _attribute(module, name) is thing:
                 found = Imported(module, name)
                 break
         _imports[thing] = found
@@ -66,7 +76,7 @@ def imported(thing: Any) -> Imported | None:
 def report_functions_above() -> bool:
     """Report the public functions on the stack, up to the user's code. Returns whether one was not recorded."""
     is_below_one = False
-    for frame in _frames():
+    for frame in frames():
         if is_jobs_file(frame.f_code.co_filename):
             break
         if frame.f_code not in _functions:
@@ -85,13 +95,15 @@ def report(function: str) -> None:
 
 def _public_function(frame: FrameType) -> str | None:
     name, module = frame.f_code.co_name, frame.f_globals.get("__name__")
-    if name.startswith(("_", "<")) or name == "forward" or _package_of_module(module) in (None, *FRAMEWORKS):
+    # A private wrapper has its guards too, so `--grow` takes it.
+    hidden = ("__", "<") if read_plan().every_call else ("_", "<")
+    if name.startswith(hidden) or name == "forward" or _package_of_module(module) in (None, *FRAMEWORKS):
         return None
     is_public = name in frame.f_globals or isinstance(frame.f_locals.get("self"), torch.nn.Module)
     return f"{module}:{name}" if is_public else None
 
 
-def _frames() -> Iterator[FrameType]:
+def frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         if not frame.f_code.co_filename.startswith(GUEST_FOLDER):
@@ -100,18 +112,22 @@ def _frames() -> Iterator[FrameType]:
 
 
 def _imported_by_callers(name: str) -> Iterator[str]:
-    for file in dict.fromkeys(frame.f_code.co_filename for frame in _frames()):
+    for file in dict.fromkeys(frame.f_code.co_filename for frame in frames()):
         if is_jobs_file(file):
             yield from (module for module, each in _from_imports(file) if each == name)
 
 
 @cache
 def _from_imports(file: str) -> list[tuple[str, str]]:
+    imports = [node for node in ast.walk(tree_of(file)) if isinstance(node, ast.ImportFrom) and not node.level]
+    return [(node.module or "", alias.name) for node in imports for alias in node.names]
+
+
+@cache
+def tree_of(file: str) -> ast.Module:
     with suppress(SyntaxError, ValueError):
-        nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
-        imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
-        return [(node.module or "", alias.name) for node in imports for alias in node.names]
-    return []
+        return ast.parse("".join(linecache.getlines(file)))
+    return ast.Module([], [])
 
 
 def _attribute(module: str, name: str) -> object:

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -19,10 +19,12 @@ import torch
 
 from .. import reporting
 from ..internals.torch_names import current_backward_pass
-from ..protocol.calls import Call, Moment, Returned, Tensor
+from ..packages.call import KernelCall
+from ..packages.triton import grid_of
+from ..protocol.calls import Call, Imported, Launched, Moment, Returned, Tensor
 from ..reporting.own_errors import forwards_a_call
 from ..settings import SETTINGS
-from . import names, read_plan, ring, strings, values
+from . import callers, index_types, names, read_plan, ring, strings, values
 
 # A model's loss and logits are among its first few outputs.
 MOST_OUTPUTS = 4
@@ -53,6 +55,7 @@ class _Record:
     package: str
     can_be_rebuilt: bool
     gradients: dict[str, Tensor] = field(default_factory=dict)
+    kernels: set[str] = field(default_factory=set)
 
 
 class _Thread(threading.local):
@@ -83,9 +86,7 @@ def harmlessly() -> Iterator[None]:
 def run(intercepted: Intercepted, make_call: Callable[[], Any]) -> Any:
     with entered(intercepted) as chain:
         result = make_call()
-    if chain:
-        with harmlessly():
-            _watch_outputs(chain, result)
+    watch_outputs(chain, result)
     return result
 
 
@@ -112,17 +113,35 @@ def entered(intercepted: Intercepted) -> Iterator[tuple[_Record, ...]]:
         _thread.chain = outer
 
 
-def _watch_outputs(chain: tuple[_Record, ...], result: Any) -> None:
-    outputs = dict(itertools.islice(_tensors_in(result, ""), MOST_OUTPUTS))
-    ring.add(chain[-1].entry, Returned(chain[-1].entry.call.number, list(outputs)))
-    for path, tensor in outputs.items():
-        if tensor.grad_fn is not None:
-            tensor.register_hook(partial(_enter_backward, chain, path))
+def watch_outputs(chain: tuple[_Record, ...], result: Any) -> None:
+    if not chain:
+        return
+    with harmlessly():
+        outputs = dict(itertools.islice(_tensors_in(result, ""), MOST_OUTPUTS))
+        ring.add(chain[-1].entry, Returned(chain[-1].entry.call.number, list(outputs)))
+        for path, tensor in outputs.items():
+            if tensor.grad_fn is not None:
+                tensor.register_hook(partial(_enter_backward, chain, path))
+
+
+def note_names(call: KernelCall) -> None:
+    """The names tell `--grow` which of a call's sizes count data, and which are the model's."""
+    records = [each for each in _thread.chain if each.entry.is_kept and call.name not in each.kernels]
+    if _plan.every_call and records:
+        with harmlessly():
+            kernel, args = (call.args[0], call.args[1:]) if call.args else (None, ())
+            grid = grid_of(kernel, args, call.kwargs) if isinstance(call.kwargs.get("grid"), (tuple, list)) else []
+            named = sorted(callers.named_numbers(kernel, args, call.kwargs, grid))
+            for record in records:
+                record.kernels.add(call.name)
+                ring.add(record.entry, Launched(record.entry.call.number, call.name, named))
 
 
 def note_launch(package: str, kernel: str) -> None:
     if is_wanted(package):
         with harmlessly():
+            if _plan.every_call and not _thread.chain:
+                callers.report_own_callers(is_launch=False)
             _is_below_a_function(kernel)
 
 
@@ -149,11 +168,21 @@ def _record(intercepted: Intercepted) -> _Record:
         next(_numbers), title, level, target, intercepted.method, arguments, intercepted.grid,
         torch.is_grad_enabled(), autocast, _is_below_a_function(title), strings.users_strings(target, arguments),
     )  # fmt: skip
+    call = _with_its_callers(call, intercepted) if _plan.every_call else call
     can_be_rebuilt = values.can_be_rebuilt(target) and all(
         argument.is_optional or values.can_be_rebuilt(argument.value) for argument in arguments
     )
     # A call may not fail without the user's strings, so those below it are recorded too.
     return _Record(ring.Entry(call), values.package_in(target), can_be_rebuilt and not call.users_strings)
+
+
+def _with_its_callers(call: Call, intercepted: Intercepted) -> Call:
+    is_launch = call.grid is not None
+    callers.report_own_callers(is_launch=is_launch)
+    wide = [each.name for each in call.arguments if getattr(each.value, "dtype", None) == "torch.int64"]
+    is_a_function = isinstance(call.target, Imported) and not call.method
+    narrow = [name for name in wide if is_a_function and index_types.is_passed_narrow(intercepted.function, name)]
+    return replace(call, guard=callers.possible_guard(intercepted.function, is_launch=is_launch), narrow=narrow)
 
 
 def _enter_backward(chain: tuple[_Record, ...], path: str, gradient: torch.Tensor | None) -> None:
@@ -171,7 +200,7 @@ def _announce(chain: tuple[_Record, ...], *, has_failed: bool = False, is_backwa
     ring.write(entries, moment)
     if has_failed:
         ring.keep(entries, moment, ("failed", SETTINGS.test, entries[-1].call.title))
-    elif _plan.every_call and (len(chain) == 1 or not any(record.can_be_rebuilt for record in chain[:-1])):
+    elif _plan.every_call and not any(record.can_be_rebuilt for record in chain[:-1]):
         ring.keep(entries, moment, (entries[-1].signature(), is_backward and tuple(chain[-1].gradients)))
 
 

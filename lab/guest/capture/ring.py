@@ -11,7 +11,7 @@ import os
 import threading
 from collections.abc import Hashable, Sequence
 
-from ..protocol.calls import CALLS_FILE, Call, Constant, Moment, Returned, Tensor
+from ..protocol.calls import CALLS_FILE, Call, Constant, Launched, Moment, Returned, Tensor
 from ..reporting import OUTPUT, note
 
 BYTES_OF_A_GENERATION = 8 << 20
@@ -70,8 +70,8 @@ def write(entries: Sequence[Entry], moment: Moment) -> None:
         _files.append_to_ring(b"".join([*(entry.lines for entry in missing), _line(moment)]))
 
 
-def add(entry: Entry, returned: Returned) -> None:
-    line = _line(returned)
+def add(entry: Entry, news: Returned | Launched) -> None:
+    line = _line(news)
     entry.lines += line
     with _files.lock:
         _files.append_to_ring(line)
@@ -93,7 +93,7 @@ def keep(entries: Sequence[Entry], moment: Moment, key: Hashable) -> None:
             entry.is_kept = True
 
 
-def _line(record: Call | Moment | Returned) -> bytes:
+def _line(record: Call | Moment | Returned | Launched) -> bytes:
     return _encode({type(record).__name__: record}).encode() + b"\n"
 
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
-from ..protocol.calls import Argument, Built, Constant, Container, Imported, OwnKernel, Value
+from ..protocol.calls import Argument, Built, Constant, Container, Imported, OwnCode, Value
 
 LONGEST_STRING = 1_000
 
@@ -22,7 +22,9 @@ declared: set[str] = set()
 def users_strings(target: Value, arguments: list[Argument]) -> list[str]:
     """List the strings, keys and keywords of a call that none of its packages has in its source."""
     packages: dict[str, None] = {}
-    literals: dict[str, None] = dict.fromkeys(target.strings if isinstance(target, OwnKernel) else ())
+    maker = target.maker if isinstance(target, Built) else target
+    kernel = maker if isinstance(maker, OwnCode) else None
+    literals: dict[str, None] = dict.fromkeys(kernel.strings if kernel else ())
     keywords: dict[str, None] = {}
     for argument in _walk([Argument("", target, False), *arguments]):
         value = argument.value
@@ -30,11 +32,10 @@ def users_strings(target: Value, arguments: list[Argument]) -> list[str]:
             keywords[argument.name] = None
         if isinstance(value, Constant) and isinstance(value.value, str):
             literals[value.value] = None
-        elif isinstance(value, (Imported, Built)):
-            packages[(value.maker if isinstance(value, Built) else value).module.partition(".")[0]] = None
-    kernel = target if isinstance(target, OwnKernel) else None
-    # The script carries the user's kernel, so the words of its functions are settings too.
-    code = kernel.source[kernel.source.find("@triton.jit") :] if kernel else ""
+        elif isinstance(maker := value.maker if isinstance(value, Built) else value, Imported):
+            packages[maker.module.partition(".")[0]] = None
+    # The script carries the user's code, so the words of its functions are settings too.
+    code = "".join(re.split(r"(?m)^(?=@|def |class )", kernel.source)[1:]) if kernel else ""
     homes = ("triton",) if kernel else tuple(packages)
     return [
         *(text for text in literals if not _is_a_setting(text, homes, code, is_keyword=False)),

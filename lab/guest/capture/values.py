@@ -14,9 +14,9 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from ..protocol.calls import Argument, Built, Constant, Container, Imported, Opaque, Value
+from ..protocol.calls import Argument, Built, Constant, Container, Imported, Opaque, OwnCode, Value
 from ..reporting.frames import GUEST_FOLDER
-from . import names, own_kernels
+from . import names, own_code, read_plan
 from .strings import LONGEST_STRING, declared
 from .tensors import describe_tensor
 
@@ -73,9 +73,13 @@ def describe_target(target: Any) -> tuple[Value, str, Literal["model", "module",
         built = _modules[target][1]
         title = built.maker.name if isinstance(built, Built) else type(target).__name__
         return built, title, "model" if _is_config(vars(target).get("config")) else "module"
-    if own_kernels.is_kernel(target):
-        return own_kernels.describe(target), target.fn.__name__, "kernel"
-    return describe(target), target.__name__, "function"
+    if own_code.is_kernel(target):
+        return own_code.describe_kernel(target), target.fn.__name__, "kernel"
+    if isinstance(target, (OwnCode, Opaque)):
+        return target, getattr(target, "name", "a function"), "function"
+    is_own = isinstance(target, type) and names.is_jobs_class(target)
+    title = getattr(target, "__name__", type(target).__name__)
+    return own_code.describe_class(target) if is_own else describe(target), title, "function"
 
 
 def arguments_of(
@@ -106,7 +110,9 @@ def remember_construction(module: torch.nn.Module, frame: FrameType | None) -> N
                 break
             outermost = frame
         frame = frame.f_back
-    if outermost is not None and names.package_of(type(module)):
+    if outermost is None and _is_carried(type(module)):
+        remember_arguments(module, [])
+    elif outermost is not None and (names.package_of(type(module)) or _is_carried(type(module))):
         (_, *given), extra, keywords, variables = inspect.getargvalues(outermost)
         defaults = inspect.signature(type(module).__init__).parameters
         kwargs = {
@@ -120,8 +126,15 @@ def remember_construction(module: torch.nn.Module, frame: FrameType | None) -> N
 
 
 def remember_arguments(thing: Any, arguments: list[Argument]) -> None:
-    if (maker := names.imported(type(thing))) and hasattr(thing, "__dict__"):
+    maker = own_code.describe_class(type(thing)) if _is_carried(type(thing)) else names.imported(type(thing))
+    if isinstance(maker, (Imported, OwnCode)) and hasattr(thing, "__dict__"):
         vars(thing)[_CONSTRUCTION] = _Construction(Built(maker, arguments))
+
+
+def _is_carried(kind: type) -> bool:
+    """Only `--grow` rebuilds a module of the user's, and only one whose method it records."""
+    planned = (f"{kind.__module__}:{name}" in read_plan().functions for name in dir(kind))
+    return read_plan().every_call and names.is_jobs_class(kind) and any(planned)
 
 
 def _construction_of(thing: Any) -> Built | None:
@@ -132,7 +145,7 @@ def _construction_of(thing: Any) -> Built | None:
 def package_of_object(thing: Any) -> str | None:
     # FSDP gives a module another class after it has been built.
     built = _construction_of(thing)
-    return package_in(built) if built else None
+    return package_in(built) or None if built else None
 
 
 def package_in(target: Value) -> str:

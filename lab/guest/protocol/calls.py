@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Union
 
 CALLS_FILE = "calls.{pid}.{part}"
-"""Lines of `{"Call": …}`, `{"Returned": …}` and `{"Moment": …}`."""
+"""Lines of `{"Call": …}`, `{"Returned": …}`, `{"Launched": …}` and `{"Moment": …}`."""
 TRIAL_FILE = "trial.py"
 """The lab puts a script here for a process that serves trials, which removes it when the script has ended."""
 STOP_FILE = "stop"
@@ -85,7 +85,7 @@ class Imported:
 class Built:
     """An object of an installed package, by the call that made it."""
 
-    maker: Imported
+    maker: Imported | OwnCode
     arguments: list[Argument]
     weights: str | None = None
     """For a module, the dtype of its parameters."""
@@ -94,8 +94,8 @@ class Built:
 
 
 @dataclass(frozen=True)
-class OwnKernel:
-    """A Triton kernel of the user's, with the constants and the other kernels that its source names."""
+class OwnCode:
+    """A Triton kernel of the user's, or for `--grow` its wrapper, with the constants and the code that it names."""
 
     name: str
     imports: list[str]
@@ -111,12 +111,12 @@ class Opaque:
     what: str
 
 
-Value = Union[Constant, Tensor, Container, Imported, Built, OwnKernel, Opaque]
+Value = Union[Constant, Tensor, Container, Imported, Built, OwnCode, Opaque]
 
 
 @dataclass(frozen=True)
 class Call:
-    """A call into an installed package, or a launch of the user's own kernel. It is written before it is made."""
+    """A call into an installed package, or of the user's own code. It is written before it is made."""
 
     number: int
     title: str
@@ -131,6 +131,19 @@ class Call:
     """The user's code got here through a function whose call was not recorded."""
     users_strings: list[str] = field(default_factory=list)
     """Its strings, keys and keywords that the source of its packages does not have."""
+    guard: str | None = None
+    """For `--grow`, a line of one of its callers that may keep larger sizes from it."""
+    narrow: list[str] = field(default_factory=list)
+    """For `--grow`, its arguments of 64-bit integers for which the package's own callers pass 32 bits."""
+
+
+@dataclass(frozen=True)
+class Launched:
+    """For `--grow`, a call has launched a kernel. The code on the stack had these names for its integers."""
+
+    number: int
+    kernel: str
+    names: list[tuple[str, int]]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from lab.backends.output import Output
 from lab.failures.failure import Failure
 from lab.guest.protocol import NotWrapped
-from lab.guest.protocol.calls import CALLS_FILE, Call, Constant, Moment, Returned, Tensor
+from lab.guest.protocol.calls import CALLS_FILE, Call, Constant, Launched, Moment, Returned, Tensor
 from lab.search.shrink.recipe import Recipe
 
 # A fault that shows late, such as a read of uninitialised memory, may come from any of the latest calls.
@@ -26,6 +26,7 @@ class Candidate:
     outputs: list[str]
     gradients: dict[str, Tensor]
     test: str | None
+    launches: list[Launched]
 
     def recipe(self) -> Recipe | None:
         """Return None if no script could make the call again."""
@@ -40,6 +41,7 @@ class Captured:
         self._moments: list[tuple[str, Moment]] = []
         self._calls: dict[tuple[str, int], object] = {}
         self._outputs: dict[tuple[str, int], list[str]] = {}
+        self._launches: dict[tuple[str, int], dict[str, Launched]] = {}
         self._read_call = TypeAdapter(Call).validate_python
         read_moment = TypeAdapter(Moment).validate_python
         for file in (each for output in outputs for each in output.folder.glob(CALLS_FILE.format(pid="*", part="*"))):
@@ -51,6 +53,9 @@ class Captured:
                     self._moments.append((process, read_moment(record)))
                 elif kind == Returned.__name__:
                     self._outputs[process, record["number"]] = record["outputs"]
+                elif kind == Launched.__name__:
+                    launched = Launched(**record | {"names": [*map(tuple, record["names"])]})
+                    self._launches.setdefault((process, launched.number), {})[launched.kernel] = launched
                 else:
                     self._calls[process, record["number"]] = record
 
@@ -95,7 +100,7 @@ class Captured:
                             break
         groups: dict[Hashable, list[Candidate]] = {}
         for candidate in latest.values():
-            groups.setdefault(_form_of(candidate.call), []).append(candidate)
+            groups.setdefault(_form_of(candidate), []).append(candidate)
         return list(groups.values())
 
     def _chain(self, process: str, moment: Moment, skipping: set[tuple[str, int]]) -> Iterator[Candidate]:
@@ -108,14 +113,19 @@ class Captured:
             # A trainer turns autocast on inside the model's `forward`, where only the calls below it see that.
             autocast = call.autocast or wanted[-1][0].autocast
             outputs = self._outputs.get((process, call.number), [])
-            yield Candidate(replace(call, autocast=autocast), outputs, gradients, moment.test)
+            launches = list(self._launches.get((process, call.number), {}).values())
+            yield Candidate(replace(call, autocast=autocast), outputs, gradients, moment.test, launches)
 
 
 def _shapes_of(call: Call) -> Hashable:
     return call.title, *(tuple(each.value.shape) for each in call.arguments if isinstance(each.value, Tensor))
 
 
-def _form_of(call: Call) -> Hashable:
-    """Which tensors a call is given decides which kernels it reaches, far more often than its numbers do."""
-    given = [each for each in call.arguments if not isinstance(each.value, Constant)]
-    return call.title, *((each.name, len(getattr(each.value, "shape", ()))) for each in given)
+def _form_of(candidate: Candidate) -> Hashable:
+    """Calls are alike if they reach the same kernels with the same kinds of tensors."""
+    given = [each for each in candidate.call.arguments if not isinstance(each.value, Constant)]
+    kinds = [
+        (each.name, len(getattr(each.value, "shape", ())), getattr(each.value, "dtype", None) == "torch.int32")
+        for each in given
+    ]
+    return candidate.call.title, frozenset(each.kernel for each in candidate.launches), tuple(kinds)

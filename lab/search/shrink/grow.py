@@ -80,11 +80,12 @@ class _GrowingRun:
                     recipes = [(recipe, each) for each in group if (recipe := each.recipe())]
                     recipe, candidate = max(recipes, key=lambda pair: _merit(pair[0]))
                     self._progress.stage(f"Growing {candidate.call.title}, call {number} of {len(groups)}")
-                    growth = Grower(run_trial).grow(next(versions_of(recipe, self.job.secrets.for_code())))
+                    names = list(dict.fromkeys(pair for each in candidate.launches for pair in each.names))
+                    growth = Grower(run_trial).grow(next(versions_of(recipe, self.job.secrets.for_code())), names)
                     growths.append((candidate.call.title, growth))
                     for limit in growth.limits:
                         if (key := _key(limit.failure)) not in findings:
-                            findings[key] = self._finding(limit, candidate, result)
+                            findings[key] = self._finding(limit, candidate, growth, result)
         except CannotTest as obstacle:
             growths += [(group[0].call.title, Growth(unsupported=[str(obstacle)])) for group in groups[len(growths) :]]
         found = sorted(findings.values(), key=lambda finding: not finding.wrapped)
@@ -102,10 +103,12 @@ class _GrowingRun:
         note = f"The grown scripts do not hold your values of {names}. Add any that matter with --env."
         return [note] if names else []
 
-    def _finding(self, limit: Limit, candidate: Candidate, result: Result) -> Finding:
+    def _finding(self, limit: Limit, candidate: Candidate, growth: Growth, result: Result) -> Finding:
         failure = limit.failure
         verb = "wraps" if failure.wrapped else "passes the limit of a grid"
         threshold = f"{candidate.call.title} {threshold_of(limit.recipe, limit.size, verb)}"
+        if failure.wrapped and growth.narrowed:
+            threshold += f" (with int32 {' and '.join(growth.narrowed)}, as in the package's own calls)"
         name = folder_name(f"{candidate.call.title}-{len(list(self._folder.glob('grown/*'))) + 1}")
         script = self._folder / "grown" / f"{name}.py"
         settings = JobVariables.of(self.job).settings
@@ -125,17 +128,20 @@ class _GrowingRun:
 
 def _notes_on(growths: list[tuple[str, Growth]]) -> list[str]:
     notes = [f"{title} was not fully grown: {why}." for title, growth in growths for why in growth.unsupported]
+    if kept := [f"{title} {', '.join(map(str, each.kept))}" for title, each in growths if each.kept]:
+        notes.append(f"These lengths were kept, as the model's own: {'; '.join(dict.fromkeys(kept))}.")
     if plain := sorted({title for title, growth in growths if not growth.has_kernel}):
         notes.append(f"These calls reach no kernel that the lab checks, so they were not grown: {', '.join(plain)}.")
     return list(dict.fromkeys(notes))
 
 
 def _merit(recipe: Recipe) -> tuple[int, ...]:
-    """Prefer a call with a backward pass, then the most distinct sizes, then 16-bit floats, then the smallest."""
+    """Prefer a call with a backward pass, then the most distinct sizes, then 16-bit floats, then the widest rows."""
     tensors = [tensor for _, tensor in recipe.tensors()]
     is_narrow = any("float16" in tensor.dtype for tensor in tensors)
-    elements = sum(math.prod(tensor.shape) for tensor in tensors)
-    return bool(recipe.gradients), len(recipe.sizes.names), is_narrow, -elements
+    elements = [math.prod(tensor.shape) for tensor in tensors]
+    width = max((tensor.shape[-1] for tensor in tensors if tensor.shape), default=0)
+    return bool(recipe.gradients), len(recipe.sizes.names), is_narrow, width, -sum(elements)
 
 
 def _key(failure: Failure) -> object:

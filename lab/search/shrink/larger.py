@@ -1,4 +1,4 @@
-"""The search upwards: for each size of a call, the length from which an offset wraps or a grid is too large."""
+"""The search upwards: for each count of a call, the length from which an offset wraps or a grid is too large."""
 
 import math
 from collections.abc import Iterator
@@ -6,24 +6,31 @@ from dataclasses import dataclass, field, replace
 
 from lab.failures.failure import Failure
 from lab.guest.protocol import GRID_EXCEPTION
+from lab.search.shrink.counts import Names
 from lab.search.shrink.launch_code import is_grid_explained
 from lab.search.shrink.numbers import SMALLEST_REFUSED, numbers_in, with_round_numbers
 from lab.search.shrink.recipe import Recipe
 from lab.search.shrink.script import code_of
 from lab.search.shrink.sizes import is_floating
 from lab.search.shrink.smaller import first_tries, with_threshold
-from lab.search.shrink.tensor_code import is_counting
+from lab.search.shrink.start import Start
 from lab.search.shrink.trials import CUT_SHORT, Outcome, RunTrial
+from lab.search.strategies.reducing import lowest
 
 # An offset wraps only in a row that starts past 2**31, so the largest tensor goes well beyond that.
 ELEMENTS = 3 << 30
 # Integers keep their values on the virtual GPU, so they take real memory and time.
-MOST_INTEGERS = 1 << 22
+MOST_INTEGERS = 3 << 24
 # If one size alone cannot reach ELEMENTS, a second size, its partner, is set to each of these lengths.
 _PARTNER_LENGTHS = (4096, 256)
 _SHARES_THAT_MAY_FIT = (1, 3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 32, 1 / 128)
 # One aborted trial may come from a loop that the compiler unrolls. Two show that the call itself is slow.
 _MOST_CUT_SHORT = 2
+# A switch is often set at 2**31 or 2**32 bytes or elements of an input, though another tensor is larger.
+_NEAR_A_SWITCH = (2**31 + 2**26, 2**31 - 1, 2**30 - 1)
+_PRECISION = 1.02
+_OF_MISSING_CODE = ("NameError", "ImportError", "ModuleNotFoundError")
+_NO_KERNEL = "it reaches no kernel"
 _TOO_MANY_INTEGERS = "it has too many integers to reach 2**31 elements"
 
 
@@ -44,6 +51,10 @@ class Growth:
     unsupported: list[str] = field(default_factory=list)
     """The reasons why the call, or one of its sizes, was not checked. Without any, the call counts as grown."""
     has_kernel: bool = True
+    kept: list[int] = field(default_factory=list)
+    """The lengths that were taken for the model's own."""
+    narrowed: list[str] = field(default_factory=list)
+    """The arguments that were given 32-bit integers, as the package's own callers give them."""
 
 
 @dataclass(frozen=True)
@@ -70,46 +81,54 @@ class Grower:
         self._run_trial = run_trial
         self._outcomes: dict[str, Outcome] = {}
 
-    def grow(self, recipe: Recipe) -> Growth:
-        recipe = next(first_tries(_without_data(recipe)))
+    def grow(self, recipe: Recipe, names: Names = ()) -> Growth:
+        """`names` are those that the call's own code has for its integers."""
+        recipe = next(first_tries(recipe))
         if not is_grid_explained(recipe):
             return Growth(unsupported=["its grid does not follow from its shapes"])
-        if not (small := self._outcome(recipe)).is_clean:
+        start = Start(recipe, names, self._outcome)
+        if not (small := self._outcome(start.recipe)).is_clean:
             return Growth(unsupported=[f"made alone, it is not clean: {_why(small)}"])
         if not small.reached_kernel:
             return Growth(has_kernel=False)
-        recipe = with_round_numbers(recipe, lambda each: self._outcome(each) == small)
-        if names := dict.fromkeys(numbers_in(recipe, SMALLEST_REFUSED).values()):
-            return Growth(unsupported=[f"it is clean only with the job's real values of {' and '.join(names)}"])
-        sizes, growth, is_any_checked = recipe.sizes, Growth(), False
-        free = [*([sizes.packing.tokens] if sizes.packing else ()), *(f[0] for f in sizes.families if len(f) == 1)]
-        for size in sorted(free, key=lambda each: each in sizes.features):
-            tries = list(self._tries(recipe, size, free))
+        recipe = with_round_numbers(start.recipe, lambda each: self._outcome(each) == small)
+        if private := dict.fromkeys(numbers_in(recipe, SMALLEST_REFUSED).values()):
+            return Growth(unsupported=[f"it is clean only with the job's real values of {' and '.join(private)}"])
+        growth = Growth(unsupported=start.unsupported, kept=start.kept(), narrowed=start.narrowed)
+        for size in start.growing:
+            partners = (
+                [] if size in start.pools else [each for each in start.growing if each not in (size, *start.pools)]
+            )
+            tries = list(self._tries(self._with_step(recipe, size), size, partners))
             growth.limits += [each.limit for each in tries if each.limit]
-            is_any_checked |= any(each.is_checked for each in tries)
             if why := self._unsupported(recipe, size, tries):
-                growth.unsupported.append(f"with a larger `{sizes.names[size]}`, {why}")
+                growth.unsupported.append(f"with a larger `{recipe.sizes.names[size]}`, {why}")
             if list(self._outcomes.values()).count(CUT_SHORT) >= _MOST_CUT_SHORT:
                 growth.unsupported.append("its other sizes were left, as they may take as long")
                 break
-        if not (is_any_checked or growth.unsupported):
-            growth.unsupported.append(
-                "it has no size that can be changed alone and that the package takes at any length"
-            )
+        if not (start.growing or growth.unsupported):
+            growth.unsupported.append("it has no count of tokens, sequences or pages")
+        if growth.limits and (guard := recipe.call.guard):
+            why = f"it fails at a larger size, but its caller could not be rebuilt, and may prevent that at {guard}"
+            return replace(growth, limits=[], unsupported=[*growth.unsupported, why])
         return growth
 
-    def _tries(self, recipe: Recipe, size: int, free: list[int]) -> Iterator[_Try]:
-        features = recipe.sizes.features
-        partners = sorted((each for each in free if each != size), key=lambda each: each not in features)
-        # Kernels accept few feature sizes, so a feature size is grown without a partner.
-        for start in _with_partners(recipe, [] if size in features else partners):
+    def _with_step(self, recipe: Recipe, size: int) -> Recipe:
+        """A wrapper may take only multiples of a tile, and would then seem to refuse every large size."""
+        now, step = recipe.sizes.now(size), recipe.sizes.steps[size]
+        if step >= now & -now or not _is_a_refusal(self._outcome(recipe.with_size(size, now + step))):
+            return recipe
+        return recipe.resized(replace(recipe.sizes, steps={**recipe.sizes.steps, size: now}))
+
+    def _tries(self, recipe: Recipe, size: int, partners: list[int]) -> Iterator[_Try]:
+        for start in _with_partners(recipe, partners):
             yield (attempt := self._try(start, size))
             # In a batch of two, a sequence has half of the elements, which is too few for an offset within it to wrap.
             unchanged = [each for each in partners if start.sizes.now(each) == recipe.sizes.now(each)]
             if attempt.is_checked and not attempt.limit and (single := _with_one_outer(start, size, unchanged)):
                 yield (within_one := replace(self._try(single, size), is_in_a_batch_of_one=True))
                 attempt = within_one if within_one.limit or within_one.is_cut_short else attempt
-            # Below a grid's limit, a larger partner may still make an offset wrap.
+            # Below a grid's limit or a wrapper's, a larger partner may still make an offset wrap.
             is_settled = attempt.limit.failure.wrapped if attempt.limit else attempt.is_checked
             if is_settled or attempt.is_cut_short:
                 return
@@ -126,8 +145,8 @@ class Grower:
             return None
         if tries[0].is_refused:
             # If twice the length is refused too, the error may come from another size that should have changed with it.
-            doubled = recipe.with_size(size, 2 * recipe.sizes.now(size))
-            if size in recipe.sizes.features or self._outcome(doubled).is_clean:
+            doubled = self._outcome(recipe.with_size(size, 2 * recipe.sizes.now(size)))
+            if doubled.is_clean and doubled.reached_kernel:
                 return None
         return tries[0].unsupported
 
@@ -135,7 +154,9 @@ class Grower:
         least, step = start.sizes.now(size), start.sizes.steps[size]
         full = _length_for(start, size, ELEMENTS, floats=True)
         length = min(full, _length_for(start, size, MOST_INTEGERS, floats=False))
-        passed = _Try(is_checked=True) if length == full else _Try(unsupported=_TOO_MANY_INTEGERS)
+        # If only indices grow, the call makes its own results, and so many rows of 64 reach ELEMENTS too.
+        is_far_enough = full == ELEMENTS or length >= _length_for(start, size, _NEAR_A_SWITCH[0], floats=True)
+        passed = _Try(is_checked=True) if is_far_enough else _Try(unsupported=_TOO_MANY_INTEGERS)
         for share in _SHARES_THAT_MAY_FIT:
             if (steps := int(length * share) // step) * step <= least:
                 # The call is that large already.
@@ -144,8 +165,10 @@ class Grower:
             outcome = self._outcome(large)
             if outcome == CUT_SHORT:
                 return _Try(is_cut_short=True)
-            if outcome.is_clean:
-                return passed if outcome.reached_kernel else _Try(is_refused=True, unsupported="it reaches no kernel")
+            if outcome.is_clean and outcome.reached_kernel:
+                return self._below_a_switch(large, size, least) or passed
+            if _is_a_refusal(outcome):
+                return self._below_a_refusal(large, size, least)
             if _is_a_limit(outcome.failure):
                 if attempt := self._find_limit(large, size, least):
                     return attempt
@@ -154,6 +177,39 @@ class Grower:
             # No user can reach a size that the card cannot hold, so a smaller clean run is a complete check.
             passed = _Try(is_checked=True)
         return _Try(unsupported="it does not fit the card at any size that was tried")
+
+    def _below_a_switch(self, large: Recipe, size: int, least: int) -> _Try | None:
+        """A wrapper may turn to 64 bits or to chunks too late, so that only a range of sizes wraps."""
+        step = large.sizes.steps[size]
+        for elements in _NEAR_A_SWITCH:
+            length = _length_for(large, size, elements, floats=True) // step * step
+            is_new = least < length < large.sizes.now(size)
+            if is_new and (attempt := self._unless_clean(large.with_size(size, length), size, least)):
+                return attempt
+        return None
+
+    def _below_a_refusal(self, large: Recipe, size: int, least: int) -> _Try:
+        """A wrapper's own limit may be too high, so the largest size that it takes is checked."""
+        step, taken, refused = large.sizes.steps[size], least, large.sizes.now(size)
+        while refused > taken * _PRECISION and (length := math.isqrt(taken * refused) // step * step) > taken:
+            if _is_a_refusal(self._outcome(smaller := large.with_size(size, length))):
+                refused = length
+            elif attempt := self._unless_clean(smaller, size, least):
+                return attempt
+            else:
+                taken = length
+        outcome = self._outcome(large)
+        return _Try(is_refused=True, unsupported=f"it stops: {_why(outcome)}" if outcome.failure else _NO_KERNEL)
+
+    def _unless_clean(self, recipe: Recipe, size: int, least: int) -> _Try | None:
+        outcome = self._outcome(recipe)
+        if outcome.is_clean or _is_a_refusal(outcome) or _fills_the_card(outcome):
+            return None
+        if outcome == CUT_SHORT:
+            return _Try(is_cut_short=True)
+        if _is_a_limit(outcome.failure):
+            return self._find_limit(recipe, size, least)
+        return _stopped_by(outcome.failure, _why(outcome))
 
     def _find_limit(self, large: Recipe, size: int, least: int) -> _Try | None:
         """Return None if the card is full before the limit is reached."""
@@ -177,13 +233,6 @@ class Grower:
         return self._outcomes[code]
 
 
-def _without_data(recipe: Recipe) -> Recipe:
-    """Indexes are drawn from their recorded range, so they stay valid at any length."""
-    return recipe.with_tensors(
-        lambda tensor: tensor if is_counting(tensor) or recipe.sizes.packs(tensor) else replace(tensor, values=None)
-    )
-
-
 def _with_partners(recipe: Recipe, partners: list[int]) -> Iterator[Recipe]:
     yield recipe
     for length in _PARTNER_LENGTHS:
@@ -195,8 +244,6 @@ def _with_partners(recipe: Recipe, partners: list[int]) -> Iterator[Recipe]:
 def _with_one_outer(recipe: Recipe, size: int, others: list[int]) -> Recipe | None:
     """The sizes of `others` that come before `size` in the largest tensor are made as small as they can be."""
     sizes = recipe.sizes
-    if size in sizes.features:
-        return None
     shape = max((tensor.shape for _, tensor in recipe.tensors() if size in tensor.shape), key=math.prod)
     for outer in shape[: shape.index(size)]:
         # Packed sequences cannot share a single token.
@@ -208,14 +255,23 @@ def _with_one_outer(recipe: Recipe, size: int, others: list[int]) -> Recipe | No
 
 def _length_for(recipe: Recipe, size: int, elements: int, *, floats: bool) -> int:
     """Compute the length at which the largest tensor of floats, or of integers, has about that many elements."""
-    now, lengths = recipe.sizes.now(size), []
-    doubled = recipe.sizes.with_size(size, 2 * now)
-    for _, tensor in recipe.tensors():
-        count = math.prod(recipe.sizes.shape_of(tensor))
-        power = round(math.log2(math.prod(doubled.shape_of(tensor)) / count)) if count else 0
-        if power and is_floating(tensor) == floats:
-            lengths.append(int(now * (elements / count) ** (1 / power)))
-    return min(lengths, default=elements if floats else ELEMENTS)
+    longest = recipe.sizes.with_size(size, ELEMENTS)
+    tensors = [tensor for _, tensor in recipe.tensors() if is_floating(tensor) == floats]
+    growing = [each for each in tensors if longest.shape_of(each) != recipe.sizes.with_size(size, 1).shape_of(each)]
+
+    def is_reached(length: int) -> bool:
+        return any(recipe.sizes.with_size(size, length).extent_of(tensor) > elements for tensor in growing)
+
+    return lowest(is_reached, 1, ELEMENTS + 1) - 1
+
+
+def _is_a_refusal(outcome: Outcome) -> bool:
+    """The package raises an error, or does without its kernel."""
+    if (failure := outcome.failure) is None:
+        return outcome.is_clean and not outcome.reached_kernel
+    # The host's lack of memory says nothing about the package, and nor does code that a script has failed to carry.
+    is_the_labs = failure.kind == "out-of-memory" or failure.exception in _OF_MISSING_CODE
+    return not (failure.is_kernel_fault or is_the_labs or _is_a_limit(failure))
 
 
 def _is_a_limit(failure: Failure | None) -> bool:
@@ -227,10 +283,7 @@ def _fills_the_card(outcome: Outcome) -> bool:
 
 
 def _stopped_by(failure: Failure | None, why: str) -> _Try:
-    # The host's lack of memory says nothing about the package.
-    if failure is None or failure.kind == "out-of-memory":
-        return _Try(unsupported=f"it stops: {why}")
-    return _Try(fault=why) if failure.is_kernel_fault else _Try(is_refused=True, unsupported=f"it stops: {why}")
+    return _Try(fault=why) if failure and failure.is_kernel_fault else _Try(unsupported=f"it stops: {why}")
 
 
 def _why(outcome: Outcome) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from lab.guest.protocol.calls import Argument, Built, Call, Constant, Container, Opaque, Tensor, Value
@@ -11,6 +11,18 @@ from lab.search.shrink.sizes import Sizes
 Place = tuple[str, ...]
 """The names that lead to an argument, through containers and constructors."""
 TARGET = "<target>"
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A tensor's integers are indices into one of the sizes, or lengths along it. They keep to its far end."""
+
+    size: int
+    per_item: int = 1
+    """How many indices one item of the size has, as a page has several slots."""
+    is_a_length: bool = False
+    turn: int = 0
+    turns: int = 1
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,8 @@ class Recipe:
     """The model's vocabulary size, as it was captured."""
     reads_results: bool = False
     """Whether the script copies the results to the host, where uninitialised memory is detected."""
+    references: dict[int, Reference] = field(default_factory=dict)
+    """For `--grow`, by the identity of a tensor."""
 
     @classmethod
     def of(cls, call: Call, outputs: list[str], gradients: dict[str, Tensor]) -> Self | None:

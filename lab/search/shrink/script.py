@@ -5,7 +5,7 @@ import keyword
 import math
 import re
 
-from lab.guest.protocol.calls import Argument, Built, Constant, Container, Imported, OwnKernel, Tensor, Value
+from lab.guest.protocol.calls import Argument, Built, Constant, Container, Imported, OwnCode, Tensor, Value
 from lab.search.shrink import launch_code
 from lab.search.shrink.recipe import Recipe, chosen, integer_in
 from lab.search.shrink.tensor_code import is_contiguous, laid_out, tensor_code
@@ -22,6 +22,12 @@ def code_of(recipe: Recipe) -> str:
 def imports_of(recipe: Recipe) -> list[str]:
     """The modules that the script imports."""
     return re.findall(r"(?m)^(?:import|from) ([\w.]+)", code_of(recipe))
+
+
+def defined_by(code: OwnCode) -> set[str]:
+    """The names that the user's own code takes in a script."""
+    imported = (line.split()[-1] for line in code.imports)
+    return {*imported, *re.findall(r"(?m)^(?:def |class )?(\w+)", code.source)}
 
 
 class _Writer:
@@ -138,10 +144,10 @@ class _Writer:
                 return value.name
             case Built():
                 return self._built(value, name)
-            case OwnKernel():
+            case OwnCode():
                 self._plain_imports += value.imports
                 self._definitions = value.source
-                self._taken.add(value.name)
+                self._taken |= defined_by(value)
                 return value.name
         assert isinstance(value, Constant)
         if value.code and value.code.startswith("tl."):
@@ -180,13 +186,7 @@ class _Writer:
             if built.is_training is None and line == _wrapped(f"{variable} = {maker}", arguments):
                 return variable
         variable = self._variable(name)
-        sizes = self._recipe.sizes
-        if built.is_training is not None and any(sizes.now(length) > length for length in sizes.names):
-            # Grown weights may not fit in the host's memory.
-            line = _wrapped(f"    {variable} = {maker}", arguments, ending)
-            self._objects.append(f'with torch.device("cuda"):\n{line}')
-        else:
-            self._objects.append(_wrapped(f"{variable} = {maker}", arguments, ending))
+        self._objects.append(_wrapped(f"{variable} = {maker}", arguments, ending))
         return variable
 
     def _tensor(self, tensor: Tensor, name: str) -> str:
@@ -210,7 +210,8 @@ class _Writer:
 
 def _is_config(value: Value) -> bool:
     maker = value.maker if isinstance(value, Built) else None
-    return maker is not None and maker.module.partition(".")[0] == "transformers" and maker.name.endswith("Config")
+    is_of_transformers = isinstance(maker, Imported) and maker.module.partition(".")[0] == "transformers"
+    return is_of_transformers and maker is not None and maker.name.endswith("Config")
 
 
 def _gradient(output: str, tensor: Tensor) -> str:

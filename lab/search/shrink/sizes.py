@@ -45,8 +45,12 @@ class Packing:
         return len(self.boundaries) - 1
 
     @property
+    def captured_lengths(self) -> list[int]:
+        return [int(end - start) for start, end in itertools.pairwise(self.boundaries)]
+
+    @property
     def longest(self) -> int:
-        return int(max(end - start for start, end in itertools.pairwise(self.boundaries)))
+        return max(self.captured_lengths)
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,8 @@ class Sizes:
     changed: dict[int, int] = field(default_factory=dict)
     starts: dict[int, int] = field(default_factory=dict)
     """For a shortened axis, this is the index of the first recorded value that is kept."""
+    floors: dict[int, tuple[int, float]] = field(default_factory=dict)
+    """A pool is at least as long as another size times a factor."""
 
     @classmethod
     def of(cls, arguments: list[Argument], grid: list[int] | None) -> Self:
@@ -95,20 +101,36 @@ class Sizes:
                 return len(self.packing.lengths)
         if captured in self.products:
             return math.prod(map(self.now, self.products[captured]))
-        return self.changed.get(captured, captured)
+        other, factor = self.floors.get(captured, (0, 0))
+        return max(self.changed.get(captured, captured), math.ceil(self.now(other) * factor) if other else 0)
 
     def shape_of(self, tensor: Tensor) -> list[int]:
         if self.packing and self.packs(tensor):
             return [len(self.packing.lengths) + 1]
         return [*map(self.now, tensor.shape)]
 
+    def extent_of(self, tensor: Tensor) -> int:
+        """Count the elements that a tensor spans. A slice of a wider projection spans more than it has."""
+        count = math.prod(tensor.shape)
+        span = max(
+            (length * stride for length, stride in zip(tensor.shape, tensor.strides, strict=True) if length > 1),
+            default=1,
+        )
+        return math.prod(self.shape_of(tensor)) * max(span, count) // count if count else 0
+
     def packs(self, tensor: Tensor) -> bool:
         return self.packing is not None and tensor.values == self.packing.boundaries and len(tensor.shape) == 1
+
+    def has_other_boundaries(self, arguments: list[Argument]) -> bool:
+        """Whether the call has boundaries of sequences that are not understood, and so cannot follow their tokens."""
+        tensors = ((each.name, each.value) for each in arguments if isinstance(each.value, Tensor))
+        return not self.packing and any(_are_boundaries(name, tensor) for name, tensor in tensors)
 
     def is_followed_by(self, name: str, number: int) -> bool:
         """Whether an integer argument is one of the sizes, and not equal to one by chance."""
         is_an_axis = name == "dim" and number < SMALLEST_FEATURE
-        return number in self.names and not (TILE.search(name) or _NOT_A_SIZE.search(name) or is_an_axis)
+        is_a_tile = TILE.search(name) and not name.endswith("blocks")
+        return number in self.names and not (is_a_tile or _NOT_A_SIZE.search(name) or is_an_axis)
 
     def builds(self, name: str, number: int) -> bool:
         """Whether a constructor's argument is one of the sizes. A module is built for its features, not its tokens."""
@@ -117,6 +139,10 @@ class Sizes:
 
     def with_size(self, captured: int, length: int, *, keeps_the_end: bool = False) -> Self:
         if self.packing and captured == self.packing.tokens:
+            if length > captured:
+                # The first sequence grows, so that the others start late.
+                _, *others = self.packing.lengths
+                return self.with_lengths((length - sum(others), *others))
             *others, _ = self.packing.lengths
             return self.with_lengths((*others, length - sum(others)))
         start = self.starts.get(captured, 0) + (self.now(captured) - length if keeps_the_end else 0)

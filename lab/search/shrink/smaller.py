@@ -213,7 +213,7 @@ def with_threshold(recipe: Recipe, size: int, fails: Test, least: int = 1) -> Re
     sizes, step = recipe.sizes, recipe.sizes.steps[size]
     now = sizes.now(size)
     # It is usually where a tensor reaches 2**31 elements, or else at a power of two.
-    counts = [math.prod(sizes.shape_of(tensor)) for _, tensor in recipe.tensors() if tensor.shape.count(size) == 1]
+    counts = [sizes.extent_of(tensor) for _, tensor in recipe.tensors() if tensor.shape.count(size) == 1]
     likely = [2**31 * now // count for count in counts if count > 2**31] or [1 << (now.bit_length() - 1)]
     guesses = [length // step + offset for length in (65_535, *likely) for offset in (0, 1, 2)]
 

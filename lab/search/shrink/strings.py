@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from lab.failures.failure import Failure
-from lab.guest.protocol.calls import Argument, Built, Constant, Container, OwnKernel, Value
+from lab.guest.protocol.calls import Argument, Built, Constant, Container, Imported, OwnCode, Value
 from lab.search.shrink.recipe import Recipe
 from lab.support.secrets import HIDDEN, Secrets
 
@@ -44,8 +44,10 @@ def with_stand_ins(recipe: Recipe, texts: Collection[str]) -> Recipe:
             case Container():
                 return replace(value, items=in_arguments(value.items))
             case Built():
-                return replace(value, arguments=in_arguments(value.arguments))
-            case OwnKernel():
+                maker = in_value(value.maker)
+                assert isinstance(maker, Imported | OwnCode)
+                return replace(value, maker=maker, arguments=in_arguments(value.arguments))
+            case OwnCode():
                 source = value.source
                 for text in new.keys() & value.strings:
                     source = source.replace(repr(text), repr(new[text]))
@@ -75,7 +77,8 @@ def _strings_in(recipe: Recipe) -> list[str]:
     strings: list[str | None] = []
     for _, argument in recipe.arguments():
         strings += [argument.name if argument.by_keyword else None, _text_of(argument.value)]
-        strings += argument.value.strings if isinstance(argument.value, OwnKernel) else []
+        maker = argument.value.maker if isinstance(argument.value, Built) else argument.value
+        strings += maker.strings if isinstance(maker, OwnCode) else []
     return [text for text in dict.fromkeys(strings) if text is not None]
 
 

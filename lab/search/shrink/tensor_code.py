@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from lab.guest.protocol.calls import Tensor
-from lab.search.shrink.recipe import Recipe, vocabulary_of
+from lab.search.shrink.recipe import Recipe, Reference, vocabulary_of
 from lab.search.shrink.sizes import is_floating
 
 NameOfSize = Callable[[int], str]
@@ -22,6 +22,11 @@ def tensor_code(tensor: Tensor, recipe: Recipe, name_of: NameOfSize) -> str:
         inner = list(itertools.accumulate(packing.lengths))[:-1]
         return f"torch.tensor({_listed([f'[{_listed([0, *inner, name_of(packing.tokens)])}]', options])})"
     axes = [name_of(length) for length in tensor.shape]
+    if reference := recipe.references.get(tensor.identity):
+        return _at_the_far_end(reference, name_of(reference.size), axes, options)
+    is_grown = packing is not None and sum(packing.lengths) > packing.tokens
+    if packing and is_grown and tensor.values == packing.captured_lengths and not is_floating(tensor):
+        return f"torch.tensor({_listed([list(packing.lengths), options])})"
     if is_counting(tensor):
         code = f"torch.arange({_listed([axes[-1], options])})"
         code += f".repeat({_listed(axes[:-1])}, 1)" if axes[1:] else ""
@@ -33,6 +38,17 @@ def tensor_code(tensor: Tensor, recipe: Recipe, name_of: NameOfSize) -> str:
         return code
     is_one_call = code.startswith("torch.randn(") and code.count("(") == 1 and code.endswith(")")
     return f"{code[:-1]}, requires_grad=True)" if is_one_call else f"{code}.requires_grad_()"
+
+
+def _at_the_far_end(reference: Reference, size: str, axes: list[str], options: str) -> str:
+    if reference.is_a_length:
+        # The last place stays free, as a kernel may append a token there.
+        return f"torch.full({_listed([f'({_listed(axes)},)', f'{size} - 1', options])})"
+    end = size if reference.per_item == 1 else f"{reference.per_item} * {size}"
+    count = " * ".join(axes)
+    span = count if reference.turns == 1 else f"{reference.turn}, {reference.turns} * {count}, {reference.turns}"
+    code = f"(-1 - torch.arange({_listed([span, options])})).remainder({end})"
+    return f"{code}.view({_listed(axes)})" if axes[1:] else code
 
 
 def laid_out(tensor: Tensor, axes: Sequence[str], make: Callable[[list[str]], str]) -> str:

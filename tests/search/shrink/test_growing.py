@@ -1,6 +1,7 @@
 """The search upwards, against made-up kernels."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -30,9 +31,9 @@ def test_a_sound_kernel_is_fully_grown():
     assert (growth.limits, growth.unsupported, growth.has_kernel) == ([], [], True)
 
 
-def test_a_wrap_is_found_along_each_size_at_its_threshold():
+def test_a_wrap_is_found_along_each_count_at_its_threshold():
     growth = grown(lambda batch, tokens, channels: WRAP if batch * tokens * channels > 2**31 else CLEAN)
-    assert [limit.recipe.sizes.now(limit.size) for limit in growth.limits] == [1_118_482, 16_777_217, 35_791_400]
+    assert [limit.recipe.sizes.now(limit.size) for limit in growth.limits] == [1_118_482, 16_777_217]
 
 
 def test_a_wrap_within_one_sequence_is_found_from_a_batch_of_two():
@@ -88,7 +89,68 @@ def test_a_size_that_was_not_checked_leaves_a_gap_though_another_was_clean(with_
 
 def test_a_trial_that_reaches_no_kernel_has_checked_nothing():
     assert not grown(lambda *sizes: Outcome()).has_kernel
-    assert grown(lambda batch, tokens, channels: CLEAN if batch * tokens * channels < 10**6 else Outcome()).unsupported
+    assert grown(lambda batch, tokens, channels: CLEAN if (batch, tokens) == (2, 30) else Outcome()).unsupported
+
+
+@pytest.mark.parametrize("past_the_guard", [REFUSAL, CLEAN, Outcome()])
+def test_a_guard_that_comes_too_late_hides_no_wrap(past_the_guard):
+    def kernel(batch, tokens, channels):
+        elements = batch * tokens * channels
+        return past_the_guard if elements > 2_500_000_000 else WRAP if elements > 2**31 else CLEAN
+
+    assert [limit.recipe.sizes.now(limit.size) for limit in grown(kernel).limits] == [1_118_482, 16_777_217]
+
+
+def test_a_wrapper_that_takes_only_whole_tiles_is_grown_by_them():
+    growth = grown(lambda batch, tokens, channels: REFUSAL if tokens % 30 else WRAP if tokens > 2**24 else CLEAN)
+    assert [limit.recipe.sizes.now(limit.size) for limit in growth.limits] == [16_777_230]
+
+
+def test_a_wrap_below_a_caller_that_may_guard_it_is_no_finding():
+    start = recipe(x=tensor(6, 64))
+    guarded = replace(start, call=replace(start.call, guard="model.py:7"))
+    growth = Grower(lambda code: CLEAN if "_" not in sizes_line(code) else WRAP).grow(guarded)
+    assert growth.limits == []
+    assert "may prevent that at model.py:7" in growth.unsupported[0]
+
+
+def sizes_line(code):
+    return code.partition("torch.manual_seed(0)\n")[2].partition("\n")[0]
+
+
+@pytest.mark.parametrize(
+    ("tensors", "names", "kept"),
+    [
+        ({"q": tensor(5, 8, 64)}, {}, [8, 64]),
+        ({"q": tensor(2, 300, 8, 64), "k": tensor(2, 500, 4, 64)}, {}, [8, 64, 4]),
+        ({"x": tensor(5, 8, 64)}, {"H": 8}, [8, 64]),
+        ({"x": tensor(2, 96, 30), "weight": tensor(96, 4)}, {"seqlen": 30}, [96, 4]),
+        ({"x": tensor(96, 30)}, {"dim": 96, "num_tokens": 30}, [96]),
+        ({"a": tensor(5, 64), "b": tensor(200, 64)}, {}, [64, 200]),
+        ({"x": tensor(64, 64), "weight": tensor(64)}, {}, [64]),
+        ({"x": tensor(1, 64)}, {}, [64]),
+    ],
+)
+def test_only_the_sizes_that_count_data_grow(tensors, names, kept):
+    growth = Grower(lambda code: CLEAN).grow(recipe(**tensors), list(names.items()))
+    assert (growth.kept, growth.unsupported) == (kept, [])
+
+
+@pytest.mark.parametrize(("name", "end"), [("block_table", "pages"), ("slot_mapping", "16 * pages")])
+def test_a_pool_grows_with_indices_at_its_far_end(name, end):
+    def run_trial(code):
+        pages = int(sizes_line(code).partition("= ")[2].split(", ")[0])
+        return WRAP if f".remainder({end})" in code and pages > 2**18 else CLEAN
+
+    call = recipe(cache=tensor(40, 16, 8, 64), **{name: tensor(3, values=[7, 0, 39], dtype="torch.int32")})
+    limit, *_ = Grower(run_trial).grow(call).limits
+    assert (limit.recipe.sizes.names[limit.size], limit.recipe.sizes.now(limit.size)) == ("pages", 2**18 + 1)
+
+
+def test_indices_that_cannot_follow_their_pool_leave_a_gap():
+    call = recipe(x=tensor(3, 64), cache=tensor(40, 64), ids=tensor(3, values=[7, 0, 39]))
+    growth = Grower(lambda code: OVERRUN if "remainder" in code else CLEAN).grow(call)
+    assert growth.unsupported == ["the lab cannot tell what the integers of `ids` refer to"]
 
 
 def test_packed_sequences_keep_their_tokens_while_a_size_within_them_grows():

@@ -59,12 +59,41 @@ def test_a_wrap_is_found_at_its_threshold_and_is_gone_with_wide_offsets(real_use
         assert any(name.endswith("/grown/fill-1.py") for name in packed.getnames())
     assert real_user.lab("replay", archive, "--trust", "--json")["agrees"]
     wide = real_user.run(real_user.script(FILL.format(cast=".to(tl.int64)"), lab=ENVIRONMENT), "--grow")
-    (grid,) = wide["findings"]
-    assert grid["message"].startswith("fill passes the limit of a grid from columns 67,107,848 at 6")
+    assert (wide["verdict"], wide["grown"]) == ("clean", [{"call": "fill", "gaps": []}])
+
+
+@pytest.mark.long
+def test_wrappers_are_grown_with_their_guards_through_rows_and_pages(real_user):
+    answer = real_user.lab("run", "--command", f"python {JOBS / 'wrappers.py'}", *TORCH, "--grow", "--json")
+    assert [each["message"].partition(";")[0] for each in answer["findings"]] == [
+        "asserts_too_late_wraps wraps from rows 715,829 at 3,000",
+        "gather_wraps wraps from pages 131,073 at 16 \N{MULTIPLICATION SIGN} 8 \N{MULTIPLICATION SIGN} 128",
+    ]
+    called = ["switches", "refuses", "in_chunks", "asserts_too_late_wraps", "gather_wraps", "Heads"]
+    assert answer["grown"] == [{"call": call, "gaps": []} for call in called]
 
 
 @pytest.mark.exhaustive
-def test_a_module_is_grown_without_building_its_weights_on_the_host(real_user):
+def test_a_page_number_gets_the_32_bits_that_the_packages_own_callers_give_it(real_user):
+    code = """
+        import torch
+        from vllm.v1.attention.ops.triton_decode_attention import decode_attention_fwd
+
+        new = lambda *shape: torch.zeros(*shape, dtype=torch.bfloat16, device="cuda")
+        cache, table = new(50, 32, 1, 576), torch.tensor([[7, 2, 9], [1, 0, 5]], device="cuda")
+        lengths, partial = torch.tensor([70, 90], device="cuda"), new(2, 16, 4, 513).float()
+        decode_attention_fwd(
+            new(2, 16, 576), cache, cache[..., :512], new(2, 16, 512), new(2, 16), table, lengths, partial, 4, 0.1, 32
+        )
+    """
+    script = real_user.script(code, dependencies=["vllm==0.19.1"], lab='environment = "cu128-torch2.10"')
+    reason = real_user.run(script, "--grow")["reason"]
+    assert reason.startswith("decode_attention_fwd wraps from pages 116,5"), reason
+    assert "with int32 req_to_token" in reason
+
+
+@pytest.mark.exhaustive
+def test_a_module_is_grown_with_the_weights_that_it_has(real_user):
     code = """
         import torch
         from liger_kernel.transformers import LigerRMSNorm

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lab.guest.protocol.calls import Argument, Built, Constant, Container, Imported, Opaque, OwnKernel
+from lab.guest.protocol.calls import Argument, Built, Constant, Container, Imported, Opaque, OwnCode
 from lab.search.shrink.matters import what_matters
 from lab.search.shrink.script import code_of
 from lab.search.shrink.smaller import Shrinker, first_tries, real_values_in, with_threshold
@@ -118,7 +118,7 @@ def test_a_model_and_its_cache_keep_one_configuration_whose_numbers_are_its_own(
 
 
 def test_a_launchs_numbers_and_grid_follow_its_tensors():
-    kernel = OwnKernel("work", ["import triton"], "@triton.jit\ndef work(): ...")
+    kernel = OwnCode("work", ["import triton"], "@triton.jit\ndef work(): ...")
     start = recipe(kernel, grid=[37, 4], x=tensor(37, 208), stride_x=208, N=208, count=37 * 208, BLOCK=64)
     assert "work[(rows, triton.cdiv(N, 64))](x, x.stride(0), N, x.numel(), 64)" in code_of(
         shrunk(start, lambda made: True)

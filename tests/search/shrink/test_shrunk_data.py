@@ -5,7 +5,7 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lab.guest.protocol.calls import Argument, Constant, Container, OwnKernel
+from lab.guest.protocol.calls import Argument, Constant, Container, OwnCode
 from lab.model.machine import this_machine
 from lab.model.options import RunOptions
 from lab.model.repro import command_repro
@@ -37,7 +37,7 @@ def test_strings_and_keys_get_stand_ins_and_a_secret_gets_one_even_with_real_val
 
 
 def test_a_string_that_a_kernel_reads_from_a_global_gets_a_stand_in():
-    kernel = OwnKernel("work", [], "WHO = tl.constexpr('Jane')\n\n\n@triton.jit\ndef work(): ...", ["Jane"])
+    kernel = OwnCode("work", [], "WHO = tl.constexpr('Jane')\n\n\n@triton.jit\ndef work(): ...", ["Jane"])
     assert "WHO = tl.constexpr('text_1')" in codes(recipe(kernel, grid=[1]), "Jane")[0]
 
 
