@@ -63,7 +63,9 @@ class Counts:
         return free
 
     def name_of(self, size: int) -> str | None:
-        return max(words, key=words.count) if (words := self._words.get(size)) else None
+        """A wrapper that flattens its batch has rows, so any other name says more."""
+        words = self._words.get(size, [])
+        return max(words, key=lambda word: (word != "rows", words.count(word)), default=None)
 
     def is_the_models(self, size: int) -> bool:
         return self._is_named(size, as_a_count=False) and not self._is_named(size, as_a_count=True)
@@ -104,24 +106,25 @@ class Counts:
         return [*lengths[:1], *([max(unnamed)] if unnamed and not (has_tokens or is_heads) else [])]
 
     def tied(self) -> list[int]:
-        """List the sizes that count data on one axis, and by chance are the model's on another."""
+        """List the sizes that may count data on one axis, and by chance be the model's on another."""
         tied = []
         for size in self._recipe.sizes.names:
-            is_a_count = self._is_named(size, as_a_count=True) or (
-                size in self._usual_counts(self._first()) and not self._is_named(size, as_a_count=False)
-            )
+            as_a_count, as_the_models = (self._is_named(size, as_a_count=each) for each in (True, False))
             is_repeated = any(tensor.shape.count(size) > 1 for _, tensor in self.data)
-            is_a_square = self._is_named(size, as_a_count=True) and not self._is_named(size, as_a_count=False)
-            is_a_feature = any(
-                len(tensor.shape) > 1 and tensor.shape[_by_stride(tensor)[-1]] == size for tensor in self._floats
-            ) or any(size in tensor.shape for tensor in self._weights)
-            is_outermost = any(outermost(tensor) == size for _, tensor in self.data)
-            has_both_names = self._is_named(size, as_a_count=True) and self._is_named(size, as_a_count=False)
-            if (is_repeated and not is_a_square and (is_a_count or size == outermost(self._first()))) or (
-                has_both_names and is_a_feature and is_outermost
-            ):
-                tied.append(size)
+            if as_a_count and as_the_models:
+                innermost = (each.shape[_by_stride(each)[-1]] for each in self._floats if len(each.shape) > 1)
+                is_a_feature = size in innermost or any(size in weight.shape for weight in self._weights)
+                is_tied = is_repeated or (is_a_feature and any(outermost(each) == size for _, each in self.data))
+            else:
+                is_first = size == outermost(self._first()) or size in self._usual_counts(self._first())
+                is_tied = is_repeated and is_first and not as_a_count
+            tied += [size] * is_tied
         return tied
+
+    def is_a_square_of_tokens(self, size: int) -> bool:
+        """Attention's scores have the tokens on two axes, which a softmax calls its rows and its columns."""
+        is_in_a_weight = any(size in weight.shape for weight in self._weights)
+        return "tokens" in self._words.get(size, ()) and self._first().shape[-2:] == [size, size] and not is_in_a_weight
 
 
 def with_own_length(recipe: Recipe, names: Names, size: int) -> tuple[Recipe, Names] | None:

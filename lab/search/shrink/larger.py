@@ -103,7 +103,7 @@ class Grower:
             growth.limits += [each.limit for each in tries if each.limit]
             if why := self._unsupported(recipe, size, tries):
                 growth.unsupported.append(f"with a larger `{recipe.sizes.names[size]}`, {why}")
-            if list(self._outcomes.values()).count(CUT_SHORT) >= _MOST_CUT_SHORT:
+            if size != start.growing[-1] and list(self._outcomes.values()).count(CUT_SHORT) >= _MOST_CUT_SHORT:
                 growth.unsupported.append("its other sizes were left, as they may take as long")
                 break
         if not (start.growing or growth.unsupported):

@@ -54,8 +54,11 @@ class Start:
             if changed and self._passes(changed[0]):
                 self.recipe, self._names = changed
             elif size > 1:
-                self.unsupported.append(f"its length {size} is both a count and the model's own, so it was kept")
-                self._names = [*(pair for pair in self._names if pair[1] != size), ("hidden", size)]
+                is_a_count = Counts(self.recipe, self._names).is_a_square_of_tokens(size)
+                others = [pair for pair in self._names if pair[1] != size]
+                self._names = [*others, ("tokens" if is_a_count else "hidden", size)]
+                if not is_a_count:
+                    self.unsupported.append(f"its length {size} is both a count and the model's own, so it was kept")
 
     def _follow_indices(self) -> None:
         start, found = _without_data(self.recipe), list(readings(self.recipe, self._counts))
