@@ -17,12 +17,13 @@ from weakref import WeakSet
 
 from .. import reporting
 from ..imports import after_import
-from ..protocol.calls import STOP_FILE, TRIAL_FILE
+from ..protocol.calls import FIRST_TRIAL, STOP_FILE, TRIAL_FILE
 from ..settings import hand_down
 from ..wrapping import before
 from .memory_guard import end_this_process_above
 
 _POLL_SECONDS = 0.002
+_FACTOR_OF_A_FIRST_TRIAL = 5
 
 
 def serve(most_seconds: float, *, most_bytes: int | None, tunes_afresh: bool) -> None:
@@ -48,7 +49,8 @@ def serve(most_seconds: float, *, most_bytes: int | None, tunes_afresh: bool) ->
             tuner.cache.clear()
         reporting.enter_test(f"trial {number}")
         reporting.forget_failures()
-        faulthandler.dump_traceback_later(most_seconds, exit=True)
+        factor = _FACTOR_OF_A_FIRST_TRIAL if source.endswith(FIRST_TRIAL) else 1
+        faulthandler.dump_traceback_later(most_seconds * factor, exit=True)
         _run(source, os.path.join(reporting.OUTPUT, f"trial_{number}.py"))
         faulthandler.cancel_dump_traceback_later()
         # Tensors in a failure's frames would count against the card's memory. What is loaded stays, and is skipped.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from lab.failures.failure import Failure
 from lab.guest.protocol import GRID_EXCEPTION
+from lab.guest.protocol.calls import FIRST_TRIAL
 from lab.search.shrink.counts import Names
 from lab.search.shrink.launch_code import is_grid_explained
 from lab.search.shrink.numbers import SMALLEST_REFUSED, numbers_in, with_round_numbers
@@ -23,7 +24,8 @@ ELEMENTS = 3 << 30
 MOST_INTEGERS = 3 << 24
 # If one size alone cannot reach ELEMENTS, a second size, its partner, is set to each of these lengths.
 _PARTNER_LENGTHS = (4096, 256)
-_SHARES_THAT_MAY_FIT = (1, 3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 32, 1 / 128)
+# The second share is just past 2**31 elements.
+_SHARES_THAT_MAY_FIT = (1, 11 / 16, 1 / 2, 1 / 4, 1 / 8, 1 / 32, 1 / 128)
 # One aborted trial may come from a loop that the compiler unrolls. Two show that the call itself is slow.
 _MOST_CUT_SHORT = 2
 # A switch is often set at 2**31 or 2**32 bytes or elements of an input, though another tensor is larger.
@@ -229,7 +231,7 @@ class Grower:
     def _outcome(self, recipe: Recipe) -> Outcome:
         code = code_of(recipe)
         if code not in self._outcomes:
-            self._outcomes[code] = self._run_trial(code)
+            self._outcomes[code] = self._run_trial(code + ("" if self._outcomes else FIRST_TRIAL))
         return self._outcomes[code]
 
 
