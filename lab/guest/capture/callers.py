@@ -6,6 +6,7 @@ import ast
 import inspect
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from types import CodeType, FrameType
 from typing import Any
@@ -20,7 +21,7 @@ _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _CUTS = ("min", "split", "chunk", "tensor_split", "bit_length")
 # A comparison with a smaller number checks that a size is valid, and not that it fits.
 _SMALLEST_LIMIT = 1024
-_PROGRAM_ID = re.compile(r"(\w+) = tl\.program_id\((?:axis=)?([012])\)")
+_PROGRAM_IDS = re.compile(r"(?m)^ +(\w+(?:, \w+)*) = (tl\.program_id[^*/%\n]*)$")
 
 
 def report_own_callers(*, is_launch: bool) -> None:
@@ -46,6 +47,8 @@ def possible_guard(function: Any, *, is_launch: bool) -> str | None:
 
     Code that takes no tensor is the job itself, which only chooses sizes. It does work out a launch's arguments.
     """
+    if is_launch and (line := _heuristic_of(function.__code__)):
+        return short_place((function.__code__.co_filename, line))
     for frame in _callers():
         # A traced function has its frame already.
         if frame.f_code is getattr(function, "__code__", None):
@@ -61,7 +64,9 @@ def named_numbers(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], gr
     named = [pair for frame in _callers() for pair in list(frame.f_locals.items())]
     if own_code.is_kernel(kernel):
         named += [*zip(kernel.arg_names, args), *kwargs.items()]
-        named += [(name, grid[int(axis)]) for name, axis in _PROGRAM_ID.findall(kernel.src) if int(axis) < len(grid)]
+        for targets, values in _PROGRAM_IDS.findall(kernel.src):
+            axes = map(int, re.findall(r"program_id\((?:axis=)?(\d)", values))
+            named += [(name, grid[axis]) for name, axis in zip(targets.split(", "), axes) if axis < len(grid)]
     return {(name, number) for name, number in named if type(number) is int and number > 0}
 
 
@@ -81,6 +86,15 @@ def _takes_a_tensor(frame: FrameType) -> bool:
     items = (item for each in given for item in (each if isinstance(each, (list, tuple)) else (each,)))
     # A test may be given a tensor by a fixture, but it is no wrapper.
     return not code.co_name.startswith("test") and any(isinstance(item, torch.Tensor) for item in items)
+
+
+def _heuristic_of(code: CodeType) -> int | None:
+    """A launch is recorded after the kernel's heuristics have chosen its arguments."""
+    with suppress(LookupError):
+        for decorator in own_code.definition_of(code).decorator_list:
+            if "heuristics" in ast.dump(decorator) and any(map(_may_guard, ast.walk(decorator))):
+                return decorator.lineno
+    return None
 
 
 def _guard_in(frame: FrameType) -> int | None:
@@ -113,10 +127,12 @@ def _suspects(code: CodeType, current: int) -> list[tuple[int, str | None]]:
     return found
 
 
-def _may_guard(node: ast.Compare | ast.Call) -> bool:
+def _may_guard(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
         name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
         return name in _CUTS or (name == "range" and len(node.args) == 3)
+    if not isinstance(node, ast.Compare):
+        return False
     numbers = [each.value for each in (node.left, *node.comparators) if isinstance(each, ast.Constant)]
     is_small = len(numbers) == len(node.ops) and all(
         isinstance(n, (int, float)) and n < _SMALLEST_LIMIT for n in numbers

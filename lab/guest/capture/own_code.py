@@ -146,6 +146,8 @@ class _Source:
         kind = type(thing)
         if kind in _SCALARS:
             return f'float("{thing}")' if repr(thing) in ("inf", "-inf", "nan") else repr(thing)
+        if isinstance(thing, torch.Tensor) and thing.is_floating_point() and thing.is_contiguous():
+            return f"torch.ones({tuple(thing.shape)}, dtype={thing.dtype}, device={thing.device.type!r})"
         if kind in (torch.dtype, torch.device):
             return str(thing) if kind is torch.dtype else f"torch.{thing!r}"
         if kind in (list, tuple, set, dict) and len(thing) <= _MOST_ITEMS:
@@ -156,8 +158,9 @@ class _Source:
         self._imports += ["import triton", "import triton.language as tl"]
         if kind.__name__ == "constexpr" and type(thing.value) in _SCALARS:
             return f"tl.constexpr({thing.value!r})"
-        if kind.__name__ == "Config" and thing.pre_hook is None and (settings := self._literal(thing.kwargs)):
-            return f"triton.Config({settings}, num_warps={thing.num_warps}, num_stages={thing.num_stages})"
+        if kind.__name__ == "Config" and thing.pre_hook is None and self._literal(thing.kwargs):
+            settings = ", ".join(f"{name}={self._literal(value)}" for name, value in thing.kwargs.items())
+            return f"triton.Config(dict({settings}), num_warps={thing.num_warps}, num_stages={thing.num_stages})"
         return repr(thing).replace("triton.language.", "tl.") if hasattr(thing, "primitive_bitwidth") else None
 
 
