@@ -103,6 +103,17 @@ class Captured:
             groups.setdefault(_form_of(candidate), []).append(candidate)
         return list(groups.values())
 
+    def not_rebuilt(self) -> list[str]:
+        """List the titles of the calls that reach a kernel, though no call of their chain can be rebuilt."""
+        is_rebuilt: dict[str, bool] = {}
+        outermost = {(process, moment.calls[0]): moment for process, moment in self._moments}
+        for (process, number), moment in outermost.items():
+            if (process, number) in self._launches and not moment.has_failed:
+                chain = list(self._chain(process, moment, skipping=set()))
+                title = chain[0].call.title
+                is_rebuilt[title] = is_rebuilt.get(title) or any(each.recipe() for each in chain)
+        return [title for title, each in is_rebuilt.items() if not each]
+
     def _chain(self, process: str, moment: Moment, skipping: set[tuple[str, int]]) -> Iterator[Candidate]:
         wanted = [
             (self._read_call(self._calls[process, number]), gradients)

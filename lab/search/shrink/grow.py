@@ -1,5 +1,6 @@
 """`lab run --grow`: tries each distinct call of a clean run at sizes that fit the card, and reach 2**31 elements."""
 
+import itertools
 import math
 import re
 from dataclasses import replace
@@ -35,24 +36,29 @@ from lab.support.progress import Progress
 
 TRIAL_SECONDS = 25
 TRIAL_BYTES = 3 << 30
+# The first run finds the functions, the second the classes of their arguments, and the third records both.
+_MOST_RUNS = 3
+_NOT_REBUILT = "no script could make its arguments again"
 
 
 def run_and_grow(repro: Repro, options: RunOptions, progress: Progress) -> Result:
     job = Job.of(repro, replace(options, grow=False), this_machine())
     backend = choose_backend(job.options, job.wanted, Resolver())
     plan = CapturePlan([], [], every_call=True)
+    runs = itertools.count(1)
     while True:
         with draft_folder() as draft:
-            run = _GrowingRun(replace(job, capture=plan), backend, draft, progress)
+            run = _GrowingRun(replace(job, capture=plan), backend, draft, progress, is_last=next(runs) == _MOST_RUNS)
             result = run_job(run.job, backend, draft, progress, run.note_plan, run.follow_up)
             if not run.not_wrapped:
                 return publish(draft, result, repro.name)
         progress.stage("Recording the calls of plain functions in another run")
-        plan = replace(plan, functions=run.not_wrapped)
+        plan = replace(plan, functions=[*plan.functions, *run.not_wrapped])
 
 
 class _GrowingRun:
-    def __init__(self, job: Job, backend: Backend, folder: Path, progress: Progress) -> None:
+    def __init__(self, job: Job, backend: Backend, folder: Path, progress: Progress, *, is_last: bool) -> None:
+        self._is_last = is_last
         self.job, self._backend, self._folder, self._progress = job, backend, folder, progress
         self.not_wrapped: list[str] = []
         """If this is not empty, the run must be repeated to record the calls of these functions."""
@@ -66,7 +72,7 @@ class _GrowingRun:
         if result.verdict != "clean":
             return result
         captured = Captured(outputs[:1])
-        if captured.not_wrapped and not (self.job.capture and self.job.capture.functions):
+        if captured.not_wrapped and not self._is_last:
             self.not_wrapped = captured.not_wrapped
             return result
         findings: dict[object, Finding] = {}
@@ -88,6 +94,7 @@ class _GrowingRun:
                             findings[key] = self._finding(limit, candidate, growth, result)
         except CannotTest as obstacle:
             growths += [(group[0].call.title, Growth(unsupported=[str(obstacle)])) for group in groups[len(growths) :]]
+        growths += [(title, Growth(unsupported=[_NOT_REBUILT])) for title in captured.not_rebuilt()]
         found = sorted(findings.values(), key=lambda finding: not finding.wrapped)
         grown = tuple(GrownCall(call=title, gaps=tuple(each.unsupported)) for title, each in growths if each.has_kernel)
         complete = [not each.gaps for each in grown]
