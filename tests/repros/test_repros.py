@@ -159,3 +159,13 @@ def test_a_batch_that_fits_the_real_workspace_is_clean(real_user):
 )
 def test_a_race_is_found_until_it_is_fixed(real_user, repro, fix):
     assert [real_user.run(repro, *options)["verdict"] for options in ((), (fix,))] == ["reproduced", "clean"]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "repro", sorted((REPROS.parent / "results" / "found").glob("*.py")), ids=lambda path: path.stem
+)
+def test_an_offset_of_a_server_or_of_mamba_wraps_until_it_is_patched(real_user, repro):
+    assert real_user.run(repro)["failure"]["wrapped"]
+    patched = real_user.run(repro, "--patch", repro.with_suffix(".diff"))
+    assert patched["verdict"] == "clean", patched["reason"]
