@@ -16,6 +16,8 @@ import torch
 from ..reporting.frames import installed_package, short_place
 from . import names, own_code
 
+Named = list[tuple[str, int]]
+
 _BETWEEN = (*names.FRAMEWORKS, "_pytest", "pluggy")
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _CUTS = ("min", "split", "chunk", "tensor_split", "bit_length")
@@ -59,15 +61,23 @@ def possible_guard(function: Any, *, is_launch: bool) -> str | None:
     return None
 
 
-def named_numbers(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], grid: list[int]) -> set[tuple[str, int]]:
-    """List the integers that the callers and a Triton kernel have names for, such as `heads` or `T`."""
-    named = [pair for frame in _callers() for pair in list(frame.f_locals.items())]
+def named_numbers(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any], grid: list[int]) -> tuple[Named, Named]:
+    """List the named integers, such as `heads` or `T`: those of a kernel and its wrappers, and the job's."""
+    inner: list[tuple[str, Any]] = []
+    outer: list[tuple[str, Any]] = []
+    for frame in _callers():
+        is_the_job = names.is_jobs_file(frame.f_code.co_filename) and not _takes_a_tensor(frame)
+        (outer if is_the_job else inner).extend(frame.f_locals.items())
     if own_code.is_kernel(kernel):
-        named += [*zip(kernel.arg_names, args), *kwargs.items()]
+        inner += [*zip(kernel.arg_names, args), *kwargs.items()]
         for targets, values in _PROGRAM_IDS.findall(kernel.src):
             axes = map(int, re.findall(r"program_id\((?:axis=)?(\d)", values))
-            named += [(name, grid[axis]) for name, axis in zip(targets.split(", "), axes) if axis < len(grid)]
-    return {(name, number) for name, number in named if type(number) is int and number > 0}
+            inner += [(name, grid[axis]) for name, axis in zip(targets.split(", "), axes) if axis < len(grid)]
+    return _integers(inner), _integers(outer)
+
+
+def _integers(named: list[tuple[str, Any]]) -> Named:
+    return sorted({(name, number) for name, number in named if type(number) is int and number > 0})
 
 
 def _callers() -> Iterator[FrameType]:

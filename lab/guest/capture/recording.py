@@ -131,10 +131,10 @@ def note_names(call: KernelCall) -> None:
         with harmlessly():
             kernel, args = (call.args[0], call.args[1:]) if call.args else (None, ())
             grid = grid_of(kernel, args, call.kwargs) if isinstance(call.kwargs.get("grid"), (tuple, list)) else []
-            named = sorted(callers.named_numbers(kernel, args, call.kwargs, grid))
+            named = callers.named_numbers(kernel, args, call.kwargs, grid)
             for record in records:
                 record.kernels.add(call.name)
-                ring.add(record.entry, Launched(record.entry.call.number, call.name, named))
+                ring.add(record.entry, Launched(record.entry.call.number, call.name, *named))
 
 
 def note_launch(package: str, kernel: str) -> None:

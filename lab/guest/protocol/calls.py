@@ -146,6 +146,8 @@ class Launched:
     number: int
     kernel: str
     names: list[tuple[str, int]]
+    jobs_names: list[tuple[str, int]]
+    """Those of the test or the script around the call, which may be about other things."""
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,7 @@ class Captured:
         self._outputs: dict[tuple[str, int], list[str]] = {}
         self._launches: dict[tuple[str, int], dict[str, Launched]] = {}
         self._read_call = TypeAdapter(Call).validate_python
+        read_launched = TypeAdapter(Launched).validate_python
         read_moment = TypeAdapter(Moment).validate_python
         for file in (each for output in outputs for each in output.folder.glob(CALLS_FILE.format(pid="*", part="*"))):
             process = str(file.with_suffix(""))
@@ -54,7 +55,7 @@ class Captured:
                 elif kind == Returned.__name__:
                     self._outputs[process, record["number"]] = record["outputs"]
                 elif kind == Launched.__name__:
-                    launched = Launched(**record | {"names": [*map(tuple, record["names"])]})
+                    launched = read_launched(record)
                     self._launches.setdefault((process, launched.number), {})[launched.kernel] = launched
                 else:
                     self._calls[process, record["number"]] = record

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lab.guest.protocol.calls import Constant, Tensor
+from lab.guest.protocol.calls import Constant, Launched, Tensor
 from lab.search.shrink.recipe import TARGET, Place, Recipe, chosen, integer_in
 from lab.search.shrink.sizes import is_floating
 
@@ -53,6 +53,7 @@ class Counts:
         self.data = [(place, tensor) for place, tensor in tensors if not _is_a_weight(place)] or tensors[:1]
         self._weights = [tensor for place, tensor in tensors if (place, tensor) not in self.data]
         self._floats = [tensor for _, tensor in self.data if is_floating(tensor)]
+        self._innermost = {each.shape[_by_stride(each)[-1]] for each in self._floats if len(each.shape) > 1}
 
     def growing(self) -> list[int]:
         """List the sizes that count data, apart from those of pools, which `indices` finds."""
@@ -102,7 +103,7 @@ class Counts:
         between = lengths[1:-1]
         has_tokens = any(self.name_of(each) == "tokens" for each in lengths) or self._recipe.sizes.packing
         is_heads = any(self._recipe.sizes.names.get(each) == "heads" for each in between) and len(between) == 1
-        unnamed = [each for each in between if not self.is_the_models(each)]
+        unnamed = [each for each in between if not (self.is_the_models(each) or each in self._innermost)]
         return [*lengths[:1], *([max(unnamed)] if unnamed and not (has_tokens or is_heads) else [])]
 
     def tied(self) -> list[int]:
@@ -112,12 +113,16 @@ class Counts:
             as_a_count, as_the_models = (self._is_named(size, as_a_count=each) for each in (True, False))
             is_repeated = any(tensor.shape.count(size) > 1 for _, tensor in self.data)
             if as_a_count and as_the_models:
-                innermost = (each.shape[_by_stride(each)[-1]] for each in self._floats if len(each.shape) > 1)
-                is_a_feature = size in innermost or any(size in weight.shape for weight in self._weights)
+                is_a_feature = size in self._innermost or any(size in weight.shape for weight in self._weights)
                 is_tied = is_repeated or (is_a_feature and any(outermost(each) == size for _, each in self.data))
             else:
-                is_first = size == outermost(self._first()) or size in self._usual_counts(self._first())
-                is_tied = is_repeated and is_first and not as_a_count
+                first = self._first()
+                is_outermost = size == outermost(first)
+                is_further_in = any(size in each.shape and size != outermost(each) for each in self._floats)
+                is_a_second = is_further_in and is_outermost and as_the_models
+                is_tied = not as_a_count and (
+                    is_a_second or (is_repeated and size in (outermost(first), *first.shape[:2]))
+                )
             tied += [size] * is_tied
         return tied
 
@@ -125,6 +130,13 @@ class Counts:
         """Attention's scores have the tokens on two axes, which a softmax calls its rows and its columns."""
         is_in_a_weight = any(size in weight.shape for weight in self._weights)
         return "tokens" in self._words.get(size, ()) and self._first().shape[-2:] == [size, size] and not is_in_a_weight
+
+
+def names_in(launches: list[Launched]) -> Names:
+    """The job's name for a number counts only if the call's own code has none that says anything."""
+    own = [pair for each in launches for pair in each.names if _word_for(pair[0])]
+    known = {number for _, number in own}
+    return list(dict.fromkeys([*own, *(pair for each in launches for pair in each.jobs_names if pair[1] not in known)]))
 
 
 def with_own_length(recipe: Recipe, names: Names, size: int) -> tuple[Recipe, Names] | None:

@@ -22,6 +22,7 @@ from lab.run.job import Job
 from lab.run.runner import run_job
 from lab.run.verdict import Decision, after_growing
 from lab.search.shrink.captured import Candidate, Captured
+from lab.search.shrink.counts import names_in
 from lab.search.shrink.header import addresses_in, script_of
 from lab.search.shrink.larger import Grower, Growth, Limit
 from lab.search.shrink.matters import threshold_of
@@ -86,7 +87,7 @@ class _GrowingRun:
                     recipes = [(recipe, each) for each in group if (recipe := each.recipe())]
                     recipe, candidate = max(recipes, key=lambda pair: _merit(pair[0]))
                     self._progress.stage(f"Growing {candidate.call.title}, call {number} of {len(groups)}")
-                    names = list(dict.fromkeys(pair for each in candidate.launches for pair in each.names))
+                    names = names_in(candidate.launches)
                     growth = Grower(run_trial).grow(next(versions_of(recipe, self.job.secrets.for_code())), names)
                     growths.append((candidate.call.title, growth))
                     for limit in growth.limits:

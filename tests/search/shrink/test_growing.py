@@ -129,6 +129,8 @@ def sizes_line(code):
         ({"a": tensor(5, 64), "b": tensor(200, 64)}, {}, [64, 200]),
         ({"x": tensor(64, 64), "weight": tensor(64)}, {}, [64]),
         ({"x": tensor(1, 64)}, {}, [64]),
+        ({"q": tensor(2, 64, 4, 64)}, {}, [4, 64]),
+        ({"q": tensor(8, 32, 64), "state": tensor(32, 64, 64)}, {"heads": 32, "d": 64, "L": 64}, [32, 64]),
     ],
 )
 def test_only_the_sizes_that_count_data_grow(tensors, names, kept):
