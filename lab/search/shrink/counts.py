@@ -34,7 +34,8 @@ _LETTERS = {
     **dict.fromkeys("tls", "tokens"),
     **dict.fromkeys("cdegkv", "inner"),
 }
-_LETTER = re.compile(r"(?:(?:i|n|num|pid|cur|off)_)?([a-z])(?:q|k|v|kv)?(?:_(?:q|k|v|qk|kv))?")
+# `HV` is a count of heads, but `Lk` may be the keys' tokens or their width.
+_LETTER = re.compile(r"(?:(?:i|n|num|pid|cur|off)_)?([a-z])(?:(?<=[hd])(?:q|k|v|kv))?(?:_(?:q|k|v|qk|kv))?")
 _COUNTS = ("pages", "tokens", "batch", "rows")
 _WEIGHT = re.compile(r"(?!topk|rout|gat).*(weight|bias|embed|expert)|w\d*(_|$)|gamma|.*(cos|sin|freqs)(_|$)")
 
@@ -116,13 +117,17 @@ class Counts:
                 is_a_feature = size in self._innermost or any(size in weight.shape for weight in self._weights)
                 is_tied = is_repeated or (is_a_feature and any(outermost(each) == size for _, each in self.data))
             else:
-                first = self._first()
-                is_outermost = size == outermost(first)
+                shape = self._first().shape
                 is_further_in = any(size in each.shape and size != outermost(each) for each in self._floats)
-                is_a_second = is_further_in and is_outermost and as_the_models
-                is_tied = not as_a_count and (
-                    is_a_second or (is_repeated and size in (outermost(first), *first.shape[:2]))
+                is_the_batch = size == shape[0] == outermost(self._first()) and (
+                    is_repeated or (as_the_models and is_further_in)
                 )
+                # Three axes with heads have no room for tokens after the first.
+                has_room = len(shape) > 3 or "heads" not in {
+                    *map(self.name_of, shape),
+                    *self._recipe.sizes.names.values(),
+                }
+                is_tied = not as_a_count and (is_the_batch or (has_room and size in shape[1:2] and size in shape[2:]))
             tied += [size] * is_tied
         return tied
 

@@ -130,6 +130,7 @@ def sizes_line(code):
         ({"x": tensor(64, 64), "weight": tensor(64)}, {}, [64]),
         ({"x": tensor(1, 64)}, {}, [64]),
         ({"q": tensor(2, 64, 4, 64)}, {}, [4, 64]),
+        ({"q": tensor(1, 16, 576), "cache": tensor(8, 16, 1, 576)}, {"head_num": 16, "Lk": 576}, [16, 576, 8]),
         ({"q": tensor(8, 32, 64), "state": tensor(32, 64, 64)}, {"heads": 32, "d": 64, "L": 64}, [32, 64]),
     ],
 )
