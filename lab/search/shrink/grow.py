@@ -1,5 +1,6 @@
 """`lab run --grow`: tries each distinct call of a clean run at sizes that fit the card, and reach 2**31 elements."""
 
+import itertools
 import math
 import re
 from dataclasses import replace
@@ -21,6 +22,7 @@ from lab.run.job import Job
 from lab.run.runner import run_job
 from lab.run.verdict import Decision, after_growing
 from lab.search.shrink.captured import Candidate, Captured
+from lab.search.shrink.counts import names_in
 from lab.search.shrink.header import addresses_in, script_of
 from lab.search.shrink.larger import Grower, Growth, Limit
 from lab.search.shrink.matters import threshold_of
@@ -35,24 +37,29 @@ from lab.support.progress import Progress
 
 TRIAL_SECONDS = 25
 TRIAL_BYTES = 3 << 30
+# The first run finds the functions, the second the classes of their arguments, and the third records both.
+_MOST_RUNS = 3
+_NOT_REBUILT = "no script could make its arguments again"
 
 
 def run_and_grow(repro: Repro, options: RunOptions, progress: Progress) -> Result:
     job = Job.of(repro, replace(options, grow=False), this_machine())
     backend = choose_backend(job.options, job.wanted, Resolver())
     plan = CapturePlan([], [], every_call=True)
+    runs = itertools.count(1)
     while True:
         with draft_folder() as draft:
-            run = _GrowingRun(replace(job, capture=plan), backend, draft, progress)
+            run = _GrowingRun(replace(job, capture=plan), backend, draft, progress, is_last=next(runs) == _MOST_RUNS)
             result = run_job(run.job, backend, draft, progress, run.note_plan, run.follow_up)
             if not run.not_wrapped:
                 return publish(draft, result, repro.name)
         progress.stage("Recording the calls of plain functions in another run")
-        plan = replace(plan, functions=run.not_wrapped)
+        plan = replace(plan, functions=[*plan.functions, *run.not_wrapped])
 
 
 class _GrowingRun:
-    def __init__(self, job: Job, backend: Backend, folder: Path, progress: Progress) -> None:
+    def __init__(self, job: Job, backend: Backend, folder: Path, progress: Progress, *, is_last: bool) -> None:
+        self._is_last = is_last
         self.job, self._backend, self._folder, self._progress = job, backend, folder, progress
         self.not_wrapped: list[str] = []
         """If this is not empty, the run must be repeated to record the calls of these functions."""
@@ -66,7 +73,7 @@ class _GrowingRun:
         if result.verdict != "clean":
             return result
         captured = Captured(outputs[:1])
-        if captured.not_wrapped and not (self.job.capture and self.job.capture.functions):
+        if captured.not_wrapped and not self._is_last:
             self.not_wrapped = captured.not_wrapped
             return result
         findings: dict[object, Finding] = {}
@@ -80,13 +87,15 @@ class _GrowingRun:
                     recipes = [(recipe, each) for each in group if (recipe := each.recipe())]
                     recipe, candidate = max(recipes, key=lambda pair: _merit(pair[0]))
                     self._progress.stage(f"Growing {candidate.call.title}, call {number} of {len(groups)}")
-                    growth = Grower(run_trial).grow(next(versions_of(recipe, self.job.secrets.for_code())))
+                    names = names_in(candidate.launches)
+                    growth = Grower(run_trial).grow(next(versions_of(recipe, self.job.secrets.for_code())), names)
                     growths.append((candidate.call.title, growth))
                     for limit in growth.limits:
                         if (key := _key(limit.failure)) not in findings:
-                            findings[key] = self._finding(limit, candidate, result)
+                            findings[key] = self._finding(limit, candidate, growth, result)
         except CannotTest as obstacle:
             growths += [(group[0].call.title, Growth(unsupported=[str(obstacle)])) for group in groups[len(growths) :]]
+        growths += [(title, Growth(unsupported=[_NOT_REBUILT])) for title in captured.not_rebuilt()]
         found = sorted(findings.values(), key=lambda finding: not finding.wrapped)
         grown = tuple(GrownCall(call=title, gaps=tuple(each.unsupported)) for title, each in growths if each.has_kernel)
         complete = [not each.gaps for each in grown]
@@ -102,10 +111,12 @@ class _GrowingRun:
         note = f"The grown scripts do not hold your values of {names}. Add any that matter with --env."
         return [note] if names else []
 
-    def _finding(self, limit: Limit, candidate: Candidate, result: Result) -> Finding:
+    def _finding(self, limit: Limit, candidate: Candidate, growth: Growth, result: Result) -> Finding:
         failure = limit.failure
         verb = "wraps" if failure.wrapped else "passes the limit of a grid"
         threshold = f"{candidate.call.title} {threshold_of(limit.recipe, limit.size, verb)}"
+        if failure.wrapped and growth.narrowed:
+            threshold += f" (with int32 {' and '.join(growth.narrowed)}, as in the package's own calls)"
         name = folder_name(f"{candidate.call.title}-{len(list(self._folder.glob('grown/*'))) + 1}")
         script = self._folder / "grown" / f"{name}.py"
         settings = JobVariables.of(self.job).settings
@@ -125,17 +136,20 @@ class _GrowingRun:
 
 def _notes_on(growths: list[tuple[str, Growth]]) -> list[str]:
     notes = [f"{title} was not fully grown: {why}." for title, growth in growths for why in growth.unsupported]
+    if kept := [f"{title} {', '.join(map(str, each.kept))}" for title, each in growths if each.kept]:
+        notes.append(f"These lengths were kept, as the model's own: {'; '.join(dict.fromkeys(kept))}.")
     if plain := sorted({title for title, growth in growths if not growth.has_kernel}):
         notes.append(f"These calls reach no kernel that the lab checks, so they were not grown: {', '.join(plain)}.")
     return list(dict.fromkeys(notes))
 
 
 def _merit(recipe: Recipe) -> tuple[int, ...]:
-    """Prefer a call with a backward pass, then the most distinct sizes, then 16-bit floats, then the smallest."""
+    """Prefer a call with a backward pass, then the most distinct sizes, then 16-bit floats, then the widest rows."""
     tensors = [tensor for _, tensor in recipe.tensors()]
     is_narrow = any("float16" in tensor.dtype for tensor in tensors)
-    elements = sum(math.prod(tensor.shape) for tensor in tensors)
-    return bool(recipe.gradients), len(recipe.sizes.names), is_narrow, -elements
+    elements = [math.prod(tensor.shape) for tensor in tensors]
+    width = max((tensor.shape[-1] for tensor in tensors if tensor.shape), default=0)
+    return bool(recipe.gradients), len(recipe.sizes.names), is_narrow, width, -sum(elements)
 
 
 def _key(failure: Failure) -> object:
