@@ -5,10 +5,12 @@ from __future__ import annotations
 import glob
 import json
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from ..protocol import SERVER_FILE, ServerAsked, WorkNotDone
 from ..reporting import OUTPUT, send
@@ -19,6 +21,8 @@ _SECONDS_FOR_LAST_WORDS = 3
 _LISTENING = "0A"
 
 Descendants = Callable[..., list[int]]
+Server = dict[str, Any]
+"""What `SERVER_FILE` holds."""
 
 
 class Servers:
@@ -41,25 +45,26 @@ class Servers:
         for path in glob.glob(os.path.join(glob.escape(OUTPUT), SERVER_FILE.format(pid="*"))):
             with open(path) as file:
                 servers[path] = json.load(file)
-        is_waiting = any(each["in_background"] for each in servers.values())
-        if is_waiting and self._has_other_programs([each["pid"] for each in servers.values()]):
+        new = servers.keys() - self._is_done.keys()
+        if not new or self._may_have_a_client(list(servers.values())):
             return
-        for path in servers.keys() - self._is_done.keys():
+        for path in new:
             self._is_done[path] = False
             threading.Thread(target=self._test, args=(path, servers[path]), daemon=True).start()
 
-    def _has_other_programs(self, servers: list[int]) -> bool:
-        """A shell that has put its servers in the background may still start a client, unless it only waits."""
-        own = {*servers, *(each for server in servers for each in self._descendants(server))}
+    def _may_have_a_client(self, servers: list[Server]) -> bool:
+        """Any program beside a server in the background may be one, and so may any that is in the background itself."""
+        own = {each for server in servers for each in (server["pid"], *self._descendants(server["pid"]))}
+        is_behind = any(server["in_background"] for server in servers)
         for _ in range(2):
-            others = set(self._descendants()) - own
-            if any(own.isdisjoint(self._descendants(each)) for each in others):
+            others = [each for each in set(self._descendants()) - own if own.isdisjoint(self._descendants(each))]
+            if any(is_behind or _is_in_the_background(each) for each in others):
                 return True
-            # It may have been between two programs.
+            # The shell may have been between two programs.
             time.sleep(_POLL_SECONDS)
         return False
 
-    def _test(self, path: str, server: dict) -> None:  # type: ignore[type-arg]
+    def _test(self, path: str, server: Server) -> None:
         # Only a run with a server pays for these imports.
         from .server_requests import Client, RequestFailed
 
@@ -76,6 +81,14 @@ class Servers:
             send(WorkNotDone(reason))
             time.sleep(_SECONDS_FOR_LAST_WORDS)
         self._is_done[path] = True
+
+
+def _is_in_the_background(pid: int) -> bool:
+    """A shell makes such a program ignore this signal."""
+    with suppress(OSError), open(f"/proc/{pid}/status") as status:
+        ignored = next(line for line in status if line.startswith("SigIgn:"))
+        return bool(int(ignored.split()[1], 16) >> (signal.SIGQUIT - 1) & 1)
+    return False
 
 
 def _listeners_on(port: int) -> set[int]:

@@ -121,6 +121,12 @@ def test_a_command_with_a_client_of_its_own_is_left_alone(user):
     assert (run["verdict"], requests_to(user)) == ("clean", [])
 
 
+def test_a_client_in_the_background_gets_to_its_end_first(user):
+    run = serve(user, command="(sleep 3; ls > seen-by-the-client) & python server.py --max-num-seqs 2")
+    assert (run["verdict"], bool(requests_to(user))) == ("clean", True)
+    assert "requests.jsonl" not in (user.folder / "seen-by-the-client").read_text()
+
+
 @pytest.mark.parametrize(("mode", "words"), [("client", "may be its client"), ("other", "not OpenAI-compatible")])
 def test_a_server_that_got_no_request_is_no_hang(user, mode, words):
     run = serve(user, mode, "--timeout=2")

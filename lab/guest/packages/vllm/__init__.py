@@ -49,7 +49,9 @@ def _stand_in() -> None:
 def _keep_apart_from_real_runs(vllm: ModuleType) -> None:
     """It would report the virtual card to its makers, and leave what it has compiled for real cards to use."""
     os.environ["VLLM_NO_USAGE_STATS"] = "1"
-    os.environ["VLLM_CACHE_ROOT"] = os.path.join(os.environ["TORCHINDUCTOR_CACHE_DIR"], "vllm")
+    # In a container there is no such folder of the run's own, and nothing outlasts the run.
+    if folder := os.environ.get("TORCHINDUCTOR_CACHE_DIR"):
+        os.environ["VLLM_CACHE_ROOT"] = os.path.join(folder, "vllm")
     # A step that takes a card a second may take the virtual one minutes. The run has a timeout of its own.
     for limit in ("VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS", "VLLM_ENGINE_READY_TIMEOUT_S"):
         os.environ[limit] = str(_LONGEST_WAIT)
