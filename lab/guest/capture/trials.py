@@ -17,18 +17,17 @@ from weakref import WeakSet
 
 from .. import reporting
 from ..imports import after_import
-from ..protocol.calls import FIRST_TRIAL, STOP_FILE, TRIAL_FILE
+from ..protocol.calls import SLOW_TRIAL, STOP_FILE, TRIAL_FILE
 from ..settings import hand_down
 from ..wrapping import before
 from .memory_guard import end_this_process_above
 
 _POLL_SECONDS = 0.002
-_FACTOR_OF_A_FIRST_TRIAL = 5
+_FACTOR_OF_A_SLOW_TRIAL = 5
 
 
 def serve(most_seconds: float, *, most_bytes: int | None, tunes_afresh: bool) -> None:
     """The process ends when the lab says so, or when a trial takes more time or memory than it may."""
-    hand_down(timeout=most_seconds)
     if most_bytes:
         end_this_process_above(most_bytes)
     threading.Thread(target=_stop_when_told, daemon=True).start()
@@ -49,7 +48,8 @@ def serve(most_seconds: float, *, most_bytes: int | None, tunes_afresh: bool) ->
             tuner.cache.clear()
         reporting.enter_test(f"trial {number}")
         reporting.forget_failures()
-        factor = _FACTOR_OF_A_FIRST_TRIAL if source.endswith(FIRST_TRIAL) else 1
+        factor = _FACTOR_OF_A_SLOW_TRIAL if source.endswith(SLOW_TRIAL) else 1
+        hand_down(timeout=most_seconds * factor)
         faulthandler.dump_traceback_later(most_seconds * factor, exit=True)
         _run(source, os.path.join(reporting.OUTPUT, f"trial_{number}.py"))
         faulthandler.cancel_dump_traceback_later()

@@ -13,7 +13,7 @@ CALLS_FILE = "calls.{pid}.{part}"
 TRIAL_FILE = "trial.py"
 """The lab puts a script here for a process that serves trials, which removes it when the script has ended."""
 STOP_FILE = "stop"
-FIRST_TRIAL = "# This trial imports the call's package and compiles its kernels.\n"
+SLOW_TRIAL = "# This trial may be slow.\n"
 """A trial that ends in this line gets more time."""
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from lab.failures.failure import Failure
 from lab.guest.protocol import GRID_EXCEPTION
-from lab.guest.protocol.calls import FIRST_TRIAL
+from lab.guest.protocol.calls import SLOW_TRIAL
 from lab.search.shrink.counts import Names
 from lab.search.shrink.launch_code import is_grid_explained
 from lab.search.shrink.numbers import SMALLEST_REFUSED, numbers_in, with_round_numbers
@@ -223,6 +223,9 @@ class Grower:
             return _stopped_by(failure, _why(self._outcome(recipe)))
         # A clean run just below shows that inputs which are made in this way are valid.
         smaller = self._outcome(recipe.with_size(size, below))
+        if smaller.failure is None and not smaller.is_clean:
+            # Just below a wrap, the checker's bounds clear the fewest programs.
+            smaller = self._run_trial(code_of(recipe.with_size(size, below)) + SLOW_TRIAL)
         if smaller.is_clean:
             return _Try(is_checked=True, limit=Limit(recipe, size, failure))
         why = f"{_why(self._outcome(recipe))}. One step below, it is not clean either: {_why(smaller)}"
@@ -231,7 +234,8 @@ class Grower:
     def _outcome(self, recipe: Recipe) -> Outcome:
         code = code_of(recipe)
         if code not in self._outcomes:
-            self._outcomes[code] = self._run_trial(code + ("" if self._outcomes else FIRST_TRIAL))
+            # The first trial imports the package and compiles its kernels.
+            self._outcomes[code] = self._run_trial(code + ("" if self._outcomes else SLOW_TRIAL))
         return self._outcomes[code]
 
 

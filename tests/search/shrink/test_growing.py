@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from lab.failures.failure import Failure
+from lab.guest.protocol.calls import SLOW_TRIAL
 from lab.search.shrink.larger import Grower
 from lab.search.shrink.trials import CUT_SHORT, Outcome
 from tests.search.shrink.calls import recipe, tensor
@@ -99,6 +100,15 @@ def test_a_guard_that_comes_too_late_hides_no_wrap(past_the_guard):
         return past_the_guard if elements > 2_500_000_000 else WRAP if elements > 2**31 else CLEAN
 
     assert [limit.recipe.sizes.now(limit.size) for limit in grown(kernel).limits] == [1_118_482, 16_777_217]
+
+
+def test_the_size_below_a_wrap_gets_more_time():
+    def run_trial(code):
+        rows = int(sizes_line(code).partition("= ")[2].split(", ")[0])
+        return WRAP if rows > 2**25 else CUT_SHORT if rows == 2**25 and not code.endswith(SLOW_TRIAL) else CLEAN
+
+    (limit,) = Grower(run_trial).grow(recipe(x=tensor(6, 64))).limits
+    assert limit.recipe.sizes.now(6) == 2**25 + 1
 
 
 def test_a_wrapper_that_takes_only_whole_tiles_is_grown_by_them():
