@@ -102,6 +102,11 @@ class Counts:
         if tensor != first and not is_like_the_first:
             return []
         between = lengths[1:-1]
+        # A softmax calls the tokens its columns, so they may have names of both kinds.
+        if tokens := [
+            each for each in between if "tokens" in self._words.get(each, ()) and each not in self._innermost
+        ]:
+            return [*lengths[:1], max(tokens)]
         has_tokens = any(self.name_of(each) == "tokens" for each in lengths) or self._recipe.sizes.packing
         is_heads = any(self._recipe.sizes.names.get(each) == "heads" for each in between) and len(between) == 1
         unnamed = [each for each in between if not (self.is_the_models(each) or each in self._innermost)]

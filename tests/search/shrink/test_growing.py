@@ -139,6 +139,7 @@ def sizes_line(code):
         ({"a": tensor(5, 64), "b": tensor(200, 64)}, {}, [64, 200]),
         ({"x": tensor(64, 64), "weight": tensor(64)}, {}, [64]),
         ({"x": tensor(1, 64)}, {}, [64]),
+        ({"x": tensor(2, 24, 96)}, {"seq_len": 24, "n_cols": 24}, [96]),
         ({"q": tensor(2, 64, 4, 64)}, {}, [4, 64]),
         ({"q": tensor(1, 16, 576), "cache": tensor(8, 16, 1, 576)}, {"head_num": 16, "Lk": 576}, [16, 576, 8]),
         ({"q": tensor(8, 32, 64), "state": tensor(32, 64, 64)}, {"heads": 32, "d": 64, "L": 64}, [32, 64]),
