@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from lab.failures.failure import Failure
+from lab.guest.protocol.calls import SLOW_TRIAL
 from lab.search.shrink.larger import Grower
 from lab.search.shrink.trials import CUT_SHORT, Outcome
 from tests.search.shrink.calls import recipe, tensor
@@ -101,6 +102,15 @@ def test_a_guard_that_comes_too_late_hides_no_wrap(past_the_guard):
     assert [limit.recipe.sizes.now(limit.size) for limit in grown(kernel).limits] == [1_118_482, 16_777_217]
 
 
+def test_the_size_below_a_wrap_gets_more_time():
+    def run_trial(code):
+        rows = int(sizes_line(code).partition("= ")[2].split(", ")[0])
+        return WRAP if rows > 2**25 else CUT_SHORT if rows == 2**25 and not code.endswith(SLOW_TRIAL) else CLEAN
+
+    (limit,) = Grower(run_trial).grow(recipe(x=tensor(6, 64))).limits
+    assert limit.recipe.sizes.now(6) == 2**25 + 1
+
+
 def test_a_wrapper_that_takes_only_whole_tiles_is_grown_by_them():
     growth = grown(lambda batch, tokens, channels: REFUSAL if tokens % 30 else WRAP if tokens > 2**24 else CLEAN)
     assert [limit.recipe.sizes.now(limit.size) for limit in growth.limits] == [16_777_230]
@@ -129,6 +139,7 @@ def sizes_line(code):
         ({"a": tensor(5, 64), "b": tensor(200, 64)}, {}, [64, 200]),
         ({"x": tensor(64, 64), "weight": tensor(64)}, {}, [64]),
         ({"x": tensor(1, 64)}, {}, [64]),
+        ({"x": tensor(2, 24, 96)}, {"seq_len": 24, "n_cols": 24}, [96]),
         ({"q": tensor(2, 64, 4, 64)}, {}, [4, 64]),
         ({"q": tensor(1, 16, 576), "cache": tensor(8, 16, 1, 576)}, {"head_num": 16, "Lk": 576}, [16, 576, 8]),
         ({"q": tensor(8, 32, 64), "state": tensor(32, 64, 64)}, {"heads": 32, "d": 64, "L": 64}, [32, 64]),
