@@ -17,7 +17,6 @@ from lab.run.unchecked import place_of
 OTHER_STAND_INS = (-(2**-12), 96.0)
 """A failure that follows a made-up number must come back with one just below zero, and with a large one."""
 
-_BRANCH = re.compile(r"(if|elif|while)\b")
 _RAISES = re.compile(r"(^|: )raise\b")
 _ABOUT_A_NUMBER = ("AssertionError", "ValueError", "ZeroDivisionError", "OverflowError", "FloatingPointError")
 
@@ -62,8 +61,7 @@ def why_branches_went_unchecked(seen: Observation, again: Observation) -> Iterat
 def _branches(seen: Observation) -> list[tuple[str | None, str]]:
     """Each with its test."""
     reads = [sent for sent in seen.output.sent(StandInRead) if sent.event.use == "any"]
-    own = [(sent.test, sent.event.reader) for sent in reads if sent.event.reader.package is None]
-    return list(dict.fromkeys((test, place_of(reader)) for test, reader in own if _BRANCH.match(reader.source or "")))
+    return list(dict.fromkeys((sent.test, place_of(sent.event.reader)) for sent in reads if sent.event.is_branched_on))
 
 
 def _is_deliberate(failure: Failure) -> bool:

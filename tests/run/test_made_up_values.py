@@ -27,6 +27,10 @@ def long(*values):
     return pytest.param(*values, marks=pytest.mark.long)
 
 
+def exhaustive(*values):
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
+
+
 def test_a_logged_loss_is_clean_and_the_result_says_where(real_user):
     result = run(real_user, "print(f'{loss.item():.2f}')\nassert math.isfinite(loss.item())\n")
     assert result["verdict"] == "clean"
@@ -45,6 +49,7 @@ def test_a_logged_loss_is_clean_and_the_result_says_where(real_user):
         long("value = loss.item()\nassert abs(value - 2.3) < 0.1", "made up a number"),
         long("sys.exit(int(loss.item() > 0))", "made up a number"),
         long("if loss.item() > 2:\n    torch.allclose(loss, loss)", "with another number case.py"),
+        exhaustive("kept = loss.item()\nif kept > 2:\n    scores[torch.tensor([512]).cuda()]", "comes and goes with"),
         long("if loss.item() < 5:\n    scores @ scores", "comes and goes with numbers"),
         long("if loss.item() > 2:\n    scores[torch.tensor([512]).cuda()]", "comes and goes with numbers"),
         long("scores[:, 4:] = -math.inf\ntorch.ones(4).cuda()[scores.argmax(1)]", "comes and goes with numbers"),
@@ -106,10 +111,6 @@ FAULT = "if loss.item() > 2:\n    scores[torch.tensor([{}]).cuda()]\n"
 
 def in_a_loop(code):
     return "for step in range(2):\n" + textwrap.indent(code, "    ")
-
-
-def exhaustive(*values):
-    return pytest.param(*values, marks=pytest.mark.exhaustive)
 
 
 @pytest.mark.parametrize(

@@ -298,6 +298,8 @@ class StandInRead(Event):
     reader: StackFrame
     use: Literal["print", "finite", "any"]
     """Whether its line only prints it, only asks whether it is finite, or may do anything with it."""
+    is_branched_on: bool = False
+    """Its line is an `if` or a `while`, or assigns a variable that such a line of the same function tests."""
 
 
 @dataclass(frozen=True)

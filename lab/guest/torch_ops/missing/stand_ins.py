@@ -6,6 +6,7 @@ for that number, so that a loss is finite and no gradient overflows.
 
 from __future__ import annotations
 
+import dis
 import linecache
 import math
 import os
@@ -30,6 +31,8 @@ from ..computing import compute
 from ..schemas import Call, Schema
 
 _ASKS_IF_FINITE = re.compile(r"is_?(nan|inf|finite)|\bfound_inf")
+_BRANCH = re.compile(r"(if|elif|while)\b")
+_ASSIGNS = re.compile(r"([\w.]+(?:, *[\w.]+)*) *[-+*/]?=[^=]")
 _ONLY_PRINTS = re.compile(r"(print|\w+\.(info|debug))\(")
 _COMPARES = re.compile(r"\b(all|is|assert_?\w*)close\(|\b(array_|assert_?\w*)?equal\w*\(", re.IGNORECASE)
 
@@ -50,7 +53,7 @@ def report_read() -> None:
     reader = caller()
     line = reader.source or ""
     use: Any = "print" if _ONLY_PRINTS.match(line) else "finite" if _ASKS_IF_FINITE.search(line) else "any"
-    send_once_per_test(StandInRead(reader, use))
+    send_once_per_test(StandInRead(reader, use, reader.package is None and _is_branched_on(line, _callers_frame())))
     if users := next(filter(is_users_frame, _frames()), None):
         own = _described(users)
         if _COMPARES.search(own.source or "") or (own == reader and use == "any" and "assert" in line):
@@ -58,10 +61,24 @@ def report_read() -> None:
             send_once_per_test(WorkNotDone(f"{place} checks values that were not computed; {HOW_TO_GET_VALUES}"))
 
 
+def _is_branched_on(line: str, frame: FrameType) -> bool:
+    if not (assigned := _ASSIGNS.match(line)):
+        return bool(_BRANCH.match(line))
+    names = "|".join(map(re.escape, re.findall(r"[\w.]+", assigned[1])))
+    numbers = {number for _, number in dis.findlinestarts(frame.f_code) if number}
+    lines = (linecache.getline(frame.f_code.co_filename, number).strip() for number in numbers)
+    tests = (each.partition(":")[0] for each in lines if _BRANCH.match(each) and not _ASKS_IF_FINITE.search(each))
+    return any(re.search(rf"\b({names})\b", each) for each in tests)
+
+
 def caller() -> StackFrame:
+    return _described(_callers_frame())
+
+
+def _callers_frame() -> FrameType:
     """The innermost line that is not torch's, numpy's or Python's own."""
     frames = _frames() or [sys._getframe()]
-    return _described(next((each for each in frames if not _only_passes_on(each)), frames[0]))
+    return next((each for each in frames if not _only_passes_on(each)), frames[0])
 
 
 def _frames() -> list[FrameType]:
