@@ -52,11 +52,13 @@ def test_a_fixed_release_is_clean_forward_and_backward(real_user, repro, fix):
     ("repro", "line"),
     [
         ("liger-group-norm-overflow", "group_norm.py:68"),
-        ("liger-neighborhood-attention-overflow", "fused_neighborhood_attention.py:193"),
+        pytest.param(
+            "liger-neighborhood-attention-overflow", "fused_neighborhood_attention.py:193", marks=pytest.mark.exhaustive
+        ),
         ("liger-multi-token-attention-overflow", "multi_token_attention.py:40"),
         ("fla-hgrn-overflow", "chunk.py:120"),
-        ("fla-ttt-overflow", "fused_chunk.py:105"),
-        ("fla-rwkv7-mix-overflow", "channel_mixing.py:65"),
+        pytest.param("fla-ttt-overflow", "fused_chunk.py:105", marks=pytest.mark.exhaustive),
+        pytest.param("fla-rwkv7-mix-overflow", "channel_mixing.py:65", marks=pytest.mark.exhaustive),
     ],
 )
 def test_an_offset_that_growing_found_wraps_until_it_is_patched(real_user, repro, line):

@@ -84,6 +84,7 @@ def test_a_script_has_the_packages_strings_and_none_of_the_users(owner):
     assert "/path/to/featurestore" in for_a_stranger(owner, answer["path"])["error"]
 
 
+@pytest.mark.exhaustive
 def test_a_string_that_the_failure_needs_is_written_only_with_real_values(owner):
     script = job(owner, "featurestore.lookup_if_long(table, ids, who)")
     refused = owner.lab("shrink", script, *OPTIONS)
@@ -127,6 +128,7 @@ def test_an_installed_launcher_may_load_before_torch_does(owner):
     assert (answer["call"], answer["failed_runs"]) == ("flash_attn_varlen_func", 3), answer["reason"]
 
 
+@pytest.mark.exhaustive
 def test_the_header_has_the_variables_and_a_file_that_is_saved_meanwhile_stays(owner):
     code = """
         import torch, triton, triton.language as tl

@@ -84,10 +84,8 @@ def test_the_result_says_what_was_left_out(run):
     assert "add_to was checked with BLOCK=32" in "\n".join(run["notes"])
 
 
-@pytest.mark.long
-@pytest.mark.parametrize(
-    ("script", "count"), [pytest.param("operators.py", 26, marks=pytest.mark.exhaustive), ("newest_operators.py", 28)]
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("script", "count"), [("operators.py", 26), ("newest_operators.py", 28)])
 def test_operators_of_fla_and_liger_are_clean_and_agree_with_torch(real_user, script, count):
     answer = real_user.run(LIBRARY_OPERATORS / script)
     assert answer["verdict"] == "clean", answer["reason"]
