@@ -12,12 +12,12 @@ JOBS = Path(__file__).parents[1] / "jobs"
 ENVIRONMENT = 'environment = "cu128-torch2.10"\ndate = 2026-03-21'
 
 
-@pytest.mark.long
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("job", "before", "after", "message"),
     [
         ("trl-sft-qwen35", "5.3.0", "5.4.0", "cu_seqlens_q ends at 30, but q has 10 tokens"),
-        pytest.param("gemma3-static-cache-mask", "5.16.1", "5.17.0", "index 12", marks=pytest.mark.exhaustive),
+        ("gemma3-static-cache-mask", "5.16.1", "5.17.0", "index 12"),
     ],
 )
 def test_a_real_bug_is_bisected_to_its_fix(real_user, job, before, after, message):
