@@ -15,6 +15,7 @@ import torch
 from ..internals.torch_names import current_device, on_host, raw_stream, untraced
 from ..internals.torch_patches import after_inductor_rebuilds_a_storage
 from ..memory.allocation import Allocation
+from ..memory.shadow import Origin
 from ..wrapping import before, wrap
 from . import library, streams
 from .tensors import enter
@@ -26,6 +27,7 @@ _open_captures = ctypes.c_int.in_dll(_cuda, "lab_open_captures")
 _launches: defaultdict[int, list[Launch]] = defaultdict(list)
 _generators: defaultdict[int, list[torch.Generator]] = defaultdict(list)
 _captures: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
+_allocated: list[Allocation] = []
 last_replayed_at: dict[int, Allocation] = {}
 """By address, the allocation of its capture that a replay has used last."""
 
@@ -55,6 +57,19 @@ def is_seeding() -> bool:
 def record(launch: Launch) -> None:
     """Call `launch` at each replay of the graph that is being captured."""
     _launches[_cuda.lab_add_node(raw_stream(current_device()))].append(launch)
+
+
+def allocate_again(allocation: Allocation, origin: Origin) -> None:
+    """In a replay, for a tensor that was allocated during the capture."""
+    allocation.mark_uninitialised(origin)
+    _allocated.append(allocation)
+
+
+def _drop_marks_of_freed_tensors() -> None:
+    """Between two graphs, a server writes such a tensor through its address, which the marks here would not show."""
+    while _allocated:
+        if not (allocation := _allocated.pop()).is_listed:
+            allocation.shadow = None
 
 
 def record_generator(generator: torch.Generator) -> torch.Generator:
@@ -135,4 +150,6 @@ def _run_graph(graph: int, stream: int | None) -> int:
     except BaseException as error:
         _replay.error = error
         return library.NOT_SUPPORTED
+    finally:
+        _drop_marks_of_freed_tensors()
     return 0

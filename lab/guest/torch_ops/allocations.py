@@ -98,7 +98,7 @@ def _mark(allocation: Allocation, shape: tuple[int, ...], dtype: torch.dtype) ->
     origin = origin_here(shape, dtype)
     allocation.mark_uninitialised(origin)
     if graphs.is_capturing():
-        graphs.record(lambda: allocation.mark_uninitialised(origin))
+        graphs.record(lambda: graphs.allocate_again(allocation, origin))
 
 
 def origin_here(shape: tuple[int, ...], dtype: torch.dtype) -> Origin:

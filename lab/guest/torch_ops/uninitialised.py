@@ -53,7 +53,9 @@ class Trace:
             for tensor in filter(has_memory, schema.read(call))
             if (origin := origin_of_marks(tensor))
         }
-        self._origin: Any = next(iter(self._marked.values()), None)
+        # What is stored in a partly written tensor says more than that tensor's own origin.
+        stored = [origin for key, origin in self._marked.items() if key not in map(id, schema.written(call))]
+        self._origin: Any = next(iter(stored or self._marked.values()), None)
         self._marks: list[torch.Tensor | None] | None = None
         """For each written argument and then each result. None for one whose shadow is up to date."""
         for tensor in schema.indices(call):
