@@ -17,6 +17,7 @@ from lab.failures.sameness import identity
 from lab.failures.tracebacks import read_stack_dump
 from lab.guest.protocol import (
     CHECKER_EXCEPTIONS,
+    ENDING_FILE,
     PROCESS_LOG,
     STACK_HEADING,
     STACKS_FILE,
@@ -28,6 +29,7 @@ from lab.guest.protocol import (
     Raised,
     Repeated,
     RequestSent,
+    ServersStopped,
     SignalSent,
 )
 from lab.model.vocabulary import GENERIC, STICKY
@@ -66,6 +68,7 @@ class Failures:
         self.of_helpers: list[Failure] = []
         """Ordinary exceptions of children, whose parents may have expected them."""
         self._of_the_users_children: list[Failure] = []
+        self._before_a_stop: set[Hashable] = set()
         sightings = sorted([*self._reported(), *self._crashed()], key=lambda sighting: sighting.time)
         if job.device == "cuda":
             # Without a card, a test that passes its limit may only be slow.
@@ -73,15 +76,24 @@ class Failures:
         if code is None:
             frames = self.stacks[0].frames if self.stacks else ()
             sightings.append(_Sighting(failure_at("hang", f"still running after {job.timeout:g} s", frames)))
-        sightings = list(map(self._with_its_request, sightings))
-        self.all = self._without_echoes(_distinct(sightings) or _distinct(list(map(_Sighting, self._exits()))))
+        sightings = list(map(self._with_its_request, sightings)) or list(self._exits())
+        self.all = self._without_echoes(_distinct(sightings))
         """Each distinct failure that counts, earliest first."""
+        self._before_a_stop |= {identity(each.failure) for each in sightings if not self._is_after_a_server(each.time)}
+        self.after_a_server = (
+            set(map(identity, self.all)) - self._before_a_stop if output.all(ServersStopped) else set()
+        )
+
+    def _is_after_a_server(self, time: float) -> bool:
+        """Whether the lab had stopped a server by then, and had sent no request to another since."""
+        stops = [each.time for each in self._output.sent(ServersStopped) if each.time <= time]
+        return bool(stops) and not any(stops[-1] < each.time <= time for each in self._output.sent(RequestSent))
 
     def _with_its_request(self, sighting: _Sighting) -> _Sighting:
         sent = [each.event.name for each in self._output.sent(RequestSent) if each.time <= sighting.time]
-        return (
-            replace(sighting, failure=sighting.failure.model_copy(update={"request": sent[-1]})) if sent else sighting
-        )
+        if not sent or self._is_after_a_server(sighting.time):
+            return sighting
+        return replace(sighting, failure=sighting.failure.model_copy(update={"request": sent[-1]}))
 
     def _stacks(self, dumps: list[str]) -> list[Stack]:
         stacks = []
@@ -113,6 +125,9 @@ class Failures:
             failure = failure.model_copy(update={"rank": sent.rank, "test": tests[0]})
             if isinstance(event, Found) or self._counts(event, failure, sent.pid, is_handled=is_handled):
                 yield _Sighting(failure, sent.time, tests, isinstance(event, Raised) and event.fate == "printed")
+            elif not self._is_after_a_server(sent.time):
+                # A helper's exception may yet turn out to be the cause.
+                self._before_a_stop.add(identity(failure))
 
     def _is_telling(self, sent: Sent[Found | Raised | Repeated], *, is_bad_access: bool) -> bool:
         """In a test in which the lab has skipped something, any other failure may follow from that."""
@@ -169,22 +184,24 @@ class Failures:
         # An abort is a native library's answer to an error that it has just printed.
         return read_crash(f"{self._output.tail(STDERR_FILE)}\n{dump}" if "Aborted" in dump else dump)
 
-    def _exits(self) -> Iterator[Failure]:
+    def _exits(self) -> Iterator[_Sighting]:
         """What is known where no exception and no crash was reported."""
         code, errors = self._code, self._output.tail(STDERR_FILE)
         if code and -code not in OUTSIDE_SIGNALS:
             # A command may be a program other than Python, or a Python that the lab is not attached to.
             is_command = not any(process.role == "main" for process in self._processes.values())
-            yield (read_failure if is_command else read_crash)(errors) or _exit_failure("the process", code, errors)
+            printed = (read_failure if is_command else read_crash)(errors)
+            yield _Sighting(printed or _exit_failure("the process", code, errors))
             return
         for process in self._processes.values():
             if process.exit_code and self._has_failed_the_job(process):
                 log = self._output.tail(PROCESS_LOG.format(pid=process.pid))
-                yield _exit_failure(process.name, process.exit_code, log)
+                time = (self._output.folder / ENDING_FILE.format(pid=process.pid)).stat().st_mtime
+                yield _Sighting(_exit_failure(process.name, process.exit_code, log), time)
         # Until it has collected its tests, pytest has crashes printed to its standard error.
         is_one_lost = any(process.is_lost for process in self._processes.values())
         if is_one_lost and _FATAL in errors and (crash := self._crash(errors[errors.find(_FATAL) :])):
-            yield crash
+            yield _Sighting(crash)
 
     def _without_echoes(self, failures: list[Finding]) -> list[Finding]:
         if real := [failure for failure in failures if not is_echo(failure)]:

@@ -9,14 +9,16 @@ from collections.abc import Iterator
 from packaging.version import InvalidVersion, Version
 
 from lab.backends.base import Plan
+from lab.backends.output import Sent
 from lab.environments.pins import name_of
 from lab.failures.echoes import is_echo
 from lab.failures.failure import Failure
 from lab.failures.kinds import kind_in
 from lab.failures.reader import read_printed_failure
+from lab.failures.sameness import identity
 from lab.guest import protocol
 from lab.model.checks import ADVICE
-from lab.model.vocabulary import KERNEL_FAULTS, STICKY, Kind
+from lab.model.vocabulary import GENERIC, KERNEL_FAULTS, STICKY, Kind
 from lab.run.case_results import tests_were
 from lab.run.job import NEEDING_VALUES, Job
 from lab.run.observation import Observation
@@ -72,9 +74,42 @@ def only_slow(failure: Failure, job: Job, seen: Observation) -> Iterator[str]:
 def only_serving(failure: Failure, job: Job, seen: Observation) -> Iterator[str]:
     """A server never ends by itself, so one that still runs at the timeout need not hang."""
     if failure.kind == "hang" and not (failure.test or failure.request or job.expected.kind == "hang"):
-        for server in seen.output.all(protocol.ServerListening):
-            why = server.obstacle or "it was not ready, was not OpenAI-compatible, or had other programs beside it"
-            yield f"a server was still listening at the timeout; the lab sent it no request, since {why}"
+        for server in _servers_not_asked(seen):
+            yield f"a server was still listening at the timeout; {_why_not_asked(server.event)}"
+
+
+def follows_a_stopped_server(failure: Failure, job: Job, seen: Observation) -> Iterator[str]:
+    """A job need not expect its server to stop, so it may then raise an error or wait for ever."""
+    is_ordinary = failure.kind in (*GENERIC, "hang") and not failure.is_finding
+    is_named = job.expected.message and failure.matches(job.expected)
+    if is_ordinary and not is_named and identity(failure) in seen.after_a_server:
+        yield f"the job failed after the lab had stopped a server, which may be why: {failure.headline}"
+
+
+def _servers_not_asked(seen: Observation) -> list[Sent[protocol.ServerListening]]:
+    tried = {each.server for each in seen.output.all(protocol.ServerAsked)}
+    tried |= {server for stop in seen.output.all(protocol.ServersStopped) for server in stop.servers}
+    return [sent for sent in seen.output.sent(protocol.ServerListening) if sent.event.server not in tried]
+
+
+def _why_not_asked(server: protocol.ServerListening) -> str:
+    why = server.obstacle or "it was not ready, was not OpenAI-compatible, or had other programs beside it"
+    return f"the lab sent it no request, since {why}"
+
+
+def _servers_cut_short(seen: Observation) -> Iterator[str]:
+    """A server that the job itself had ended before the lab stopped any is the job's own affair."""
+    answered = {each.server for each in seen.output.all(protocol.ServerAsked)}
+    for request in reversed(seen.output.all(protocol.RequestSent)):
+        if request.server not in answered:
+            yield f"the server ended during {request.name}"
+    running = {pid for stop in seen.output.all(protocol.ServersStopped) for pid in stop.running}
+    for server in _servers_not_asked(seen):
+        if server.pid in running:
+            yield f"only some of the job's servers were tested; one was listening, but {_why_not_asked(server.event)}"
+    for process in seen.processes:
+        if process.pid in running and process.role == "users-script" and process.exit_code is None:
+            yield f"{process.name} was still running when the lab stopped a server, and did not get to its end"
 
 
 def no_test_ran(seen: Observation) -> Iterator[str]:
@@ -135,12 +170,10 @@ def work_not_done(job: Job, seen: Observation) -> Iterator[str]:
             yield f"the command ended while {program} still ran in the background; end it with `wait`"
         for complaint in _PROGRAM_NOT_RUN.findall(output.text(protocol.STDERR_FILE)):
             yield f"a part of the command did not run: {complaint}"
-    if output.all(protocol.ServerListening):
-        yield from (sent.event.reason for sent in output.sent(protocol.WorkNotDone) if sent.test is None)
+    yield from (sent.event.reason for sent in output.sent(protocol.WorkNotDone) if sent.test is None)
+    yield from _servers_cut_short(seen)
     if not seen.reached_end or seen.exit_code != 0:
         yield "the script stopped before its end, with no failure to show"
-    if output.all(protocol.RequestSent) and not output.all(protocol.ServerAsked):
-        yield f"the server ended during {output.all(protocol.RequestSent)[-1].name}"
     for process in seen.processes:
         if process.has_failed:
             why = f": {seen.of_helpers[-1].headline}" if seen.of_helpers else ""
@@ -148,7 +181,6 @@ def work_not_done(job: Job, seen: Observation) -> Iterator[str]:
     for missed in output.all(protocol.GpuMissed):
         if missed.by_user or not seen.kernels:
             yield f"the script needs a GPU that it cannot get, and went on without one at {missed.place}"
-    yield from (sent.event.reason for sent in output.sent(protocol.WorkNotDone) if sent.test is None)
     yield from seen.unmatched_transfers
 
 

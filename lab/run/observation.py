@@ -51,6 +51,8 @@ class Observation:
     mere_text: Finding | None
     """A CUDA error in the log of a run that never used CUDA."""
     stacks: list[Stack]
+    after_a_server: set[Hashable]
+    """The identities of the failures that first came after the lab had stopped a server."""
 
     @property
     def exit_code(self) -> int | None:
@@ -173,8 +175,7 @@ def observe(job: Job, output: Output, variables: dict[str, str], sanitizer: str 
         ),
         output=output,
         start=start,
-        reached_end=start is not None
-        and (is_command or bool(output.all(protocol.ReachedEnd) or output.all(protocol.ServerAsked))),
+        reached_end=start is not None and (is_command or bool(output.all(protocol.ReachedEnd))),
         used_cuda=used_cuda,
         processes=list(processes.values()),
         failures=list(filter(counts, failures)),
@@ -185,6 +186,7 @@ def observe(job: Job, output: Output, variables: dict[str, str], sanitizer: str 
         of_helpers=list(map(Finding.of, found.of_helpers)),
         mere_text=None if is_printed_real else printed,
         stacks=found.stacks,
+        after_a_server=found.after_a_server,
     )
 
 

@@ -152,6 +152,7 @@ class _Case:
             return []
         reasons = [*self.seen.unsupported, *inconclusive.only_slow(failure, self.job, self.seen)]
         reasons += inconclusive.only_serving(failure, self.job, self.seen)
+        reasons += inconclusive.follows_a_stopped_server(failure, self.job, self.seen)
         # A script that ends with the very message that the repro expects has not met it by chance.
         expected = self.job.expected
         is_named = expected.message and failure.matches(expected) and failure.kind not in ("wrong-result", "assertion")

@@ -24,7 +24,7 @@ from .. import device
 from ..protocol import Forked, ProcessStarted
 from ..reporting import send, sent_types
 from ..settings import SETTINGS
-from . import inventory, supervisor
+from . import inventory, supervisor, tree
 from .attach import dump_stacks_on_crash_and_hang
 from .preloading import Preloader
 from .runner import enter_folder_of, run_script
@@ -77,7 +77,7 @@ def _run_and_leave(script: str, preloader: Preloader) -> NoReturn:
 
 
 def _is_safe_to_fork(script: str) -> bool:
-    is_alone = threading.active_count() == 1 and not supervisor.descendants()
+    is_alone = threading.active_count() == 1 and not tree.descendants()
     # What an import reported here would be missing from each child's events.
     has_reported = not sent_types <= {ProcessStarted}
     return is_alone and not (_has_loaded_cuda() or has_reported or inventory.modules_beside(script))

@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any
 
-from ..protocol import RequestSent
+from ..protocol import RequestSent, Server
 from ..reporting import send, unchecked
 
 _USUAL_BATCH = 256
@@ -34,8 +34,8 @@ class _Refused(RequestFailed):
 
 
 class Client:
-    def __init__(self, host: str, port: int, api_key: str | None, largest_batch: int | None) -> None:
-        self._address, self._batch = (host, port), largest_batch or _USUAL_BATCH
+    def __init__(self, server: Server, api_key: str | None, largest_batch: int | None) -> None:
+        self._server, self._batch = server, largest_batch or _USUAL_BATCH
         self._headers = {
             "Content-Type": "application/json",
             **({"Authorization": f"Bearer {api_key}"} if api_key else {}),
@@ -119,7 +119,7 @@ class Client:
 
     def _begin(self, name: str) -> None:
         self._sent.append(name)
-        send(RequestSent(name))
+        send(RequestSent(self._server.name, name))
 
     def _tokens(self, count: int) -> list[int]:
         return self._random.choices(_TOKENS, k=count)
@@ -154,7 +154,7 @@ class Client:
     def _response(self, path: str, body: dict[str, Any] | None = None) -> Iterator[HTTPResponse]:
         """`http.client` follows no redirect and uses no proxy, so nothing goes anywhere else."""
         try:
-            with closing(HTTPConnection(*self._address)) as connection:
+            with closing(HTTPConnection(self._server.host, self._server.port)) as connection:
                 method, content = ("GET", None) if body is None else ("POST", json.dumps(body))
                 connection.request(method, path, content, self._headers)
                 with connection.getresponse() as response:

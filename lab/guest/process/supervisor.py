@@ -27,6 +27,7 @@ from .compiling import CompileClock, time_allowed
 from .leftovers import remove_leftovers
 from .relaunching import Relaunches
 from .serving import Servers
+from .tree import descendants, kill_all, send_signal, treats_signal
 
 # This much is kept of each end of each stream, so that both compress to the size of an issue's attachment.
 KEPT_BYTES = 8 * 1024 * 1024
@@ -80,20 +81,6 @@ class BoundedLog:
             self._file.write(b"".join(self._tail))
 
 
-def descendants(root: int | None = None) -> list[int]:
-    """Every living process under `root`, or else under this one, parents first."""
-    children: dict[int, list[int]] = {}
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, ValueError), open(f"/proc/{pid}/stat", "rb") as stat:
-            state, parent = stat.read().rpartition(b")")[2].split()[:2]
-            if state != b"Z" or len(os.listdir(f"/proc/{pid}/task")) > 1:
-                children.setdefault(int(parent), []).append(int(pid))
-    found = [root or os.getpid()]
-    for parent_pid in found:
-        found += children.get(parent_pid, [])
-    return found[1:]
-
-
 def background_jobs(root: int | None = None) -> list[str]:
     """The names of the living programs that a command's shell started. Those that a Python started are helpers."""
     names = []
@@ -114,33 +101,12 @@ def _is_started_by_the_shell(variables: bytes) -> bool:
     return settings.is_command and settings.parent_rank is None
 
 
-def send_signal(pid: int, signum: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.kill(pid, signum)
-
-
-def can_dump(pid: int) -> bool:
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/status") as status:
-        caught = next(line for line in status if line.startswith("SigCgt:"))
-        return bool(int(caught.split()[1], 16) >> (signal.SIGWINCH - 1) & 1)
-    return False
-
-
 def dump_stacks() -> None:
     with open(os.path.join(OUTPUT, STACKS_FILE), "ab", buffering=0) as stacks:
-        for pid in list(filter(can_dump, descendants()))[:MOST_DUMPS]:
+        for pid in [each for each in descendants() if treats_signal(each, signal.SIGWINCH, "SigCgt")][:MOST_DUMPS]:
             stacks.write(STACK_HEADING.format(pid=pid).encode())
             send_signal(pid, signal.SIGWINCH)
             time.sleep(DUMP_SECONDS)
-
-
-def kill_descendants(root: int | None = None) -> None:
-    # A process stuck in a driver cannot be killed at all, so the wait has an end.
-    deadline = time.monotonic() + 10
-    while (living := descendants(root)) and time.monotonic() < deadline:
-        for pid in living:
-            send_signal(pid, signal.SIGKILL)
-        time.sleep(POLL_SECONDS / 4)
 
 
 def reap() -> dict[int, int]:
@@ -193,7 +159,7 @@ def supervise(timeout: float, child: Child, started: float, start_again: Callabl
 def _follow(child: Child, logs: list[BoundedLog], started: float, timeout: float, compiling: CompileClock) -> Ended:
     """Wait for one launch to end, and kill whatever it leaves."""
     pid, streams = child[0], dict(zip(child[1:], logs))
-    code, servers = None, Servers(descendants)
+    code, servers = None, Servers()
     background: list[str] = []
     left_running: list[int] = []
     try:
@@ -201,23 +167,22 @@ def _follow(child: Child, logs: list[BoundedLog], started: float, timeout: float
             copy_output(streams, POLL_SECONDS)
             compiling.look(descendants)
             code = reap().get(pid)
-            if code is None and servers.are_done():
-                code, left_running = 0, descendants()
-                _stop_servers(streams)
-            if code is None and (sanitizer := _sanitizer_whose_target_has_ended()):
+            sanitizer = _sanitizer_whose_target_has_ended() if code is None else None
+            servers.look(may_ask=code is None)
+            if sanitizer:
                 # It would wait for every helper that the script has left, and write no summary until then.
                 _wait_a_little(partial(descendants, sanitizer), streams)
                 background, left_running = background_jobs(sanitizer), descendants(sanitizer)
-                kill_descendants(sanitizer)
+                kill_all(partial(descendants, sanitizer))
         seconds = time.monotonic() - started
         if code is None:
             dump_stacks()
         if code == 0:
             _wait_a_little(background_jobs, streams)
             background += background_jobs()
-        left_running += descendants()
+        left_running += descendants() + servers.helpers_killed
     finally:
-        kill_descendants()
+        kill_all(descendants)
         reap()
         remove_leftovers(time.time() - (time.monotonic() - started))
         with contextlib.suppress(OSError):
@@ -229,16 +194,6 @@ def _follow(child: Child, logs: list[BoundedLog], started: float, timeout: float
     return Ended(code, round(seconds, 3), background, left_running, round(compiling.seconds, 3))
 
 
-def _stop_servers(streams: dict[int, BoundedLog]) -> None:
-    """They are first all frozen, so that none sees another end and reports that as a failure."""
-    sanitizer = _target_and_sanitizer()[1]
-    for pid in descendants(sanitizer):
-        send_signal(pid, signal.SIGSTOP)
-    kill_descendants(sanitizer)
-    # A sanitizer now writes its summary.
-    _wait_a_little(descendants, streams)
-
-
 def _wait_a_little(remaining: Callable[[], Sequence[object]], streams: dict[int, BoundedLog]) -> None:
     deadline = time.monotonic() + GRACE_SECONDS
     while remaining() and time.monotonic() < deadline:
@@ -247,19 +202,14 @@ def _wait_a_little(remaining: Callable[[], Sequence[object]], streams: dict[int,
 
 def _sanitizer_whose_target_has_ended() -> int | None:
     """It is named once for each launch."""
-    target, sanitizer = _target_and_sanitizer()
-    if target is None or os.path.exists(f"/proc/{target}"):
-        return None
-    os.unlink(os.path.join(OUTPUT, TARGET_FILE))
-    return sanitizer if sanitizer in descendants() else None
-
-
-def _target_and_sanitizer() -> tuple[int | None, int | None]:
-    """The script's process, and the sanitizer's that adopts its orphans. Both are None without a sanitizer."""
-    with contextlib.suppress(OSError, ValueError), open(os.path.join(OUTPUT, TARGET_FILE)) as file:
-        target, parent = map(int, file.read().split())
-        return target, parent
-    return None, None
+    path = os.path.join(OUTPUT, TARGET_FILE)
+    with contextlib.suppress(OSError, ValueError), open(path) as file:
+        # The script's process, and the sanitizer's that adopts its orphans.
+        target, sanitizer = map(int, file.read().split())
+        if not os.path.exists(f"/proc/{target}"):
+            os.unlink(path)
+            return sanitizer if sanitizer in descendants() else None
+    return None
 
 
 def _start(command: tuple[str, ...], started: list[subprocess.Popen[bytes]]) -> Child:

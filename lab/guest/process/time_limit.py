@@ -21,7 +21,7 @@ from ..reporting.frames import GUEST_FOLDER, frames_of
 from ..settings import SETTINGS
 from . import compiling
 from .gpus import wait_for_the_gpu
-from .supervisor import descendants
+from .tree import descendants
 
 # The functions of pytest and unittest that call a test's body. A fixture that is cut short would spoil other tests.
 _CALLERS_OF_A_BODY = ("pytest_pyfunc_call", "_callTestMethod")

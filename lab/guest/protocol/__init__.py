@@ -9,4 +9,5 @@ from .checks import *  # noqa: F403
 from .events import *  # noqa: F403
 from .failures import *  # noqa: F403
 from .files import *  # noqa: F403
+from .servers import *  # noqa: F403
 from .suites import *  # noqa: F403

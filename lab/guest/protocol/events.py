@@ -121,31 +121,6 @@ class Uncalled(Event):
     name: str
 
 
-# Servers
-
-
-@dataclass(frozen=True)
-class ServerListening(Event):
-    """The main thread of this process now waits for HTTP requests."""
-
-    obstacle: str | None
-    """A clause on why the lab sends it none."""
-
-
-@dataclass(frozen=True)
-class RequestSent(Event):
-    """The supervisor is about to send a server one of its fixed requests."""
-
-    name: str
-
-
-@dataclass(frozen=True)
-class ServerAsked(Event):
-    """A server has answered all of these. The supervisor ends the run once every server has."""
-
-    requests: list[str]
-
-
 # The packages under test, and the files that a verdict depends on
 
 

@@ -36,8 +36,8 @@ UNMATCHED_SUFFIX = ".unmatched"
 """Such a file in `RANKS_FOLDER` describes a send or a receive for as long as its peer has made no matching call."""
 SELECTION_FILE = "selection.json"
 """From the supervisor to a relaunched test suite: the tests that are `done`, and the one to run `alone`, if any."""
-SERVER_FILE = "server.{pid}.json"
-"""From a server to the supervisor: its `pid`, its `address`, its sockets' `inodes`, and if it is `in_background`."""
+SERVER_FILE = "server.{name}.json"
+"""From a server to the supervisor: a `Server`. The supervisor removes the file to stop that server."""
 
 
 def twins_folder_name(folder: os.stat_result) -> str:
