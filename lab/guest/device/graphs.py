@@ -7,18 +7,13 @@ import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
 
 from ..internals.torch_names import current_device, on_host, raw_stream, untraced
-from ..internals.torch_patches import after_inductor_rebuilds_a_storage
-from ..memory.allocation import Allocation
-from ..memory.shadow import Origin
 from ..wrapping import before, wrap
-from . import library, streams
-from .tensors import enter
+from . import library, pools, streams
 
 Launch = Callable[[], object]
 
@@ -27,9 +22,6 @@ _open_captures = ctypes.c_int.in_dll(_cuda, "lab_open_captures")
 _launches: defaultdict[int, list[Launch]] = defaultdict(list)
 _generators: defaultdict[int, list[torch.Generator]] = defaultdict(list)
 _captures: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
-_allocated: list[Allocation] = []
-last_replayed_at: dict[int, Allocation] = {}
-"""By address, the allocation of its capture that a replay has used last."""
 
 
 class _Replay(threading.local):
@@ -59,34 +51,10 @@ def record(launch: Launch) -> None:
     _launches[_cuda.lab_add_node(raw_stream(current_device()))].append(launch)
 
 
-def allocate_again(allocation: Allocation, origin: Origin) -> None:
-    """In a replay, for a tensor that was allocated during the capture."""
-    allocation.mark_uninitialised(origin)
-    _allocated.append(allocation)
-
-
-def _drop_marks_of_freed_tensors() -> None:
-    """Between two graphs, a server writes such a tensor through its address, which the marks here would not show."""
-    while _allocated:
-        if not (allocation := _allocated.pop()).is_listed:
-            allocation.shadow = None
-
-
 def record_generator(generator: torch.Generator) -> torch.Generator:
     """Returns one that stays with its present state. A replay draws from that as if there were no graph."""
     _generators[_current_capture()].append(generator.graphsafe_get_state())
     return _generators[_current_capture()][-1]
-
-
-def is_in_a_pool(address: int) -> bool:
-    """Whether it lies in memory that is set aside for graphs."""
-    return any(start <= address < end for start, end in _segments_of_pools())
-
-
-@cache
-def _segments_of_pools() -> list[tuple[int, int]]:
-    segments = (each for each in torch.cuda.memory_snapshot() if any(each["segment_pool_id"]))
-    return [(each["address"], each["address"] + each["total_size"]) for each in segments]
 
 
 def install() -> None:
@@ -96,13 +64,7 @@ def install() -> None:
     for name in ("capture_begin", "replay"):
         wrap(torch.cuda.CUDAGraph, name, _while_seeding)
     before(torch.cuda.CUDAGraph, "capture_end", _forget_launches_with)
-    after_inductor_rebuilds_a_storage(_keep_without_values)
-
-
-def _keep_without_values(storage: torch.UntypedStorage) -> None:
-    replayed = last_replayed_at.get(storage.data_ptr())
-    if replayed and not replayed.has_values:
-        enter(storage).forget_values(replayed.stand_in)
+    pools.install()
 
 
 def _replay_and_raise(replay: Callable[..., Any], graph: object, /, *args: Any, **kwargs: Any) -> Any:
@@ -126,7 +88,7 @@ def _while_seeding(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -
 
 def _forget_launches_with(graph: object) -> None:
     _captures[graph] = _current_capture()
-    _segments_of_pools.cache_clear()
+    pools.follow(graph, _captures[graph])
     streams.forget_capture(_captures[graph])
     for recorded in (_launches, _generators):
         weakref.finalize(graph, recorded.pop, _captures[graph], None)
@@ -144,12 +106,10 @@ def _run_graph(graph: int, stream: int | None) -> int:
     try:
         for generator, offset in _replay.offsets:
             generator.set_offset(offset)
-        with on_host():
+        with on_host(), pools.replaying(graph):
             for launch in _launches[graph]:
                 launch()
     except BaseException as error:
         _replay.error = error
         return library.NOT_SUPPORTED
-    finally:
-        _drop_marks_of_freed_tensors()
     return 0

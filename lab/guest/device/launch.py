@@ -20,7 +20,7 @@ from ..memory.table import TABLE
 from ..protocol.settings import HOW_TO_GET_VALUES
 from ..reporting import found, unsupported
 from ..reporting.frames import frame_at, nearest_place
-from . import graphs, library, pinned, races, streams
+from . import graphs, library, pinned, pools, races, streams
 from .library import BlockHistory
 from .marks import origin_of_marks
 from .tensors import forget_values, is_allocated
@@ -75,6 +75,7 @@ class Launch:
         if graphs.is_capturing():
             self._captured_at = nearest_place()
             self._only_reserved = {end for operand in self._operands for end in _unmapped_ends(operand)}
+            pools.note_captured(self._operands)
             graphs.record(lambda: self._replay(work))
         else:
             result = self.run(work)
@@ -119,11 +120,10 @@ class Launch:
         for access in self.accesses:
             if access.pinned:
                 pinned.make_way_for(access)
+        pools.note_replayed(self._reads, self._writes)
         with TABLE.preferring([operand.allocation for operand in self._operands]):
             self.run(work)
         self._tell_stream(None)
-        for operand in self._operands:
-            graphs.last_replayed_at[operand.allocation.start] = operand.allocation
         if self._unmappings != library.count_unmappings() and all(map(self._is_mapped, self._operands)):
             self._unmappings = library.count_unmappings()
 
@@ -131,7 +131,7 @@ class Launch:
         """A graph keeps only its own pool. The allocator hands out any other block once its tensor is gone."""
         if self._outside_the_pool is None:
             on_a_card = (each for each in self._operands if each.allocation.card is not None and each.start < each.end)
-            self._outside_the_pool = [each for each in on_a_card if not graphs.is_in_a_pool(each.start)]
+            self._outside_the_pool = [each for each in on_a_card if not pools.is_in_a_pool(each.start)]
         gone = [each for each in self._outside_the_pool if not each.allocation.is_listed]
         self._blocks_freed = self._blocks_freed if gone else _blocks.freed
         for operand in gone:

@@ -33,6 +33,8 @@ from . import library
 from .host import WHOLE_ADDRESS_SPACE, in_memory_order
 
 NO_RESERVE, _FIXED = 0x4000, 0x10
+A_GRAPH = -1
+"""The owner of an allocation that has been freed since its capture, and that a replay has listed again."""
 # Once a job has dropped its values, a tensor with this many floats has none.
 _LARGE_ELEMENTS = 1 << 22
 _FEWEST_BYTES_RELEASED = 4 << 20
@@ -57,7 +59,10 @@ class _Ownership:
 def known_allocation_of(tensor: torch.Tensor) -> Allocation | None:
     """None if the table has no entry for the tensor's memory, which is then written and has values."""
     allocation = TABLE.find(tensor.data_ptr())
-    return allocation if allocation is None or allocation.is_plain or _is_current(allocation) else None
+    if allocation is None or allocation.is_plain:
+        return allocation
+    user = tensor.untyped_storage() if allocation.owner == A_GRAPH else None
+    return allocation if _is_current(allocation, user) else None
 
 
 def allocation_of(tensor: torch.Tensor) -> Allocation:
@@ -67,13 +72,13 @@ def allocation_of(tensor: torch.Tensor) -> Allocation:
         aliased = TABLE.find(tensor.data_ptr())
         assert aliased is not None, "an alias's own tensor must be an operand of the launch"
         return aliased
-    found = listed_at(storage.data_ptr())
+    found = listed_at(storage.data_ptr(), storage)
     return found if found and storage.data_ptr() + storage.nbytes() <= found.end else enter(storage)
 
 
-def listed_at(address: int) -> Allocation | None:
+def listed_at(address: int, user: torch.UntypedStorage | None = None) -> Allocation | None:
     found = TABLE.find(address)
-    return found if found and _is_current(found) else None
+    return found if found and _is_current(found, user) else None
 
 
 def enter(storage: torch.UntypedStorage) -> Allocation:
@@ -81,7 +86,7 @@ def enter(storage: torch.UntypedStorage) -> Allocation:
     card = storage.device.index if storage.device.type == "cuda" else None
     allocation = Allocation(storage.data_ptr(), storage.nbytes(), card, identity_of(storage))
     # The table may know a part of this memory from another storage.
-    if any(not each.has_values and _is_current(each) for each in TABLE.add(allocation)):
+    if any(not each.has_values and _is_current(each, storage) for each in TABLE.add(allocation)):
         allocation.forget_values()
     storage.lab_ownership = _Ownership(allocation)
     return allocation
@@ -240,12 +245,21 @@ def _release(allocation: Allocation) -> None:
     _libc.mmap(ctypes.c_void_p(first), ctypes.c_size_t(last - first), mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
 
 
-def _is_current(allocation: Allocation) -> bool:
-    """A storage can give up its memory and live on, as after `resize_`. Its old entry then leaves the table."""
+def _is_current(allocation: Allocation, user: torch.UntypedStorage | None) -> bool:
+    """A storage can give up its memory and live on, as after `resize_`. Its old entry then leaves the table.
+
+    So does a graph's, once a new tensor has its memory. `user` is the storage that asks, if there is one.
+    """
     if TABLE.is_preferred(allocation):
         return True
-    storage = storage_with(allocation.owner) if allocation.owner else None
-    if storage is not None and storage.data_ptr() == allocation.start == allocation.end - storage.nbytes():
-        return True
-    TABLE.free(allocation)
-    return False
+    if allocation.owner != A_GRAPH:
+        storage = storage_with(allocation.owner) if allocation.owner else None
+        is_current = storage is not None and storage.data_ptr() == allocation.start == allocation.end - storage.nbytes()
+    elif user is not None:
+        # Only a storage that owns its memory is resizable.
+        is_current = not user.resizable()
+    else:
+        is_current = library.is_mapped(allocation.start) and not is_allocated(allocation.start, allocation.end)
+    if not is_current:
+        TABLE.free(allocation)
+    return is_current

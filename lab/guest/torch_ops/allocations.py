@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..device import graphs, library
+from ..device import graphs, library, pools
 from ..device.copies import carry_marks
 from ..device.host import LOWEST_ADDRESS, quick_alias
 from ..device.launch import require_written
@@ -98,7 +98,7 @@ def _mark(allocation: Allocation, shape: tuple[int, ...], dtype: torch.dtype) ->
     origin = origin_here(shape, dtype)
     allocation.mark_uninitialised(origin)
     if graphs.is_capturing():
-        graphs.record(lambda: graphs.allocate_again(allocation, origin))
+        graphs.record(lambda: pools.allocate_again(allocation, origin))
 
 
 def origin_here(shape: tuple[int, ...], dtype: torch.dtype) -> Origin:
@@ -134,7 +134,7 @@ def _resize_storage(resize: Callable[..., Any], storage: Any, /, size: int) -> A
 def _resize(storage: torch.UntypedStorage, dtype: torch.dtype, resize: Callable[[], object]) -> None:
     """The bytes that the storage had keep their state, and those that it gains are uninitialised."""
     start, size = storage.data_ptr(), storage.nbytes()
-    old = listed_at(start) or Allocation(start, size, None)
+    old = listed_at(start, storage) or Allocation(start, size, None)
     # Out of the table, the old bytes are plain memory to the copy that torch makes of them.
     TABLE.free(old)
     try:

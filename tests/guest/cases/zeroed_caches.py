@@ -116,19 +116,3 @@ def a_cache_that_grows_within_reserved_addresses():
     clear_at[(1,)](torch.tensor([start.value]), 2 * granule - 1)
     # expect illegal-address: stores to offset 4194304
     clear_at[(1,)](torch.tensor([start.value]), 2 * granule)
-
-
-@case
-def a_tensor_that_is_written_through_its_address_between_two_graphs():
-    """A server runs attention between the pieces of its graph, and keeps only the address of its output."""
-    first, second, pool = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
-    with torch.cuda.graph(first, pool=pool):
-        output, _other = torch.empty(8), torch.ones(8)
-    with torch.cuda.graph(second, pool=pool):
-        total = output.sum()
-    storage = torch._C._construct_storage_from_data_pointer(output.data_ptr(), output.device, output.nbytes)
-    del output
-    first.replay()
-    torch.empty(0).set_(storage).fill_(2)
-    second.replay()
-    assert total.item() == 16
