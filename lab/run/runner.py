@@ -16,7 +16,7 @@ from lab.environments.resolution import Resolver
 from lab.environments.wanted import Wanted
 from lab.failures.failure import Finding
 from lab.failures.sameness import is_same
-from lab.guest.protocol import FileUsed
+from lab.guest.protocol import FileUsed, LoadDecided
 from lab.model.machine import this_machine
 from lab.model.options import RunOptions
 from lab.model.repro import Repro
@@ -82,7 +82,8 @@ def run_job(
         counted = attempt.counted
         if plan and counted:
             result = _with_what_was_seen(result, job, plan, counted)
-        result = result.model_copy(update={"passes": tuple(seen.record for seen in passes)})
+        is_reusable = result.reusable and not any(seen.output.all(LoadDecided) for seen in passes)
+        result = result.model_copy(update={"passes": tuple(seen.record for seen in passes), "reusable": is_reusable})
         result = follow_up(result, [seen.output for seen in counted], job.wanted)
         stored = write_result(folder, result, _files(job, plan, result, counted, transcript, scratch), job.secrets)
         return stored.model_copy(update={"files_used": result.files_used})

@@ -101,7 +101,7 @@ def test_routing_is_tried_balanced_and_skewed(real_user, capacity, verdict, word
 def test_a_job_that_would_take_too_long_runs_without_values(real_user):
     code = "import torch\nx = torch.ones(16_000, 16_000, device='cuda')\nprint((x @ x @ x).sum().item())\n"
     result = real_user.run(real_user.script(code, dependencies=["torch==2.10.0", "numpy"]))
-    assert result["verdict"] == "clean"
+    assert (result["verdict"], result["reusable"]) == ("clean", True)
     assert "since that would take more than a quarter of the timeout" in result["unchecked"][0]
 
 
@@ -127,3 +127,24 @@ def in_a_loop(code):
 def test_a_rerun_that_ends_early_has_not_checked_the_later_branches(real_user, code, verdict):
     result = run(real_user, code)
     assert (result["verdict"], "with another number" in result["reason"]) == (verdict, verdict == "untestable")
+
+
+@pytest.mark.parametrize(
+    ("load", "words"),
+    [
+        ("activity._seconds_spent = 1e6", "a quarter of the timeout"),
+        ("host_memory._available_bytes = lambda: 0", "would not fit in this machine's RAM"),
+    ],
+    ids=["busy", "full"],
+)
+def test_a_run_that_dropped_its_values_under_load_is_not_reusable(real_user, load, words):
+    code = f"""
+        import torch
+        torch.ones(1, device="cuda")
+        from _lab_guest.reporting import activity
+        from _lab_guest.torch_ops import host_memory
+        {load}
+        torch.empty(40 << 20, device="cuda").fill_(1)
+    """
+    result = real_user.run(real_user.script(code, dependencies=["torch==2.10.0", "numpy"]))
+    assert (result["verdict"], words in result["unchecked"][0], result["reusable"]) == ("clean", True, False)

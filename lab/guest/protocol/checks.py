@@ -45,6 +45,11 @@ class ValuesMissing(Event):
 
 
 @dataclass(frozen=True)
+class LoadDecided(Event):
+    """The clock or the free RAM has decided what is checked, so a less busy machine may give another verdict."""
+
+
+@dataclass(frozen=True)
 class StandInRead(Event):
     """The host has asked for a value that was not computed, and got a made-up number."""
 

@@ -13,7 +13,8 @@ from ...device.host import tensors_in
 from ...device.tensors import allocation_of, forget_values, has_values, is_huge
 from ...internals.torch_names import has_memory, local_part_of, on_host, untraced
 from ...internals.torch_patches import skip_truncating_a_normal_without
-from ...reporting import activity, unchecked
+from ...protocol import LoadDecided
+from ...reporting import activity, send_once, unchecked
 from ...settings import SETTINGS
 from ...wrapping import wrap
 from .. import host_memory, traits
@@ -40,11 +41,13 @@ def install() -> None:
     skip_truncating_a_normal_without(has_values)
 
 
-def stop_computing_large_floats(why: str) -> None:
+def stop_computing_large_floats(why: str, *, is_due_to_load: bool = False) -> None:
     """`why` is a clause. Parameters lose their values at once, so that nothing more is computed from them."""
     if SETTINGS.has_dropped_values:
         return
     SETTINGS.has_dropped_values = True
+    if is_due_to_load:
+        send_once(LoadDecided())
     unchecked(f"Large tensors of floats were not computed, since {why.rstrip('.')}.")
     with on_host():
         _forget(_live_parameters())
@@ -63,8 +66,11 @@ def seconds_needed_for(schema: Schema, call: Call, allocated_bytes: int) -> floa
 
 def drop_values_if_out_of_time(seconds: float) -> None:
     """Call this before work that takes about that long."""
-    if _may_drop_early() and activity.seconds_spent() + seconds > SETTINGS.timeout * _SHARE_OF_THE_TIMEOUT:
-        stop_computing_large_floats("that would take more than a quarter of the timeout")
+    most = SETTINGS.timeout * _SHARE_OF_THE_TIMEOUT
+    if _may_drop_early() and activity.seconds_spent() + seconds > most:
+        # The estimate is the same in every run, but the time that was spent is not.
+        why = "that would take more than a quarter of the timeout"
+        stop_computing_large_floats(why, is_due_to_load=seconds <= most)
 
 
 def drop_values_if_out_of_ram(needed: int) -> None:
@@ -72,7 +78,7 @@ def drop_values_if_out_of_ram(needed: int) -> None:
     if _may_drop_early() and host_memory.resident_bytes() + needed > _MOST_RESIDENT_BYTES:
         stop_computing_large_floats(f"they would take more than {_MOST_RESIDENT_BYTES >> 30} GiB of RAM")
     elif not host_memory.has_room_for(needed):
-        stop_computing_large_floats("they would not fit in this machine's RAM")
+        stop_computing_large_floats("they would not fit in this machine's RAM", is_due_to_load=True)
 
 
 def _may_drop_early() -> bool:
