@@ -6,7 +6,15 @@ from tests.guest.answers import TORCH_RELEASES, assert_as_stated, cases_in, outc
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("memory-checks")]
 
-MODULES = ("pieces_of_graphs", "uninitialised", "whole_grid", "correct_programs", "missing_values", "zeroed_caches")
+MODULES = (
+    "pieces_of_graphs",
+    "uninitialised",
+    "whole_grid",
+    "correct_programs",
+    "missing_values",
+    "zeroed_caches",
+    "packages.sorting_by_expert",
+)
 PATHS = ("operator", "triton_kernel", "package_call", "collective", "copy")
 ANSWERS = {
     "sound": "ok",

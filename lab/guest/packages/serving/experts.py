@@ -56,20 +56,21 @@ def _best(scores: Tensor, bias: Tensor | None, count: int, groups: int, groups_k
 @launched("sorted_token_ids", "expert_ids", "num_tokens_post_pad")
 def sort_by_expert(
     topk_ids: Tensor, num_experts: int, block_size: int, sorted_token_ids: Tensor, expert_ids: Tensor,
-    num_tokens_post_pad: Tensor, /, *, first_expert: int = 0, skips_unknown: bool = False,
-    expert_map: Tensor | None = None, pads_tokens: bool = True, pads_experts: bool = True, has_values: bool,
+    num_tokens_post_pad: Tensor, /, *, first_expert: int = 0, skips_high: bool = False,
+    skips_negative: bool = False, expert_map: Tensor | None = None, pads_tokens: bool = True,
+    pads_experts: bool = True, has_values: bool,
 ) -> None:  # fmt: skip
     """Lists the positions in `topk_ids` by expert, and pads each expert's to whole blocks.
 
-    SGLang's experts start at -1, which stands for none of this rank's. vLLM `skips_unknown` ones.
+    SGLang's experts start at -1, which stands for none of this rank's. Some of vLLM's kernels skip an id
+    that is too high, or negative.
     """
     require_written_indices("topk_ids", topk_ids)
-    experts, positions = topk_ids.flatten().long(), torch.arange(topk_ids.numel())
-    if skips_unknown:
-        is_known = (experts >= 0) & (experts < num_experts)
-        experts, positions = experts[is_known], positions[is_known]
-    else:
-        check_range("topk_ids", topk_ids, num_experts + first_expert, "expert", "the layer", lowest=first_expert)
+    is_skipped = ((topk_ids >= num_experts) & skips_high) | ((topk_ids < 0) & skips_negative)
+    counted = topk_ids.masked_fill(is_skipped, 0)
+    check_range("topk_ids", counted, num_experts + first_expert, "expert", "the layer", lowest=first_expert)
+    positions = (~is_skipped).flatten().nonzero()[:, 0]
+    experts = topk_ids.flatten().long()[positions]
     if expert_map is not None:
         check_range("topk_ids", experts, len(expert_map), "expert", "expert_map")
         experts = expert_map[experts].long()

@@ -52,11 +52,14 @@ def _sort_by_expert(
     ids: Tensor, count: int, block_size: int, tokens: Tensor, blocks: Tensor, total: Tensor, /,
     maybe_expert_map: Tensor | None = None,
 ) -> None:  # fmt: skip
-    # Before 0.10.1 the kernel counted any id that it was given, in shared memory.
-    skips_unknown = release_of("vllm") >= (0, 10, 1)
+    # A kernel counts each id that it does not skip in shared memory. Small batches have a kernel of their own.
+    release, is_small = release_of("vllm"), ids.numel() < 1024 and count <= 64
+    skips_all = release >= (0, 26)
+    skips_high = skips_all or (release >= (0, 11) and not is_small)
     experts.sort_by_expert(
-        ids, count, block_size, tokens, blocks, total, skips_unknown=skips_unknown, expert_map=maybe_expert_map
-    )
+        ids, count, block_size, tokens, blocks, total, skips_high=skips_high, skips_negative=skips_all,
+        expert_map=maybe_expert_map,
+    )  # fmt: skip
 
 
 def _merge(out: Tensor, lse: Any, first: Tensor, first_lse: Tensor, second: Tensor, second_lse: Tensor, /) -> None:

@@ -200,7 +200,13 @@ def routing_without_values_or_on_padding_gives_legal_experts():
 
 
 @case
-def tokens_are_sorted_by_expert_and_unknown_ones_left_out():
+def tokens_are_sorted_by_expert():
+    tokens, experts, total = moe_align_block_size(ints([[2, 0], [2, 0]]), 4, 3)
+    assert (tokens[:8].tolist(), experts[:2].tolist(), total.item()) == ([1, 3, 4, 4, 0, 2, 4, 4], [0, 2], 8)
+
+
+@case_if(release_of("vllm") >= (0, 26), "the kernel for small batches skips none in this release")
+def tokens_of_unknown_experts_are_left_out():
     tokens, experts, total = moe_align_block_size(ints([[2, 0], [2, 7]]), 4, 3)
     assert (tokens[:8].tolist(), experts[:2].tolist(), total.item()) == ([1, 4, 4, 4, 0, 2, 4, 4], [0, 2], 8)
 
