@@ -6,6 +6,7 @@ A target that is gone raises an AttributeError here. That is an error of the lab
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
@@ -42,6 +43,20 @@ def before(owner: Any, name: str, witness: Callable[..., None]) -> None:
         return original(*args, **kwargs)
 
     wrap(owner, name, witnessed)
+
+
+def setting(flag: ContextVar[bool]) -> Callable[..., Any]:
+    """A wrapper for `wrap`, which sets the flag for as long as the call lasts."""
+
+    @forwards_a_call
+    def call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        token = flag.set(True)
+        try:
+            return original(*args, **kwargs)
+        finally:
+            flag.reset(token)
+
+    return call
 
 
 class Overlay:

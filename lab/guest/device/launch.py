@@ -156,9 +156,9 @@ class Launch:
             self.forget_written_values()
         return result
 
-    def forget_written_values(self, stand_in: float | None = None) -> None:
+    def forget_written_values(self, stand_in: float | None = None, *, but: Sequence[Operand] = ()) -> None:
         for operand in self._writes:
-            if operand.start < operand.end:
+            if operand.start < operand.end and operand not in but:
                 forget_values(operand.allocation, stand_in)
 
 

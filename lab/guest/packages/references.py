@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..device.host import CPU, LOWEST_ADDRESS, host_alias
 from ..device.launch import Launch
-from ..device.tensors import allocation_at, allocation_of, forget_values, operand_of
+from ..device.tensors import allocation_at, allocation_of, operand_of
 from ..internals.torch_names import on_host, storage_at
 from ..memory.allocation import Operand
 from ..protocol import ReferenceUsed
@@ -76,9 +76,8 @@ def launch_reference(
             else:
                 # It only checks indices that are all written, and following marks would take most of its time.
                 reference(on_the_cpu, has_values)
-        for name, operand in () if has_values else operands.items():
-            if name in written and name not in chosen and operand.size:
-                forget_values(operand.allocation)
+        if not has_values:
+            launch.forget_written_values(but=[operands[name] for name in chosen if name in operands])
 
     if card is None:
         launch.run_on_the_host(work)

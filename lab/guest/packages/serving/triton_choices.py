@@ -15,22 +15,15 @@ from ...device.launch import Launch
 from ...device.tensors import operand_of
 from ...executors.triton.launch import is_choosing
 from ...internals.torch_names import on_host
-from ...reporting.own_errors import forwards_a_call
 from ...torch_ops.missing import choices
+from ...wrapping import setting
 
-
-@forwards_a_call
-def choose(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """For a function that only changes floats, as one that masks all but the best logits does."""
-    token = is_choosing.set(True)
-    try:
-        return function(*args, **kwargs)
-    finally:
-        is_choosing.reset(token)
+choose = setting(is_choosing)
+"""For a function that only changes floats, as one that masks all but the best logits does."""
 
 
 def sample(function: Callable[..., Tensor], /, logits: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    tokens = choose(function, logits, *args, **kwargs)
+    tokens: Tensor = choose(function, logits, *args, **kwargs)
     _make_up_if_missing(function.__name__, tokens[:, None], logits.shape[-1], is_sampling=True)
     return tokens
 

@@ -11,21 +11,13 @@ from ...device.host import tensors_in
 from ...device.marks import mark_written
 from ...executors.triton.launch import is_warming_up
 from ...internals.torch_names import on_host
-from ...wrapping import wrap
+from ...wrapping import setting, wrap
 
 
 def mark(owner: type, *methods: str) -> None:
     """Within these methods, a race between the programs of one kernel is no finding."""
     for method in methods:
-        wrap(owner, method, _warming_up)
-
-
-def _warming_up(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    token = is_warming_up.set(True)
-    try:
-        return method(*args, **kwargs)
-    finally:
-        is_warming_up.reset(token)
+        wrap(owner, method, setting(is_warming_up))
 
 
 def compute_logits(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
