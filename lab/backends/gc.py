@@ -18,6 +18,8 @@ _SHELVES = {
     "wheels": "wheels",
     "repositories": "git mirrors",
     "bytecode": "bytecode",
+    "toolchains": "compilers for CUDA C++",
+    "compiled": "compiled CUDA C++",
     "verdicts": "stored verdicts",
     **dict.fromkeys(("published-releases", "published-files"), "published source files"),
     **dict.fromkeys(("resolutions", "interpreters", "images", "tags", "builds"), "remembered answers"),

@@ -13,10 +13,11 @@ from lab.backends.choice import choose_backend
 from lab.backends.output import Output
 from lab.environments.pins import name_of, write_pins
 from lab.environments.resolution import Resolver
+from lab.environments.toolchain import install_toolchain
 from lab.environments.wanted import Wanted
 from lab.failures.failure import Finding
 from lab.failures.sameness import is_same
-from lab.guest.protocol import FileUsed, LoadDecided
+from lab.guest.protocol import CompilerNeeded, FileUsed, LoadDecided
 from lab.model.machine import this_machine
 from lab.model.options import RunOptions
 from lab.model.repro import Repro
@@ -66,6 +67,8 @@ def run_job(
     transcript = Transcript(progress)
     with tempfile.TemporaryDirectory(prefix="lab-run-", ignore_cleanup_errors=True) as parent:
         attempt = _attempt(job, backend, Path(parent), progress, transcript, on_start)
+        if needed := next((each for seen in attempt.passes for each in seen.output.all(CompilerNeeded)), None):
+            attempt = _attempt(job, backend, Path(parent), progress, transcript, lambda _: None, needed.cuda)
         added: list[str] = []
         while attempt.passes and len(added) < MOST_ADDED:
             if not (mended := with_undeclared_added(attempt.job, attempt.decision, attempt.passes[0])):
@@ -107,6 +110,7 @@ def _attempt(
     progress: Progress,
     transcript: Transcript,
     on_start: Callable[[Plan], None],
+    cuda_to_compile: str | None = None,
 ) -> _Attempt:
     plan, scratch = None, Path(tempfile.mkdtemp(dir=parent))
     try:
@@ -114,6 +118,8 @@ def _attempt(
         with needing_space_in(parent):
             plan = backend.plan(job.wanted, transcript)
             job = job.with_torch(plan.torch)
+            if cuda_to_compile:
+                install_toolchain(cuda_to_compile, plan.wanted.uv, transcript)
             with backend.prepare(plan, transcript) as runtime:
                 on_start(plan)
                 runs = Passes(job, plan, runtime, scratch, progress)

@@ -6,6 +6,7 @@ memory goes through `launch.py`.
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 from collections.abc import Sequence
@@ -65,6 +66,13 @@ def _load_when_opened(ctypes: Any) -> None:
 
             library.recount_cards()
             name = soname
+        try:
+            return open_library(name, *args)
+        except OSError as error:
+            if "libcuda.so.1: cannot open" not in str(error) or "torch" in sys.modules:
+                raise
+        # The lab's nvcc has built it, and its kernels are checked with torch's help.
+        importlib.import_module("torch")
         return open_library(name, *args)
 
     wrap(ctypes, "_dlopen", open_stand_in_first)

@@ -8,7 +8,7 @@ from ..internals.torch_names import current_device, untraced
 from ..memory.allocation import Allocation, Operand
 from ..memory.shadow import UNWRITTEN
 from ..memory.table import TABLE
-from ..reporting import CheckerFinding, UnsupportedCall
+from ..reporting import CheckerFinding, UnsupportedCall, unchecked
 from . import library, pinned, streams
 from .launch import Launch, report_missing_values
 from .marks import takes_marks
@@ -30,8 +30,7 @@ def _copy_or_fill(to: int | None, source: int | None, value: int, size: int, str
         target = _operand("its destination", to or 0, size)
         reads = [_operand("its source", source or 0, size)] if value < 0 else []
         launch = Launch("cudaMemcpy" if reads else "cudaMemset", None, reads=reads, writes=[target])
-        launch.run(lambda has_values: _write(target, reads, value, has_values=has_values))
-        streams.launched(launch.name, current_device(), launch.accesses, stream or 0)
+        launch.start(lambda has_values: _write(target, reads, value, has_values=has_values), stream or 0)
         if target.allocation.card is None and not pinned.is_pinned(target.start):
             streams.host_waits_for(current_device(), stream or 0)
     except (CheckerFinding, UnsupportedCall) as error:
@@ -59,7 +58,10 @@ def _write(target: Operand, reads: list[Operand], value: int, *, has_values: boo
         allocation.mark_written(target.start, target.end)
         return
     ctypes.memmove(target.start, reads[0].start, target.end - target.start)
-    carry_marks(reads[0], target)
+    if allocation.is_listed:
+        carry_marks(reads[0], target)
+    elif reads[0].allocation.has_unwritten(reads[0].start, reads[0].end):
+        unchecked("Uninitialised values were not followed through a cudaMemcpy into memory that no tensor has.")
 
 
 def carry_marks(source: Operand, target: Operand) -> None:

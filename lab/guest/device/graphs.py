@@ -36,9 +36,9 @@ class _Replay(threading.local):
 _replay = _Replay()
 
 
-def is_capturing() -> bool:
-    """Whether a launch on the current stream goes into a graph."""
-    return bool(_open_captures.value and _current_capture())
+def is_capturing(stream: int | None = None) -> bool:
+    """Whether a launch on the stream goes into a graph. The default is the current one."""
+    return bool(_open_captures.value and (_current_capture() if stream is None else _cuda.lab_capture_of(stream)))
 
 
 def is_seeding() -> bool:
@@ -46,9 +46,9 @@ def is_seeding() -> bool:
     return _replay.is_seeding
 
 
-def record(launch: Launch) -> None:
+def record(launch: Launch, stream: int | None = None) -> None:
     """Call `launch` at each replay of the graph that is being captured."""
-    _launches[_cuda.lab_add_node(raw_stream(current_device()))].append(launch)
+    _launches[_cuda.lab_add_node(raw_stream(current_device()) if stream is None else stream)].append(launch)
 
 
 def record_generator(generator: torch.Generator) -> torch.Generator:

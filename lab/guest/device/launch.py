@@ -23,7 +23,7 @@ from ..reporting.frames import frame_at, nearest_place
 from . import graphs, library, pinned, pools, races, streams
 from .library import BlockHistory
 from .marks import origin_of_marks
-from .tensors import forget_values, is_allocated
+from .tensors import forget_values, is_allocated, may_be_freed
 
 Work = Callable[[bool], Any]
 """Does a launch's work on the host. It is told whether it has values to compute with, or can only check indices."""
@@ -72,11 +72,11 @@ class Launch:
     def start(self, work: Work, stream: int | None = None) -> Any:
         """Do the work now and return its result, or record it in the graph that is being captured."""
         result = None
-        if graphs.is_capturing():
+        if graphs.is_capturing(stream):
             self._captured_at = nearest_place()
             self._only_reserved = {end for operand in self._operands for end in _unmapped_ends(operand)}
             pools.note_captured(self._operands)
-            graphs.record(lambda: self._replay(work))
+            graphs.record(lambda: self._replay(work), stream)
         else:
             result = self.run(work)
         self._tell_stream(stream)
@@ -132,7 +132,7 @@ class Launch:
         if self._outside_the_pool is None:
             on_a_card = (each for each in self._operands if each.allocation.card is not None and each.start < each.end)
             self._outside_the_pool = [each for each in on_a_card if not pools.is_in_a_pool(each.start)]
-        gone = [each for each in self._outside_the_pool if not each.allocation.is_listed]
+        gone = [each for each in self._outside_the_pool if may_be_freed(each.allocation)]
         self._blocks_freed = self._blocks_freed if gone else _blocks.freed
         for operand in gone:
             # A storage that only borrows its memory leaves the table too, and frees nothing.

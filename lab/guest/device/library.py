@@ -31,8 +31,8 @@ _OTHER_LANGUAGES = {
 }
 
 _callbacks: list[object] = []
-_unraised: tuple[Exception, str | None] | None = None
-"""The last error that arose within a call of the library, and the test that it arose in."""
+_unraised: tuple[BaseException, int, str | None] | None = None
+"""The last error that arose within a call of the library, the code that the call returned, and the current test."""
 
 
 class _Profile(ctypes.Structure):
@@ -84,6 +84,7 @@ def load() -> ctypes.CDLL:
     except OSError as error:
         unsupported(f"the virtual GPU's library does not load ({error}); installing the lab with pip or uv builds it")
     _describe_card(_Profile.in_dll(cuda, "lab_profile"))
+    cuda.lab_block_around.restype = ctypes.c_bool
     cuda.lab_reaches.restype = cuda.lab_end_probe.restype = cuda.lab_end_rerun.restype = ctypes.c_bool
     for function in (cuda.lab_capture_of, cuda.lab_add_node):
         function.argtypes, function.restype = [ctypes.c_void_p], ctypes.c_uint64
@@ -139,9 +140,18 @@ def is_mapped(address: int) -> bool:
 
 def mapped_run(address: int) -> tuple[int, int, int] | None:
     """For memory that a program has mapped itself: the start and the size of what it can reach there, and the card."""
+    return _range_from(load().lab_mapped_run, address)
+
+
+def block_around(address: int) -> tuple[int, int, int] | None:
+    """The same for one call of `cudaMalloc` or its like. The card is -1 for pinned and managed memory."""
+    return _range_from(load().lab_block_around, address)
+
+
+def _range_from(function: Any, address: int) -> tuple[int, int, int] | None:
     start, end, card = ctypes.c_uint64(), ctypes.c_uint64(), ctypes.c_int()
-    is_mapped = load().lab_mapped_run(ctypes.c_void_p(address), *map(ctypes.byref, (start, end, card)))
-    return (start.value, end.value - start.value, card.value) if is_mapped else None
+    is_found = function(ctypes.c_void_p(address), *map(ctypes.byref, (start, end, card)))
+    return (start.value, end.value - start.value, card.value) if is_found else None
 
 
 def reaches(card: int, other: int) -> bool:
@@ -157,17 +167,23 @@ def set_callback(cuda: ctypes.CDLL, variable: str, callback: Any) -> None:
     atexit.register(setattr, pointer, "value", None)
 
 
-def keep_for_next_launch(error: Exception) -> int:
-    """An exception cannot pass through C, so the call returns this error code, which its caller may never check."""
+def keep_for_next_launch(error: BaseException, code: int = NOT_SUPPORTED) -> int:
+    """An exception cannot pass through C, so the call returns this error code, which its caller may never check.
+
+    With the code 0 the error comes late, as a kernel's fault does on a card.
+    """
     global _unraised
-    _unraised = error.with_traceback(None), SETTINGS.test
-    return NOT_SUPPORTED
+    _unraised = error.with_traceback(None), code, SETTINGS.test
+    return code
 
 
 def raise_unnoticed_error() -> None:
     """Many extensions never check their launches. The script must not go on with results that nothing has computed."""
-    if _unraised and load().cudaGetLastError() == NOT_SUPPORTED and _unraised[1] == SETTINGS.test:
-        raise _unraised[0]
+    global _unraised
+    if _unraised:
+        (error, code, test), _unraised = _unraised, None
+        if (not code or load().cudaGetLastError() == code) and test == SETTINGS.test:
+            raise error
 
 
 def _describe_card(profile: _Profile) -> None:

@@ -110,7 +110,7 @@ def _list_again(allocation: Allocation) -> None:
 
 def _keeps_its_place(allocation: Allocation) -> bool:
     """A living tensor does, unless it only borrows the memory and no graph uses it."""
-    storage = None if allocation.owner in (0, A_GRAPH) else storage_with(allocation.owner)
+    storage = None if allocation.owner <= 0 else storage_with(allocation.owner)
     return storage is not None and (storage.resizable() or allocation.owner in _captured_owners)
 
 

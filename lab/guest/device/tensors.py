@@ -35,10 +35,15 @@ from .host import WHOLE_ADDRESS_SPACE, in_memory_order
 NO_RESERVE, _FIXED = 0x4000, 0x10
 A_GRAPH = -1
 """The owner of an allocation that has been freed since its capture, and that a replay has listed again."""
+A_BLOCK = -2
+"""The owner of a block of torch's allocator that is known only from a raw pointer, until its storage is seen."""
+THE_PROGRAM = -3
+"""The owner of a kernel's variable, and of what a program has from `cudaMalloc`. It stays until it is freed."""
 # Once a job has dropped its values, a tensor with this many floats has none.
 _LARGE_ELEMENTS = 1 << 22
 _FEWEST_BYTES_RELEASED = 4 << 20
 _libc = ctypes.CDLL(None)
+_blocks = library.block_counts()
 
 watchers_of_the_host: list[Callable[[], None]] = []
 """Each is called before a CPU tensor loses its values."""
@@ -73,6 +78,8 @@ def allocation_of(tensor: torch.Tensor) -> Allocation:
         assert aliased is not None, "an alias's own tensor must be an operand of the launch"
         return aliased
     found = listed_at(storage.data_ptr(), storage)
+    if found and found.owner == A_BLOCK and (found.start, found.end - found.start) == (storage.data_ptr(), storage.nbytes()):
+        found.owner, storage.lab_ownership = identity_of(storage), _Ownership(found)
     return found if found and storage.data_ptr() + storage.nbytes() <= found.end else enter(storage)
 
 
@@ -95,21 +102,31 @@ def enter(storage: torch.UntypedStorage) -> Allocation:
 def allocation_at(address: int) -> Allocation | None:
     """For a raw pointer. Memory that the table does not know is looked up in torch's allocator, which is slow.
 
-    The result is then not listed. It has no bytes if the tensor at that address has been freed.
+    It has no bytes if the tensor at that address has been freed.
     """
     if found := listed_at(address):
         return found
     blocks = list(_blocks_within(address, address + 1))
     if not blocks and (run := library.mapped_run(address)):
         return Allocation(*run)
+    if not blocks and (other := library.block_around(address)) and other[2] >= 0:
+        return Allocation(*other)
     for segment, start, block in blocks:
         is_live = block["state"] == "active_allocated"
         if is_live and address < start + block["requested_size"]:
-            return Allocation(start, block["requested_size"], segment["device"])
+            allocation = Allocation(start, block["requested_size"], segment["device"], A_BLOCK)
+            allocation.blocks_freed = _blocks.freed
+            TABLE.add(allocation)
+            return allocation
         # A graph's own pool keeps freed blocks for its replays.
         if not is_live and not any(segment["segment_pool_id"]):
             return Allocation(address, 0, segment["device"])
     return None
+
+
+def may_be_freed(allocation: Allocation) -> bool:
+    """No finalizer tells the table when a block without a known storage is freed."""
+    return not allocation.is_listed or allocation.owner == A_BLOCK
 
 
 def is_allocated(start: int, end: int) -> bool:
@@ -122,12 +139,18 @@ def is_allocated(start: int, end: int) -> bool:
 
 def _blocks_within(start: int, end: int) -> Iterator[tuple[Any, int, Any]]:
     """Each block of torch's allocator that has any of these bytes, after its segment and its first address."""
-    for segment in torch.cuda.memory_snapshot():
+    for segment in _segments(_blocks.allocated, _blocks.freed, library.count_unmappings()):
         first = segment["address"]
         for block in segment["blocks"] if first < end and start < first + segment["total_size"] else ():
             if first < end and start < first + block["size"]:
                 yield segment, first, block
             first += block["size"]
+
+
+@lru_cache(maxsize=1)
+def _segments(*counts: int) -> list[Any]:
+    """They stay the same for as long as the allocator's counts do."""
+    return list(torch.cuda.memory_snapshot()) if torch.cuda.get_allocator_backend() == "native" else []
 
 
 @forwards_a_call
@@ -250,9 +273,11 @@ def _is_current(allocation: Allocation, user: torch.UntypedStorage | None) -> bo
 
     So does a graph's, once a new tensor has its memory. `user` is the storage that asks, if there is one.
     """
-    if TABLE.is_preferred(allocation):
+    if TABLE.is_preferred(allocation) or allocation.owner == THE_PROGRAM:
         return True
-    if allocation.owner != A_GRAPH:
+    if allocation.owner == A_BLOCK:
+        is_current = _has_kept_its_block(allocation)
+    elif allocation.owner != A_GRAPH:
         storage = storage_with(allocation.owner) if allocation.owner else None
         is_current = storage is not None and storage.data_ptr() == allocation.start == allocation.end - storage.nbytes()
     elif user is not None:
@@ -263,3 +288,14 @@ def _is_current(allocation: Allocation, user: torch.UntypedStorage | None) -> bo
     if not is_current:
         TABLE.free(allocation)
     return is_current
+
+
+def _has_kept_its_block(allocation: Allocation) -> bool:
+    history = library.history_of(allocation.start, allocation.blocks_freed)
+    allocation.blocks_freed = _blocks.freed
+    if history is not library.BlockHistory.FORGOTTEN:
+        return history is library.BlockHistory.NOT_FREED
+    return any(
+        (first, block["requested_size"], block["state"]) == (allocation.start, allocation.end - first, "active_allocated")
+        for _, first, block in _blocks_within(allocation.start, allocation.start + 1)
+    )

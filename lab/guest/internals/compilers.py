@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
+import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ..imports import after_import
-from ..wrapping import replace
+from ..wrapping import replace, wrap
 
 INDUCTOR_LAUNCHES = "torch._inductor.runtime.triton_heuristics"
 INDUCTOR_TIMING = "torch._inductor.runtime.benchmarking"
@@ -103,3 +106,29 @@ def native_compiler() -> Any:
     from triton._C import libtriton
 
     return libtriton
+
+
+def around_ninja_files(extensions: Any, command_for: Callable[[str, bool], str]) -> None:
+    """`command_for` takes the host's compiler, and whether the extension uses CUDA, and gives what ninja is to run."""
+
+    def write(original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        original(*args, **kwargs)
+        with open(given["path"]) as file:
+            text = file.read()
+        with open(given["path"], "w") as file:
+            file.write(re.sub(r"(?m)^cxx = (.*)", lambda found: f"cxx = {command_for(found[1], given['with_cuda'])}", text))
+
+    wrap(extensions, "_write_ninja_file", write)
+
+
+def around_nvrtc(utilities: Any, compile_instead: Callable[[Callable[[], Any], dict[str, Any]], Any]) -> None:
+    """`compile_instead` takes the real call, and its arguments by their names. torch has this function from 2.8 on."""
+
+    def compile_source(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        bound = inspect.signature(original).bind(*args, **kwargs)
+        bound.apply_defaults()
+        return compile_instead(partial(original, *args, **kwargs), bound.arguments)
+
+    if hasattr(utilities, "_nvrtc_compile"):
+        wrap(utilities, "_nvrtc_compile", compile_source)

@@ -13,8 +13,8 @@ class Allocation:
     """The memory of one tensor's storage. A new check keeps its state here."""
 
     __slots__ = (
-        "card", "end", "has_values", "is_listed", "may_be_masked", "owner", "shadow", "sparse_limit", "stand_in",
-        "start",
+        "blocks_freed", "card", "end", "has_values", "is_listed", "may_be_masked", "owner", "shadow", "sparse_limit",
+        "stand_in", "start",
     )  # fmt: skip
 
     def __init__(self, start: int, size: int, card: int | None, owner: int = 0) -> None:
@@ -22,6 +22,8 @@ class Allocation:
         self.start, self.end, self.card, self.owner = start, start + size, card, owner
         self.is_listed = False
         """Whether the table has it. It leaves the table when its memory is freed."""
+        self.blocks_freed = 0
+        """Without a known storage: how many blocks torch had freed when this one was last seen alive."""
         self.has_values = True
         """False for a huge tensor of floats and for whatever is computed from one. Their bytes are never touched."""
         self.stand_in: float | None = None

@@ -21,6 +21,7 @@ from . import (
     causal_conv1d,
     checkpoints,
     cuda_python,
+    cuda_source,
     deepspeed,
     flash_attn,
     flash_attn_4,
@@ -41,6 +42,7 @@ PACKAGES: tuple[Package, ...] = tuple(
     for module in (
         triton,
         inductor,
+        cuda_source,
         flash_attn,
         flash_attn_4,
         flashinfer,

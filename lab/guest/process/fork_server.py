@@ -21,6 +21,7 @@ from contextlib import suppress
 from typing import IO, NoReturn
 
 from .. import device
+from ..packages import cuda_source
 from ..protocol import Forked, ProcessStarted
 from ..reporting import send, sent_types
 from ..settings import SETTINGS
@@ -115,6 +116,8 @@ def _start_afresh() -> None:
     """Clear the caches of the parent's environment, and seed the random generators afresh."""
     dump_stacks_on_crash_and_hang()
     device.start_afresh()
+    if SETTINGS.card:
+        cuda_source.offer_toolkit()
     # Imports make objects that all stay alive, and the collector would take a tenth of their time.
     gc.set_threshold(50_000)
     sys.path_importer_cache.clear()

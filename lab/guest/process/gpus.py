@@ -38,6 +38,8 @@ def wait_for_the_gpu() -> None:
     cuda = sys.modules.get("torch.cuda")
     if cuda is not None and cuda.is_initialized():
         cuda.synchronize()
+    if SETTINGS.card and (library := sys.modules.get(f"{device.__name__}.library")):
+        library.raise_unnoticed_error()
 
 
 def _watch_the_card() -> None:

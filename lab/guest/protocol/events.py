@@ -99,6 +99,13 @@ class Unsupported(Event):
 
 
 @dataclass(frozen=True)
+class CompilerNeeded(Event):
+    """The script builds CUDA C++, and the tool chain for that is not installed yet."""
+
+    cuda: str
+
+
+@dataclass(frozen=True)
 class WorkNotDone(Event):
     """Some of the script's work was never run."""
 

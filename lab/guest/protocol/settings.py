@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -12,7 +13,13 @@ SETTINGS_VARIABLE = "LAB_SETTINGS"
 # The first release of torch that the virtual GPU works with. It must be a build for CUDA 12 or later.
 OLDEST_TORCH = "2.6"
 MOST_CARDS = 64
+# It has clang. The lab rewrites the text of this release's IR.
+ZIGLANG = "ziglang==0.17.1"
 HOW_TO_GET_VALUES = "`--weights real` keeps a large job's values, and `--env LAB_HUGE_ELEMENTS=N` a huge tensor's"
+
+
+def toolchain_name(cuda: str) -> str:
+    return hashlib.sha256(f"{ZIGLANG} for CUDA {cuda}".encode()).hexdigest()[:20]
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,10 @@ class Settings:
     overlay: dict[str, Any] | None = None
     bytecode_folder: str | None = None
     environments_folder: str | None = None
+    toolchains_folder: str = ""
+    """It has what the lab installs to compile CUDA C++, under each `toolchain_name`."""
+    compiled_folder: str = ""
+    """Where compiled CUDA C++ is kept from run to run. Without one, it is kept for this run."""
 
     # A process sets the rest for its children.
     script: str | None = None

@@ -29,7 +29,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread struct clock next_held_until;
 
 // `dladdr` searches all of a library's symbols, so its answers are kept.
-static bool is_in_an_allocators_library(void *address) {
+bool is_in_an_allocators_library(void *address) {
     static __thread struct {
         void *address;
         bool answer;

@@ -86,6 +86,9 @@ bool start_cuda(void) {
     return !is_bad_fork;
 }
 
+// A program's last line often calls this. Its memory is left as it is.
+NOTHING_TO_DO(cudaDeviceReset)
+
 EXPORT int cudaGetDeviceCount(int *count) {
     *count = device_count();
     return *count ? SUCCESS : fail(NO_DEVICE);

@@ -27,7 +27,7 @@ EXPORT int cudaMemcpyAsync(void *to, const void *from, size_t bytes, int directi
     if (lab_capture_of(stream)) {
         // This is how torch reads one number. The wait that follows fails, as on a card.
         if (direction == DEVICE_TO_HOST && bytes <= 16) return SUCCESS;
-        return lab_unsupported("capture a call of cudaMemcpyAsync in a graph");
+        if (direction != DEVICE_TO_DEVICE) return lab_unsupported("capture a call of cudaMemcpyAsync in a graph");
     }
     return copy_or_fill(to, from, -1, bytes, stream);
 }
@@ -45,7 +45,6 @@ EXPORT int cudaMemcpyPeerAsync(void *to, int to_device, const void *from, int fr
 
 EXPORT int cudaMemsetAsync(void *start, int value, size_t bytes, struct stream *stream) {
     if (is_probing()) return SUCCESS;
-    if (lab_capture_of(stream)) return lab_unsupported("capture a call of cudaMemsetAsync in a graph");
     return copy_or_fill(start, NULL, value & 0xFF, bytes, stream);
 }
 

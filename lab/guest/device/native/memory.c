@@ -18,6 +18,8 @@ struct block {
     bool is_reservation;
     // Memory that the program has allocated itself, and only registered.
     bool is_the_hosts;
+    // Code that the lab's nvcc has built asked for it, and Python has been told.
+    bool is_followed;
     struct block *next;
 };
 
@@ -25,6 +27,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct block *blocks;
 // How often memory has been unmapped. A graph looks at its addresses again only after that.
 EXPORT uint64_t lab_unmappings;
+// For the blocks that are followed. `bytes` is 0 when one is freed.
+EXPORT void (*lab_on_allocation)(void *start, size_t bytes);
 
 static void remember(struct block block) {
     struct block *copy = malloc(sizeof block);
@@ -81,6 +85,13 @@ EXPORT bool lab_mapped_run(char *address, char **start, char **end, int *device)
     return *start < *end;
 }
 
+// Gives the block around an address. Its device is -1 if every card can reach it.
+EXPORT bool lab_block_around(char *address, char **start, char **end, int *device) {
+    struct block block = block_around(address);
+    *start = block.start, *end = block.start + block.bytes, *device = block.type == DEVICE ? block.device : -1;
+    return block.type && !block.is_reservation;
+}
+
 EXPORT bool lab_is_pinned(const char *address) { return block_around(address).type == PINNED; }
 
 // Of two free blocks of one size, torch's allocator takes the lower. So each mapping is asked for just below the last,
@@ -95,7 +106,7 @@ static void *map(size_t bytes, int protection) {
     return mmap((void *)wanted, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 }
 
-static int allocate(void **start, size_t bytes, enum memory_type type) {
+static int allocate(void **start, size_t bytes, enum memory_type type, void *caller) {
     *start = NULL;
     if (!start_cuda()) return fail(NOT_INITIALIZED);
     if (!bytes) return SUCCESS;
@@ -111,13 +122,16 @@ static int allocate(void **start, size_t bytes, enum memory_type type) {
     }
     // guards.c protects whole pages, and so it must find all of the last one pinned.
     size_t page = type == PINNED ? sysconf(_SC_PAGESIZE) : 1;
-    remember((struct block){*start = mapped, (bytes + page - 1) / page * page, counted_bytes, type, device});
+    bool is_followed = caller && lab_on_allocation && !is_in_an_allocators_library(caller) && is_built_from_source(caller);
+    remember((struct block){*start = mapped, (bytes + page - 1) / page * page, counted_bytes, type, device,
+                            .is_followed = is_followed});
+    if (is_followed) lab_on_allocation(mapped, bytes);
     return SUCCESS;
 }
 
-EXPORT int cudaMalloc(void **start, size_t bytes) { return allocate(start, bytes, DEVICE); }
-EXPORT int cudaMallocManaged(void **start, size_t bytes) { return allocate(start, bytes, MANAGED); }
-EXPORT int cudaHostAlloc(void **start, size_t bytes) { return allocate(start, bytes, PINNED); }
+EXPORT int cudaMalloc(void **start, size_t bytes) { return allocate(start, bytes, DEVICE, __builtin_return_address(0)); }
+EXPORT int cudaMallocManaged(void **start, size_t bytes) { return allocate(start, bytes, MANAGED, NULL); }
+EXPORT int cudaHostAlloc(void **start, size_t bytes) { return allocate(start, bytes, PINNED, NULL); }
 ALSO_NAMED(cuMemAlloc_v2, cudaMalloc);
 ALSO_NAMED(cudaMallocHost, cudaHostAlloc);
 
@@ -132,6 +146,7 @@ static int release(void *start) {
     drop_guards_of(block_around(start));
     struct block block = forget(start);
     if (!block.type) return fail(INVALID_VALUE);
+    if (block.is_followed && lab_on_allocation) lab_on_allocation(start, 0);
     munmap(start, block.bytes);
     lab_unmappings++;
     return_to_card(card_of(block.device), block.counted_bytes);
@@ -262,7 +277,8 @@ NOTHING_TO_DO(cuMemSetAccess)
 // The runtime's own pool, which torch uses for `backend:cudaMallocAsync`. It keeps nothing in reserve.
 
 EXPORT int cudaMallocAsync(void **start, size_t bytes, struct stream *stream) {
-    return lab_capture_of(stream) ? lab_unsupported("capture a call of cudaMallocAsync in a graph") : cudaMalloc(start, bytes);
+    if (lab_capture_of(stream)) return lab_unsupported("capture a call of cudaMallocAsync in a graph");
+    return allocate(start, bytes, DEVICE, __builtin_return_address(0));
 }
 
 EXPORT int cudaFreeAsync(void *start, struct stream *stream) {

@@ -1,4 +1,4 @@
-// The stand-in for NVIDIA's runtime and driver. Device memory is host memory, and no kernel ever runs.
+// The stand-in for NVIDIA's runtime and driver. Device memory is host memory, and no compiled kernel ever runs.
 //
 // It is loaded before torch, so its symbols win over those of the real runtime, and its soname is the driver's.
 // It declares the few types that it needs itself, and so it builds without the CUDA toolkit.
@@ -81,6 +81,20 @@ int stop_probe_at_a_wait(void);
 int stop_at_context_query(void);
 void resume_after_context_query(void);
 
+// symbols.c. `executors/cuda/calls.py` declares the same fields.
+struct symbol {
+    // On the host.
+    const void *address;
+    const char *name, *code;
+    // A variable's size, or the most dynamic shared memory that a kernel has been allowed. -1 until it has.
+    int64_t bytes;
+};
+struct symbol *symbol_at(const void *address);
+// Null, and 0, unless the lab's nvcc has built it.
+const char *unit_of(const struct symbol *symbol);
+int architecture_of(const struct symbol *symbol);
+bool is_built_from_source(void *code);
+
 // cublas.c
 void forget_workspace(void *start);
 
@@ -127,6 +141,7 @@ EXPORT void lab_drop_guards(uintptr_t start, uintptr_t end);
 
 // allocator.c. `caller` is the return address of a call of the runtime.
 bool is_an_allocator(void *caller);
+bool is_in_an_allocators_library(void *caller);
 void hold_next_freed_block_until(const struct clock *clock);
 
 // streams.c
@@ -169,3 +184,6 @@ int refuse_in_captures(bool whatever_the_mode);
 EXPORT int lab_refuse_unsafe_call(void);
 
 EXPORT int cudaSetDevice(int device);
+EXPORT int cudaGetLastError(void);
+EXPORT int cudaMemcpy(void *to, const void *from, size_t bytes, int direction);
+EXPORT int cudaMemcpyAsync(void *to, const void *from, size_t bytes, int direction, struct stream *stream);

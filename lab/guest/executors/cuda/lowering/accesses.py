@@ -1,0 +1,147 @@
+"""Replaces each load, store, copy and fill with a call that checks it and moves its marks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+from .addresses import ExactAddresses, Regions, is_fixed
+from .flow import dependants, origins
+from .ir import Function, Instruction, Layouts, Value, bits_of
+from .marks import Marks
+from .writing import Writer, number
+
+# `enum how` of native/runtime.h.
+_VOLATILE, _ATOMIC, _POLLS, _UPDATES = 1, 2, 4, 8
+_WIDEST_ACCESS = 16
+# A copy of a constant size up to this is checked inline, piece by piece.
+_LARGEST_INLINE_COPY = 16
+
+SiteFor = Callable[[str], Value]
+
+
+def pointers_used_by(instruction: Instruction) -> list[Value]:
+    if instruction.opcode == "call" and instruction.detail.startswith("@llvm.mem"):
+        return [each for each in instruction.operands if each.type == "ptr"]
+    return instruction.operands[-1:] if instruction.opcode in ("load", "store") and not is_fixed(instruction) else []
+
+
+@cache
+def polling_loads(function: Function) -> frozenset[Instruction]:
+    """The volatile loads that decide a branch, and the atomics whose result is used."""
+
+    def polls(load: Instruction) -> bool:
+        assert load.result
+        results = dependants(function, [load.result.name], lambda each: each.opcode != "load")
+        users = [each for name in results for each in function.users.get(name, ())]
+        if "atomic" in load.flags:
+            return any(not each.result and "atomic" not in each.flags or each.opcode == "load" for each in users)
+        return any(each.labels and each.opcode != "phi" for each in users)
+
+    loads = (each for each in function if each.opcode == "load" and ("atomic" in each.flags or "volatile" in each.flags))
+    return frozenset(filter(polls, loads))
+
+
+class Accesses:
+    def __init__(
+        self, function: Function, writer: Writer, marks: Marks, regions: Regions, exact: ExactAddresses, layouts: Layouts
+    ) -> None:
+        self._function, self._writer, self._marks = function, writer, marks
+        self._regions, self._exact, self._layouts = regions, exact, layouts
+        self.narrowest = _WIDEST_ACCESS
+        """No two threads' accesses to shared memory divide a run of this many bytes between them."""
+
+    def check(self, instruction: Instruction, site_for: SiteFor) -> None:
+        write, operands, result = self._writer, instruction.operands, instruction.result
+        verb = "updates" if "atomic" in instruction.flags else "loads from" if result else "stores to"
+        site = site_for("copies" if instruction.opcode == "call" and operands[1].type == "ptr" else verb)
+        deciding = [*pointers_used_by(instruction), *operands[2:3]]
+        if (is_marked := self._marks.any_of(*deciding)).name != "0":
+            write.call("void", "lab_decide", write.resized(is_marked, "i64"), site, number(0))
+        if instruction.opcode == "call":
+            self._copy_or_fill(instruction, site)
+            return
+        place = self._place(operands[-1], instruction.alignments[0], self._how(instruction), site)
+        if result:
+            value, marks = self._load(place, result.type, 0)
+            write.lines.append(f"{result.name} = freeze {value}")
+            self._marks.set(result, marks)
+        else:
+            self._store(place, operands[0], self._marks.of(operands[0]), 0)
+
+    def _how(self, access: Instruction) -> int:
+        how = _VOLATILE * ("volatile" in access.flags) | _ATOMIC * ("atomic" in access.flags)
+        if access.opcode == "load":
+            return how | _POLLS * (access in polling_loads(self._function))
+        loads = [each for each in self._function.users[access.operands[1].name] if each.opcode == "load"]
+        if not loads:
+            return how
+        inputs = origins(self._function, [access.operands[0].name], lambda each: (value.name for value in each.operands))
+        return how | _UPDATES * any(each.result and each.result.name in inputs for each in loads)
+
+    def _place(self, pointer: Value, alignment: int, how: int, site: Value) -> Callable[[int, int], list[object]]:
+        """Gives the arguments that describe an access to some of the bytes there."""
+        write, region, alignment = self._writer, self._regions.of(pointer), min(alignment, _WIDEST_ACCESS)
+        address, exact = write.as_word(pointer), write.as_word(self._exact.of(pointer))
+
+        def arguments(offset: int, size: int) -> list[object]:
+            own_alignment = min(alignment, offset & -offset) if offset else alignment
+            self._note_width(pointer, min(own_alignment, size & -size))
+            addresses = [write.operate("add", each, offset) if offset else each for each in (address, exact)]
+            return [region, *addresses, *map(number, (size, own_alignment, how)), site]
+
+        return arguments
+
+    def _note_width(self, pointer: Value, width: int) -> None:
+        if self._regions.may_be_shared(pointer):
+            self.narrowest = min(self.narrowest, width)
+
+    def _load(self, place: Callable[[int, int], list[object]], kind: str, offset: int) -> tuple[Value, Value]:
+        write, marks, bits = self._writer, self._marks, bits_of(kind)
+        if bits is None:
+            whole, is_marked = Value(kind, "poison"), Value("i1", "0")
+            for index, (member, start) in enumerate(zip(self._layouts.members(kind), self._layouts.offsets(kind))):
+                value, its_marks = self._load(place, member, offset + start)
+                whole = write.compute(kind, f"insertvalue {whole}, {value}, {index}")
+                is_marked = marks.either(is_marked, write.operate("icmp ne", its_marks, 0))
+            return whole, is_marked
+        halves = [Value(f"i{bits}", "0")] * 2
+        for start in range(0, bits, 64):
+            word = write.call("{i64, i64}", "lab_load", *place(offset + start // 8, min(8, (bits - start + 7) // 8)))
+            for index in (0, 1):
+                part = write.resized(write.compute("i64", f"extractvalue {word}, {index}"), f"i{bits}")
+                halves[index] = marks.either(halves[index], write.operate("shl", part, start) if start else part)
+        return write.from_bits(halves[0], kind), halves[1]
+
+    def _store(self, place: Callable[[int, int], list[object]], value: Value, marks: Value, offset: int) -> None:
+        write, kind, bits = self._writer, value.type, bits_of(value.type)
+        if bits is None:
+            for index, (member, start) in enumerate(zip(self._layouts.members(kind), self._layouts.offsets(kind))):
+                part = write.compute(member, f"extractvalue {value}, {index}")
+                self._store(place, part, self._marks.spread(marks, member), offset + start)
+            return
+        halves = [write.compute(f"i{bits}", f"freeze {write.as_bits(value)}"), marks]
+        for start in range(0, bits, 64):
+            words = [write.resized(write.operate("lshr", each, start) if start else each, "i64") for each in halves]
+            write.call("void", "lab_store", *place(offset + start // 8, min(8, (bits - start + 7) // 8)), *words)
+
+    def _copy_or_fill(self, call: Instruction, site: Value) -> None:
+        write, (target, source, length) = self._writer, call.operands[:3]
+        alignments = [min(each, _WIDEST_ACCESS) for each in call.alignments]
+        if source.type == "ptr" and length.number in (2, 4, 8, _LARGEST_INLINE_COPY) and min(alignments[:2]) > 1:
+            size = min(*alignments[:2], length.number or 0, 8)
+            to, origin = self._place(target, alignments[0], 0, site), self._place(source, alignments[1], 0, site)
+            pieces = [(offset, self._load(origin, f"i{8 * size}", offset)) for offset in range(0, length.number or 0, size)]
+            for offset, (value, marks) in pieces:
+                self._store(to, value, marks, offset)
+            return
+
+        def described(pointer: Value, alignment: int) -> list[object]:
+            self._note_width(pointer, min(alignment, 8, (length.number or 1) & -(length.number or 1)))
+            return [self._regions.of(pointer), write.as_word(pointer), write.as_word(self._exact.of(pointer)), number(alignment)]
+
+        if source.type == "ptr":
+            function, contents = "lab_copy", described(source, alignments[1])
+        else:
+            function, contents = "lab_fill", [write.as_word(source), write.as_word(self._marks.of(source))]
+        write.call("void", function, *described(target, alignments[0]), *contents, write.as_word(length), site)
