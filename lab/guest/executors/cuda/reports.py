@@ -103,8 +103,9 @@ class Reports:
         site = self._kernel.built.sites[state.marked_site]
         is_a_read = known or site.verb in ("loads from", "updates", "copies")
         cause = f"a read of unwritten bytes of {known.name if known else 'a local array'}" if is_a_read else site.verb
-        line = next(iter(self._lines(state.marked_site)), Line(self._kernel.title, 0, ""))
-        return Origin((), None, line.file, line.number, self._kernel.title, is_computed=True, cause=cause or "a value")
+        line = next(iter(self._lines(state.marked_site or self._request.site)), Line(self._kernel.title, 0, ""))
+        cause = cause or "the use of a local variable that was never set"
+        return Origin((), None, line.file, line.number, self._kernel.title, is_computed=True, cause=cause)
 
     def _of_an_access(self, stop: Stop) -> Finding:
         request, region = self._request, Region.from_address(self._request.region)

@@ -72,12 +72,17 @@ class Accesses:
     def _how(self, access: Instruction) -> int:
         how = _VOLATILE * ("volatile" in access.flags) | _ATOMIC * ("atomic" in access.flags)
         if access.opcode == "load":
-            return how | _POLLS * (access in polling_loads(self._function))
+            return how | _POLLS * (access in polling_loads(self._function)) | _ATOMIC * self._precedes_an_atomic(access)
         loads = [each for each in self._function.users[access.operands[1].name] if each.opcode == "load"]
         if not loads:
             return how
         inputs = origins(self._function, [access.operands[0].name], lambda each: (value.name for value in each.operands))
         return how | _UPDATES * any(each.result and each.result.name in inputs for each in loads)
+
+    def _precedes_an_atomic(self, load: Instruction) -> bool:
+        """A loop of compare-and-swap starts with a plain load, and a stale value only costs it one more try."""
+        users = self._function.users[load.operands[0].name]
+        return any("atomic" in each.flags for each in users[users.index(load) + 1 :])
 
     def _place(self, pointer: Value, alignment: int, how: int, site: Value) -> Callable[[int, int], list[object]]:
         """Gives the arguments that describe an access to some of the bytes there."""

@@ -19,7 +19,7 @@ from ..toolkit.cache import built_once
 from ..toolkit.tools import Tools
 from ..toolkit.units import Unit
 from .checking import Checker, Module
-from .extraction import DYNAMIC_SHARED, ENTRY, PARAMETERS, POSITIONS, SHARED_SUFFIX, TARGET, Extractor, Parameter
+from .extraction import DYNAMIC_SHARED, ENTRY, PARAMETERS, POSITIONS, SHARED_SUFFIX, TARGET, UNSET, Extractor, Parameter
 from .ir import NAME, Layouts, Unsupported, first_type, parse_function, pieces_of
 from .sites import Line, Site, Sites
 
@@ -77,7 +77,8 @@ class Built(NamedTuple):
 
     @property
     def static_shared_bytes(self) -> int:
-        return sum(each.size for each in self.variables if each.symbol.endswith(SHARED_SUFFIX))
+        shared = (each for each in self.variables if each.symbol.endswith(SHARED_SUFFIX))
+        return sum(each.size for each in shared if each.symbol != f"reserved{SHARED_SUFFIX}")
 
 
 def built(tools: Tools, unit: Unit, name: str) -> Built:
@@ -183,7 +184,7 @@ def _other_pieces(pieces: dict[str, str], module: Module, variables: dict[str, V
     yield from (text for name, text in pieces.items() if name.startswith("%"))
     yield from (pieces[name] for name in variables)
     for name, text in pieces.items():
-        if text.startswith("declare ") and not name.startswith(("@lab_call_", "@__ubsan")):
+        if text.startswith("declare ") and not name.startswith(("@lab_call_", "@__ubsan", UNSET)):
             yield re.sub(r" #\d+$", "" if name.startswith("@llvm.") else " nounwind willreturn memory(none)", text)
     yield _DECLARATIONS
     yield from (f"{name} = external global [12 x i8]" for name in POSITIONS)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from .accesses import Accesses, pointers_used_by, polling_loads
 from .addresses import ExactAddresses, Regions, is_fixed
-from .extraction import ENTRY
+from .extraction import ENTRY, UNSET
 from .flow import Flow, dependants
 from .ir import Function, Instruction, Layouts, Unsupported, Value
 from .marks import DIVISIONS, Marks, type_of_marks
@@ -100,7 +100,8 @@ class Checker:
         def makes_marks(each: Instruction) -> bool:
             if each.opcode in DIVISIONS:
                 return not each.operands[1].number
-            return (each.opcode == "load" and not is_fixed(each)) or _primitive_of(each) in _GIVING_MARKS
+            is_loaded = each.opcode == "load" and not is_fixed(each)
+            return is_loaded or each.detail.startswith(UNSET) or _primitive_of(each) in _GIVING_MARKS
 
         function = self._function
         sources = {each.result.name for each in function if each.result and makes_marks(each)}
@@ -140,7 +141,12 @@ class Checker:
 
     def _check(self, instruction: Instruction) -> None:
         opcode, write = instruction.opcode, self._writer
-        if pointers_used_by(instruction):
+        if instruction.detail.startswith(UNSET) and instruction.result:
+            write.define(instruction.result.name, Value("i8", "0"))
+            self._marks.set(instruction.result, Value("i8", "-1"))
+        elif self._is_first_fill(instruction):
+            return
+        elif pointers_used_by(instruction):
             self._accesses.check(instruction, lambda verb: self._site(verb, instruction))
         elif opcode == "phi":
             self._check_phi(instruction)
@@ -156,6 +162,12 @@ class Checker:
             # The stack and its shadow align a local array as widely as any access.
             write.lines.append(re.sub(r"align [1248]$", "align 16", instruction.text) if opcode == "alloca" else instruction.text)
             self._marks.carry(instruction)
+
+    def _is_first_fill(self, instruction: Instruction) -> bool:
+        """An array that has stayed in memory is marked when its region is made."""
+        is_a_fill = instruction.detail.startswith("@llvm.memset")
+        byte = self._function.definitions.get(instruction.operands[1].name) if is_a_fill else None
+        return byte is not None and byte.detail.startswith(UNSET)
 
     def _check_phi(self, phi: Instruction) -> None:
         write, marks, result = self._writer, self._marks, phi.result

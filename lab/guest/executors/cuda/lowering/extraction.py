@@ -13,6 +13,8 @@ from .ir import NAME, Layouts, first_type, heading_of, rounded_up, split, value_
 
 ENTRY, PARAMETERS, DYNAMIC_SHARED = "@lab_entry", "@lab_parameters", "@lab_dynamic_shared"
 POSITIONS = ("@threadIdx", "@blockIdx", "@blockDim", "@gridDim")
+UNSET = "@lab_unset."
+"""Before the name of a local variable, this is a function that gives a marked byte."""
 SHARED_SUFFIX, DEVICE_SUFFIX = ".in_shared", ".on_the_card"
 TARGET = """target datalayout = "e-m:e-p270:32:32-p271:32:32-p272:64:64-i64:64-i128:128-f80:128-n8:16:32:64-S128"
 target triple = "x86_64-unknown-linux-gnu"
@@ -28,6 +30,7 @@ _DROPPED = re.compile(
     re.MULTILINE,
 )
 _FORMATS = {"i1": "?", "i8": "b", "i16": "h", "i32": "i", "i64": "q", "float": "f", "double": "d"}
+_LOCAL = re.compile(r"  (%([\w.]+)) = alloca (.*[^ ]), align (\d+)")
 _ASSEMBLY = re.compile(rf'  (?:(%{NAME}) = )?(?:tail )?call (?:contract )?(.*?) asm [a-z ]*"(.*?)", "(.*?)"\((.*)')
 _TO_INTEGER = re.compile(rf"  (%{NAME}) = (fpto[su]i) (\w+) (\S+) to i(\d+)(.*)")
 _SHIFT = re.compile(rf"  (%{NAME}) = (shl|lshr|ashr) (i\d+) (\S+), (%{NAME})(.*)")
@@ -135,12 +138,13 @@ class Extractor:
         kinds = [first_type(each) for each in parameters]
         signature, plain = f"{returns} {name}({', '.join(kinds)})", name[1:].strip('"')
         if plain.startswith("llvm."):
-            return text if not re.match(r"llvm\.(assume|lifetime|experimental\.noalias)", plain) else ""
+            return f"declare {signature}" if not re.match(r"llvm\.(assume|lifetime|experimental\.noalias)", plain) else ""
         if plain in self._defined:
             return f"declare {signature}"
         if is_pure(plain, kinds):
             return f"declare {signature} nounwind willreturn memory(none)"
-        data = f"the function {plain}\0".encode()
+        what = "an operation of the tensor cores" if "mma_" in plain else "the function"
+        data = f"{what} {plain.removeprefix('nvvm_')}\0".encode()
         self._add("declare i64 @lab_call_unsupported_here(i64)")
         text = f"@lab.text.{len(self._added)}"
         self._add(f'{text} = private constant [{len(data)} x i8] c"\\{data.hex(chr(92))}"')
@@ -170,7 +174,17 @@ class Extractor:
             return self._shift(*found.groups())
         if ("atomicrmw" in line or "cmpxchg" in line) and (found := _ATOMIC.match(line)):
             return self._atomic(*found.groups())
+        if " = alloca " in line and (found := _LOCAL.fullmatch(line)) and len(split(found[3])) == 1 and ".addr" not in line:
+            return f"{line}\n{self._unset(*found.groups())}"
         return line
+
+    def _unset(self, pointer: str, name: str, kind: str, alignment: str) -> str:
+        """Fills a variable with marked bytes. Otherwise the optimizer would choose a value for one that is never set."""
+        byte, function = self._temporary(), f"{UNSET}{re.sub(r'[^A-Za-z_].*', '', name)}"
+        self._add(f"declare i8 {function}() nounwind willreturn memory(none)")
+        self._add("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
+        fill = f"ptr align {alignment} {pointer}, i8 {byte}, i64 {self._layouts.size(kind)}, i1 false"
+        return f"  {byte} = call i8 {function}()\n  call void @llvm.memset.p0.i64({fill})"
 
     def _temporary(self) -> str:
         self._temporaries += 1

@@ -17,6 +17,7 @@ SPECIAL_REGISTERS = {
     "%lanemask_gt": "~((2u << lane_number()) - 1)",
     "%lanemask_ge": "~((1u << lane_number()) - 1)",
     **dict.fromkeys(("%clock", "%clock64", "%globaltimer"), "lab_call_clock()"),
+    **dict.fromkeys(("%reserved_smem_offset_0", "%reserved_smem_offset_1"), "to_shared((u64)reserved_shared)"),
     "WARP_SZ": "32",
 }
 _TYPE = re.compile(r"[bus](8|16|32|64)|f32|f64|tf32|(f16|bf16|e4m3|e5m2)(x2)?|pred")

@@ -18,6 +18,8 @@ u64 lab_call_pause(void), lab_call_clock(void), lab_call_print(u64 format, u64 a
 _Noreturn u64 lab_call_fail_assert(u64 text), lab_call_trap(void), lab_call_unsupported_here(u64 text);
 u64 lab_call_copy_at_once(void);
 extern char lab_dynamic_shared[];
+// A card sets this much aside in each block, and cooperative groups use it.
+static _Alignas(16) char reserved_shared[1024] __asm__("reserved.in_shared");
 
 enum rounding { NEAREST, TOWARD_ZERO, DOWNWARD, UPWARD };
 __attribute__((const)) u64 lab_pure_narrow(double, int exponent_bits, int fraction_bits, enum rounding,

@@ -143,6 +143,7 @@ SIGNED_AND_NOT(cmpgt, , -(a > b)) SIGNED_AND_NOT(cmpge, , -(a >= b)) SIGNED_AND_
 
 u64 __nv_cvta_generic_to_shared_impl(void *address) { return to_shared((u64)address); }
 void *__nv_cvta_shared_to_generic_impl(u64 offset) { return (void *)from_shared(offset); }
+u32 __nvvm_get_smem_pointer(void *address) { return to_shared((u64)address); }
 u64 __nv_cvta_generic_to_global_impl(void *address) { return (u64)address; }
 void *__nv_cvta_global_to_generic_impl(u64 address) { return (void *)address; }
 u32 __nv_isGlobal_impl(void *address) { return lab_call_space_of((u64)address) == GLOBAL; }

@@ -54,6 +54,12 @@ INLINE int remember_read(struct cell *cell, struct stamp stamp, bool is_first_ob
     return index;
 }
 
+// A thread that resets a counter and then adds to it must leave the reset for the other threads' atomics to find.
+INLINE bool hides_a_plain_write(struct cell *cell, uint32_t thread, uint32_t how) {
+    struct stamp earlier = cell->write;
+    return how & ATOMIC && !earlier.how && earlier.time > block_started && earlier.time >= threads[thread].ordered_until;
+}
+
 void watch_shared(struct region *region, enum use use, uintptr_t address, uint64_t size, uint32_t how, uint32_t site,
                   bool is_same) {
     uint32_t thread = thread_number(), bits = lab_launch.cell_bits;
@@ -76,7 +82,7 @@ void watch_shared(struct region *region, enum use use, uintptr_t address, uint64
         for (int i = 0; i < 2; i++)
             if (unlikely(conflicts(cell->reads[i], thread, how)))
                 report(region, use, address, size, site, cell->reads[i], READ, block_number);
-        cell->write = stamp;
+        if (!hides_a_plain_write(cell, thread, how)) cell->write = stamp;
     }
 }
 
@@ -103,5 +109,5 @@ void watch_global(struct region *region, enum use use, uintptr_t address, uint32
     for (int i = 0; i < 2; i++)
         if (conflicts_in_global(cell->reads[i], thread, how))
             report(region, use, address, 0, site, cell->reads[i], READ, slot->blocks[1 + i]);
-    cell->write = stamp, slot->blocks[0] = block_number;
+    if (!hides_a_plain_write(cell, thread, how)) cell->write = stamp, slot->blocks[0] = block_number;
 }

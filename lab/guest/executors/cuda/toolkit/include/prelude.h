@@ -55,6 +55,11 @@
 
 #include "more_math.h"
 
+// To clang, every lambda is an ordinary one.
+#define __nv_is_extended_device_lambda_closure_type(...) false
+#define __nv_is_extended_host_device_lambda_closure_type(...) false
+#define __nv_is_extended_device_lambda_with_preserved_return_type(...) false
+
 // nvcc knows these without a declaration.
 extern "C" {
 __attribute__((device)) unsigned __match32_any_sync(unsigned mask, unsigned value);
