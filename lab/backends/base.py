@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Protocol
 
 from lab.environments.interpreter import Interpreter
+from lab.environments.pins import Pins
 from lab.environments.resolution import Resolution
 from lab.environments.torch_builds import TorchBuild, pinned_torch
 from lab.environments.wanted import Wanted
@@ -30,6 +31,8 @@ class Plan:
     is_users_own: bool = False
     users_torch: TorchBuild | None = None
     """On the user's own Python: the torch that it has, unless the run leaves that out."""
+    built_wheels: Pins = field(default_factory=dict)
+    """These are installed in the place of the resolution's releases of the same names."""
 
     @property
     def torch(self) -> TorchBuild | None:

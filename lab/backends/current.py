@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 from lab.backends.base import Plan, Runtime
 from lab.backends.local import LocalRuntime, shared_bytecode
 from lab.environments.interpreter import describe_interpreter
 from lab.environments.overlays import PACKAGES, Beneath, overlay_with, resolve_overlay
+from lab.environments.pins import name_of
 from lab.environments.projects import with_projects_built
 from lab.environments.resolution import Resolution, Resolver
 from lab.environments.torch_builds import installed_torch
@@ -33,13 +35,14 @@ class CurrentBackend:
 
     def plan(self, wanted: Wanted, progress: Progress) -> Plan:
         python = self._beneath.python
-        wanted, overlay = with_projects_built(wanted, python, progress), None
+        torch = None if "torch" in wanted.without else self._beneath.find("torch")
+        torch_at = Path(str(torch.locate_file(""))) if torch and "torch" not in map(name_of, wanted.changes) else None
+        wanted, overlay = with_projects_built(wanted, python, progress, torch_at), None
         if wanted.locked:
             wanted = replace(wanted, without=wanted.without | wanted.locked.absent)
             overlay = self._resolve_locked(wanted, progress)
         elif wanted.changes or wanted.without:
             overlay = resolve_overlay(wanted, self._beneath, self._resolver, progress)
-        torch = None if "torch" in wanted.without else self._beneath.find("torch")
         return Plan(wanted, python, overlay, is_users_own=True, users_torch=installed_torch(torch) if torch else None)
 
     def _resolve_locked(self, wanted: Wanted, progress: Progress) -> Resolution:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from lab.backends.base import Plan
 from lab.backends.local import LocalRuntime, compiling_ahead, shared_bytecode
 from lab.environments.compiled import installation_of
 from lab.environments.interpreter import interpreter_for
-from lab.environments.pins import name_of, read_pins
-from lab.environments.projects import with_projects_built
+from lab.environments.pins import Pin, name_of, read_pins
+from lab.environments.projects import releases_with_kernels, with_projects_built
 from lab.environments.resolution import Resolver
 from lab.environments.toolkit import local_toolkit
 from lab.environments.venvs import base_of, is_built, is_in_the_base, venv_with
@@ -27,12 +28,16 @@ class VenvBackend:
     def plan(self, wanted: Wanted, progress: Progress) -> Plan:
         python = interpreter_for(wanted, progress)
         wanted = with_projects_built(wanted, python, progress)
-        return Plan(wanted, python, self._resolver.resolve(wanted, python, progress))
+        resolution = self._resolver.resolve(wanted, python, progress)
+        builds = releases_with_kernels(wanted, resolution.pins, python, progress)
+        patched = wanted.patched_by_builds.union(*(built.patched for built in builds.values()))
+        wheels = {name: Pin(None, f"{name} @ {built.wheel.as_uri()}") for name, built in builds.items()}
+        return Plan(replace(wanted, patched_by_builds=patched), python, resolution, built_wheels=wheels)
 
     @contextmanager
     def prepare(self, plan: Plan, progress: Progress) -> Iterator[LocalRuntime]:
         assert plan.resolution is not None
-        pins, python = plan.resolution.pins, plan.python
+        pins, python = {**plan.resolution.pins, **plan.built_wheels}, plan.python
         installation = installation_of(pins, plan.wanted, python.version, local_toolkit, progress)
         with (
             venv_with(installation, python, progress) as folder,

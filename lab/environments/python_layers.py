@@ -3,7 +3,6 @@
 Such a release asks for nvcc before it does anything else, so the lab makes the wheel itself, from the source archive.
 """
 
-import hashlib
 import io
 import tarfile
 import zipfile
@@ -12,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from packaging.version import Version
 
 from lab.environments.pins import Pin
+from lab.environments.source_archives import source_archive
 from lab.environments.uv_table import UvTable
 from lab.support.cache import cached_folder, content_key
 from lab.support.errors import CannotInstall, MachineFault
@@ -38,7 +38,7 @@ def python_layer(name: str, pin: Pin, table: UvTable, progress: Progress) -> Pin
     def build(folder: Path) -> None:
         progress.stage(f"Taking the Python layer of {PACKAGE} {version} from its source")
         try:
-            _write_wheel(_source_archive(version, pin, table), version, folder / file)
+            _write_wheel(source_archive(PACKAGE, pin, table), version, folder / file)
         except (tarfile.TarError, EOFError) as error:
             raise MachineFault(f"The source archive of {PACKAGE} {version} is damaged: {error}") from None
 
@@ -47,21 +47,6 @@ def python_layer(name: str, pin: Pin, table: UvTable, progress: Progress) -> Pin
 
     with cached_folder("wheels", content_key(file, pin.text), build, progress, intact=is_whole) as folder:
         return Pin(None, f"{PACKAGE} @ {(folder / file).as_uri()}")
-
-
-def _source_archive(version: str, pin: Pin, table: UvTable) -> bytes:
-    # A cached run never needs this slow import.
-    from lab.environments.index import PackageIndex
-
-    index = PackageIndex(table)
-    release = index.release(PACKAGE, version)
-    source = next((file for file in (release.files if release else ()) if file.package_type == "sdist"), None)
-    if source is None:
-        raise CannotInstall(f"the package index has no source archive of {PACKAGE} {version}")
-    content = index.download(source)
-    if "--hash=" in pin.text and hashlib.sha256(content).hexdigest() not in pin.text:
-        raise MachineFault(f"{source.filename} from the package index does not have its pinned hash.")
-    return content
 
 
 def _write_wheel(archive: bytes, version: str, wheel: Path) -> None:

@@ -3,16 +3,15 @@
 import re
 from dataclasses import dataclass
 from importlib.metadata import Distribution
-from pathlib import Path
 
 from lab.environments.pins import Pins
+from lab.guest.protocol.settings import cuda_of_torch_in
 
 # Before this release, the wheels for aarch64 on the default index are built without CUDA.
 FIRST_TORCH_WITH_CUDA_ON_ARM = "2.11"
 
 _VERSION_IN_ADDRESS = re.compile(r"/torch-(\d+(?:\.\d+)+)")
 _CUDA_IN_VERSION = re.compile(r"(?:\+|%2B)cu(\d\d)\d")
-_CUDA_IN_VERSION_FILE = re.compile(r"^cuda\b[^=\n]*= *['\"](\d+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,5 @@ def pinned_torch(pins: Pins) -> TorchBuild | None:
 
 def installed_torch(distribution: Distribution) -> TorchBuild:
     """torch's own record also covers conda's builds, which bring no such package."""
-    file = Path(str(distribution.locate_file("torch/version.py")))
-    named = _CUDA_IN_VERSION_FILE.search(file.read_text("utf-8")) if file.is_file() else None
-    return TorchBuild(distribution.version, int(named[1]) if named else None)
+    cuda = cuda_of_torch_in(str(distribution.locate_file("torch")))
+    return TorchBuild(distribution.version, int(cuda.partition(".")[0]) if cuda else None)

@@ -13,14 +13,27 @@ from packaging.utils import InvalidName, canonicalize_name
 
 from lab.environments.pins import name_of
 from lab.environments.uv_table import UvTable, read_uv_table
+from lab.guest.protocol.settings import Card
 from lab.model.catalog import Environment
 from lab.model.imported import implied_dependencies
 from lab.model.options import Commit, Locked, RunOptions
 from lab.model.packages import group_of, members, members_named_in, module_of
+from lab.model.patches import Edit
 from lab.model.repro import Repro
 from lab.support.errors import UsageError
 
 LATEST = "latest"
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    """How CUDA C++ is built for the virtual GPU."""
+
+    card: Card
+    choice: str
+    """As `--kernels` has it."""
+    edits: tuple[Edit, ...]
+    """Those of the patch that change compiled files."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +64,10 @@ class Wanted:
     """Packages that are there already, and so are neither resolved nor installed."""
     real_kernels: bool = False
     """Whether compiled packages must be whole even without a GPU."""
+    kernels: KernelSource | None = None
+    """None unless the run may get the virtual GPU."""
+    patched_by_builds: frozenset[str] = frozenset()
+    """The files of the patch that have gone into a wheel."""
     implied: frozenset[str] = frozenset()
     """The dependencies that nobody has asked for by name. The index may lack them."""
     preferred: tuple[str, ...] = ()

@@ -15,7 +15,7 @@ from lab.model.accepted import Accepted, read_accepted
 from lab.model.cards import CARDS, DEFAULT_CARD
 from lab.model.packages import members_named_in
 from lab.model.patches import Patch, read_patch
-from lab.model.vocabulary import BackendChoice, DeviceChoice, Kind, SanitizerChoice, WeightsChoice
+from lab.model.vocabulary import BackendChoice, DeviceChoice, KernelsChoice, Kind, SanitizerChoice, WeightsChoice
 from lab.support.errors import UsageError, suggestion
 
 MOST_JOBS = 256
@@ -204,6 +204,9 @@ class RunOptions(Options):
     gpus: int | None = _count("--gpus", "How many GPUs it needs. The virtual GPU has that many.", MOST_CARDS)
     weights: WeightsChoice | None = _choice(
         "--weights", WeightsChoice, "On the virtual GPU, whether a checkpoint's numbers are read.", default=None
+    )
+    kernels: KernelsChoice = _choice(
+        "--kernels", KernelsChoice, "On the virtual GPU, whether a package's CUDA C++ runs, or the lab's reference."
     )
     env: Variables = _option(
         Option(

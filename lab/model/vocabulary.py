@@ -7,6 +7,7 @@ Evidence = Literal["sanitizer", "gpu", "cpu-check", "cpu"]
 BackendChoice = Literal["auto", "docker", "venv", "current"]
 DeviceChoice = Literal["auto", "cuda", "virtual", "cpu"]
 WeightsChoice = Literal["auto", "real", "none"]
+KernelsChoice = Literal["auto", "source", "reference"]
 SanitizerChoice = Literal["auto", "memcheck", "racecheck", "initcheck", "synccheck", "none"]
 Kind = Literal[
     "illegal-address",

@@ -51,6 +51,7 @@ class Request(Record):
     """The value of --gpus."""
     weights: str | None = None
     """The value of --weights."""
+    kernels: str = "auto"
     findings_only: bool = False
     grow: bool = False
     test_timeout: float | None = None
@@ -133,6 +134,7 @@ class Stored(Record):
             card=self.virtual_gpu if self.virtual_gpu in CARDS else None,
             gpus=request.gpus,
             weights=request.weights,
+            kernels=request.kernels,
             expect=request.expect.kind,
             timeout=request.timeout,
             test_timeout=request.test_timeout,

@@ -43,6 +43,8 @@ def packages_not_tested(job: Job, plan: Plan, seen: Observation) -> Iterator[str
         found = seen.packages.get(name)
         if pin.version and not _same_release(found, pin.version):
             yield f"{name} {pin.version} was installed, but the script saw {found or 'none'}"
+    if (patched := seen.output.first(protocol.SourcePatched)) and not seen.output.first(protocol.PatchedSourceUsed):
+        yield f"the patch changes {patched.file}, and the lab did not see the run build or read that file"
     command = job.repro.command
     if command is None:
         return

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from importlib.util import decode_source
 
 from lab.environments.torch_builds import TorchBuild
-from lab.environments.wanted import Wanted, wanted_by
+from lab.environments.wanted import KernelSource, Wanted, wanted_by
 from lab.failures.failure import Failure, Finding
 from lab.failures.sameness import stable_name
 from lab.guest.protocol.calls import CapturePlan
+from lab.guest.protocol.patches import is_compiled
 from lab.guest.protocol.settings import MOST_CARDS, SETTINGS_VARIABLE, Settings
 from lab.model.accepted import line_for_unchecked
 from lab.model.cards import CARDS, DEFAULT_CARD
@@ -16,6 +17,7 @@ from lab.model.header import Expectation, mark_of
 from lab.model.machine import Machine, choose_device, require_hardware
 from lab.model.options import RunOptions
 from lab.model.packages import module_of
+from lab.model.patches import Edit
 from lab.model.repro import Repro
 from lab.model.vocabulary import Kind
 from lab.run.troubles import Trouble, trouble_behind
@@ -59,7 +61,24 @@ class Job:
         architectures = sorted({gpu.architecture for gpu in machine.gpus}) if device == "cuda" else ()
         real_kernels = (options.expect or repro.lab.expect.kind) == "undefined-symbol"
         wanted = replace(wanted_by(repro, options), architectures=tuple(architectures), real_kernels=real_kernels)
-        return cls(repro, options, machine, wanted, device)
+        job = cls(repro, options, machine, wanted, device)
+        if not job.may_be_virtual or real_kernels:
+            return job
+        return replace(job, wanted=replace(wanted, kernels=KernelSource(CARDS[job._card], job._kernels, job._kernel_edits)))
+
+    @property
+    def _card(self) -> str:
+        return self.options.card or self.repro.lab.card or DEFAULT_CARD
+
+    @property
+    def _kernel_edits(self) -> tuple[Edit, ...]:
+        edits = self.options.patch.edits if self.options.patch else ()
+        return tuple(edit for edit in edits if is_compiled(edit.new_path or ""))
+
+    @property
+    def _kernels(self) -> str:
+        """A reference cannot show what a patch of the source changes."""
+        return "source" if self._kernel_edits else self.options.kernels
 
     def with_torch(self, torch: TorchBuild | None) -> "Job":
         """This job in an environment that has this torch. Raises CannotTest if it then lacks its GPUs."""
@@ -72,7 +91,7 @@ class Job:
         if obstacle or (torch is None and not is_required):
             require_hardware(self.device, self.machine, self.repro.lab.needs, self.gpus)
             return self
-        return replace(self, virtual_gpu=self.options.card or self.repro.lab.card or DEFAULT_CARD)
+        return replace(self, virtual_gpu=self._card)
 
     def require_hardware(self) -> None:
         """Raises CannotTest if the job lacks its GPUs, whatever its packages turn out to be."""
@@ -172,6 +191,7 @@ class Job:
             stand_in=self.stand_in,
             has_skewed_routing=self.has_skewed_routing,
             loads_real_kernels=self.wanted.real_kernels,
+            kernels=self._kernels,
             is_gate=self.is_gate,
             test_timeout=self.options.test_timeout,
             reports_non_finite=self.only_prints,

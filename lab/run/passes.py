@@ -116,7 +116,8 @@ def prepare_launch(
     folder.mkdir()
     patch = job.options.patch
     if patch:
-        (folder / EDITS).write_text(json.dumps(list(map(asdict, patch.edits))))
+        edits = [asdict(edit) for edit in patch.edits if edit.old_path not in plan.wanted.patched_by_builds]
+        (folder / EDITS).write_text(json.dumps({"edits": edits, "has_built_some": len(edits) < len(patch.edits)}))
         (folder / EDITS).chmod(0o644)
     if job.accepted:
         (folder / ACCEPTED_FILE).write_text("\n".join(job.accepted), encoding="utf-8")

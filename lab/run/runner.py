@@ -211,6 +211,7 @@ def heading_of(job: Job) -> dict[str, Any]:
         python=job.options.python,
         gpus=job.options.gpus,
         weights=job.options.weights,
+        kernels=job.options.kernels,
         patch=job.options.patch.name if job.options.patch else None,
         findings_only=job.options.findings_only,
         grow=bool(job.capture and job.capture.every_call),

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
+from lab.environments.extensions import WITH_A_REFERENCE
 from lab.guest.protocol import HostCodeOnly, IndicesMadeUp, ReferenceUsed, StackFrame, StandInRead, Unchecked
 from lab.run.observation import Observation
 
 MOST_PLACES = 6
+_HAVING_SOURCE = (*WITH_A_REFERENCE, "DeepSpeed")
 
 
 def unchecked_in(seen: Observation) -> list[str]:
@@ -13,6 +15,7 @@ def unchecked_in(seen: Observation) -> list[str]:
     sentences = [each.text for each in output.all(Unchecked)]
     sentences += [
         f"{each.title}'s compiled kernels did not run: the lab checked their arguments and used its own references."
+        + (" `--kernels source` builds and checks them." if each.title in _HAVING_SOURCE else "")
         for each in output.all(ReferenceUsed)
     ]
     sentences += [f"No kernel of {each.title} was checked." for each in output.all(HostCodeOnly)]

@@ -112,5 +112,5 @@ def _key(job: Job, backend: Backend, progress: Progress) -> str | None:
 @cache
 def _lab_itself() -> str:
     """The checkers and the verdict table can change in a checkout while the version stays."""
-    files = [*GUEST.parent.rglob("*.py"), *GUEST.glob("device/built/*/*.so.1")]
+    files = [*GUEST.parent.rglob("*.py"), *GUEST.glob("device/built/*/*.so.1"), *GUEST.glob("executors/**/*.[ch]")]
     return content_key(__version__, [file.read_bytes() for file in sorted(files)])

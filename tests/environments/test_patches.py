@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lab.guest.process.patching import patched
+from lab.guest.protocol.patches import patched
 from lab.model.patches import patch_of
 from tests.repository import Repository
 

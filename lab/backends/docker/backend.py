@@ -6,7 +6,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from lab.backends.base import Launch, Plan, Runtime, guest_command, guest_variables
@@ -18,6 +18,7 @@ from lab.environments.dockerfile import PYTHON
 from lab.environments.interpreter import Interpreter
 from lab.environments.projects import with_projects_built
 from lab.environments.resolution import Resolver
+from lab.environments.toolchain import toolchains_folder
 from lab.environments.wanted import Wanted
 from lab.model.machine import visible_gpus
 from lab.model.nvidia_smi import Gpu
@@ -32,6 +33,7 @@ MEMORY_SHARE = 0.9
 NOBODY = "65534:65534"
 
 _INPUT = PurePosixPath("/opt/lab")
+_TOOLCHAINS = "/opt/lab-toolchains"
 _OUTPUT = PurePosixPath("/opt/lab-output")
 
 
@@ -114,6 +116,9 @@ class DockerRuntime:
             script = PurePosixPath(launch.script)
         if refused := next((path for path in mounts if path in ("/", "/tmp", "/opt", "/usr")), None):
             raise UsageError(f"{refused} cannot be mounted: it would hide the container's own. Use a folder within it.")
+        # What a container compiles stays in it, since a script could spoil a cache that later runs trust.
+        launch = replace(launch, settings=replace(launch.settings, toolchains_folder=_TOOLCHAINS))
+        folders = {str(_INPUT): _readable_copy(launch), _TOOLCHAINS: toolchains_folder()}
         container = Container(
             image=self.image,
             command=guest_command(self, PYTHON, guest, script, _OUTPUT, launch),
@@ -125,7 +130,7 @@ class DockerRuntime:
                 **_in_order(self.gpus),
                 **guest_variables(guest, _OUTPUT, launch),
             },
-            read_only_folders={str(_INPUT): _readable_copy(launch), **{path: Path(path) for path in mounts}},
+            read_only_folders={**folders, **{path: Path(path) for path in mounts}},
             folder=folder if folder in mounts else "/tmp",
             has_network=launch.network,
             writable_folders={str(_OUTPUT): launch.output},

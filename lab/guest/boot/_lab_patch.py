@@ -5,5 +5,5 @@ import sys
 
 from _lab_guest.process.patching import apply_patch
 
-if __name__ == "__main__" and apply_patch(sys.argv[1], sys.argv[2]):
+if __name__ == "__main__" and apply_patch(sys.argv[1], sys.argv[2], sys.argv[-1]):
     os.execvp(sys.argv[3], sys.argv[3:])

@@ -5,6 +5,7 @@ Without a GPU the lab installs only their Python layers, so the extension needs 
 
 from __future__ import annotations
 
+import ctypes
 import re
 from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
@@ -13,6 +14,7 @@ from typing import Any, NoReturn
 
 from ..imports import after_import, stand_in_if_absent
 from ..reporting import unsupported
+from ..settings import SETTINGS
 from ..wrapping import wrap
 from .call import Handler, KernelCall, Package
 
@@ -30,11 +32,19 @@ def intercept_extension(name: str, extension: str, kernels: Collection[str], han
         return handle(KernelCall(name, name.replace("-", "_"), kernel, function, args, kwargs))
 
     def hook(module: ModuleType) -> None:
+        if SETTINGS.card and is_built_from_source(module):
+            return
         # An old release has only some of them.
         for kernel in set(kernels) & set(vars(module)):
             wrap(module, kernel, partial(call, kernel))
 
     after_import(extension, hook)
+
+
+def is_built_from_source(extension: ModuleType) -> bool:
+    """Whether the lab's nvcc has built it, so that its own kernels can run."""
+    file = vars(extension).get("__file__")
+    return bool(file and file.endswith(".so") and hasattr(ctypes.CDLL(file), "lab_built_from_source"))
 
 
 def fill_with_refusals(name: str, kernels: Collection[str], extension: ModuleType) -> None:

@@ -9,7 +9,7 @@ import signal
 from ..protocol import STACKS_FILE
 from ..reporting import OUTPUT
 from ..settings import SETTINGS
-from . import children, compiling, endings, files, gpus, identity, listening, suites, unhandled
+from . import children, compiling, endings, files, gpus, identity, listening, patched_sources, suites, unhandled
 from .bytecode import share_bytecode
 from .overlay import hide_beneath
 from .shadows import guard
@@ -35,6 +35,7 @@ def attach() -> None:
     unhandled.watch()
     gpus.set_up()
     compiling.watch()
+    patched_sources.watch()
     if SETTINGS.capture:
         from .. import capture
 

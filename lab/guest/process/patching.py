@@ -8,31 +8,36 @@ from __future__ import annotations
 import json
 import os
 import sysconfig
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from ..protocol import BadPatch
+from ..protocol.patches import DoesNotApply, is_compiled, patched_text
 from ..reporting import note, send
+from ..settings import SETTINGS
+from .patched_sources import apply_to_own_file
 
 # What may come before a package in the path of a file that is not installed yet.
 _SOURCE_FOLDERS = ("", "src", "python", "lib")
 
 
-class DoesNotApply(Exception):
-    """The patch does not fit the installed packages."""
-
-
-def apply_patch(edits_file: str, overlay: str) -> bool:
+def apply_patch(edits_file: str, overlay: str, script: str) -> bool:
     if os.path.exists(overlay):
         # A test suite has been relaunched.
         return True
     try:
-        skipped = _Copy(Path(overlay)).apply(json.loads(Path(edits_file).read_text()))
+        edits, copy = json.loads(Path(edits_file).read_text()), _Copy(Path(overlay))
+        folders = [os.getcwd(), *([] if SETTINGS.is_command else [os.path.dirname(os.path.realpath(script))])]
+        others = [each for each in edits["edits"] if not apply_to_own_file(each, folders)]
+        skipped = copy.apply(others)
+        if len(skipped) == len(edits["edits"]) and not edits["has_built_some"]:
+            raise DoesNotApply(f"none of its files, such as {skipped[0]}, is in an installed package")
     except DoesNotApply as error:
         send(BadPatch(str(error)))
         return False
-    if skipped:
+    if skipped := list(dict.fromkeys(skipped)):
         shown = ", ".join(skipped[:5]) + (f" and {len(skipped) - 5} more" if len(skipped) > 5 else "")
         note(f"These files of the patch are in no installed package, and were left out: {shown}.")
     return True
@@ -49,27 +54,25 @@ class _Copy:
         for edit in edits:
             name = edit["old_path"] or edit["new_path"]
             prefix = self._prefix_of(name)
+            if prefix is None and is_compiled(name) and (installed := _installed_file_named(name)):
+                name, prefix, edit = installed, 0, {**edit, "new_path": edit["new_path"] and installed}
             if prefix is None:
                 skipped.append(name)
                 continue
-            lines = []
-            if edit["old_path"]:
-                old = self._own(name.split("/")[prefix:])
-                if not old.is_file():
-                    raise DoesNotApply(f"{name} is not in the installed package")
-                lines = old.read_text("utf-8", "surrogateescape").removesuffix("\n").split("\n")
+            old = self._own(name.split("/")[prefix:]) if edit["old_path"] else None
+            if old and not old.is_file():
+                raise DoesNotApply(f"{name} is not in the installed package")
+            text = patched_text(old, edit)
+            if old:
                 # It is a link. Writing through it would change the original.
                 old.unlink()
-            lines = patched(lines, edit["hunks"], name)
             if edit["new_path"]:
                 # `diff -u` names two different files for one.
                 is_rename = self._prefix_of(edit["new_path"]) == prefix and not name.endswith((".orig", ".old"))
                 new = self._own((edit["new_path"] if is_rename else name).split("/")[prefix:])
                 new.unlink(missing_ok=True)
-                new.write_text("".join(f"{line}\n" for line in lines), "utf-8", "surrogateescape")
-        if len(skipped) == len(edits):
-            raise DoesNotApply(f"none of its files, such as {skipped[0]}, is in an installed package")
-        return list(dict.fromkeys(skipped))
+                new.write_text(text, "utf-8", "surrogateescape")
+        return skipped
 
     def _prefix_of(self, path: str) -> int | None:
         """How many of the path's parts come before the installed package."""
@@ -107,24 +110,8 @@ def _installed(name: str) -> list[Path]:
     return [Path(p) for p in places if os.path.basename(p) == name and os.path.dirname(p) != standard]
 
 
-def patched(lines: list[str], hunks: list[dict[str, Any]], name: str) -> list[str]:
-    """A hunk's lines must all be there, but may have moved."""
-    done: list[str] = []
-    position = drift = 0
-    for number, hunk in enumerate(hunks, 1):
-        expected = hunk["start"] - bool(hunk["old"])
-        places = _places_of(hunk["old"], lines, position)
-        if not places:
-            hint = "; it seems to be applied already" if hunk["new"] and _places_of(hunk["new"], lines, 0) else ""
-            raise DoesNotApply(f"hunk {number} of {name} ({hunk['heading']}) does not match the installed file{hint}")
-        place = min(places, key=lambda place: abs(place - expected - drift))
-        done += [*lines[position:place], *hunk["new"]]
-        position, drift = place + len(hunk["old"]), place - expected
-    return [*done, *lines[position:]]
-
-
-def _places_of(wanted: list[str], lines: list[str], start: int) -> list[int]:
-    wanted, lines = [line.rstrip() for line in wanted], [line.rstrip() for line in lines]
-    return [
-        place for place in range(start, len(lines) - len(wanted) + 1) if lines[place : place + len(wanted)] == wanted
-    ]
+def _installed_file_named(path: str) -> str | None:
+    """A package may keep its sources in another folder than its repository does, as DeepSpeed keeps `csrc/`."""
+    records = (each.read_text("RECORD") or "" for each in distributions())
+    files = {line.partition(",")[0] for record in records for line in record.splitlines() if f"/{path}," in line}
+    return files.pop() if len(files) == 1 and "/" in path else None

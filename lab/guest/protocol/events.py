@@ -139,6 +139,18 @@ class BadPatch(Event):
 
 
 @dataclass(frozen=True)
+class SourcePatched(Event):
+    """The patch changes this file of the user's own CUDA C++, which counts only if the run then builds the copy."""
+
+    file: str
+
+
+@dataclass(frozen=True)
+class PatchedSourceUsed(Event):
+    """A process has been given the patched copy of the user's CUDA C++."""
+
+
+@dataclass(frozen=True)
 class Guarded(Event):
     """These packages must be imported from where the lab has put them."""
 

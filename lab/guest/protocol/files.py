@@ -55,4 +55,6 @@ def state_of(path: str, *, is_listing: bool) -> str:
         return "absent"
     return "folder" if stat.S_ISDIR(status.st_mode) else f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
 SOURCES_FOLDER = "sources"
-"""It has CUDA C++ that exists only for this run: what NVRTC was given, and the user's files with a patch applied."""
+"""It has CUDA C++ that exists only for this run, such as what NVRTC was given."""
+PATCHED_FOLDER = f"{SOURCES_FOLDER}/patched"
+"""Under their full paths, it has the user's own files of CUDA C++, if the patch changes one of them."""

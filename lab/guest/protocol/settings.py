@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
+import re
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -16,6 +19,14 @@ MOST_CARDS = 64
 # It has clang. The lab rewrites the text of this release's IR.
 ZIGLANG = "ziglang==0.17.1"
 HOW_TO_GET_VALUES = "`--weights real` keeps a large job's values, and `--env LAB_HUGE_ELEMENTS=N` a huge tensor's"
+
+
+def cuda_of_torch_in(folder: str | os.PathLike[str]) -> str | None:
+    """The release of CUDA that torch was built for, such as 12.8. This does not import torch."""
+    with suppress(OSError), open(os.path.join(folder, "version.py")) as file:
+        found = re.search(r"^cuda\b[^=\n]*= *['\"](\d+\.\d+)", file.read(), re.MULTILINE)
+        return found[1] if found else None
+    return None
 
 
 def toolchain_name(cuda: str) -> str:
@@ -78,6 +89,8 @@ class Settings:
     """What the script gets for a float that has no value."""
     has_skewed_routing: bool = False
     loads_real_kernels: bool = False
+    kernels: str = "auto"
+    """What runs where a package has both source and a reference: `auto`, `source` or `reference`."""
 
     is_gate: bool = False
     """Some failed tests will not count. The test runner must then go on after a failure, and exit with 0."""

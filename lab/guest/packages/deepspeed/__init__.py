@@ -1,10 +1,10 @@
-"""DeepSpeed, which compiles each of its extensions when it first needs it. On the virtual GPU it compiles none."""
+"""DeepSpeed, which compiles each of its extensions when it first needs it. Its optimizers also have references."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -12,9 +12,9 @@ from ...imports import after_import
 from ...reporting.frames import GUEST_FOLDER
 from ...reporting.own_errors import forwards_a_call
 from ...settings import SETTINGS
-from ...wrapping import Overlay, replace, wrap
+from ...wrapping import Overlay, wrap
 from ..call import Handler, KernelCall, Package
-from ..extensions import fill_with_refusals
+from ..extensions import fill_with_refusals, is_built_from_source
 
 NAME = "DeepSpeed"
 # The second is what a checkout of DeepSpeed imports.
@@ -35,7 +35,9 @@ def _intercept(handle: Handler) -> None:
     def load(original: Callable[..., Any], builder: Any, /, *args: Any, **kwargs: Any) -> Any:
         extension = original(builder, *args, **kwargs)
         # Without the virtual GPU, what was compiled for the host is no kernel.
-        if SETTINGS.card:
+        if SETTINGS.card and is_built_from_source(extension):
+            kernels: tuple[str, ...] = ()
+        elif SETTINGS.card:
             kernels = {**_ON_THE_CARD, **_ON_THE_HOST}.get(builder.name, ())
         else:
             kernels = _ON_THE_CARD.get(builder.name, ()) if hasattr(builder, "compute_capability_args") else ()
@@ -50,9 +52,6 @@ def _stand_in() -> None:
         import torch
 
         if torch.version.cuda:
-            # Some releases ask nvcc for its version while they are imported.
-            toolkit = tuple(map(int, torch.version.cuda.split(".")[:2]))
-            replace(builders, "installed_cuda_version", lambda name="": toolkit)
             wrap(builders.OpBuilder, "load", _load)
 
     _after_builders(replace_the_compiler)
@@ -76,13 +75,29 @@ def _after_builders(action: Callable[[Any], None]) -> None:
         after_import(name, lambda module: action(module) if hasattr(module, "CUDAOpBuilder") else None)
 
 
-def _load(original: Callable[..., Any], builder: Any, /, *args: Any, **kwargs: Any) -> ModuleType:
+def _load(original: Callable[..., Any], builder: Any, /, *args: Any, **kwargs: Any) -> Any:
     from .host_optimizers import WITHOUT_A_KERNEL
 
+    has_kernels = any(file.endswith(".cu") for file in builder.sources()) and builder.name not in _ON_THE_HOST
+    if has_kernels and _prefers_source():
+        return original(builder, *args, **kwargs)
     extension = ModuleType(builder.name)
+    if has_kernels and builder.name not in _ON_THE_CARD:
+        # DeepSpeed loads some extensions that a job never uses.
+        built = cache(partial(original, builder, *args, **kwargs))
+        vars(extension)["__getattr__"] = forwards_a_call(lambda name: getattr(object if name[0] == "_" else built(), name))
+        return extension
     fill_with_refusals(f"{NAME}'s {builder.name}", (), extension)
     vars(extension).update(WITHOUT_A_KERNEL.get(builder.name, {}))
     return extension
+
+
+def _prefers_source() -> bool:
+    """A folder or a commit is under test as a whole, with its kernels."""
+    from importlib.metadata import distributions
+
+    is_no_release = any(each.read_text("direct_url.json") for each in distributions(name="deepspeed"))
+    return SETTINGS.kernels == "source" or (SETTINGS.kernels == "auto" and is_no_release)
 
 
 def _check(call: KernelCall) -> Any:

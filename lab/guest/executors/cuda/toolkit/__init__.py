@@ -1,1 +1,1 @@
-"""The stand-in for the CUDA toolkit. It needs neither torch nor the rest of the guest, since uv's builds use it too."""
+"""The stand-in for the CUDA toolkit. Its programs start often, and so they never import torch."""

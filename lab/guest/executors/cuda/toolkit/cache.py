@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+from ....protocol import PATCHED_FOLDER
 from .tools import Tools
 
 
@@ -52,6 +53,8 @@ class Places:
         if installed := re.search(r"(?:site|dist)-packages/.*", path):
             return installed[0]
         root = next((each for each in self._roots if path.startswith(each + "/")), None)
+        if root and path.startswith(patched := os.path.join(os.path.dirname(root), PATCHED_FOLDER, "")):
+            return path[len(patched) - 1 :]
         if root or self.general(path) == path:
             return os.path.relpath(path, root) if root else path
         return os.path.relpath(path)

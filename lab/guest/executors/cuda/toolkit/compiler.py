@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ....protocol import CompilerNeeded, Event, Unsupported
-from ....protocol.settings import SETTINGS_VARIABLE
+from ....reporting import send
 from . import diagnostics
 from .cache import Places
 from .tools import Tools
@@ -39,12 +39,8 @@ class CompileError(Exception):
 
 
 def refuse(reason: str, *events: Event) -> Refused:
-    """A build that uv starts is no part of a run. There it is enough that the build fails."""
-    if SETTINGS_VARIABLE in os.environ:
-        from ....reporting import send
-
-        for event in (*events, Unsupported(reason)):
-            send(event)
+    for event in (*events, Unsupported(reason)):
+        send(event)
     return Refused(reason)
 
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 import shlex
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib.machinery import PathFinder
 
-from ....protocol.settings import toolchain_name
+from ....protocol.settings import SETTINGS_VARIABLE, cuda_of_torch_in, toolchain_name
 from .tools import Tools
 
 GUEST = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
@@ -20,19 +19,11 @@ HOST_COMPILER = "cached"
 """A program of the toolkit that goes before a command of the host's compiler."""
 
 
-def cuda_of_torch() -> str | None:
-    """The release of CUDA that torch was built for. This does not import torch."""
-    spec = PathFinder.find_spec("torch")
-    with suppress(OSError), open(os.path.join(os.path.dirname(spec and spec.origin or ""), "version.py")) as file:
-        found = re.search(r"^cuda\b.*= '(\d+\.\d+)", file.read(), re.MULTILINE)
-        return found[1] if spec and found else None
-    return None
-
-
 def make_home(home: str, toolchains: str, cache: str, capability: int, roots: Iterable[str] = ()) -> Tools | None:
     """None if there is no torch for CUDA."""
-    cuda = cuda_of_torch()
-    if cuda is None:
+    torch = PathFinder.find_spec("torch")
+    cuda = torch and torch.origin and cuda_of_torch_in(os.path.dirname(torch.origin))
+    if not cuda:
         return None
     tools = Tools(home, os.path.join(toolchains, toolchain_name(cuda)), cache, cuda, capability, tuple(roots))
     for name in ("bin", "include", "lib64/stubs"):
@@ -48,11 +39,13 @@ def make_home(home: str, toolchains: str, cache: str, capability: int, roots: It
             name = os.path.basename(library)
             _link(library, f"{home}/lib64/{name}")
             _link(library, f"{home}/lib64/{name.partition('.so')[0]}.so")
+    # A build tool may clear the environment.
+    settings = shlex.quote(f"{SETTINGS_VARIABLE}={os.environ[SETTINGS_VARIABLE]}")
     for program in ("nvcc", HOST_COMPILER):
         command = shlex.join([sys.executable, "-I", "-S", "-B", f"{BOOT}/_lab_toolkit.py", home, program])
         # Another process of the run may be running the script, so it is replaced and never overwritten.
         with open(draft := f"{home}/bin/{program}.{os.getpid()}", "w") as script:
-            script.write(f'#!/bin/sh\nexec {command} "$@"\n')
+            script.write(f'#!/bin/sh\n[ -n "${SETTINGS_VARIABLE}" ] || export {settings}\nexec {command} "$@"\n')
         os.chmod(draft, 0o755)
         os.replace(draft, f"{home}/bin/{program}")
     tools.write()

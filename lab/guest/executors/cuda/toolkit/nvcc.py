@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from ....reporting.patched_copies import copy_in_place_of
 from .cache import built_once, compile_once, write_dependencies
 from .compiler import CompileError, Compiler, Refused, refuse, require_toolchain
 from .home import BOOT
@@ -46,6 +47,8 @@ def _nvcc(tools: Tools, arguments: list[str]) -> int:
     if missing := next((each for each in options.inputs if not os.path.exists(each)), None):
         raise CompileError(f"nvcc: error: {missing}: No such file or directory\n")
     require_toolchain(tools)
+    options.inputs = list(map(copy_in_place_of, options.inputs))
+    options.values["I"] = list(map(copy_in_place_of, options.values.get("I", ())))
     if "dlink" in options.values:
         tools.clang("-x", "c", "-c", os.devnull, "-o", options.last("o") or "a_dlink.o")
         return 0
