@@ -182,7 +182,7 @@ def raise_unnoticed_error() -> None:
     global _unraised
     if _unraised:
         (error, code, test), _unraised = _unraised, None
-        if (not code or load().cudaGetLastError() == code) and test == SETTINGS.test:
+        if (load().cudaGetLastError() == code or not code) and test == SETTINGS.test:
             raise error
 
 

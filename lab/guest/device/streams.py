@@ -57,6 +57,11 @@ def launched(name: object, card: int, accesses: Sequence[Access], stream: int | 
             pinned.guard(work, access)
 
 
+def is_the_only_one(stream: int) -> bool:
+    """Whether all work so far has been on this stream, and it is the default one."""
+    return not stream and _history.has_only(_timeline(stream, current_device()))
+
+
 def host_accessed(name: object, accesses: Sequence[Access]) -> None:
     """For what the lab itself does for the host. All later launches come after it, so it is not remembered."""
     with _lock:

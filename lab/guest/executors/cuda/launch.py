@@ -20,11 +20,12 @@ from ...reporting.own_errors import forwards_a_call
 from .allocations import allocation_around
 from .calls import Configuration, PassOn, Symbol
 from .kernels import Kernel, kernel_of, title_of, unit_at
+from .lowering.ir import rounded_up
 from .printing import print_for_kernel
 from .refusals import Refusal, refusal_of_resources, refusal_of_sizes
 from .regions import Regions
 from .reports import Reports
-from .runtime import Region, Runtime, Stop, runtime_for
+from .runtime import SPARE_STACK_BYTES, Runtime, Stop, runtime_for
 from .toolkit.tools import Tools
 
 
@@ -80,7 +81,7 @@ class CudaLaunch:
 
     def _run(self, _: bool) -> None:
         with self._runtime.lock:
-            regions = Regions(self._runtime, self._kernel, self._launch, self._pointers, self._configuration.shared_bytes)
+            regions = Regions(self._runtime, self._kernel, self._launch, self._pointers, self._configuration)
             self._prepare()
             is_complete = False
             try:
@@ -98,6 +99,7 @@ class CudaLaunch:
         state.grid, state.block = self._configuration.grid, self._configuration.block
         state.prepare = kernel.address("lab_prepare")
         setattr(state, "run_thread" if kernel.built.threads_wait else "run_block", kernel.address("lab_run"))
+        state.stack_bytes = rounded_up(kernel.built.stack_bytes, 1024) + SPARE_STACK_BYTES
         state.cell_bits = kernel.built.cell_bytes.bit_length() - 1
         # Most faults of a large launch lie at its end. A block that waits does so for an earlier one.
         state.starts_at_the_last_block = not kernel.built.blocks_may_wait

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...device import pinned
+from ...device import pinned, streams
 from ...device.launch import Launch, access_for
 from ...device.marks import takes_marks
 from ...device.tensors import THE_PROGRAM, forget_values
@@ -16,13 +16,13 @@ from ...memory.history import Access, Use
 from ...memory.shadow import Origin
 from ...reporting import unsupported
 from .allocations import allocation_around
+from .calls import Configuration
 from .kernels import Kernel, name_of_variable, variable_names
 from .lowering.build import MOST_DYNAMIC_SHARED_BYTES
 from .lowering.extraction import DEVICE_SUFFIX, SHARED_SUFFIX
 from .runtime import CELL_BYTES, NEVER, READ, STACKS_BYTES, WRITE, Region, Runtime, Space, address_of
 
-# A 32-bit offset can wrap back into an allocation of this size.
-_VAST_BYTES = 1 << 31
+_FURTHEST_OFFSET = 1 << 31
 _USES: dict[int, Use] = {READ: "reads", WRITE: "writes"}
 
 
@@ -37,9 +37,10 @@ class Known(NamedTuple):
 class Regions:
     """`pointers` are the addresses among the kernel's arguments, by their names."""
 
-    def __init__(self, runtime: Runtime, kernel: Kernel, launch: Launch, pointers: dict[str, int], shared_bytes: int) -> None:
+    def __init__(self, runtime: Runtime, kernel: Kernel, launch: Launch, pointers: dict[str, int], configuration: Configuration) -> None:
         self._runtime, self._kernel, self._launch = runtime, kernel, launch
-        self._pointers, self._shared_bytes = pointers, shared_bytes
+        self._pointers, self._shared_bytes = pointers, configuration.shared_bytes
+        self._may_race_with_a_stream = not streams.is_the_only_one(configuration.stream)
         self.known: dict[int, Known] = {}
         """By the address of the runtime's struct."""
         self._buffers: list[bytearray] = []
@@ -79,7 +80,7 @@ class Regions:
 
     def pointer_before(self, address: int) -> str | None:
         """The argument that an address outside all regions has probably come from."""
-        near = [(address - at, name) for name, at in self._pointers.items() if 0 <= address - at < _VAST_BYTES]
+        near = [(address - at, name) for name, at in self._pointers.items() if 0 <= address - at < _FURTHEST_OFFSET]
         return f"`{min(near)[1]}`" if near else None
 
     def name_for(self, region: int, address: int) -> str:
@@ -99,7 +100,7 @@ class Regions:
         if operand.allocation.card is None or not operand.allocation.is_listed or not takes_marks(operand.allocation):
             region.takes_no_marks = True
         else:
-            region.shadow, region.is_special = self._distance_to(operand.allocation.shadow_for(origin).bytes, region.start), True
+            region.shadow = self._distance_to(operand.allocation.shadow_for(origin).bytes, region.start)
 
     def finish(self, *, is_complete: bool) -> None:
         for region, operand in self._of_allocations():
@@ -112,11 +113,12 @@ class Regions:
                 allocation.drop_shadow_if_written()
 
     def accesses(self) -> Iterator[Access]:
-        """Of each range that was touched, only the two ends are sure to have been."""
+        """Only the two ends of what the runtime has seen are sure to have been touched."""
         for region, operand in self._of_allocations():
             for index, use in _USES.items():
                 start, end = region.touched_from[index], region.touched_to[index]
-                for first, last, is_partial in ((start, end, True), (start, start + 1, False), (end - 1, end, False)) if end else ():
+                most = (start, end) if region.is_followed_exactly else (region.start, region.end)
+                for first, last, is_partial in ((*most, True), (start, start + 1, False), (end - 1, end, False)) if end else ():
                     if access := access_for(use, operand._replace(start=first, end=last), is_partial=is_partial):
                         yield access
 
@@ -141,6 +143,7 @@ class Regions:
             Known(name, operand), allocation.start, size, Space.GLOBAL,
             shadow=self._distance_to(allocation.shadow.bytes, allocation.start) if has_shadow and allocation.shadow else 0,
             lacks_values=not allocation.has_values, is_from_cuda_malloc=allocation.owner == THE_PROGRAM,
+            is_followed_exactly=allocation.card is None or self._may_race_with_a_stream,
             bytes_until_too_many=int(limit) if limit and limit < math.inf else 0,
         )  # fmt: skip
         self.known[found] = Known(name, operand._replace(name=self.name_for(found, allocation.start)))
@@ -162,8 +165,7 @@ class Regions:
         state, regions = self._runtime.state, self._runtime.regions
         if state.region_count == len(regions):
             unsupported(f"{self._kernel.title} reaches more than {len(regions):,} allocations")
-        region = Region(start, start + size, (NEVER, NEVER), space=space, touched_from=(NEVER, NEVER), **fields)
-        region.is_special = bool(region.shadow or region.lacks_values or size >= _VAST_BYTES)
+        region = Region(start, start + size, space=space, touched_from=(NEVER, NEVER), **fields)
         regions[state.region_count] = region
         address = ctypes.addressof(regions[state.region_count])
         state.region_count += 1

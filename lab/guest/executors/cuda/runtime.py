@@ -7,6 +7,7 @@ import enum
 import mmap
 import os
 import threading
+from contextlib import suppress
 from ctypes import c_bool, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
 from functools import cache
 
@@ -18,7 +19,11 @@ from .toolkit.tools import Tools
 READ, WRITE = 0, 1
 NEVER = 2**64 - 1
 CELL_BYTES = 24
-STACKS_BYTES = 1025 * ((640 << 10) + 832)
+STACKS_BYTES = 2 << 30
+# For the runtime, the C library and a signal. The odd part keeps the stacks from sharing lines of the cache.
+SPARE_STACK_BYTES = (16 << 10) + 320
+# The stacks of most kernels fit in this much, and switching among them is faster on huge pages.
+_BUSY_STACK_BYTES = 20 << 20
 _MOST_REGIONS, _MISSES_KEPT = 1 << 14, 251
 
 Space = enum.IntEnum("Space", "NOWHERE GLOBAL SHARED LOCAL PARAMETERS", start=0)
@@ -33,12 +38,13 @@ Stop = enum.IntEnum(
 class Region(ctypes.Structure):
     _fields_ = [
         *((name, c_size_t) for name in ("start", "end")),
-        *((name, c_size_t * 2) for name in ("quick_from", "touched_to")),
+        ("windows", c_size_t * 6),
         ("shadow", c_size_t),
-        *((name, c_bool) for name in ("is_special", "lacks_values")),
+        ("lacks_values", c_bool),
         ("space", c_uint8),
         *((name, c_bool) for name in ("is_read_only", "takes_no_marks", "is_from_cuda_malloc", "tolerates_underruns")),
-        ("touched_from", c_size_t * 2),
+        ("is_followed_exactly", c_bool),
+        *((name, c_size_t * 2) for name in ("touched_from", "touched_to")),
         ("bytes_until_too_many", c_uint64),
         ("cells", c_size_t),
     ]
@@ -50,6 +56,7 @@ class State(ctypes.Structure):
     _fields_ = [
         *((name, Sizes) for name in ("grid", "block")),
         *((name, c_void_p) for name in ("run_thread", "run_block", "prepare", "stacks")),
+        ("stack_bytes", c_uint64),
         ("cell_bits", c_uint32),
         *((name, c_bool) for name in ("starts_at_the_last_block", "has_read_missing_values", "has_sampled_races")),
         ("region_count", c_uint32),
@@ -75,6 +82,8 @@ class Runtime:
         self.block, self.thread = Sizes.in_dll(library, "blockIdx"), Sizes.in_dll(library, "threadIdx")
         self._misses = (c_size_t * _MISSES_KEPT).in_dll(library, "lab_misses")
         self._stacks = mmap.mmap(-1, 2 * STACKS_BYTES, flags=mmap.MAP_PRIVATE | NO_RESERVE)
+        with suppress(OSError):
+            self._stacks.madvise(mmap.MADV_HUGEPAGE, 0, _BUSY_STACK_BYTES)
         self.stacks = address_of(self._stacks)
         self.lock = threading.Lock()
 

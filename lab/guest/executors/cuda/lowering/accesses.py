@@ -18,6 +18,9 @@ _WIDEST_ACCESS = 16
 _LARGEST_INLINE_COPY = 16
 
 SiteFor = Callable[[str], Value]
+Place = Callable[..., Value]
+"""Makes the call for some of the bytes at one pointer. It takes their offset and size, and for a store what it stores."""
+CELL_BYTES = "@lab.cell_bytes"
 
 
 def pointers_used_by(instruction: Instruction) -> list[Value]:
@@ -48,6 +51,7 @@ class Accesses:
     ) -> None:
         self._function, self._writer, self._marks = function, writer, marks
         self._regions, self._exact, self._layouts = regions, exact, layouts
+        self.uses_shared_memory = False
         self.narrowest = _WIDEST_ACCESS
         """No two threads' accesses to shared memory divide a run of this many bytes between them."""
 
@@ -84,24 +88,28 @@ class Accesses:
         users = self._function.users[load.operands[0].name]
         return any("atomic" in each.flags for each in users[users.index(load) + 1 :])
 
-    def _place(self, pointer: Value, alignment: int, how: int, site: Value) -> Callable[[int, int], list[object]]:
-        """Gives the arguments that describe an access to some of the bytes there."""
+    def _place(self, pointer: Value, alignment: int, how: int, site: Value) -> Place:
         write, region, alignment = self._writer, self._regions.of(pointer), min(alignment, _WIDEST_ACCESS)
         address, exact = write.as_word(pointer), write.as_word(self._exact.of(pointer))
+        is_shared = self._regions.is_shared(pointer)
+        self.uses_shared_memory |= is_shared
 
-        def arguments(offset: int, size: int) -> list[object]:
+        def access(offset: int, size: int, *stored: Value) -> Value:
             own_alignment = min(alignment, offset & -offset) if offset else alignment
             self._note_width(pointer, min(own_alignment, size & -size))
             addresses = [write.operate("add", each, offset) if offset else each for each in (address, exact)]
-            return [region, *addresses, *map(number, (size, own_alignment, how)), site]
+            arguments = [region, *addresses, *map(number, (size, own_alignment, how)), site]
+            arguments += [write.compute("i32", f"load i32, ptr {CELL_BYTES}")] if is_shared else []
+            function = ("lab_store" if stored else "lab_load") + "_shared" * is_shared
+            return write.call("void" if stored else "{i64, i64}", function, *arguments, *stored)
 
-        return arguments
+        return access
 
     def _note_width(self, pointer: Value, width: int) -> None:
         if self._regions.may_be_shared(pointer):
             self.narrowest = min(self.narrowest, width)
 
-    def _load(self, place: Callable[[int, int], list[object]], kind: str, offset: int) -> tuple[Value, Value]:
+    def _load(self, place: Place, kind: str, offset: int) -> tuple[Value, Value]:
         write, marks, bits = self._writer, self._marks, bits_of(kind)
         if bits is None:
             whole, is_marked = Value(kind, "poison"), Value("i1", "0")
@@ -112,13 +120,13 @@ class Accesses:
             return whole, is_marked
         halves = [Value(f"i{bits}", "0")] * 2
         for start in range(0, bits, 64):
-            word = write.call("{i64, i64}", "lab_load", *place(offset + start // 8, min(8, (bits - start + 7) // 8)))
+            word = place(offset + start // 8, min(8, (bits - start + 7) // 8))
             for index in (0, 1):
                 part = write.resized(write.compute("i64", f"extractvalue {word}, {index}"), f"i{bits}")
                 halves[index] = marks.either(halves[index], write.operate("shl", part, start) if start else part)
         return write.from_bits(halves[0], kind), halves[1]
 
-    def _store(self, place: Callable[[int, int], list[object]], value: Value, marks: Value, offset: int) -> None:
+    def _store(self, place: Place, value: Value, marks: Value, offset: int) -> None:
         write, kind, bits = self._writer, value.type, bits_of(value.type)
         if bits is None:
             for index, (member, start) in enumerate(zip(self._layouts.members(kind), self._layouts.offsets(kind))):
@@ -128,7 +136,7 @@ class Accesses:
         halves = [write.compute(f"i{bits}", f"freeze {write.as_bits(value)}"), marks]
         for start in range(0, bits, 64):
             words = [write.resized(write.operate("lshr", each, start) if start else each, "i64") for each in halves]
-            write.call("void", "lab_store", *place(offset + start // 8, min(8, (bits - start + 7) // 8)), *words)
+            place(offset + start // 8, min(8, (bits - start + 7) // 8), *words)
 
     def _copy_or_fill(self, call: Instruction, site: Value) -> None:
         write, (target, source, length) = self._writer, call.operands[:3]

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 
-from .extraction import PARAMETERS, POSITIONS
+from .extraction import DYNAMIC_SHARED, PARAMETERS, POSITIONS, SHARED_SUFFIX
 from .flow import dependants, origins
 from .ir import Function, Instruction, Layouts, Unsupported, Value, split, value_in
 from .writing import Writer, companion
 
 _ARITHMETIC = ("add", "sub", "mul", "shl")
 _NOWHERE = Value("ptr", "@lab_nowhere")
-_BYTES_OF_A_REGION = 64
+# Up to the last field that a local array has, in `struct region` of native/runtime.h.
+_BYTES_OF_A_REGION = 80
 
 
 def base_of_constant(text: str) -> str:
@@ -53,6 +54,11 @@ class Regions:
             self._constant[base] = self._found_once([], f"i64 ptrtoint (ptr {base} to i64)")
             self._writer.lines = lines
         return self._constant.get(base, _NOWHERE)
+
+    def is_shared(self, pointer: Value) -> bool:
+        names = origins(self._function, [self._root(pointer).name], self._merged)
+        roots = [name for name in names if not ((each := self._function.definitions.get(name)) and self._merged(each))]
+        return all(base_of_constant(each).strip('"').endswith((SHARED_SUFFIX, DYNAMIC_SHARED)) for each in roots)
 
     def may_be_shared(self, pointer: Value) -> bool:
         """An argument and a local array never are."""

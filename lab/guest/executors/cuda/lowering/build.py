@@ -18,16 +18,19 @@ from typing import NamedTuple
 from ..toolkit.cache import built_once
 from ..toolkit.tools import Tools
 from ..toolkit.units import Unit
+from .accesses import CELL_BYTES
 from .checking import Checker, Module
 from .extraction import DYNAMIC_SHARED, ENTRY, PARAMETERS, POSITIONS, SHARED_SUFFIX, TARGET, UNSET, Extractor, Parameter
 from .ir import NAME, Layouts, Unsupported, first_type, parse_function, pieces_of
 from .sites import Line, Site, Sites
 
 MOST_DYNAMIC_SHARED_BYTES = 256 << 10
-_MOST_LOCAL_BYTES = 512 << 10
+_MOST_LOCAL_BYTES = _STACK_FOR_RECURSION = 512 << 10
 _NATIVE = Path(__file__).parent.parent / "native"
 _C = ("-ffreestanding", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-fno-delete-null-pointer-checks")
 _C += ("-fPIC", "-std=gnu2x", "-w", f"-I{_NATIVE}")
+# A switch from one thread to the next does not know the registers of AVX-512.
+_THIS_CPU = ("-march=native", "-mno-avx512f")
 _TIDY = "sroa,early-cse<memssa>,instsimplify,simplifycfg"
 _UNROLL = f"loop(loop-rotate),loop-unroll<O2;no-partial;no-runtime;no-peeling>,{_TIDY}"
 # LLVM's check of bounds comes first, since the passes after it delete an access that is known to be outside its array.
@@ -42,6 +45,9 @@ declare ptr @lab_region_at(ptr, i64)
 declare void @lab_enter_array(ptr, i64, i64)
 declare {i64, i64} @lab_load(ptr, i64, i64, i32, i32, i32, i32)
 declare void @lab_store(ptr, i64, i64, i32, i32, i32, i32, i64, i64)
+declare {i64, i64} @lab_load_shared(ptr, i64, i64, i32, i32, i32, i32, i32)
+declare void @lab_store_shared(ptr, i64, i64, i32, i32, i32, i32, i32, i64, i64)
+declare void @lab_end_thread()
 declare void @lab_copy(ptr, i64, i64, i32, ptr, i64, i64, i32, i64, i32)
 declare void @lab_fill(ptr, i64, i64, i32, i64, i64, i64, i32)
 declare void @lab_decide(i64, i32, i32)
@@ -74,6 +80,7 @@ class Built(NamedTuple):
     blocks_may_wait: bool
     cell_bytes: int
     copies_asynchronously: bool
+    stack_bytes: int
 
     @property
     def static_shared_bytes(self) -> int:
@@ -101,9 +108,9 @@ def native_parts(tools: Tools) -> Path:
 
     def build(folder: Path) -> None:
         for name in ("threads", "memory", "races", "numbers"):
-            tools.clang(*_C, "-O2", "-mno-red-zone", "-c", _NATIVE / f"{name}.c", "-o", folder / f"{name}.o")
+            tools.clang(*_C, "-O2", "-c", _NATIVE / f"{name}.c", "-o", folder / f"{name}.o")
         tools.link("-shared", "-Bsymbolic", *sorted(folder.glob("*.o")), "-o", folder / "runtime.so")
-        tools.clang(*_C, "-O2", "-march=native", "-c", "-emit-llvm", _NATIVE / "accesses.c", "-o", folder / "accesses.bc")
+        tools.clang(*_C, "-O2", *_THIS_CPU, "-c", "-emit-llvm", _NATIVE / "accesses.c", "-o", folder / "accesses.bc")
         _compile_for_inlining(tools, _NATIVE / "intrinsics.c", folder / "intrinsics.ll")
 
     return built_once(tools.cache, [_own_version()], build)
@@ -150,7 +157,8 @@ def _build(tools: Tools, unit: Unit, name: str, folder: Path) -> None:
     tools.link("-shared", *passes, *inputs, "-o", folder / "simple.bc")
     tools.clang("-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-O1", folder / "simple.bc", "-o", folder / "simple.ll")
     simple = pieces_of((folder / "simple.ll").read_text())
-    functions = [name for name, text in simple.items() if text.startswith("define ")]
+    # The linker keeps an intrinsic that has the name of one of the C library's functions, though nothing calls it.
+    functions = [name for name, text in simple.items() if text.startswith("define ") and name[1:] not in intrinsics]
     module = Module(Layouts(simple), Sites(simple, unit.contents.sources), functions)
     checked = [Checker(parse_function(simple[each], module.layouts), module).checked() for each in functions]
     if module.local_bytes > _MOST_LOCAL_BYTES:
@@ -159,15 +167,18 @@ def _build(tools: Tools, unit: Unit, name: str, folder: Path) -> None:
     size = max((each.offset + each.size for each in extracted.parameters), default=1)
     (folder / "checked.ll").write_text("\n".join([*_other_pieces(simple, module, variables, size), *checked, ""]))
     inlined = ("-Xclang", "-mlink-builtin-bitcode", "-Xclang", parts / "accesses.bc")
-    tools.clang("-O1", "-march=native", "-fPIC", "-w", *inlined, "-c", folder / "checked.ll", "-o", folder / "kernel.o")
-    tools.link("-shared", folder / "kernel.o", "-o", folder / "kernel.so")
+    tools.clang("-O1", *_THIS_CPU, "-fstack-usage", "-fPIC", "-w", *inlined, "-c", folder / "checked.ll", "-o", folder / "kernel.o")
+    # Without the library's name, each function would be bound to its oldest and slowest version.
+    math_library = re.findall(r"/\S*/libm[.-]\S*", Path("/proc/self/maps").read_text())[:1]
+    tools.link("-shared", folder / "kernel.o", *math_library, "-o", folder / "kernel.so")
+    frames = sum(int(line.split("\t")[1]) for each in folder.glob("*.su") for line in each.read_text().splitlines())
     for each in folder.iterdir():
         if each.name != "kernel.so" and not os.environ.get("LAB_KEEP"):
             each.unlink()
     facts = Built(
         "kernel.so", extracted.parameters, extracted.pointer_names, list(variables.values()), module.sites.all,
         extracted.most_threads, module.threads_wait, module.blocks_may_wait, module.narrowest_shared_access,
-        "lab_copy_at_once" in module.primitives,
+        "lab_copy_at_once" in module.primitives, frames + (_STACK_FOR_RECURSION if len(functions) > 1 else 0),
     )  # fmt: skip
     (folder / "facts.json").write_text(json.dumps(facts))
 
@@ -195,7 +206,9 @@ def _other_pieces(pieces: dict[str, str], module: Module, variables: dict[str, V
     yield from (f"declare {{i64, i64}} @{name}(i32{', i64' * (count - 1)})" for name, count in module.primitives.items())
     yield from (f'{name} = private constant [{len(text) + 1} x i8] c"{text}\\00"' for text, name in module.texts.items())
     if ENTRY in pieces:
-        run = f"call void {ENTRY}()" if module.threads_wait else "call void @lab_for_each_thread(ptr @lab.thread)"
+        one_thread = "call void @lab.thread()\ncall void @lab_end_thread()"
+        run = one_thread if module.threads_wait else "call void @lab_for_each_thread(ptr @lab.thread)"
+        yield f"{CELL_BYTES} = internal constant i32 {module.narrowest_shared_access}"
         yield f"define internal void @lab.thread() alwaysinline {{\ncall void {ENTRY}() alwaysinline\nret void\n}}"
-        yield f"define protected void @lab_run() {{\n{run}\nret void\n}}"
+        yield f"define protected void @lab_run() null_pointer_is_valid {{\n{run}\nret void\n}}"
         yield "\n".join(["define protected void @lab_prepare() {", *module.preparation, "ret void", "}"])

@@ -84,6 +84,7 @@ class Checker:
         module.preparation += [re.sub(r"%lab\.t", f"%f{len(module.variables)}.", each) for each in self._regions.preparation]
         module.local_bytes += self._regions.local_bytes
         module.blocks_may_wait |= polls
+        module.threads_wait |= self._accesses.uses_shared_memory
         module.threads_wait |= polls or any("volatile" in each.flags for each in self._function)
         module.narrowest_shared_access = min(module.narrowest_shared_access, self._accesses.narrowest)
 

@@ -1,10 +1,12 @@
 // The slow half of each check of an access: faults, marks, missing values, and what has been touched.
 #include "threads.h"
 
+// A 32-bit offset can wrap back into a region of this size.
+#define VAST_BYTES ((uint64_t)1 << 31)
 enum { MOST_REGIONS = 1 << 14, LOWEST_ADDRESS = 1 << 16, MISSES_KEPT = 251 };
 
 struct region lab_regions[MOST_REGIONS];
-struct region lab_nowhere = {.start = LOWEST_ADDRESS, .end = LOWEST_ADDRESS, .quick_from = {NEVER, NEVER}};
+struct region lab_nowhere = {.start = LOWEST_ADDRESS, .end = LOWEST_ADDRESS};
 // Addresses that lie in no region. Python clears them before each launch.
 uintptr_t lab_misses[MISSES_KEPT];
 
@@ -44,6 +46,19 @@ static __attribute__((noinline)) struct region *outside(struct region *region, e
     return NULL;
 }
 
+// A use has no window until the runtime has seen it once, nor while each access must be searched for races.
+INLINE void open_windows(struct region *region) {
+    bool is_special = region->shadow || region->lacks_values || region->end - region->start >= VAST_BYTES;
+    bool is_watched = region->touched_to[WRITE] && !region->lacks_values && is_sampling_races();
+    for (enum use use = READ; use <= WRITE; use++) {
+        uintptr_t start = ((region->is_followed_exactly ? region->touched_from[use] : region->start) + 15) / 16 * 16;
+        uintptr_t end = region->is_followed_exactly ? region->touched_to[use] : region->end;
+        bool is_open = region->touched_to[use] && start < end && !is_watched && !(use == WRITE && region->bytes_until_too_many);
+        uint64_t bytes = is_open ? end - start : 0;
+        region->windows[use] = (struct window){start, is_special ? 0 : bytes, is_special ? bytes : 0};
+    }
+}
+
 // Returns the region that the access lies in, or null if it is to be left out.
 INLINE struct region *checked(struct region *region, enum use use, uintptr_t address, uintptr_t exact, uint64_t size,
                               uint32_t alignment, uint32_t site) {
@@ -57,16 +72,14 @@ INLINE struct region *checked(struct region *region, enum use use, uintptr_t add
     if (region->space == SHARED || region->space == LOCAL) return region;
     if (address < region->touched_from[use]) region->touched_from[use] = address;
     if (address + size > region->touched_to[use]) region->touched_to[use] = address + size;
-    bool is_watched = region->touched_to[WRITE] && is_sampling_races();
-    for (enum use each = READ; each <= WRITE; each++)
-        region->quick_from[each] = is_watched ? NEVER : region->touched_from[each];
-    if (region->bytes_until_too_many) region->quick_from[WRITE] = NEVER;
+    open_windows(region);
     return region;
 }
 
 static void lose_values(struct region *region) {
-    region->lacks_values = region->is_special = lab_launch.has_read_missing_values = true;
+    region->lacks_values = lab_launch.has_read_missing_values = true;
     region->bytes_until_too_many = 0;
+    open_windows(region);
 }
 
 static __attribute__((noinline)) void note_marks(struct region *region, uintptr_t address, uint32_t site) {
@@ -76,14 +89,14 @@ static __attribute__((noinline)) void note_marks(struct region *region, uintptr_
     }
     // Marks that a thread has stored here came from elsewhere.
     bool is_fresh = region->space == SHARED
-                        ? region->cells[(address - region->start) >> lab_launch.cell_bits].write.time < block_started
+                        ? region->cells[(address - region->start) >> lab_launch.cell_bits].write < lab_block.started
                         : !lab_launch.marked_region && !lab_launch.marked_site;
     if (is_fresh) lab_launch.marked_region = region->space == SHARED ? region : NULL, lab_launch.marked_site = site;
 }
 
 INLINE struct word load(struct region *region, uintptr_t address, uint32_t size, uint32_t how, uint32_t site) {
     if (region->space == SHARED) watch_shared(region, READ, address, size, how, site, false);
-    else if (region->space == GLOBAL && region->touched_to[WRITE]) watch_global(region, READ, address, how, site);
+    else if (region->space == GLOBAL && region->touched_to[WRITE] && !region->lacks_values) watch_global(region, READ, address, how, site);
     if (how & POLLS || (how & VOLATILE && region->space == GLOBAL)) acquire();
     if (region->lacks_values) return lab_launch.has_read_missing_values = true, (struct word){0, ALL_MARKED};
     uint64_t marks = region->shadow ? ~read_bytes(address + region->shadow, size) & ones(size) : 0;
@@ -106,7 +119,7 @@ static __attribute__((noinline)) uint64_t marks_to_keep(struct region *region, u
     lab_request.region = region;
     bool was_marked = region->shadow && read_bytes(address + region->shadow, size) != ones(size);
     if (marks && was_marked && how & UPDATES && region->is_from_cuda_malloc) lab_fail(UPDATES_MARKS, site, 0);
-    if (marks && !region->shadow && !region->takes_no_marks) ask(NEEDS_SHADOW, site);
+    if (marks && !region->shadow && !region->takes_no_marks) ask(NEEDS_SHADOW, site), open_windows(region);
     return marks;
 }
 
@@ -122,7 +135,7 @@ INLINE void store(struct region *region, uintptr_t address, uint32_t size, uint3
         uint64_t old_marks = region->shadow ? ~read_bytes(address + region->shadow, size) & ones(size) : 0;
         bool is_same = old_marks == marks && !((read_bytes(address, size) ^ word.value) & ones(size) & ~marks);
         if (region->space == SHARED) watch_shared(region, WRITE, address, size, how, site, is_same);
-        else if (!is_same && !marks) watch_global(region, WRITE, address, how, site);
+        else watch_global(region, is_same || marks ? NO_CHANGE : WRITE, address, how, site);
         if (how & (VOLATILE | ATOMIC) && !is_same) note_progress();
     }
     write_bytes(address, size, word.value);

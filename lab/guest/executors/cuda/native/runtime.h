@@ -19,7 +19,8 @@ struct word {
     uint64_t value, marks;
 };
 
-enum use { READ, WRITE };
+// A store that changes nothing, or stores only marked bytes, races with nothing in global memory.
+enum use { READ, WRITE, NO_CHANGE };
 // `lowering/accesses.py` has the same flags.
 enum how {
     VOLATILE = 1,
@@ -31,31 +32,39 @@ enum how {
 };
 enum space { NOWHERE, GLOBAL, SHARED, LOCAL, PARAMETERS };
 
-// One thread's access, as the search for races remembers it.
-struct stamp {
-    uint32_t time;
-    uint32_t thread : 10, how : 2, site : 20;
-};
+// One thread's access, as the search for races remembers it: its time, its site, how it was made, and the thread.
+typedef uint64_t stamp;
+INLINE stamp stamp_at(uint32_t time) { return (stamp)time << 32; }
+INLINE stamp stamp_of(uint32_t site, uint32_t how) { return site << 12 | (how & (VOLATILE | ATOMIC)) << 10; }
+INLINE uint32_t site_in(stamp stamp) { return (uint32_t)stamp >> 12; }
+INLINE uint32_t how_in(stamp stamp) { return stamp >> 10 & 3; }
+INLINE uint32_t thread_in(stamp stamp) { return stamp & 1023; }
+
 // The latest write to some bytes, and the reads of two threads since.
 struct cell {
-    struct stamp write, reads[2];
+    stamp write, reads[2];
+};
+
+// The bytes in which one use needs no call of the runtime. They start on a 16-byte boundary.
+struct window {
+    uintptr_t start;
+    // At most one of these is not 0. A region is special if it has a shadow, lacks values or is vast.
+    uint64_t plain_bytes, special_bytes;
 };
 
 // An allocation, a variable or a local array.
 struct region {
     uintptr_t start, end;
-    // By use. An access at or above this address needs nothing that only `lab_access` does.
-    uintptr_t quick_from[2];
-    uintptr_t touched_to[2];
+    struct window windows[2];
     // The distance from a byte to its shadow, whose bits are set where they are not marked. 0 without a shadow.
     uintptr_t shadow;
-    // Whether it has a shadow, lacks values, or is so large that a 32-bit offset can wrap back into it.
-    bool is_special;
     bool lacks_values;
     uint8_t space;
     // Local arrays have none of the fields below.
     bool is_read_only, takes_no_marks, is_from_cuda_malloc, tolerates_underruns;
-    uintptr_t touched_from[2];
+    // Whether `touched_from` and `touched_to` must cover every access. Otherwise they cover at least one.
+    bool is_followed_exactly;
+    uintptr_t touched_from[2], touched_to[2];
     // A sparse tensor loses its values once this many of its bytes have been written. 0 for any other.
     uint64_t bytes_until_too_many;
     struct cell *cells;
@@ -92,6 +101,7 @@ extern struct launch {
     void (*run_thread)(void), (*run_block)(void);
     void (*prepare)(void);
     char *stacks;
+    uint64_t stack_bytes;
     // A cell of shared memory stands for 2 to the power of this many bytes.
     uint32_t cell_bits;
     bool starts_at_the_last_block;
@@ -115,10 +125,8 @@ extern struct dim3 threadIdx, blockIdx, blockDim, gridDim;
 extern struct region lab_nowhere;
 
 #define MOST_THREADS 1024
-// The odd part keeps the threads' frames from competing for the same lines of the cache.
-#define STACK_BYTES ((640 << 10) + 832)
-// The last stack is the scheduler's. The shadow of all stacks follows them.
-#define STACKS_BYTES ((uintptr_t)(MOST_THREADS + 1) * STACK_BYTES)
+// The shadow of all stacks follows them, at this distance.
+#define STACKS_BYTES ((uintptr_t)2 << 30)
 
 struct region *lab_look_up(uintptr_t address);
 struct word lab_load_slowly(struct region *, uintptr_t address, uintptr_t exact, uint32_t shape, uint32_t site);
