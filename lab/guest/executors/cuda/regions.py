@@ -90,6 +90,8 @@ class Regions:
             return known.name
         allocation = known.operand.allocation
         within = [(at, name) for name, at in self._pointers.items() if allocation.start <= at < max(allocation.end, allocation.start + 1)]
+        # An array of pointers may have stale ones in the entries that are not used.
+        within = [(at, name) for at, name in within if at == allocation.start or "[" not in name] or within
         nearest = min(within, key=lambda each: (each[0] > address, abs(address - each[0])), default=None)
         return f"`{nearest[1]}`" if nearest else known.name
 

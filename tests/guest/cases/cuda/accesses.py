@@ -111,7 +111,7 @@ def an_array_among_the_arguments():
     out = torch.zeros(5, dtype=torch.int32)
     launch(1, 4, (ctypes.c_int * 4)(1, 2, 3, 4), out)
     assert out.tolist() == [1, 2, 3, 4, 0]
-    # expect illegal-address: loads from offset 4 of
+    # expect illegal-address: reaches outside a local array, a shared one or an argument
     launch(1, 5, (ctypes.c_int * 4)(1, 2, 3, 4), out)
 
 
@@ -232,7 +232,7 @@ def a_local_array_that_the_optimizer_removes():
     }
     KERNEL(float *out) { float values[4]; fill(values); out[0] = values[3]; }"""
     out = torch.zeros(1)
-    # expect illegal-address: reaches outside an array in local or shared memory
+    # expect illegal-address: reaches outside a local array
     launch(1, 1, out)
 
 

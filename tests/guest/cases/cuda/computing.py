@@ -133,7 +133,7 @@ def an_asynchronous_copy():
     x, out = torch.randn(32, 4), torch.empty(32)
     launch(1, 32, x, out)
     same(out, x[:, 1].flip(0))
-    # expect illegal-address: of `x`, which has 62 elements of 8 bytes
+    # expect illegal-address: of `x`, which has 31 elements of 16 bytes
     launch(1, 32, x[1:].clone(), out)
 
 

@@ -14,8 +14,6 @@ from .writing import Writer, number
 # `enum how` of native/runtime.h.
 _VOLATILE, _ATOMIC, _POLLS, _UPDATES = 1, 2, 4, 8
 _WIDEST_ACCESS = 16
-# A copy of a constant size up to this is checked inline, piece by piece.
-_LARGEST_INLINE_COPY = 16
 
 SiteFor = Callable[[str], Value]
 Place = Callable[..., Value]
@@ -141,13 +139,6 @@ class Accesses:
     def _copy_or_fill(self, call: Instruction, site: Value) -> None:
         write, (target, source, length) = self._writer, call.operands[:3]
         alignments = [min(each, _WIDEST_ACCESS) for each in call.alignments]
-        if source.type == "ptr" and length.number in (2, 4, 8, _LARGEST_INLINE_COPY) and min(alignments[:2]) > 1:
-            size = min(*alignments[:2], length.number or 0, 8)
-            to, origin = self._place(target, alignments[0], 0, site), self._place(source, alignments[1], 0, site)
-            pieces = [(offset, self._load(origin, f"i{8 * size}", offset)) for offset in range(0, length.number or 0, size)]
-            for offset, (value, marks) in pieces:
-                self._store(to, value, marks, offset)
-            return
 
         def described(pointer: Value, alignment: int) -> list[object]:
             self._note_width(pointer, min(alignment, 8, (length.number or 1) & -(length.number or 1)))

@@ -27,6 +27,10 @@ def is_fixed(load: Instruction) -> bool:
     return load.opcode == "load" and base_of_constant(load.operands[0].name) in (PARAMETERS, *POSITIONS)
 
 
+def _is_a_shared_variable(text: str) -> bool:
+    return base_of_constant(text).strip('"').endswith((SHARED_SUFFIX, DYNAMIC_SHARED))
+
+
 class Regions:
     """A pointer keeps its region through offsets, loops and choices. Any other is looked up by its address."""
 
@@ -56,14 +60,22 @@ class Regions:
         return self._constant.get(base, _NOWHERE)
 
     def is_shared(self, pointer: Value) -> bool:
-        names = origins(self._function, [self._root(pointer).name], self._merged)
-        roots = [name for name in names if not ((each := self._function.definitions.get(name)) and self._merged(each))]
-        return all(base_of_constant(each).strip('"').endswith((SHARED_SUFFIX, DYNAMIC_SHARED)) for each in roots)
+        return all(map(_is_a_shared_variable, self._roots(pointer)))
 
     def may_be_shared(self, pointer: Value) -> bool:
-        """An argument and a local array never are."""
-        roots = map(self._function.definitions.get, origins(self._function, [self._root(pointer).name], self._merged))
-        return any(not each or not (each.opcode == "alloca" or is_fixed(each) or self._merged(each)) for each in roots)
+        """An argument, another variable and a local array never are."""
+
+        def may_be(root: str) -> bool:
+            each = self._function.definitions.get(root)
+            if each is None:
+                return root.startswith("%") or _is_a_shared_variable(root)
+            return not (each.opcode == "alloca" or is_fixed(each))
+
+        return any(map(may_be, self._roots(pointer)))
+
+    def _roots(self, pointer: Value) -> list[str]:
+        names = origins(self._function, [self._root(pointer).name], self._merged)
+        return [name for name in names if not ((each := self._function.definitions.get(name)) and self._merged(each))]
 
     def follow(self, instruction: Instruction) -> None:
         """Call this after each instruction."""
@@ -119,9 +131,15 @@ class Regions:
                 pointer = instruction.operands[0]
             elif instruction.opcode == "inttoptr" and (inner := self._pointer_within(instruction.operands[0])):
                 pointer = inner
+            elif instruction.opcode == "inttoptr" and self._is_an_argument(instruction.operands[0]):
+                return instruction.operands[0]
             else:
                 break
         return pointer
+
+    def _is_an_argument(self, integer: Value) -> bool:
+        load = self._function.definitions.get(integer.name)
+        return integer.type == "i64" and load is not None and is_fixed(load)
 
     def _pointer_within(self, integer: Value) -> Value | None:
         instruction = self._function.definitions.get(integer.name)

@@ -20,6 +20,7 @@ from ..toolkit.tools import Tools
 from ..toolkit.units import Unit
 from .accesses import CELL_BYTES
 from .checking import Checker, Module
+from .copies_of_arguments import without_needless_copies
 from .extraction import DYNAMIC_SHARED, ENTRY, PARAMETERS, POSITIONS, SHARED_SUFFIX, TARGET, UNSET, Extractor, Parameter
 from .ir import NAME, Layouts, Unsupported, first_type, parse_function, pieces_of
 from .sites import Line, Site, Sites
@@ -160,7 +161,8 @@ def _build(tools: Tools, unit: Unit, name: str, folder: Path) -> None:
     # The linker keeps an intrinsic that has the name of one of the C library's functions, though nothing calls it.
     functions = [name for name, text in simple.items() if text.startswith("define ") and name[1:] not in intrinsics]
     module = Module(Layouts(simple), Sites(simple, unit.contents.sources), functions)
-    checked = [Checker(parse_function(simple[each], module.layouts), module).checked() for each in functions]
+    parsed = (parse_function(simple[each], module.layouts) for each in functions)
+    checked = [Checker(without_needless_copies(each), module).checked() for each in parsed]
     if module.local_bytes > _MOST_LOCAL_BYTES:
         raise Unsupported(f"local arrays of {module.local_bytes:,} bytes, which is more than a card allows")
     variables = dict(_variables_in(simple, module.layouts))

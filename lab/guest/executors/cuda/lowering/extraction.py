@@ -30,6 +30,8 @@ _DROPPED = re.compile(
     re.MULTILINE,
 )
 _FORMATS = {"i1": "?", "i8": "b", "i16": "h", "i32": "i", "i64": "q", "float": "f", "double": "d"}
+_LARGEST_COPY_IN_PIECES = 32
+_COPY = re.compile(r"  call void @llvm.memcpy[\w.]*\(ptr align (\d+) (.*), ptr align (\d+) (.*), i64 (\d+), i1 false\)(.*)")
 _LOCAL = re.compile(r"  (%([\w.]+)) = alloca (.*[^ ]), align (\d+)")
 _ASSEMBLY = re.compile(rf'  (?:(%{NAME}) = )?(?:tail )?call (?:contract )?(.*?) asm [a-z ]*"(.*?)", "(.*?)"\((.*)')
 _TO_INTEGER = re.compile(rf"  (%{NAME}) = (fpto[su]i) (\w+) (\S+) to i(\d+)(.*)")
@@ -174,9 +176,24 @@ class Extractor:
             return self._shift(*found.groups())
         if ("atomicrmw" in line or "cmpxchg" in line) and (found := _ATOMIC.match(line)):
             return self._atomic(*found.groups())
+        if "@llvm.memcpy" in line and (found := _COPY.match(line)) and 0 < int(found[5]) <= _LARGEST_COPY_IN_PIECES:
+            return self._copy(found)
         if " = alloca " in line and (found := _LOCAL.fullmatch(line)) and len(split(found[3])) == 1 and ".addr" not in line:
             return f"{line}\n{self._unset(*found.groups())}"
         return line
+
+    def _copy(self, found: re.Match[str]) -> str:
+        """As loads and stores, the copy of a vector or of a small struct can stay in registers."""
+        (target_alignment, source_alignment, size), steps, stores = map(int, found.group(1, 3, 5)), [], []
+        piece = min(max(target_alignment, source_alignment), size & -size, 8)
+        for offset in range(0, size, piece):
+            (to, source), value = self._two(), self._temporary()
+            most = offset & -offset or 16
+            steps += [f"{source} = getelementptr i8, ptr {found[4]}, i64 {offset}"]
+            steps += [f"{value} = load i{8 * piece}, ptr {source}, align {min(source_alignment, most)}"]
+            stores += [f"{to} = getelementptr i8, ptr {found[2]}, i64 {offset}"]
+            stores += [f"store i{8 * piece} {value}, ptr {to}, align {min(target_alignment, most)}"]
+        return "\n".join(f"  {step}{found[6]}" for step in (*steps, *stores))
 
     def _unset(self, pointer: str, name: str, kind: str, alignment: str) -> str:
         """Fills a variable with marked bytes. Otherwise the optimizer would choose a value for one that is never set."""

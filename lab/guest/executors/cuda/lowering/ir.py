@@ -201,7 +201,7 @@ def parse_function(text: str, layouts: Layouts) -> Function:
     for line in body.splitlines()[:-1]:
         if label := re.match(rf"({NAME}):", line):
             entry = label[1]
-        elif line.startswith("  ") and not line.startswith(("  ;", "  #")):
+        elif line.startswith("  ") and not line.startswith(("  ;", "  #", "  call void @llvm.lifetime")):
             instruction = _parse(_with_names(line.strip()), layouts)
             instruction.block = _with_names(f"%{entry}")
             blocks.setdefault(instruction.block, []).append(instruction)
