@@ -11,12 +11,11 @@ from lab.environments.pins import Pins
 from lab.environments.resolution import Resolution
 from lab.environments.torch_builds import TorchBuild, pinned_torch
 from lab.environments.wanted import Wanted
+from lab.guest.protocol import PATCHED_PACKAGES
 from lab.guest.protocol.settings import SETTINGS_VARIABLE, Settings
 from lab.support.progress import Progress
 
 EDITS = "edits.json"
-# Under this name, a traceback's frames still show which package they are in.
-_PATCHED = "patched/site-packages"
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,7 @@ def guest_command(
     entry, argument = ("_lab_command.py", launch.command) if launch.command else ("_lab_run.py", str(script))
     patcher = []
     if launch.is_patched:
-        patcher = [python, str(guest / "boot" / "_lab_patch.py"), str(output / EDITS), str(output / _PATCHED)]
+        patcher = [python, str(guest / "boot" / "_lab_patch.py"), str(output / EDITS), str(output / PATCHED_PACKAGES)]
     return [*supervisor, *patcher, *sanitizer, python, str(guest / "boot" / entry), argument]
 
 
@@ -121,6 +120,6 @@ def sanitizer_flags(tool: str, output: PurePath) -> list[str]:
 
 
 def guest_variables(guest: PurePath, output: PurePath, launch: Launch, overlay: Path | None = None) -> dict[str, str]:
-    folders = (guest / "boot", launch.is_patched and output / _PATCHED, overlay, launch.variables.get("PYTHONPATH"))
+    folders = (guest / "boot", launch.is_patched and output / PATCHED_PACKAGES, overlay, launch.variables.get("PYTHONPATH"))
     settings = replace(launch.settings, output=str(output)).as_text()
     return {**launch.variables, SETTINGS_VARIABLE: settings, "PYTHONPATH": ":".join(map(str, filter(None, folders)))}

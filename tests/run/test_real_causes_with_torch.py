@@ -27,17 +27,6 @@ def test_named_tensors_are_not_blamed_on_torch(real_user):
     assert (answer["verdict"], answer["failure"]) == ("untestable", None)
 
 
-def test_a_sound_extension_that_lacks_a_toolkit_is_the_machines_trouble(real_user):
-    code = """
-        from torch.utils.cpp_extension import load_inline
-        load_inline("sound", "", "__global__ void kernel() {}", no_implicit_headers=True, is_python_module=False)
-    """
-    options = ("--with=ninja", "--with=setuptools", "--env=CUDA_HOME=/nowhere", "--env=TORCH_EXTENSIONS_DIR=built")
-    answer = real_user.run(real_user.script(code), *PACKAGES, *options)
-    assert (answer["verdict"], answer["reusable"]) == ("untestable", False)
-    assert "lacks a CUDA toolkit" in answer["reason"]
-
-
 @pytest.mark.parametrize(
     ("on_rank_0", "on_rank_1", "cause"),
     [

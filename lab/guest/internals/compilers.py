@@ -14,6 +14,7 @@ from ..wrapping import replace, wrap
 
 INDUCTOR_LAUNCHES = "torch._inductor.runtime.triton_heuristics"
 INDUCTOR_TIMING = "torch._inductor.runtime.benchmarking"
+NVRTC_CALLS = "torch.cuda._utils"
 DYNAMO = "torch._dynamo"
 COMPILERS_OF_TORCH = {
     "torch._dynamo.convert_frame": ("_compile",),

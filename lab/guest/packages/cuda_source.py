@@ -12,7 +12,7 @@ from typing import Any
 
 from ..executors.cuda import NAME
 from ..imports import after_import
-from ..internals.compilers import around_ninja_files, around_nvrtc
+from ..internals.compilers import NVRTC_CALLS, around_ninja_files, around_nvrtc
 from ..protocol import SOURCES_FOLDER
 from ..reporting import unsupported
 from ..reporting.frames import package_of
@@ -45,7 +45,7 @@ def _stand_in() -> None:
     offer_toolkit()
     after_import("torch", _take_launches)
     after_import("torch.utils.cpp_extension", lambda module: around_ninja_files(module, _host_compiler))
-    after_import("torch.cuda._utils", lambda module: around_nvrtc(module, _compile_for_nvrtc))
+    after_import(NVRTC_CALLS, lambda module: around_nvrtc(module, _compile_for_nvrtc))
 
 
 def _take_launches(torch: Any) -> None:

@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ..protocol import BadPatch
+from ..protocol import BadPatch, SourcePatched
 from ..protocol.patches import DoesNotApply, is_compiled, patched_text
 from ..reporting import note, send
 from ..settings import SETTINGS
@@ -37,6 +37,11 @@ def apply_patch(edits_file: str, overlay: str, script: str) -> bool:
     except DoesNotApply as error:
         send(BadPatch(str(error)))
         return False
+    applied = [each["old_path"] or each["new_path"] for each in others]
+    applied = [name for name in applied if name not in skipped]
+    if SETTINGS.card and applied and all(map(is_compiled, applied)) and not edits["has_built_some"]:
+        # A package may ship the source of kernels for which a reference runs here.
+        send(SourcePatched(applied[0]))
     if skipped := list(dict.fromkeys(skipped)):
         shown = ", ".join(skipped[:5]) + (f" and {len(skipped) - 5} more" if len(skipped) > 5 else "")
         note(f"These files of the patch are in no installed package, and were left out: {shown}.")

@@ -140,14 +140,14 @@ class BadPatch(Event):
 
 @dataclass(frozen=True)
 class SourcePatched(Event):
-    """The patch changes this file of the user's own CUDA C++, which counts only if the run then builds the copy."""
+    """The patch changes this file of CUDA C++, which counts only if the run then builds the copy."""
 
     file: str
 
 
 @dataclass(frozen=True)
 class PatchedSourceUsed(Event):
-    """A process has been given the patched copy of the user's CUDA C++."""
+    """A process has been given the patched copy of a file of CUDA C++."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ..protocol import PATCHED_FOLDER, PatchedSourceUsed
+from ..protocol import PATCHED_FOLDER, PATCHED_PACKAGES, PatchedSourceUsed
 from . import OUTPUT, send_once
 
 
@@ -14,3 +14,8 @@ def copy_in_place_of(path: str | os.PathLike[str]) -> str:
         return os.fspath(path)
     send_once(PatchedSourceUsed())
     return copy
+
+
+def note_compiled(files: list[str]) -> None:
+    if any(each.startswith(os.path.join(OUTPUT, PATCHED_PACKAGES, "")) for each in files):
+        send_once(PatchedSourceUsed())

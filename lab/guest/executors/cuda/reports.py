@@ -49,7 +49,7 @@ class Reports:
         request, early = self._request, self._state.site_outside_an_array
         self.settle_underrun()
         if early and (stop is Stop.LEAVES_AN_ARRAY or self._lines(early) != self._lines(request.site)):
-            finding = self._finding("illegal-address", early, "reaches outside a local array, a shared one or an argument")
+            finding = self._finding("illegal-address", early, "reaches outside a local array, a variable or an argument")
         elif stop in (Stop.OUT_OF_BOUNDS, Stop.WRAPPED, Stop.MISALIGNED, Stop.READ_ONLY):
             finding = self._of_an_access(stop)
             if stop is Stop.OUT_OF_BOUNDS and self._may_start_at_an_end():

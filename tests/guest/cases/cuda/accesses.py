@@ -111,7 +111,7 @@ def an_array_among_the_arguments():
     out = torch.zeros(5, dtype=torch.int32)
     launch(1, 4, (ctypes.c_int * 4)(1, 2, 3, 4), out)
     assert out.tolist() == [1, 2, 3, 4, 0]
-    # expect illegal-address: reaches outside a local array, a shared one or an argument
+    # expect illegal-address: reaches outside a local array, a variable or an argument
     launch(1, 5, (ctypes.c_int * 4)(1, 2, 3, 4), out)
 
 

@@ -5,7 +5,7 @@ from deepspeed.ops.adagrad import DeepSpeedCPUAdagrad
 from deepspeed.ops.adam import DeepSpeedCPUAdam, FusedAdam
 from deepspeed.ops.lamb import FusedLamb
 from deepspeed.ops.lion import DeepSpeedCPULion, FusedLion
-from deepspeed.ops.op_builder import QuantizerBuilder
+from deepspeed.ops.op_builder import AsyncIOBuilder, QuantizerBuilder
 from harness import case, has_values, same, without_values
 
 DEFAULT_DEVICE = "cpu"
@@ -109,10 +109,11 @@ def states_that_were_moved_to_the_card():
 
 
 @case
-def an_extension_without_a_reference():
-    extension = QuantizerBuilder().load()
-    # expect unsupported: cannot run quantize of DeepSpeed's quantizer
-    extension.quantize(torch.ones(8, device="cuda"))
+def an_extension_of_the_host_without_a_reference():
+    QuantizerBuilder().load()
+    extension = AsyncIOBuilder().load()
+    # expect unsupported: cannot run aio_handle of DeepSpeed's async_io
+    extension.aio_handle()
 
 
 @case

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 from .addresses import ExactAddresses, Regions, is_fixed
 from .flow import dependants, origins
@@ -18,7 +20,33 @@ _WIDEST_ACCESS = 16
 SiteFor = Callable[[str], Value]
 Place = Callable[..., Value]
 """Makes the call for some of the bytes at one pointer. It takes their offset and size, and for a store what it stores."""
-CELL_BYTES = "@lab.cell_bytes"
+
+
+class Check(NamedTuple):
+    """One form of access. Each has a function of its own, into which `native/accesses.c` is inlined."""
+
+    is_store: bool
+    is_shared: bool
+    size: int
+    alignment: int
+    how: int
+
+    @property
+    def name(self) -> str:
+        return "lab.check." + ".".join(str(int(each)) for each in self)
+
+    @property
+    def returns(self) -> str:
+        return "void" if self.is_store else "{i64, i64}"
+
+    def definition(self, cell_bytes: int, *, is_inlined: bool) -> str:
+        place, stored = "ptr %region, i64 %address, i64 %exact", ", i64 %value, i64 %marks" * self.is_store
+        function = ("@lab_store" if self.is_store else "@lab_load") + "_shared" * self.is_shared
+        form = f"i32 {self.size}, i32 {self.alignment}, i32 {self.how}, i32 %site" + f", i32 {cell_bytes}" * self.is_shared
+        call = f"call {self.returns} {function}({place}, {form}{stored})"
+        body = f"{call}\nret void" if self.is_store else f"%word = {call}\nret {self.returns} %word"
+        inlining = "alwaysinline" if is_inlined else "noinline"
+        return f"define internal {self.returns} @{self.name}({place}, i32 %site{stored}) {inlining} nounwind {{\n{body}\n}}"
 
 
 def pointers_used_by(instruction: Instruction) -> list[Value]:
@@ -49,7 +77,7 @@ class Accesses:
     ) -> None:
         self._function, self._writer, self._marks = function, writer, marks
         self._regions, self._exact, self._layouts = regions, exact, layouts
-        self.uses_shared_memory = False
+        self.checks: Counter[Check] = Counter()
         self.narrowest = _WIDEST_ACCESS
         """No two threads' accesses to shared memory divide a run of this many bytes between them."""
 
@@ -90,16 +118,14 @@ class Accesses:
         write, region, alignment = self._writer, self._regions.of(pointer), min(alignment, _WIDEST_ACCESS)
         address, exact = write.as_word(pointer), write.as_word(self._exact.of(pointer))
         is_shared = self._regions.is_shared(pointer)
-        self.uses_shared_memory |= is_shared
 
         def access(offset: int, size: int, *stored: Value) -> Value:
             own_alignment = min(alignment, offset & -offset) if offset else alignment
             self._note_width(pointer, min(own_alignment, size & -size))
             addresses = [write.operate("add", each, offset) if offset else each for each in (address, exact)]
-            arguments = [region, *addresses, *map(number, (size, own_alignment, how)), site]
-            arguments += [write.compute("i32", f"load i32, ptr {CELL_BYTES}")] if is_shared else []
-            function = ("lab_store" if stored else "lab_load") + "_shared" * is_shared
-            return write.call("void" if stored else "{i64, i64}", function, *arguments, *stored)
+            check = Check(bool(stored), is_shared, size, own_alignment, how)
+            self.checks[check] += 1
+            return write.call(check.returns, check.name, region, *addresses, site, *stored)
 
         return access
 

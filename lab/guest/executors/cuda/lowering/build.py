@@ -18,7 +18,6 @@ from typing import NamedTuple
 from ..toolkit.cache import built_once
 from ..toolkit.tools import Tools
 from ..toolkit.units import Unit
-from .accesses import CELL_BYTES
 from .checking import Checker, Module
 from .copies_of_arguments import without_needless_copies
 from .extraction import DYNAMIC_SHARED, ENTRY, PARAMETERS, POSITIONS, SHARED_SUFFIX, TARGET, UNSET, Extractor, Parameter
@@ -27,6 +26,8 @@ from .sites import Line, Site, Sites
 
 MOST_DYNAMIC_SHARED_BYTES = 256 << 10
 _MOST_LOCAL_BYTES = _STACK_FOR_RECURSION = 512 << 10
+# The time that the compiler takes grows with the square of their number.
+_MOST_INLINED_CHECKS = 256
 _NATIVE = Path(__file__).parent.parent / "native"
 _C = ("-ffreestanding", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-fno-delete-null-pointer-checks")
 _C += ("-fPIC", "-std=gnu2x", "-w", f"-I{_NATIVE}")
@@ -158,6 +159,8 @@ def _build(tools: Tools, unit: Unit, name: str, folder: Path) -> None:
     tools.link("-shared", *passes, *inputs, "-o", folder / "simple.bc")
     tools.clang("-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-O1", folder / "simple.bc", "-o", folder / "simple.ll")
     simple = pieces_of((folder / "simple.ll").read_text())
+    for name in [name for name in simple if name.strip('"').endswith(SHARED_SUFFIX)]:
+        simple[name] = re.sub(r"external (?:\w+ )*global (.*)(, align \d+)", r"protected global \1 zeroinitializer\2", simple[name])
     # The linker keeps an intrinsic that has the name of one of the C library's functions, though nothing calls it.
     functions = [name for name, text in simple.items() if text.startswith("define ") and name[1:] not in intrinsics]
     module = Module(Layouts(simple), Sites(simple, unit.contents.sources), functions)
@@ -210,7 +213,8 @@ def _other_pieces(pieces: dict[str, str], module: Module, variables: dict[str, V
     if ENTRY in pieces:
         one_thread = "call void @lab.thread()\ncall void @lab_end_thread()"
         run = one_thread if module.threads_wait else "call void @lab_for_each_thread(ptr @lab.thread)"
-        yield f"{CELL_BYTES} = internal constant i32 {module.narrowest_shared_access}"
+        is_inlined = sum(module.checks.values()) <= _MOST_INLINED_CHECKS
+        yield from (each.definition(module.narrowest_shared_access, is_inlined=is_inlined) for each in module.checks)
         yield f"define internal void @lab.thread() alwaysinline {{\ncall void {ENTRY}() alwaysinline\nret void\n}}"
         yield f"define protected void @lab_run() null_pointer_is_valid {{\n{run}\nret void\n}}"
         yield "\n".join(["define protected void @lab_prepare() {", *module.preparation, "ret void", "}"])

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 
-from .accesses import Accesses, pointers_used_by, polling_loads
+from .accesses import Accesses, Check, pointers_used_by, polling_loads
 from .addresses import ExactAddresses, Regions, is_fixed
 from .extraction import ENTRY, UNSET
 from .flow import Flow, dependants
@@ -34,6 +35,7 @@ class Module:
     preparation: list[str] = field(default_factory=list)
     primitives: dict[str, int] = field(default_factory=dict)
     """The runtime's functions that are called, with the number of their arguments."""
+    checks: Counter[Check] = field(default_factory=Counter)
     threads_wait: bool = False
     blocks_may_wait: bool = False
     narrowest_shared_access: int = 16
@@ -84,7 +86,8 @@ class Checker:
         module.preparation += [re.sub(r"%lab\.t", f"%f{len(module.variables)}.", each) for each in self._regions.preparation]
         module.local_bytes += self._regions.local_bytes
         module.blocks_may_wait |= polls
-        module.threads_wait |= self._accesses.uses_shared_memory
+        module.checks += self._accesses.checks
+        module.threads_wait |= any(each.is_shared for each in module.checks)
         module.threads_wait |= polls or any("volatile" in each.flags for each in self._function)
         module.narrowest_shared_access = min(module.narrowest_shared_access, self._accesses.narrowest)
 

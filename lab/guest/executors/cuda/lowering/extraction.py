@@ -131,7 +131,8 @@ class Extractor:
         if "external " in found[1]:
             raise ptx.Unsupported(f"the variable {name[1:]}, which another file defines")
         if SHARED_SUFFIX in renamed:
-            return f"{name} = protected global {kind} zeroinitializer, align {alignment}"
+            # Until its checks are added it is only declared, and so LLVM's own check of bounds leaves it alone.
+            return f"{name} = external global {kind}, align {alignment}"
         linkage = "global" if DEVICE_SUFFIX in renamed else "private constant"
         return f"{name} = {linkage} {definition}, align {alignment}"
 

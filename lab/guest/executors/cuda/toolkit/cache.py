@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 
 from ....protocol import PATCHED_FOLDER
+from ....reporting.patched_copies import note_compiled
 from .tools import Tools
 
 
@@ -82,7 +83,9 @@ def compile_once(tools: Tools, command: Sequence[str], output: str, compile_to: 
                 (draft / "dependencies").write_text(json.dumps(inputs))
                 version = draft.rename(versions / os.urandom(8).hex())
     shutil.copyfile(version / "output", output)
-    return list(map(places.particular, json.loads((version / "dependencies").read_bytes())))
+    files = list(map(places.particular, json.loads((version / "dependencies").read_bytes())))
+    note_compiled(files)
+    return files
 
 
 def write_dependencies(file: str, target: str, inputs: list[str]) -> None:
