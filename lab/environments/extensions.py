@@ -58,6 +58,8 @@ class Extension:
         return {
             SETTINGS_VARIABLE: settings.as_text(),
             "PYTHONPATH": f"{GUEST / 'boot'}:{site}",
+            "CUDA_VISIBLE_DEVICES": "0",
+            "TORCH_CUDA_ARCH_LIST": "{}.{}".format(*self.kernels.card.capability),
             "PYTHONDONTWRITEBYTECODE": "1",
             **{f"{COMPILED[name].variable_prefix}_FORCE_BUILD": "TRUE" for name in WITH_A_REFERENCE},
         }

@@ -22,6 +22,8 @@ _IGNORED_VARIABLES = re.compile(
     r"|TORCH_BACKEND|REQUIRE_HASHES|NO_VERIFY_HASHES|NO_BUILD.*|NO_BINARY.*|VENV_SEED|COMPILE_BYTECODE|PROJECT"
     r"|WORKING_DIR.*)|VIRTUAL_ENV|CONDA_PREFIX|PYTHON(PATH|HOME|OPTIMIZE|WARNINGS)"
 )
+# The user's variables win over the lab's, except for these, which the user has set for a real card.
+_OF_THE_CARD = ("CUDA_VISIBLE_DEVICES", "TORCH_CUDA_ARCH_LIST")
 _MACHINE_TROUBLE = re.compile(
     r"No space left on device|Disk quota exceeded|Read-only file system|Cannot allocate memory|signal: 9"
     r"|Failed to fetch|error sending request|Request failed after|HTTP status (client|server) error"
@@ -48,7 +50,7 @@ def run_uv(*arguments: str | Path, progress: Progress, settings: str = "", varia
         with subprocess.Popen(
             [find_uv_bin(), "--color=never", *arguments],
             cwd=folder,
-            env={**variables, **uv_variables()},
+            env={**variables, **uv_variables(), **{name: variables[name] for name in _OF_THE_CARD if name in variables}},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.PIPE,

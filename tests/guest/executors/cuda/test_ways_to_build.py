@@ -33,23 +33,40 @@ def inline(user, source, options=""):
     return user.script(f"{IMPORTS}library = ctypes.CDLL({INLINE.format(repr(source), options)}){CALL}")
 
 
-def test_a_finding_names_its_lines_and_a_second_run_compiles_nothing(real_user):
+def test_a_finding_names_its_lines(real_user):
     answer = real_user.run(inline(real_user, RAMP), *PACKAGES)
-    assert (answer["verdict"], answer["reason"]) == ("reproduced", f"ramp (cuda.cu:4) {FINDING}")
+    assert (answer["verdict"], answer["reason"]) == ("reproduced", f"ramp (cuda.cu:3) {FINDING}")
     assert answer["kernels"] == {"__main__": ["ramp"]}
     log = answer.file("run/stderr.log")
-    assert "cuda.cu:4: if (i <= n) out[i] = 2 * i;" in log
+    assert "cuda.cu:3: if (i <= n) out[i] = 2 * i;" in log
     assert "block (3, 0, 0) of the grid (4, 1, 1), thread (232, 0, 0) of (256, 1, 1)" in log
     assert [(Path(each["file"]).name, each["line"]) for each in answer["failure"]["frames"][-2:]] == [
         ("case.py", 5),
-        ("cuda.cu", 4),
+        ("cuda.cu", 3),
     ]
-    # Another worker may be compiling too, so the compiler itself is made to fail.
-    guard = "import os, json\nfile = os.environ['CUDA_HOME'] + '/lab.json'\ntools = json.load(open(file))\n"
-    guard += "os.mkdir(broken := tools['home'] + '/broken')\n"
-    guard += "json.dump({**tools, 'toolchain': broken}, open(file, 'w'))\n"
-    real_user.write("case.py", guard + (real_user.folder / "case.py").read_text())
-    assert real_user.run("case.py", *PACKAGES)["reason"] == answer["reason"]
+
+
+def test_a_second_run_compiles_nothing(real_user):
+    stamp = 'extern "C" const char *{}() {{ return __TIME__; }}\n'
+    code = f"""{IMPORTS}
+options = dict(is_python_module=False, no_implicit_headers=True)
+library = ctypes.CDLL(load_inline("timed", {stamp.format("host")!r}, {RAMP.replace("<= n", "< n") + stamp.format("device")!r}, **options))
+{CALL}
+library.host.restype = library.device.restype = ctypes.c_char_p
+kernels = {{line.split()[-1] for line in open("/proc/self/maps") if line.endswith("/kernel.so\\n")}}
+print(library.host(), library.device(), [pathlib.Path(each).stat().st_mtime_ns for each in kernels])
+"""
+    first, second = (real_user.run(real_user.script(code), *PACKAGES).file("run/stdout.log") for _ in range(2))
+    assert re.fullmatch(r"b'[\d:]+' b'[\d:]+' \[\d+\]\n", first)
+    assert second == first
+
+
+def test_a_fault_of_the_stand_in_is_not_the_sources(real_user):
+    code = "import json, os\nfile = os.environ['CUDA_HOME'] + '/lab.json'\ntools = json.load(open(file))\n"
+    code += "json.dump({**tools, 'cache': '/dev/null'}, open(file, 'w'))\n"
+    real_user.write("case.py", code + (real_user.folder / inline(real_user, RAMP)).read_text())
+    answer = real_user.run("case.py", *PACKAGES)
+    assert (answer["verdict"], "the virtual GPU's nvcc failed" in answer["reason"]) == ("untestable", True)
 
 
 @pytest.mark.exhaustive
@@ -64,7 +81,7 @@ def test_an_extension_with_torchs_headers(real_user):
     ("change", "verdict", "words"),
     [
         (("2 * i;", "2 * j;"), "other-failure", "Error building extension"),
-        (("2 * i;", "__nv_unheard_of(i);"), "untestable", "clang does not take cuda.cu:4, which nvcc may"),
+        (("2 * i;", "__nv_unheard_of(i);"), "untestable", "clang does not take cuda.cu:3, which nvcc may"),
     ],
 )
 def test_a_mistake_is_the_users_and_what_only_clang_refuses_is_untestable(real_user, change, verdict, words):
@@ -74,9 +91,9 @@ def test_a_mistake_is_the_users_and_what_only_clang_refuses_is_untestable(real_u
 
 
 def test_a_template_that_only_nvcc_would_take_is_built(real_user):
-    lax = "struct Two { template <int N> __device__ int get() { return N; } };\n"
-    lax += "template <class T> __device__ int two(T from) { return from.get<2>(); }\n"
-    source = lax + RAMP.replace("2 * i", "two(Two()) * i").replace("<= n", "< n")
+    lax = "template <class T> struct Times { template <int N> __device__ T of(T x) { return N * x; } };\n"
+    lax += "template <class T> __device__ T twice(T x) { return Times<T>().of<2>(x); }\n"
+    source = lax + RAMP.replace("2 * i", "twice(i)").replace("<= n", "< n")
     assert real_user.run(inline(real_user, source), *PACKAGES)["verdict"] == "clean"
 
 

@@ -21,7 +21,7 @@ target triple = "x86_64-unknown-linux-gnu"
 """
 # With the last of these, the optimizer moves no load to where the source has none.
 _ATTRIBUTES = "convergent nounwind null_pointer_is_valid sanitize_thread"
-_REFERENCE = re.compile(rf'@{NAME}|%(?:"|struct\.|class\.|union\.)(?:(?<=")[^"]*"|[-\w.$]+)|!\d+')
+_REFERENCE = re.compile(rf"[@%!]{NAME}")
 # What is said only of a card, and the promises from which an optimizer could conclude that a fault does not happen.
 _DROPPED = re.compile(
     r' addrspace\(\d+\)| syncscope\("\w*"\)| #\d+\b|, !(?!dbg|llvm\.loop)[\w.]+ !\d+| "nvvm\.\w+"'

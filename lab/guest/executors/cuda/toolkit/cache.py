@@ -116,7 +116,8 @@ def _digest(data: bytes) -> str:
 
 @cache
 def _own_version() -> list[str | None]:
-    return [_digest_of(str(each)) for each in sorted(Path(__file__).parent.glob("*.py"))]
+    """These files decide what an object file holds."""
+    return [_digest_of(str(Path(__file__).with_name(name))) for name in ("compiler.py", "units.py")]
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ....protocol import CompilerNeeded, Event, Unsupported
@@ -18,9 +18,10 @@ from .units import Contents, Source, Unit, file_named_by
 
 _PRELUDE = os.path.join(os.path.dirname(__file__), "include", "prelude.h")
 # nvcc's front end takes these, which clang calls errors.
-_TOLERANT = ("-w", "-Wno-everything", "-fno-strict-return", "-fclang-abi-compat=17", "-fbracket-depth=1024")
-# nvcc also looks into a template only when it is used, and does not insist on the word `template` before a member.
-_MORE_TOLERANT = ("-fdelayed-template-parsing", "-fms-extensions", "-fno-ms-compatibility")
+_TOLERANT = ("-w", "-Wno-everything", "-fno-strict-return", "-fclang-abi-compat=17", "-fbracket-depth=1024", "-ferror-limit=500")
+# nvcc also looks into a template only when it is used.
+_MORE_TOLERANT = ("-fdelayed-template-parsing",)
+_LACKS_TEMPLATE = re.compile(r"^(.+?):(\d+):(\d+): error: (?:missing|use) 'template' keyword .*?'(\w+)'", re.MULTILINE)
 # The IR is left as the source has it. In particular a 32-bit integer wraps, and a loop need not end.
 _DEVICE = (
     *("--cuda-device-only", "-S", "-emit-llvm", "-O2", "-gline-tables-only", "-fno-discard-value-names"),
@@ -72,7 +73,7 @@ class Compiler:
     def unit_of(self, source: str, folder: Path) -> Unit:
         """It also writes `dependencies` there."""
         ir = folder / "device.ll"
-        self._run(*_DEVICE, "-MD", "-MT", "output", "-MF", folder / "dependencies", source, "-o", ir)
+        self._run(folder, *_DEVICE, "-MD", "-MT", "output", "-MF", folder / "dependencies", source, "-o", ir)
         text = ir.read_text()
         ir.unlink()
         paths = dict.fromkeys(map(file_named_by, re.findall(r"!DIFile\(.*", text)))
@@ -89,7 +90,7 @@ class Compiler:
         (folder / "unit").write_bytes(self.unit_of(source, folder).as_bytes() + b"\0")
         embedded = ("-Xclang", "-fcuda-include-gpubinary", "-Xclang", folder / "unit")
         listed = ("-MD", "-MT", "output", "-MF", folder / "of-the-host")
-        self._run("--cuda-host-only", f"-O{optimization}", *embedded, *listed, "-c", source, "-o", folder / "output")
+        self._run(folder, "--cuda-host-only", f"-O{optimization}", *embedded, *listed, "-c", source, "-o", folder / "output")
         # The host's pass may include other headers, and it also lists the unit.
         of_the_host = (folder / "of-the-host").read_text().replace(str(folder / "unit"), "")
         with (folder / "dependencies").open("a") as dependencies:
@@ -97,19 +98,31 @@ class Compiler:
         for name in ("unit", "of-the-host"):
             (folder / name).unlink()
 
-    def _run(self, *arguments: object) -> None:
-        def messages_of(*more: str) -> str | None:
-            command = [*self._command, *more, *map(str, arguments)]
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    def _run(self, folder: Path, *arguments: object) -> None:
+        def messages_now() -> str | None:
+            done = subprocess.run([*self._command, *map(str, arguments)], capture_output=True, text=True, errors="replace")
             return done.stderr or f"it ended with code {done.returncode}" if done.returncode else None
 
-        if (messages := messages_of()) is None:
-            return
-        if _MORE_TOLERANT[0] not in self._command:
-            if (messages := messages_of(*_MORE_TOLERANT)) is None:
-                self._command += _MORE_TOLERANT
-                return
-        if reason := diagnostics.why_unsupported(messages, self._tools.home):
+        messages = messages_now()
+        if messages and _MORE_TOLERANT[0] not in self._command:
+            self._command += [*_MORE_TOLERANT, *_with_the_word_template(messages, folder)]
+            messages = messages_now()
+        if messages and (reason := diagnostics.why_unsupported(messages, self._tools.home)):
             sys.stderr.write(messages)
             raise refuse(f"the virtual GPU cannot build this CUDA C++: {reason}")
-        raise CompileError(messages)
+        if messages:
+            raise CompileError(messages)
+
+
+def _with_the_word_template(messages: str, folder: Path) -> Iterator[str]:
+    """nvcc takes `Reduce<T>(storage).Sum<4>(items)`. These options have clang read copies that say `.template Sum`."""
+    files: dict[str, list[bytes]] = {}
+    places = {(file, int(line), int(column), name) for file, line, column, name in _LACKS_TEMPLATE.findall(messages)}
+    for file, line, column, name in sorted(places, reverse=True):
+        lines = files.setdefault(file, Path(file).read_bytes().split(b"\n"))
+        before, after = lines[line - 1][: column - 1], lines[line - 1][column - 1 :]
+        if after.startswith(name.encode()):
+            lines[line - 1] = before + b"template " + after
+    for index, (file, lines) in enumerate(files.items()):
+        (copy := folder / f"with-template-{index}").write_bytes(b"\n".join(lines))
+        yield from ("-Xclang", "-remap-file", "-Xclang", f"{file};{copy}")

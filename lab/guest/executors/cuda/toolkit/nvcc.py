@@ -33,6 +33,10 @@ def main(home: str, program: str, arguments: list[str]) -> int:
         sys.stderr.write(str(error))
     except Refused as error:
         print(f"nvcc: error: {error}", file=sys.stderr)
+    except Exception as error:
+        # The script must not take this for a mistake in its source.
+        reason = f"the virtual GPU's nvcc failed, with {type(error).__name__}: {error}"
+        print(f"nvcc: error: {refuse(reason)}", file=sys.stderr)
     return 1
 
 
