@@ -58,6 +58,25 @@ def a_sum_into_memory_from_cuda_malloc():
 
 
 @case
+def a_race_whose_sum_goes_into_memory_from_cuda_malloc():
+    """__global__ void gather(int *total, int n) {
+        __shared__ int parts[64];
+        parts[threadIdx.x] = threadIdx.x + 1;
+        if (threadIdx.x) return;
+        *total = 0;
+    #pragma unroll 1
+        for (int i = 0; i < n; i++) *total += parts[i];
+    }
+    extern "C" void gather_without_a_barrier() {
+        int *total;
+        cudaMalloc(&total, 4);
+        gather<<<1, 64>>>(total, 64);
+    }"""
+    # expect race: `parts` in shared memory
+    own_library().gather_without_a_barrier(), surface_errors()
+
+
+@case
 def marks_reach_a_tensor_that_had_none():
     """KERNEL(const float *x, float *out) { out[threadIdx.x] = expf(x[threadIdx.x]); }"""
     x, out = torch.empty(8), torch.ones(8) + 1

@@ -106,6 +106,8 @@ static __attribute__((noinline)) uint64_t marks_to_keep(struct region *region, u
     lab_request.region = region;
     bool was_marked = region->shadow && read_bytes(address + region->shadow, size) != ones(size);
     if (marks && was_marked && how & UPDATES && region->is_from_cuda_malloc) lab_fail(UPDATES_MARKS, site, 0);
+    // From now on, a mark here may be one that the kernel has brought from elsewhere.
+    if (marks && !was_marked) region->is_from_cuda_malloc = false;
     if (marks && !region->shadow && !region->takes_no_marks) ask(NEEDS_SHADOW, site);
     return marks;
 }
