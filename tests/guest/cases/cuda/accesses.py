@@ -175,6 +175,13 @@ def a_misaligned_vector():
 
 
 @case
+def a_misaligned_store_that_also_ends_too_late():
+    """KERNEL(char *bytes, int at) { *(int *)(bytes + at) = 1; }"""
+    # expect misaligned-address: stores to byte 6 of `bytes`, with an access that needs a multiple of 4
+    launch(1, 1, torch.zeros(8, dtype=torch.int8), 6)
+
+
+@case
 def a_vector_over_the_end():
     """KERNEL(const float *x, float *out) { float4 v = ((const float4 *)x)[threadIdx.x]; out[threadIdx.x] = v.x + v.w; }"""
     x, out = torch.ones(62), torch.zeros(16)

@@ -47,9 +47,10 @@ static __attribute__((noinline)) struct region *outside(struct region *region, e
 // Returns the region that the access lies in, or null if it is to be left out.
 INLINE struct region *checked(struct region *region, enum use use, uintptr_t address, uintptr_t exact, uint64_t size,
                               uint32_t alignment, uint32_t site) {
-    if (unlikely(!holds(region, address, size) || (exact != address && holds(region, exact, size))))
-        if (!(region = outside(region, use, address, exact, size, site))) return NULL;
+    // If a misaligned access starts within its region, a card faults on the alignment, wherever the access ends.
     bool is_misaligned = address & (alignment - 1);
+    if (unlikely(!holds(region, address, is_misaligned ? 1 : size) || (exact != address && holds(region, exact, size))))
+        if (!(region = outside(region, use, address, exact, size, site))) return NULL;
     if (unlikely(is_misaligned || (use == WRITE && region->space != LOCAL && region->is_read_only))) {
         lab_request = (struct request){.use = use, .address = address, .size = size, .region = region};
         lab_fail(is_misaligned ? MISALIGNED : READ_ONLY, site, alignment);
