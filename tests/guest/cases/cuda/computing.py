@@ -147,6 +147,33 @@ def an_instruction_that_is_not_reached():
 
 
 @case
+def a_product_of_matrices_in_assembly():
+    """KERNEL(const __half *a, const __half *b, float *out, int stride) {
+        __shared__ __align__(16) __half left[16 * 16], right[16 * 8];
+        int lane = threadIdx.x;
+        for (int i = lane; i < 256; i += 32) left[i] = a[i];
+        for (int i = lane; i < 128; i += 32) right[i] = b[i];
+        __syncwarp();
+        unsigned x[4], y[2], row = __cvta_generic_to_shared(left + lane % 16 * stride + lane / 16 * 8);
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3]) : "r"(row));
+        row = __cvta_generic_to_shared(right + lane * 8);
+        asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];" : "=r"(y[0]), "=r"(y[1]) : "r"(row));
+        float sums[4] = {1, 1, 1, 1};
+        asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+            : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[1]));
+        for (int i = 0; i < 4; i++) out[i / 2 * 64 + lane * 2 + i % 2] = sums[i];
+    }"""
+    a, b, out = torch.empty(16, 16).half(), torch.randn(16, 8).half(), torch.empty(16, 8)
+    a[:13] = torch.randn(13, 16)
+    launch(1, 32, a, b, out, 16)
+    same(out[:13], a[:13].float() @ b.float() + 1)
+    # expect misaligned-address: with an access that needs a multiple of 16
+    launch(1, 32, a, b, out, 12)
+
+
+@case
 def tensor_cores():
     """KERNEL(const __half *x) {
         nvcuda::wmma::fragment<nvcuda::wmma::matrix_a, 16, 16, 16, __half, nvcuda::wmma::row_major> a;

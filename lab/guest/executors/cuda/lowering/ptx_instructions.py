@@ -280,6 +280,28 @@ def _across_the_warp(statement: Statement) -> str:
     return f"{statement.bits(target)} = {function}({statement.bits(mask)}, {statement.value(value, kind)});"
 
 
+def _load_matrices(statement: Statement) -> str:
+    targets, place = elements_of(statement.operands[0]), statement.operands[1]
+    if not statement.take("m8n8") or statement.types != ["b16"]:
+        raise Unsupported
+    statement.take("sync|aligned|x[124]")
+    transposes, address = int(bool(statement.take("trans"))), statement.address(place, is_shared=bool(statement.take(_SHARED)))
+    results = (f"{statement.bits(each)} = got[{index}];" for index, each in enumerate(targets))
+    return f"u32 got[4] = {{0}}; load_matrices(got, {len(targets)}, {transposes}, {address}); {' '.join(results)}"
+
+
+def _multiply_matrices(statement: Statement) -> str:
+    """Only of halves and of bf16, with sums in float32."""
+    targets, a, b, sums = ([statement.bits(each, "f32") for each in elements_of(operand)] for operand in statement.operands)
+    if not statement.take("m16n8k(8|16)") or statement.types not in (["f32", each, each, "f32"] for each in ("f16", "bf16")):
+        raise Unsupported
+    statement.take("sync|aligned|row|col")
+    is_bf16 = int("bf16" in statement.types)
+    steps = [f"float sums[] = {{{', '.join(f'from_f32({each})' for each in sums)}}};"]
+    steps += [f"multiply_matrices(sums, {is_bf16}, {a[2 * k]}, {a[2 * k + 1]}, {each});" for k, each in enumerate(b)]
+    return " ".join([*steps, *(f"{each} = to_f32(sums[{index}]);" for index, each in enumerate(targets))])
+
+
 def _barrier(statement: Statement) -> str:
     operands = list(map(statement.bits, statement.operands))
     if statement.take("warp") and statement.take("sync"):
@@ -310,6 +332,8 @@ _HANDLERS: dict[str, Callable[[Statement], str]] = {
     "isspacep": _is_in_space,
     "cp": _copy,
     "shfl": _shuffle,
+    "ldmatrix": _load_matrices,
+    "mma": _multiply_matrices,
     "activemask": _always("{} = lab_call_active_lanes();"),
     "nanosleep": _always("lab_call_pause();"),
     **dict.fromkeys(("set", "setp"), _compare),

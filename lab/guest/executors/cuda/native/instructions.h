@@ -102,6 +102,44 @@ INLINE u32 match_all(u32 mask, u64 value) { return OVER_LANES(u64, mask, value, 
 REDUCTIONS(u32)
 REDUCTIONS(s32)
 
+// Each lane loads one row of up to four matrices of 8 by 8, and gets two neighbouring elements of each matrix.
+INLINE void load_matrices(u32 *results, int count, bool transposes, u64 address) {
+    typedef u64 __attribute__((aligned(16))) First;
+    u32 lane = lane_number(), group = lane / 4, pair = lane % 4;
+    u64 halves[2] = {0, 0};
+    if (lane < 8 * count) halves[0] = *(First *)address, halves[1] = ((u64 *)address)[1];
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        lab_call_meet(~0u, halves[half]);
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            if (i >= count) continue;
+            u32 got = lab_call_peer(8 * i + (transposes ? 2 * pair : group)) >> (transposes ? group % 4 * 16 : pair % 2 * 32);
+            if (transposes) got = (u16)got | (u32)(lab_call_peer(8 * i + 2 * pair + 1) >> group % 4 * 16) << 16;
+            results[i] = !half || (transposes ? group / 4 : pair / 2) ? got : results[i];
+        }
+    }
+}
+
+// Adds the product of 16 by 8 and 8 by 8 elements. A lane has two neighbours of row `lane / 4`, and of the eighth after.
+INLINE void multiply_matrices(float *sums, bool is_bf16, u32 upper, u32 lower, u32 column) {
+    u32 lane = lane_number();
+    u64 rows[4];
+    lab_call_meet(~0u, (u64)lower << 32 | upper);
+#pragma unroll
+    for (int k = 0; k < 4; k++) rows[k] = lab_call_peer(lane / 4 * 4 + k);
+    lab_call_meet(~0u, column);
+#pragma unroll
+    for (int each = 0; each < 8; each++) {
+        u64 columns = lab_call_peer(lane % 4 * 8 + each);
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            u16 a = rows[each % 4] >> 16 * i, b = columns >> 16 * (i % 2);
+            sums[i / 2 * 2 + each / 4] += is_bf16 ? from_bf16(a) * from_bf16(b) : from_f16(a) * from_f16(b);
+        }
+    }
+}
+
 // Only one thread runs at a time, so an atomic is a load and a store. The instrumenter knows the two as a pair by their
 // ordering. `new_value` may use `old`.
 #define UPDATE(T, address, new_value)                                      \
