@@ -31,8 +31,8 @@ class Origin(NamedTuple):
             return f"{self.cause} at {os.path.basename(self.file)}:{self.line}, whose result is unspecified"
         assigned = re.match(r"\s*([\w.]+)\s*=[^=]", linecache.getline(self.file, self.line))
         name = f"`{assigned[1]}`, " if assigned else ""
-        place = f"{os.path.basename(self.file)}:{self.line}"
-        return f"memory that was never written: {name}the {summary(self.dtype, self.shape)} allocated at {place}"
+        place = f"at {os.path.basename(self.file)}:{self.line}" if self.file else "by the program"
+        return f"memory that was never written: {name}the {summary(self.dtype, self.shape)} allocated {place}"
 
 
 def summary(dtype: object, shape: tuple[int, ...]) -> str:

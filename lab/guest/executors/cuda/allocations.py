@@ -22,7 +22,10 @@ def follow(start: int, size: int) -> None:
     """`size` is 0 for memory that is being freed."""
     if size:
         TABLE.add(allocation := Allocation(start, size, current_device(), THE_PROGRAM))
-        allocation.mark_uninitialised(Origin((size,), FROM_CUDA_MALLOC, *nearest_place(), sys._getframe().f_code.co_name))
+        file, line = nearest_place()
+        # No line of Python lies behind a call that a program in C++ makes.
+        place = ("", 0) if file.endswith("/_lab_program.py") else (file, line)
+        allocation.mark_uninitialised(Origin((size,), FROM_CUDA_MALLOC, *place, sys._getframe().f_code.co_name))
     elif allocation_to_free := TABLE.find(start):
         TABLE.free(allocation_to_free)
         _freed[:] = [*_freed[-_FREES_KEPT:], Allocation(start, allocation_to_free.end - start, allocation_to_free.card)]
