@@ -1,16 +1,12 @@
-# /// script
-# dependencies = ["torch==2.10.0", "numpy"]
-# ///
 """Times checked CUDA kernels of four kinds against torch on the CPU, with one thread and 4 million elements."""
 
 import ctypes
 import json
-import os
 import subprocess
 import tempfile
-import time
 
 import torch
+from cuda_timing import fastest
 
 SOURCE = r"""
 #include <cuda_bf16.h>
@@ -57,15 +53,6 @@ IN_TORCH = {
 }
 
 
-def fastest(function, *arguments):
-    times = []
-    for _ in range(int(os.environ.get("ROUNDS", 7))):
-        started = time.process_time()
-        result = function(*arguments)
-        times.append(time.process_time() - started)
-    return min(times), result
-
-
 def checked(kernel, x, y):
     out = torch.empty_like(x)
     kernel(*(ctypes.c_void_p(each.data_ptr()) for each in (x, y, out)), N)
@@ -83,4 +70,4 @@ for name, function in IN_TORCH.items():
     theirs, expected = fastest(function, x, y)
     ours, result = fastest(checked, library[f"run_{name}"], x.cuda(), y.cuda())
     torch.testing.assert_close(result.cpu(), expected)
-    print(json.dumps({"kernel": name, "checked": ours, "torch": theirs}))
+    print(json.dumps([name, ours, theirs]))

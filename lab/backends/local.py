@@ -11,11 +11,11 @@ from typing import Any
 
 from lab.backends.base import Launch, guest_command, guest_variables
 from lab.environments.interpreter import Interpreter
-from lab.environments.toolchain import toolchains_folder
+from lab.environments.toolchain import with_the_compilers_folders
 from lab.model.machine import find_cuda_program
 from lab.support.cache import cached_folder, content_key
 from lab.support.errors import MachineFault
-from lab.support.paths import GUEST, cache_folder
+from lab.support.paths import GUEST
 from lab.support.progress import Progress
 
 # All else is dropped. PYTHONOPTIMIZE strips asserts and PYTHONPATH hides the package under test, each a
@@ -75,8 +75,7 @@ class LocalRuntime:
             # The shell's choice of cards and Inductor's cache are both meant for real cards.
             inherited.pop("CUDA_VISIBLE_DEVICES", None)
             inherited["TORCHINDUCTOR_CACHE_DIR"] = str(launch.output.with_name("inductor-cache"))
-        folders = {"toolchains_folder": str(toolchains_folder()), "compiled_folder": str(cache_folder("compiled"))}
-        launch = replace(launch, settings=replace(launch.settings, **self.settings, **folders))
+        launch = replace(launch, settings=with_the_compilers_folders(replace(launch.settings, **self.settings)))
         return {**inherited, **self.variables, **guest_variables(GUEST, launch.output, launch, self.overlay)}
 
     def execute(self, launch: Launch) -> None:

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from lab.environments.compiled import COMPILED
-from lab.environments.toolchain import install_toolchain, toolchains_folder
+from lab.environments.toolchain import install_toolchain, with_the_compilers_folders
 from lab.environments.uv_table import UvTable
 from lab.environments.wanted import KernelSource
 from lab.guest.protocol import EVENTS_FILE, Unsupported
@@ -17,7 +17,7 @@ from lab.guest.protocol.settings import SETTINGS_VARIABLE, Settings, cuda_of_tor
 from lab.model.packages import module_of
 from lab.support.cache import content_key
 from lab.support.errors import CannotInstall, CannotTest
-from lab.support.paths import GUEST, cache_folder
+from lab.support.paths import GUEST
 from lab.support.progress import Progress
 
 WITH_A_REFERENCE = ("causal-conv1d", "mamba-ssm")
@@ -53,8 +53,7 @@ class Extension:
         if cuda is None:
             raise CannotInstall(f"building the kernels of {self.source.name} needs a CUDA build of torch")
         install_toolchain(cuda, table, progress)
-        folders = {"toolchains_folder": str(toolchains_folder()), "compiled_folder": str(cache_folder("compiled"))}
-        settings = Settings(str(self.scratch), card=self.kernels.card, **folders)  # type: ignore[arg-type]
+        settings = with_the_compilers_folders(Settings(str(self.scratch), card=self.kernels.card))
         return {
             SETTINGS_VARIABLE: settings.as_text(),
             "PYTHONPATH": f"{GUEST / 'boot'}:{site}",

@@ -2,11 +2,12 @@
 
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from lab.environments.uv import run_uv
 from lab.environments.uv_table import UvTable
-from lab.guest.protocol.settings import ZIGLANG, toolchain_name
+from lab.guest.protocol.settings import ZIGLANG, Settings, toolchain_name
 from lab.support.cache import cached_folder
 from lab.support.paths import cache_folder
 from lab.support.progress import Progress
@@ -17,6 +18,11 @@ _HEADERS = ("nvidia-cuda-runtime", "nvidia-cuda-crt", "nvidia-cuda-cccl")
 
 def toolchains_folder() -> Path:
     return cache_folder("toolchains")
+
+
+def with_the_compilers_folders(settings: Settings) -> Settings:
+    """For a guest on this machine."""
+    return replace(settings, toolchains_folder=str(toolchains_folder()), compiled_folder=str(cache_folder("compiled")))
 
 
 def install_toolchain(cuda: str, table: UvTable, progress: Progress) -> None:

@@ -47,7 +47,7 @@ class Launch:
         does touch, and it forgets the values of those that it writes without computing. One that
         `marks_its_outputs` does only the latter.
         """
-        library.raise_unnoticed_error()
+        library.raise_unnoticed_error(is_torch=False)
         streams.catch_up()
         self.name, self._card = name, card
         self._writes, self._indices, self._reports_accesses = writes, indices, reports_accesses

@@ -9,7 +9,7 @@ import os
 import sys
 import traceback
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..protocol import MEMORY_FILE
 from ..reporting import UnsupportedCall, unsupported
@@ -30,9 +30,18 @@ _OTHER_LANGUAGES = {
     **{name.lower(): name for name in ("PyCUDA", "Taichi", "TensorFlow", "TileLang", "TVM", "Warp")},
 }
 
+
+class _Unraised(NamedTuple):
+    """The last error that arose within a call of the library."""
+
+    error: BaseException
+    code: int
+    test: str | None
+    is_only_torchs: bool
+
+
 _callbacks: list[object] = []
-_unraised: tuple[BaseException, int, str | None] | None = None
-"""The last error that arose within a call of the library, the code that the call returned, and the current test."""
+_unraised: _Unraised | None = None
 
 
 class _Profile(ctypes.Structure):
@@ -167,21 +176,22 @@ def set_callback(cuda: ctypes.CDLL, variable: str, callback: Any) -> None:
     atexit.register(setattr, pointer, "value", None)
 
 
-def keep_for_next_launch(error: BaseException, code: int = NOT_SUPPORTED) -> int:
+def keep_for_next_launch(error: BaseException, code: int = NOT_SUPPORTED, *, is_only_torchs: bool = False) -> int:
     """An exception cannot pass through C, so the call returns this error code, which its caller may never check.
 
-    With the code 0 the error comes late, as a kernel's fault does on a card.
+    With the code 0 the error comes late, as a kernel's fault does on a card. One that `is_only_torchs` does no harm
+    unless torch takes it for that of its own next kernel.
     """
     global _unraised
-    _unraised = error.with_traceback(None), code, SETTINGS.test
+    _unraised = _Unraised(error.with_traceback(None), code, SETTINGS.test, is_only_torchs)
     return code
 
 
-def raise_unnoticed_error() -> None:
+def raise_unnoticed_error(*, is_torch: bool = True) -> None:
     """Many extensions never check their launches. The script must not go on with results that nothing has computed."""
     global _unraised
-    if _unraised:
-        (error, code, test), _unraised = _unraised, None
+    if _unraised and (is_torch or not _unraised.is_only_torchs):
+        (error, code, test, _), _unraised = _unraised, None
         if (load().cudaGetLastError() == code or not code) and test == SETTINGS.test:
             raise error
 

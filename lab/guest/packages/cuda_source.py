@@ -25,10 +25,10 @@ _handlers: list[Handler] = []
 
 def offer_toolkit() -> None:
     """What the machine's own toolkit builds cannot run here, and what this one builds must stay out of torch's cache."""
-    from ..executors.cuda.toolkit.home import make_home
-
     assert SETTINGS.card
     if not os.path.exists(f"{_HOME}/bin/nvcc"):
+        from ..executors.cuda.toolkit.home import make_home
+
         major, minor = SETTINGS.card.capability
         compiled = SETTINGS.compiled_folder or os.path.join(SETTINGS.output, "compiled")
         roots = [os.path.join(SETTINGS.output, SOURCES_FOLDER)]

@@ -39,7 +39,7 @@ def wait_for_the_gpu() -> None:
     if cuda is not None and cuda.is_initialized():
         cuda.synchronize()
     if SETTINGS.card and (library := sys.modules.get(f"{device.__name__}.library")):
-        library.raise_unnoticed_error()
+        library.raise_unnoticed_error(is_torch=False)
 
 
 def _watch_the_card() -> None:

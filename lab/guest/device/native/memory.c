@@ -135,6 +135,11 @@ EXPORT int cudaHostAlloc(void **start, size_t bytes) { return allocate(start, by
 ALSO_NAMED(cuMemAlloc_v2, cudaMalloc);
 ALSO_NAMED(cudaMallocHost, cudaHostAlloc);
 
+NOTHING_TO_DO(cudaMemAdvise)
+NOTHING_TO_DO(cudaMemAdvise_v2)
+NOTHING_TO_DO(cudaMemPrefetchAsync)
+NOTHING_TO_DO(cudaMemPrefetchAsync_v2)
+
 static void drop_guards_of(struct block block) {
     if (block.type == PINNED) lab_drop_guards((uintptr_t)block.start, (uintptr_t)block.start + block.bytes);
 }

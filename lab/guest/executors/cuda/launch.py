@@ -5,13 +5,14 @@ from __future__ import annotations
 import ctypes
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ...device import graphs, library
-from ...device.launch import Launch
+from ...device.launch import Launch, access_for
 from ...device.tensors import THE_PROGRAM
 from ...internals.torch_names import current_device, on_host, untraced
 from ...memory.allocation import Operand
+from ...memory.history import Access, Use
 from ...protocol import WorkNotDone
 from ...reporting import activity, note, send_once_per_test, unchecked
 from ...reporting.frames import short_place
@@ -43,12 +44,12 @@ def start(tools: Tools, symbol: Symbol, configuration: Configuration, arguments:
 
 
 def _refuse(kernel: str, refusal: Refusal, *, has_threads: bool) -> int:
-    """The error is the program's to handle. If nothing asks for it, torch's next operator raises it, as on a card."""
+    """The error is the program's to handle. If nothing asks for it, whatever comes next raises it."""
     sentence = f"card refuses the launch at {short_place()}: {kernel} {refusal.reason}"
     note(f"A {sentence}.")
     if has_threads:
         send_once_per_test(WorkNotDone(f"a {sentence}"))
-    return library.keep_for_next_launch(refusal.as_error(kernel), refusal.code)
+    return library.keep_for_next_launch(refusal.as_error(kernel), refusal.code, is_only_torchs=not has_threads)
 
 
 class CudaLaunch:
@@ -70,14 +71,25 @@ class CudaLaunch:
         stream = self._configuration.stream
         # A run finds what it needs by itself. A graph must know now which tensors these addresses belong to.
         with on_host():
-            operands = self._operands() if graphs.is_capturing(stream) else []
-        self._launch = Launch(self._kernel.title, current_device(), reads=operands, writes=(), reports_accesses=True)
-        self._launch.accesses = []
+            operands = self._operands() if graphs.is_capturing(stream) else {}
+        self._launch = Launch(self._kernel.title, current_device(), reads=list(operands.values()), writes=(), reports_accesses=True)
+        self._launch.accesses = list(self._possible_accesses(operands)) if graphs.is_capturing(stream) else []
         self._launch.start(self._run, stream)
 
-    def _operands(self) -> list[Operand]:
+    def _operands(self) -> dict[str, Operand]:
         found = ((name, allocation_around(address)) for name, address in self._pointers.items())
-        return [Operand(f"`{name}`", each.start, each.end, each) for name, each in found if each]
+        return {name: Operand(f"`{name}`", each.start, each.end, each) for name, each in found if each}
+
+    def _possible_accesses(self, operands: dict[str, Operand]) -> Iterator[Access]:
+        """For the search for races among the branches of a graph, whose capture runs nothing."""
+        built = self._kernel.built
+        uses: dict[Use, list[int | None]] = {"reads": built.read, "writes": built.written}
+        for use, offsets in uses.items():
+            for offset in offsets:
+                if offset is None:
+                    yield Access(use, 0, 2**64, shown="whatever a pointer in memory names", is_partial=True)
+                elif operand := operands.get(built.pointer_names.get(offset, "")):
+                    yield from filter(None, [access_for(use, operand, is_partial=True)])
 
     def _run(self, _: bool) -> None:
         with self._runtime.lock:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import mmap
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -160,7 +161,7 @@ class Regions:
         return self._add(Known(name), start, size, Space.SHARED, shadow=self._distance_to(shadow, start), cells=address_of(cells))
 
     @staticmethod
-    def _distance_to(shadow: bytearray, start: int) -> int:
+    def _distance_to(shadow: bytearray | mmap.mmap, start: int) -> int:
         return (address_of(shadow) - start) % 2**64
 
     def _add(self, known: Known, start: int, size: int, space: Space, **fields: int) -> int:

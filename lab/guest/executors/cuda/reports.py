@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import linecache
 import os
+import struct
 import sys
 import traceback
 from collections.abc import Sequence
@@ -114,9 +115,9 @@ class Reports:
         offset -= 2**64 * (offset >= 2**63)
         if region.space == Space.NOWHERE:
             require_known_owner(request.address)
-            name, reach = self._regions.pointer_before(request.address), "no memory that a card can reach"
-            what = f"{verb} address {request.address:#x}{f', through {name}' if name else ''}, which is in {reach}"
-            return self._finding("illegal-address", request.site, what, name)
+            pointer = self._regions.pointer_before(request.address)
+            what = f"{verb} address {request.address:#x}" + (f", through {pointer}" if pointer else "")
+            return self._finding("illegal-address", request.site, f"{what}, which is in no memory that a card can reach", pointer)
         if stop is Stop.MISALIGNED:
             what = f"{verb} byte {offset} of {name}, with an access that needs a multiple of {request.detail}"
             return self._finding("misaligned-address", request.site, what, name)
@@ -189,7 +190,7 @@ class Reports:
             described.append(f"{name}: {held}" + (f", from byte {offset} of its storage" if offset else ""))
         for parameter in self._kernel.built.parameters:
             if parameter.format:
-                value = memoryview(self._arguments)[parameter.offset :][: parameter.size].cast(parameter.format)[0]
+                (value,) = struct.unpack_from(parameter.format, self._arguments, parameter.offset)
                 described.append(f"{parameter.name}: {value:g}" if isinstance(value, float) else f"{parameter.name}: {value}")
         return described
 

@@ -1,6 +1,7 @@
 """Bounds, alignment and freed memory, in each kind of memory."""
 
 import ctypes
+import itertools
 
 import torch
 from harness import case, same
@@ -46,16 +47,15 @@ def one_of_two_pointers():
     launch(1, 256, a, b, 0)
 
 
-def neighbours():
-    """// Two tensors that touch."""
+def tensors_that_touch():
     tensors = sorted((torch.zeros(128) for _ in range(64)), key=torch.Tensor.data_ptr)
-    return next((a, b) for a, b in zip(tensors, tensors[1:]) if a.data_ptr() + 512 == b.data_ptr())
+    return next((a, b) for a, b in itertools.pairwise(tensors) if a.data_ptr() + 512 == b.data_ptr())
 
 
 @case
 def one_before_a_tensor_that_follows_another_argument():
     """KERNEL(const float *x, float *out) { out[(int)threadIdx.x - 1] = x[threadIdx.x]; }"""
-    x, out = neighbours()
+    x, out = tensors_that_touch()
     # expect illegal-address: stores to offset -1 of `out`
     launch(1, 128, x, out)
 
@@ -63,7 +63,7 @@ def one_before_a_tensor_that_follows_another_argument():
 @case
 def backwards_from_an_end_that_is_another_tensors_start():
     """KERNEL(float *begin, float *end) { end[-1 - (int)threadIdx.x] = begin == end; }"""
-    x, _following = neighbours()
+    x, _following = tensors_that_touch()
     # expect unsupported: unless that pointer is the end of the tensor before it
     launch(1, 128, x, x.data_ptr() + 512)
 

@@ -407,3 +407,26 @@ def a_graph():
     slots.fill_(4)
     # expect illegal-address: loads from offset 4 of `out`
     graph.replay()
+
+
+@case
+def two_branches_of_a_graph():
+    """KERNEL(const float *x, float *out) { out[threadIdx.x] = x[threadIdx.x]; }"""
+    x, out, side = torch.zeros(64), torch.zeros(64), torch.cuda.Stream()
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        main = torch.cuda.current_stream()
+        side.wait_stream(main)
+        x.sum()
+        out.fill_(1)
+        with torch.cuda.stream(side):
+            # expect race: writes `out` while aten.fill_
+            launch(1, 64, x, out, surfaces_errors=False)
+        main.wait_stream(side)
+
+
+@case
+def an_empty_grid_does_not_stop_the_next_kernel():
+    """__global__ void set(float *x) { *x = 1; }
+    extern "C" int launch_twice(float *x) { set<<<0, 1>>>(x); set<<<1, 1>>>(x); return cudaGetLastError(); }"""
+    x = torch.zeros(1)
+    assert (own_library().launch_twice(raw(x)), x.item()) == (9, 1)

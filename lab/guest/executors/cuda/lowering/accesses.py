@@ -78,6 +78,8 @@ class Accesses:
         self._function, self._writer, self._marks = function, writer, marks
         self._regions, self._exact, self._layouts = regions, exact, layouts
         self.checks: Counter[Check] = Counter()
+        self.read: set[int | None] = set()
+        self.written: set[int | None] = set()
         self.narrowest = _WIDEST_ACCESS
         """No two threads' accesses to shared memory divide a run of this many bytes between them."""
 
@@ -88,6 +90,9 @@ class Accesses:
         deciding = [*pointers_used_by(instruction), *operands[2:3]]
         if (is_marked := self._marks.any_of(*deciding)).name != "0":
             write.call("void", "lab_decide", write.resized(is_marked, "i64"), site, number(0))
+        for index, pointer in enumerate(pointers_used_by(instruction)):
+            uses = self.written if index == 0 and not result else self.read
+            uses.update(self._regions.arguments_behind(pointer))
         if instruction.opcode == "call":
             self._copy_or_fill(instruction, site)
             return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from .extraction import DYNAMIC_SHARED, PARAMETERS, POSITIONS, SHARED_SUFFIX
 from .flow import dependants, origins
@@ -72,6 +73,16 @@ class Regions:
             return not (each.opcode == "alloca" or is_fixed(each))
 
         return any(map(may_be, self._roots(pointer)))
+
+    def arguments_behind(self, pointer: Value) -> Iterator[int | None]:
+        """The offsets of the arguments that it may come from. None stands for a pointer that is found in memory."""
+        for root in self._roots(pointer):
+            each = self._function.definitions.get(root)
+            if each and is_fixed(each):
+                offsets = re.findall(r", i64 (\d+)\)", each.operands[0].name)
+                yield sum(map(int, offsets))
+            elif root.startswith("%") and not (each and each.opcode == "alloca"):
+                yield None
 
     def _roots(self, pointer: Value) -> list[str]:
         names = origins(self._function, [self._root(pointer).name], self._merged)

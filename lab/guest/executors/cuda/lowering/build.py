@@ -29,8 +29,7 @@ _MOST_LOCAL_BYTES = _STACK_FOR_RECURSION = 512 << 10
 # The time that the compiler takes grows with the square of their number.
 _MOST_INLINED_CHECKS = 256
 _NATIVE = Path(__file__).parent.parent / "native"
-_C = ("-ffreestanding", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-fno-delete-null-pointer-checks")
-_C += ("-fPIC", "-std=gnu2x", "-w", f"-I{_NATIVE}")
+_C = ("-ffreestanding", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-fno-delete-null-pointer-checks", "-fPIC", "-std=gnu2x", "-w", f"-I{_NATIVE}")
 # A switch from one thread to the next does not know the registers of AVX-512.
 _THIS_CPU = ("-march=native", "-mno-avx512f")
 _TIDY = "sroa,early-cse<memssa>,instsimplify,simplifycfg"
@@ -83,6 +82,9 @@ class Built(NamedTuple):
     cell_bytes: int
     copies_asynchronously: bool
     stack_bytes: int
+    read: list[int | None]
+    """The offsets of the arguments through which it may read. None stands for a pointer that it finds in memory."""
+    written: list[int | None]
 
     @property
     def static_shared_bytes(self) -> int:
@@ -184,6 +186,7 @@ def _build(tools: Tools, unit: Unit, name: str, folder: Path) -> None:
         "kernel.so", extracted.parameters, extracted.pointer_names, list(variables.values()), module.sites.all,
         extracted.most_threads, module.threads_wait, module.blocks_may_wait, module.narrowest_shared_access,
         "lab_copy_at_once" in module.primitives, frames + (_STACK_FOR_RECURSION if len(functions) > 1 else 0),
+        list(module.read), list(module.written),
     )  # fmt: skip
     (folder / "facts.json").write_text(json.dumps(facts))
 

@@ -36,6 +36,8 @@ class Module:
     primitives: dict[str, int] = field(default_factory=dict)
     """The runtime's functions that are called, with the number of their arguments."""
     checks: Counter[Check] = field(default_factory=Counter)
+    read: set[int | None] = field(default_factory=set)
+    written: set[int | None] = field(default_factory=set)
     threads_wait: bool = False
     blocks_may_wait: bool = False
     narrowest_shared_access: int = 16
@@ -86,6 +88,8 @@ class Checker:
         module.preparation += [re.sub(r"%lab\.t", f"%f{len(module.variables)}.", each) for each in self._regions.preparation]
         module.local_bytes += self._regions.local_bytes
         module.blocks_may_wait |= polls
+        module.read |= self._accesses.read
+        module.written |= self._accesses.written
         module.checks += self._accesses.checks
         module.threads_wait |= any(each.is_shared for each in module.checks)
         module.threads_wait |= polls or any("volatile" in each.flags for each in self._function)

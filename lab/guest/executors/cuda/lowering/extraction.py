@@ -9,7 +9,7 @@ from functools import cache
 from typing import NamedTuple
 
 from . import ptx
-from .ir import NAME, Layouts, first_type, heading_of, rounded_up, split, value_in, without_attributes
+from .ir import NAME, Layouts, Unsupported, first_type, heading_of, rounded_up, split, value_in, without_attributes
 
 ENTRY, PARAMETERS, DYNAMIC_SHARED = "@lab_entry", "@lab_parameters", "@lab_dynamic_shared"
 POSITIONS = ("@threadIdx", "@blockIdx", "@blockDim", "@gridDim")
@@ -29,6 +29,7 @@ _DROPPED = re.compile(
     r"|^  (?:call void @llvm\.(?:assume|lifetime|experimental\.noalias)|fence ).*\n",
     re.MULTILINE,
 )
+_SHORT_NAMES = {"float": "f32", "double": "f64", "half": "f16", "bfloat": "bf16"}
 _FORMATS = {"i1": "?", "i8": "b", "i16": "h", "i32": "i", "i64": "q", "float": "f", "double": "d"}
 _LARGEST_COPY_IN_PIECES = 32
 _COPY = re.compile(r"  call void @llvm.memcpy[\w.]*\(ptr align (\d+) (.*), ptr align (\d+) (.*), i64 (\d+), i1 false\)(.*)")
@@ -129,7 +130,7 @@ class Extractor:
         if name in POSITIONS or renamed == DYNAMIC_SHARED:
             return f"{name} = external constant [12 x i8]" if name in POSITIONS else f"{name} = external global i8"
         if "external " in found[1]:
-            raise ptx.Unsupported(f"the variable {name[1:]}, which another file defines")
+            raise Unsupported(f"the variable {name[1:]}, which another file defines")
         if SHARED_SUFFIX in renamed:
             # Until its checks are added it is only declared, and so LLVM's own check of bounds leaves it alone.
             return f"{name} = external global {kind}, align {alignment}"
@@ -211,7 +212,7 @@ class Extractor:
     def _to_integer(self, result: str, opcode: str, kind: str, value: str, bits: str, rest: str) -> str:
         """A card saturates, to at least 32 bits."""
         wide, name = f"i{max(int(bits), 32)}", self._temporary()
-        function = f"{wide} @llvm.{opcode}.sat.{wide}.{dict(float='f32', double='f64', half='f16', bfloat='bf16')[kind]}"
+        function = f"{wide} @llvm.{opcode}.sat.{wide}.{_SHORT_NAMES[kind]}"
         self._add(f"declare {function}({kind})")
         cast = "trunc" if int(bits) < 32 else "bitcast"
         return f"  {name} = call {function}({kind} {value}){rest}\n  {result} = {cast} {wide} {name} to i{bits}{rest}"
@@ -243,7 +244,7 @@ class Extractor:
         elif operation == "xchg":
             new = values[0].name
         else:
-            raise ptx.Unsupported(f"the atomic operation {operation}")
+            raise Unsupported(f"the atomic operation {operation}")
         steps += [f"store atomic {kind} {new}, {pointer} seq_cst{rest}"]
         if not operation:
             pair, swapped = self._two()

@@ -65,10 +65,13 @@ _INTEGERS = {
     "shf.l.clamp": "((u64){1} << 32 | {0}) << SMALLER({2}, 32u) >> 32",
     "shf.r.clamp": "((u64){1} << 32 | {0}) >> SMALLER({2}, 32u)",
 }
+_SIGNS = {"eq": "==", "neu": "!=", "lt lo": "<", "le ls": "<=", "gt hi": ">", "ge hs": ">="}
 _COMPARISONS = {
-    **{name: f"{{0}} {sign} {{1}}" for name, sign in dict(eq="==", lt="<", le="<=", gt=">", ge=">=").items()},
-    **{name: f"{{0}} {sign} {{1}}" for name, sign in dict(lo="<", ls="<=", hi=">", hs=">=", neu="!=").items()},
-    **{name: f"!({{0}} {sign} {{1}})" for name, sign in dict(ltu=">=", leu=">", gtu="<=", geu="<").items()},
+    **{name: f"{{0}} {sign} {{1}}" for names, sign in _SIGNS.items() for name in names.split()},
+    "ltu": "!({0} >= {1})",
+    "leu": "!({0} > {1})",
+    "gtu": "!({0} <= {1})",
+    "geu": "!({0} < {1})",
     "ne": "({0} < {1}) | ({0} > {1})",
     "equ": "!(({0} < {1}) | ({0} > {1}))",
     "num": "({0} == {0}) & ({1} == {1})",

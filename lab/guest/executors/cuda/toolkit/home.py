@@ -11,7 +11,7 @@ from contextlib import suppress
 from importlib.machinery import PathFinder
 
 from ....protocol.settings import SETTINGS_VARIABLE, cuda_of_torch_in, toolchain_name
-from .tools import Tools
+from .tools import DESCRIPTION, Tools
 
 GUEST = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
 BOOT = os.path.join(GUEST, "boot")
@@ -41,17 +41,22 @@ def make_home(home: str, toolchains: str, cache: str, capability: int, roots: It
             _link(library, f"{home}/lib64/{name.partition('.so')[0]}.so")
     # A build tool may clear the environment.
     settings = shlex.quote(f"{SETTINGS_VARIABLE}={os.environ[SETTINGS_VARIABLE]}")
-    for program in ("nvcc", HOST_COMPILER):
+    _write(f"{home}/{DESCRIPTION}", tools.as_text())
+    # The toolkit counts as complete once it has its nvcc.
+    for program in (HOST_COMPILER, "nvcc"):
         command = shlex.join([sys.executable, "-I", "-S", "-B", f"{BOOT}/_lab_toolkit.py", home, program])
-        # Another process of the run may be running the script, so it is replaced and never overwritten.
-        with open(draft := f"{home}/bin/{program}.{os.getpid()}", "w") as script:
-            script.write(f'#!/bin/sh\n[ -n "${SETTINGS_VARIABLE}" ] || export {settings}\nexec {command} "$@"\n')
-        os.chmod(draft, 0o755)
-        os.replace(draft, f"{home}/bin/{program}")
-    tools.write()
+        _write(f"{home}/bin/{program}", f'#!/bin/sh\n[ -n "${SETTINGS_VARIABLE}" ] || export {settings}\nexec {command} "$@"\n')
     return tools
 
 
 def _link(target: str, link: str) -> None:
     with suppress(FileExistsError):
         os.symlink(os.path.abspath(target), link)
+
+
+def _write(path: str, text: str) -> None:
+    """Another process of the run may be making the same toolkit, or using it."""
+    with open(draft := f"{path}.{os.getpid()}", "w") as file:
+        file.write(text)
+    os.chmod(draft, 0o755)
+    os.replace(draft, path)

@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from ....reporting.patched_copies import copy_in_place_of
-from .cache import built_once, compile_once, write_dependencies
+from .cache import compile_once, write_dependencies
 from .compiler import CompileError, Compiler, Refused, refuse, require_toolchain
 from .home import BOOT
 from .options import Options, parse
@@ -100,9 +100,9 @@ def _link(tools: Tools, options: Options, objects: list[str], scratch: str) -> i
     code = subprocess.call(["c++", "-shared", *whole, *objects, *libraries, "-o", linked])
     if code or is_library:
         return code
-    key = [hashlib.sha256(Path(linked).read_bytes()).hexdigest()]
-    kept = built_once(tools.home, key, lambda folder: shutil.copy(linked, folder) and None) / "program.so"
-    command = shlex.join([sys.executable, os.path.join(BOOT, "_lab_program.py"), str(kept)])
+    digest = hashlib.sha256(Path(linked).read_bytes()).hexdigest()[:20]
+    shutil.move(linked, kept := os.path.join(tools.home, f"program-{digest}.so"))
+    command = shlex.join([sys.executable, os.path.join(BOOT, "_lab_program.py"), kept])
     Path(output).unlink(missing_ok=True)
     Path(output).write_text(f'#!/bin/sh\nexec {command} "$0" "$@"\n')
     os.chmod(output, 0o755)

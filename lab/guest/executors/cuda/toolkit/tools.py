@@ -35,8 +35,8 @@ class Tools:
         fields = json.loads(Path(home, DESCRIPTION).read_bytes())
         return Tools(**{**fields, "roots": tuple(fields["roots"])})
 
-    def write(self) -> None:
-        Path(self.home, DESCRIPTION).write_text(json.dumps(asdict(self)))
+    def as_text(self) -> str:
+        return json.dumps(asdict(self))
 
     @property
     def is_installed(self) -> bool:
