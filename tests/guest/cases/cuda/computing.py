@@ -248,8 +248,10 @@ def cub_over_the_whole_card():
 @case
 def groups_of_threads():
     """namespace groups = cooperative_groups;
+    __device__ void wait_for(groups::thread_group any) { if (any.size() > 1) any.sync(); }
     KERNEL(const float *x, float *out) {
         auto block = groups::this_thread_block();
+        wait_for(block);
         auto tile = groups::tiled_partition<16>(block);
         float sum = groups::reduce(tile, x[block.thread_rank()], groups::plus<float>());
         block.sync();

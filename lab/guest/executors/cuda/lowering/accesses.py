@@ -141,12 +141,12 @@ class Accesses:
     def _load(self, place: Place, kind: str, offset: int) -> tuple[Value, Value]:
         write, marks, bits = self._writer, self._marks, bits_of(kind)
         if bits is None:
-            whole, is_marked = Value(kind, "poison"), Value("i1", "0")
+            whole, all_marks = Value(kind, "poison"), Value(marks.type_for(kind), "0")
             for index, (member, start) in enumerate(zip(self._layouts.members(kind), self._layouts.offsets(kind))):
                 value, its_marks = self._load(place, member, offset + start)
                 whole = write.compute(kind, f"insertvalue {whole}, {value}, {index}")
-                is_marked = marks.either(is_marked, write.operate("icmp ne", its_marks, 0))
-            return whole, is_marked
+                all_marks = marks.with_member(all_marks, start, its_marks)
+            return whole, all_marks
         halves = [Value(f"i{bits}", "0")] * 2
         for start in range(0, bits, 64):
             word = place(offset + start // 8, min(8, (bits - start + 7) // 8))
@@ -160,7 +160,7 @@ class Accesses:
         if bits is None:
             for index, (member, start) in enumerate(zip(self._layouts.members(kind), self._layouts.offsets(kind))):
                 part = write.compute(member, f"extractvalue {value}, {index}")
-                self._store(place, part, self._marks.spread(marks, member), offset + start)
+                self._store(place, part, self._marks.of_member(marks, start, member), offset + start)
             return
         halves = [write.compute(f"i{bits}", f"freeze {write.as_bits(value)}"), marks]
         for start in range(0, bits, 64):

@@ -79,8 +79,8 @@ class Regions:
         for root in self._roots(pointer):
             each = self._function.definitions.get(root)
             if each and is_fixed(each):
-                offsets = re.findall(r", i64 (\d+)\)", each.operands[0].name)
-                yield sum(map(int, offsets))
+                found = re.fullmatch(rf"{PARAMETERS}|getelementptr [a-z ]*\(i8, ptr {PARAMETERS}, i64 (\d+)\)", each.operands[0].name)
+                yield int(found[1] or 0) if found else None
             elif root.startswith("%") and not (each and each.opcode == "alloca"):
                 yield None
 

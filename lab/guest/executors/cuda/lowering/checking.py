@@ -11,7 +11,7 @@ from .addresses import ExactAddresses, Regions, is_fixed
 from .extraction import ENTRY, UNSET
 from .flow import Flow, dependants
 from .ir import Function, Instruction, Layouts, Unsupported, Value
-from .marks import DIVISIONS, Marks, type_of_marks
+from .marks import DIVISIONS, Marks
 from .sites import Sites
 from .writing import Writer, companion, number
 
@@ -54,7 +54,7 @@ class Checker:
         self._flow = Flow(function, self._has_effect)
         self._joins: dict[str, str] = {}
         """For each block whose branch only chooses a value, the block in which that value is chosen."""
-        self._marks = Marks(self._writer, self._find_markable())
+        self._marks = Marks(self._writer, module.layouts, self._find_markable())
         used = [pointer for each in function for pointer in pointers_used_by(each)]
         self._regions = Regions(function, used, self._writer, module.layouts, self._is_entry)
         self._exact = ExactAddresses(function, used, self._writer)
@@ -182,7 +182,7 @@ class Checker:
         write.phis.append(phi.text)
         if result and result.name in marks.markable:
             pairs = (f"[{marks.of(each).name}, {label}]" for each, label in zip(phi.operands, phi.labels))
-            merged = Value(type_of_marks(result.type), write.fresh())
+            merged = Value(marks.type_for(result.type), write.fresh())
             write.phis.append(f"{merged.name} = phi {merged.type} {', '.join(pairs)}")
             marks.set(result, marks.either(merged, marks.spread(self._is_chosen_by_marks, result.type)))
 

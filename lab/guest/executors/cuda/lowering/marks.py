@@ -1,6 +1,6 @@
 """Carries marks from operands to results. Whatever only moves bits keeps them apart, and arithmetic spreads them.
 
-A number's marks are an integer of its width. A struct has one bit for all of it.
+A value's marks are an integer of its width. Those of a struct lie as its bytes do in memory.
 """
 
 from __future__ import annotations
@@ -8,25 +8,37 @@ from __future__ import annotations
 import re
 from functools import reduce
 
-from .ir import Instruction, Value, bits_of
+from .ir import Instruction, Layouts, Value, bits_of
 from .writing import Writer, companion
 
 DIVISIONS = ("sdiv", "udiv", "srem", "urem")
 _MOVING_INTRINSICS = re.compile(r"@llvm\.(bswap|bitreverse|fshl|fshr)\.")
 
 
-def type_of_marks(kind: str) -> str:
-    return f"i{bits_of(kind) or 1}"
-
-
 class Marks:
     """`markable` are the registers that can ever have a mark. The others cost nothing."""
 
-    def __init__(self, writer: Writer, markable: set[str]) -> None:
-        self._writer, self.markable = writer, markable
+    def __init__(self, writer: Writer, layouts: Layouts, markable: set[str]) -> None:
+        self._writer, self._layouts, self.markable = writer, layouts, markable
+
+    def type_for(self, kind: str) -> str:
+        return f"i{bits_of(kind) or 8 * max(self._layouts.size(kind), 1)}"
+
+    def of_member(self, marks: Value, offset: int, kind: str) -> Value:
+        """From a struct's marks, those of the member that starts at this byte."""
+        if 8 * offset >= int(marks.type[1:]):
+            return Value(self.type_for(kind), "0")
+        return self._writer.resized(self._writer.operate("lshr", marks, 8 * offset), self.type_for(kind))
+
+    def with_member(self, marks: Value, offset: int, member: Value) -> Value:
+        write, width = self._writer, int(member.type[1:])
+        if 8 * offset + width > int(marks.type[1:]):
+            return marks
+        others = write.operate("and", marks, ~(2**width - 1 << 8 * offset))
+        return write.operate("or", others, write.operate("shl", write.resized(member, marks.type), 8 * offset))
 
     def of(self, value: Value) -> Value:
-        return Value(type_of_marks(value.type), companion(value, "marks") if value.name in self.markable else "0")
+        return Value(self.type_for(value.type), companion(value, "marks") if value.name in self.markable else "0")
 
     def set(self, value: Value, marks: Value) -> None:
         if value.name in self.markable:
@@ -41,7 +53,7 @@ class Marks:
         return b if a.name == "0" else a if b.name == "0" else self._writer.operate("or", a, b)
 
     def spread(self, bit: Value, kind: str) -> Value:
-        return self._writer.resized(bit, type_of_marks(kind), is_signed=True)
+        return self._writer.resized(bit, self.type_for(kind), is_signed=True)
 
     def carry(self, instruction: Instruction) -> None:
         """For an instruction that only computes."""
@@ -55,9 +67,16 @@ class Marks:
         if opcode in ("bitcast", "freeze", "ptrtoint", "ptrtoaddr", "inttoptr", "trunc", "zext", "sext", "fneg"):
             if opcode in ("trunc", "zext", "sext") and result.type.startswith("<"):
                 return None
-            return write.resized(self.of(operands[0]), type_of_marks(result.type), is_signed=opcode == "sext")
+            return write.resized(self.of(operands[0]), self.type_for(result.type), is_signed=opcode == "sext")
         if opcode in ("extractelement", "insertelement", "shufflevector"):
             return self._of_elements(instruction, result)
+        if opcode in ("extractvalue", "insertvalue"):
+            offset, kind = 0, operands[0].type
+            for index in map(int, instruction.detail.split(", ")):
+                offset, kind = offset + self._layouts.offsets(kind)[index], self._layouts.members(kind)[index]
+            if opcode == "extractvalue":
+                return self.of_member(self.of(operands[0]), offset, kind)
+            return self.with_member(self.of(operands[0]), offset, self.of(operands[1]))
         if opcode == "select" and operands[0].type == "i1":
             return self._of_select(*operands)
         if not result.type.startswith("i"):
@@ -97,7 +116,7 @@ class Marks:
         write, (*data, choice) = self._writer, instruction.operands
 
         def as_integers(kind: str) -> str:
-            return re.sub(r"\w+(?=>?$)", lambda found: type_of_marks(found[0]), kind)
+            return re.sub(r"\w+(?=>?$)", lambda found: self.type_for(found[0]), kind)
 
         marks = [write.from_bits(self.of(each), as_integers(each.type)) for each in data]
         moved = write.compute(as_integers(result.type), f"{instruction.opcode} {', '.join(map(str, [*marks, choice]))}")

@@ -22,11 +22,13 @@ _TOLERANT = ("-w", "-Wno-everything", "-fno-strict-return", "-fclang-abi-compat=
 # nvcc also looks into a template only when it is used.
 _MORE_TOLERANT = ("-fdelayed-template-parsing",)
 _LACKS_TEMPLATE = re.compile(r"^(.+?):(\d+):(\d+): error: (?:missing|use) 'template' keyword .*?'(\w+)'", re.MULTILINE)
-# The IR is left as the source has it. In particular a 32-bit integer wraps, and a loop need not end.
+# clang must not draw conclusions from undefined behaviour that nvcc and gcc may not draw.
+_PLAIN = ("-fwrapv", "-fno-strict-aliasing", "-fno-finite-loops", "-fno-delete-null-pointer-checks")
+# The IR is left as the source has it.
 _DEVICE = (
     *("--cuda-device-only", "-S", "-emit-llvm", "-O2", "-gline-tables-only", "-fno-discard-value-names"),
     *("-Xclang", "-disable-llvm-passes", "-Xclang", "-disable-lifetime-markers"),
-    *("-fwrapv", "-fno-strict-aliasing", "-fno-finite-loops", "-fno-delete-null-pointer-checks"),
+    *_PLAIN,
 )
 _OF_TORCH = re.compile(r"-packages/torch/include/")
 
@@ -90,7 +92,7 @@ class Compiler:
         (folder / "unit").write_bytes(self.unit_of(source, folder).as_bytes() + b"\0")
         embedded = ("-Xclang", "-fcuda-include-gpubinary", "-Xclang", folder / "unit")
         listed = ("-MD", "-MT", "output", "-MF", folder / "of-the-host")
-        self._run(folder, "--cuda-host-only", f"-O{optimization}", *embedded, *listed, "-c", source, "-o", folder / "output")
+        self._run(folder, "--cuda-host-only", f"-O{optimization}", *_PLAIN, *embedded, *listed, "-c", source, "-o", folder / "output")
         # The host's pass may include other headers, and it also lists the unit.
         of_the_host = (folder / "of-the-host").read_text().replace(str(folder / "unit"), "")
         with (folder / "dependencies").open("a") as dependencies:
