@@ -11,7 +11,7 @@
 import torch
 from harness import case, same
 
-from .building import launch, own_library, raw, surface_errors
+from .building import build, launch, own_library, raw, surface_errors
 
 
 @case
@@ -171,6 +171,19 @@ def a_product_of_matrices_in_assembly():
     same(out[:13], a[:13].float() @ b.float() + 1)
     # expect misaligned-address: with an access that needs a multiple of 16
     launch(1, 32, a, b, out, 12)
+
+
+@case
+def a_name_that_nothing_declares():
+    # expect RuntimeError: use of undeclared identifier 'missing'
+    build("__global__ void fill(int *out) { *out = missing; }")
+
+
+@case
+def a_function_that_only_the_devices_pass_sees():
+    source = "#ifdef __CUDA_ARCH__\n__device__ int one() { return 1; }\n#endif\n"
+    # expect RuntimeError: which nvcc may: use of undeclared identifier 'one'
+    build(source + "__global__ void fill(int *out) { *out = one(); }")
 
 
 @case

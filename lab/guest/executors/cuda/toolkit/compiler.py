@@ -113,7 +113,7 @@ class Compiler:
             if (messages := messages_of(*_MORE_TOLERANT)) is None:
                 self._command += _MORE_TOLERANT
                 return
-        if reason := diagnostics.why_unsupported(messages, self._tools.home):
+        if reason := diagnostics.why_unsupported(messages, self._tools.home, is_host_pass="--cuda-host-only" in arguments):
             sys.stderr.write(messages)
             raise refuse(f"the virtual GPU cannot build this CUDA C++: {reason}")
         raise CompileError(messages)

@@ -27,8 +27,11 @@ def is_library(path: str, home: str) -> bool:
     return path.startswith(home) or bool(_LIBRARY.search(path))
 
 
-def why_unsupported(messages: str, home: str) -> str | None:
-    """None if nvcc would refuse the source too."""
+def why_unsupported(messages: str, home: str, *, is_host_pass: bool = False) -> str | None:
+    """None if nvcc would refuse the source too.
+
+    The host's pass comes second. In it only clang looks into device code, which may need `__CUDA_ARCH__`.
+    """
     error = _ERROR.search(messages)
     if not error:
         return f"clang failed: {messages.strip().rpartition(chr(10))[2]}"
@@ -39,7 +42,7 @@ def why_unsupported(messages: str, home: str) -> str | None:
     is_missing = re.fullmatch(r"'(.+)' file not found", words)
     if is_missing and not is_library(file, home) and _is_included_in_quotes(following, is_missing[1]):
         return None
-    if _MISTAKES.match(words) and not is_library(file, home):
+    if _MISTAKES.match(words) and not is_library(file, home) and not is_host_pass:
         name = re.search(r"'(\w+)'", words)
         is_about_a_name = words.startswith(("use of undeclared", "unknown type", "no "))
         may_be_cudas = bool(is_about_a_name and name and _is_known_to_nvcc(name[1], home))
@@ -57,5 +60,6 @@ def _is_known_to_nvcc(name: str, home: str) -> bool:
     """nvcc knows many names without a declaration, and includes more of the standard library than the lab does."""
     include = Path(home, "include")
     headers = [*include.glob("crt/*"), *include.glob("sm_*"), *include.glob("device_*")]
+    headers = [each for each in headers if each.is_file()]
     declared = re.compile(rf"^(?!\s*(?:/?\*|//)).*\b{name}\s*\(", re.MULTILINE)
     return name.startswith("__") or any(declared.search(each.read_text(errors="replace")) for each in headers)
