@@ -182,6 +182,31 @@ def a_misaligned_store_that_also_ends_too_late():
 
 
 @case
+def a_misaligned_vector_in_a_declared_array():
+    """KERNEL(float *out, int i) {
+        __shared__ float tile[64];
+        tile[threadIdx.x] = 1;
+        __syncthreads();
+        float4 v = *(float4 *)&tile[i];
+        out[threadIdx.x] = v.x + v.w;
+    }"""
+    out = torch.zeros(64)
+    launch(1, 64, out, 4)
+    # expect misaligned-address: loads from byte 4 of `tile` in shared memory
+    launch(1, 64, out, 1)
+
+
+@case
+def structs_that_need_less_alignment_than_their_size():
+    """struct Four { float a, b, c, d; };
+    struct __attribute__((packed)) Packed { char tag; int value; };
+    KERNEL(const Four *x, Four *out, Packed *packed) { *out = *x; packed[1].value = 7; }"""
+    x, out, packed = torch.arange(5.0), torch.zeros(5), torch.zeros(10, dtype=torch.uint8)
+    launch(1, 1, x[1:], out[1:], packed)
+    assert (out.tolist(), packed[6].item()) == ([0, 1, 2, 3, 4], 7)
+
+
+@case
 def a_vector_over_the_end():
     """KERNEL(const float *x, float *out) { float4 v = ((const float4 *)x)[threadIdx.x]; out[threadIdx.x] = v.x + v.w; }"""
     x, out = torch.ones(62), torch.zeros(16)

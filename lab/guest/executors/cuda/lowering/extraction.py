@@ -9,6 +9,7 @@ from functools import cache
 from typing import NamedTuple
 
 from . import ptx
+from .alignments import with_natural_alignments
 from .ir import NAME, Layouts, Unsupported, first_type, heading_of, rounded_up, split, value_in, without_attributes
 
 ENTRY, PARAMETERS, DYNAMIC_SHARED = "@lab_entry", "@lab_parameters", "@lab_dynamic_shared"
@@ -74,7 +75,7 @@ class Extractor:
         for name, text in kept.items():
             if name.startswith("@"):
                 self._choose_name(name, text)
-        parts = [self._convert(name, _DROPPED.sub("", text)) for name, text in kept.items()]
+        parts = [self._convert(name, _DROPPED.sub("", with_natural_alignments(text, self._pieces))) for name, text in kept.items()]
         is_kernel = kept[root].startswith("define ")
         parameters, names = self._add_entry(root, _DROPPED.sub("", kept[root])) if is_kernel else ([], {})
         body = "\n".join(dict.fromkeys([*parts, *self._added.values()]))

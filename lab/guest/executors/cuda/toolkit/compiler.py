@@ -29,6 +29,8 @@ _DEVICE = (
     *("--cuda-device-only", "-S", "-emit-llvm", "-O2", "-gline-tables-only", "-fno-discard-value-names"),
     *("-Xclang", "-disable-llvm-passes", "-Xclang", "-disable-lifetime-markers"),
     *_PLAIN,
+    # Only `lowering/alignments.py` reads what this says of each access's type. No optimizer sees it.
+    *("-fstrict-aliasing", "-Xclang", "-new-struct-path-tbaa"),
 )
 _OF_TORCH = re.compile(r"-packages/torch/include/")
 
@@ -105,11 +107,11 @@ class Compiler:
             done = subprocess.run([*self._command, *map(str, arguments)], capture_output=True, text=True, errors="replace")
             return done.stderr or f"it ended with code {done.returncode}" if done.returncode else None
 
-        messages = messages_now()
+        messages, is_host_pass = messages_now(), "--cuda-host-only" in arguments
         if messages and _MORE_TOLERANT[0] not in self._command:
             self._command += [*_MORE_TOLERANT, *_with_the_word_template(messages, folder)]
             messages = messages_now()
-        if messages and (reason := diagnostics.why_unsupported(messages, self._tools.home)):
+        if messages and (reason := diagnostics.why_unsupported(messages, self._tools.home, is_host_pass=is_host_pass)):
             sys.stderr.write(messages)
             raise refuse(f"the virtual GPU cannot build this CUDA C++: {reason}")
         if messages:
