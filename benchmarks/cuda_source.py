@@ -29,7 +29,9 @@ def kernels() -> bool:
 
 def packages() -> bool:
     needed = (*TOOLS, "deepspeed==0.20.4", "causal-conv1d==1.7.0")
-    return compared(output_of(TORCH, HERE / "cases" / "cuda_packages.py", packages=needed, options=("--kernels=source",)))
+    return compared(
+        output_of(TORCH, HERE / "cases" / "cuda_packages.py", packages=needed, options=("--kernels=source",))
+    )
 
 
 def build() -> bool:

@@ -30,14 +30,18 @@ print(json.dumps([(seconds("cuda", os.environ), seconds("cpu", plain)) for _ in 
 """
 
 
-def output_of(torch: str, *arguments: object, packages: tuple[str, ...] = (), options: tuple[str, ...] = ()) -> list[str]:
+def output_of(
+    torch: str, *arguments: object, packages: tuple[str, ...] = (), options: tuple[str, ...] = ()
+) -> list[str]:
     """The lines that Python prints on the virtual GPU."""
     command = shlex.join(["python", *map(str, arguments)])
     lab = [sys.executable, "-m", "lab", "run", "--command", command, "--json", "--backend=venv", "--device=virtual"]
     lab += [f"--with={package}" for package in (f"torch=={torch}", "numpy", *packages)]
     with tempfile.TemporaryDirectory() as folder:
         result = json.loads(
-            subprocess.run([*lab, "--timeout=1800", "--weights=real", *options], cwd=folder, stdout=subprocess.PIPE).stdout
+            subprocess.run(
+                [*lab, "--timeout=1800", "--weights=real", *options], cwd=folder, stdout=subprocess.PIPE
+            ).stdout
         )
         if not result.get("passes") or result["passes"][0]["exit_code"] != 0:
             sys.exit(f"The workload did not run: {result.get('reason') or result['error']}")

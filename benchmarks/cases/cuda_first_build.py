@@ -18,5 +18,7 @@ void fill(torch::Tensor out) { ramp<<<(out.numel() + 255) / 256, 256>>>(out.data
 os.environ["TORCH_CUDA_ARCH_LIST"] = "8.0"
 with tempfile.TemporaryDirectory() as folder:
     started = time.monotonic()
-    load_inline("ramps", COMMENT + "void fill(torch::Tensor);", COMMENT + SOURCE, functions="fill", build_directory=folder)
+    load_inline(
+        "ramps", COMMENT + "void fill(torch::Tensor);", COMMENT + SOURCE, functions="fill", build_directory=folder
+    )
     print(time.monotonic() - started)

@@ -120,6 +120,11 @@ def sanitizer_flags(tool: str, output: PurePath) -> list[str]:
 
 
 def guest_variables(guest: PurePath, output: PurePath, launch: Launch, overlay: Path | None = None) -> dict[str, str]:
-    folders = (guest / "boot", launch.is_patched and output / PATCHED_PACKAGES, overlay, launch.variables.get("PYTHONPATH"))
+    folders = (
+        guest / "boot",
+        launch.is_patched and output / PATCHED_PACKAGES,
+        overlay,
+        launch.variables.get("PYTHONPATH"),
+    )
     settings = replace(launch.settings, output=str(output)).as_text()
     return {**launch.variables, SETTINGS_VARIABLE: settings, "PYTHONPATH": ":".join(map(str, filter(None, folders)))}

@@ -13,14 +13,14 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
+from lab.environments.extensions import WITH_A_REFERENCE, has_kernels_to_build
 from lab.environments.interpreter import Interpreter
 from lab.environments.pins import Pin, Pins, name_of
 from lab.environments.repositories import Repository, git_says
+from lab.environments.source_archives import unpack_source_archive
 from lab.environments.wanted import Wanted
 from lab.environments.wheels import Builder, Built
 from lab.guest.protocol import SOURCES_FOLDER
-from lab.environments.extensions import WITH_A_REFERENCE, has_kernels_to_build
-from lab.environments.source_archives import unpack_source_archive
 from lab.model.options import Commit
 from lab.model.packages import group_of, members
 from lab.support.cache import content_key, only_builder, recall, remember
@@ -35,7 +35,9 @@ _PROJECT_FILES = ("pyproject.toml", "setup.py")
 _failed_builds: dict[str, CannotTest] = {}
 
 
-def with_projects_built(wanted: Wanted, python: Interpreter, progress: Progress, torch_at: Path | None = None) -> Wanted:
+def with_projects_built(
+    wanted: Wanted, python: Interpreter, progress: Progress, torch_at: Path | None = None
+) -> Wanted:
     """Each project becomes a change that names its wheel. Its dependencies are those of its commit's day."""
     builds = [_build_folder(folder, Builder(wanted, python, None, torch_at), progress) for folder in wanted.projects]
     if wanted.commit:

@@ -50,7 +50,11 @@ def run_uv(*arguments: str | Path, progress: Progress, settings: str = "", varia
         with subprocess.Popen(
             [find_uv_bin(), "--color=never", *arguments],
             cwd=folder,
-            env={**variables, **uv_variables(), **{name: variables[name] for name in _OF_THE_CARD if name in variables}},
+            env={
+                **variables,
+                **uv_variables(),
+                **{name: variables[name] for name in _OF_THE_CARD if name in variables},
+            },
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.PIPE,

@@ -103,7 +103,16 @@ class Builder:
     ) -> Path:
         # Without a fixed time, each build of the same source would be another wheel.
         variables = {**variables, "SOURCE_DATE_EPOCH": "315532800"}
-        command: tuple[str | Path, ...] = ("build", "--wheel", "--python", python, "--out-dir", scratch / "wheel", *options, source)
+        command: tuple[str | Path, ...] = (
+            "build",
+            "--wheel",
+            "--python",
+            python,
+            "--out-dir",
+            scratch / "wheel",
+            *options,
+            source,
+        )
         run_uv(*command, settings=self.wanted.uv.settings(), variables=variables, progress=progress)
         return next((scratch / "wheel").glob("*.whl"))
 

@@ -64,7 +64,9 @@ class Job:
         job = cls(repro, options, machine, wanted, device)
         if not job.may_be_virtual or real_kernels:
             return job
-        return replace(job, wanted=replace(wanted, kernels=KernelSource(CARDS[job._card], job._kernels, job._kernel_edits)))
+        return replace(
+            job, wanted=replace(wanted, kernels=KernelSource(CARDS[job._card], job._kernels, job._kernel_edits))
+        )
 
     @property
     def _card(self) -> str:

@@ -78,7 +78,11 @@ def allocation_of(tensor: torch.Tensor) -> Allocation:
         assert aliased is not None, "an alias's own tensor must be an operand of the launch"
         return aliased
     found = listed_at(storage.data_ptr(), storage)
-    if found and found.owner == A_BLOCK and (found.start, found.end - found.start) == (storage.data_ptr(), storage.nbytes()):
+    if (
+        found
+        and found.owner == A_BLOCK
+        and (found.start, found.end - found.start) == (storage.data_ptr(), storage.nbytes())
+    ):
         found.owner, storage.lab_ownership = identity_of(storage), _Ownership(found)
     return found if found and storage.data_ptr() + storage.nbytes() <= found.end else enter(storage)
 
@@ -296,6 +300,7 @@ def _has_kept_its_block(allocation: Allocation) -> bool:
     if history is not library.BlockHistory.FORGOTTEN:
         return history is library.BlockHistory.NOT_FREED
     return any(
-        (first, block["requested_size"], block["state"]) == (allocation.start, allocation.end - first, "active_allocated")
+        (first, block["requested_size"], block["state"])
+        == (allocation.start, allocation.end - first, "active_allocated")
         for _, first, block in _blocks_within(allocation.start, allocation.start + 1)
     )

@@ -118,7 +118,9 @@ def around_ninja_files(extensions: Any, command_for: Callable[[str, bool], str])
         with open(given["path"]) as file:
             text = file.read()
         with open(given["path"], "w") as file:
-            file.write(re.sub(r"(?m)^cxx = (.*)", lambda found: f"cxx = {command_for(found[1], given['with_cuda'])}", text))
+            file.write(
+                re.sub(r"(?m)^cxx = (.*)", lambda found: f"cxx = {command_for(found[1], given['with_cuda'])}", text)
+            )
 
     wrap(extensions, "_write_ninja_file", write)
 

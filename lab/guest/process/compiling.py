@@ -22,7 +22,9 @@ from ..reporting import OUTPUT
 from ..wrapping import wrap
 
 # These do the work for nvcc, gcc and ninja. A build tool is not listed, since it may also run the job.
-_PROGRAMS = frozenset({"nvcc", "cicc", "cudafe++", "ptxas", "nvlink", "cc1", "cc1plus", "clang", "clang++", "zig", "ld"})
+_PROGRAMS = frozenset(
+    {"nvcc", "cicc", "cudafe++", "ptxas", "nvlink", "cc1", "cc1plus", "clang", "clang++", "zig", "ld"}
+)
 # A release that lacks one of these names has another of them.
 _FUNCTIONS = {
     "triton.compiler.compiler": ("compile",),

@@ -21,7 +21,12 @@ PassOn = Callable[[str, Callable[[], None]], None]
 class Symbol(ctypes.Structure):
     """`struct symbol` of device/native/stand_in.h."""
 
-    _fields_ = [("address", ctypes.c_void_p), ("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("bytes", ctypes.c_int64)]
+    _fields_ = [
+        ("address", ctypes.c_void_p),
+        ("name", ctypes.c_char_p),
+        ("code", ctypes.c_void_p),
+        ("bytes", ctypes.c_int64),
+    ]
 
 
 class Configuration(ctypes.Structure):

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import struct
-import time
 from collections.abc import Iterator, Sequence
 
 from ...device import graphs, library
 from ...device.launch import Launch, access_for
-from ...device.tensors import THE_PROGRAM
 from ...internals.torch_names import current_device, on_host, untraced
 from ...memory.allocation import Operand
 from ...memory.history import Access, Use
 from ...protocol import WorkNotDone
-from ...reporting import activity, note, send_once_per_test, unchecked
+from ...reporting import note, send_once_per_test, unchecked
 from ...reporting.frames import short_place
 from ...reporting.overdue import stop_if_overdue
 from ...reporting.own_errors import forwards_a_call
@@ -55,7 +53,9 @@ def _refuse(kernel: str, refusal: Refusal, *, has_threads: bool) -> int:
 class CudaLaunch:
     """A kernel with its grid and a copy of its arguments."""
 
-    def __init__(self, runtime: Runtime, kernel: Kernel, configuration: Configuration, arguments: Sequence[int]) -> None:
+    def __init__(
+        self, runtime: Runtime, kernel: Kernel, configuration: Configuration, arguments: Sequence[int]
+    ) -> None:
         self._runtime, self._kernel = runtime, kernel
         self._configuration = Configuration.from_buffer_copy(configuration)
         self._arguments = bytearray()
@@ -72,7 +72,9 @@ class CudaLaunch:
         # A run finds what it needs by itself. A graph must know now which tensors these addresses belong to.
         with on_host():
             operands = self._operands() if graphs.is_capturing(stream) else {}
-        self._launch = Launch(self._kernel.title, current_device(), reads=list(operands.values()), writes=(), reports_accesses=True)
+        self._launch = Launch(
+            self._kernel.title, current_device(), reads=list(operands.values()), writes=(), reports_accesses=True
+        )
         self._launch.accesses = list(self._possible_accesses(operands)) if graphs.is_capturing(stream) else []
         self._launch.start(self._run, stream)
 
@@ -97,7 +99,9 @@ class CudaLaunch:
             self._prepare()
             is_complete = False
             try:
-                self._serve(regions, Reports(self._runtime, self._kernel, self._configuration, regions, self._arguments))
+                self._serve(
+                    regions, Reports(self._runtime, self._kernel, self._configuration, regions, self._arguments)
+                )
                 is_complete = True
             finally:
                 regions.finish(is_complete=is_complete)
@@ -137,6 +141,10 @@ class CudaLaunch:
 
     def _say_what_is_unchecked(self) -> None:
         if self._runtime.state.has_sampled_races:
-            unchecked("Of a large launch of a CUDA kernel, only the first accesses to global memory were searched for races.")
+            unchecked(
+                "Of a large launch of a CUDA kernel, only the first accesses to global memory were searched for races."
+            )
         if self._kernel.built.copies_asynchronously:
-            unchecked(f"The asynchronous copies of {self._kernel.title} were done at once, so a missing wait goes unseen.")
+            unchecked(
+                f"The asynchronous copies of {self._kernel.title} were done at once, so a missing wait goes unseen."
+            )

@@ -23,7 +23,9 @@ def compile_in_its_place(tools: Tools, real: Callable[[], Any], arguments: dict[
     """Returns what torch's own function does, with a unit in the place of the code that NVRTC has made."""
     name, source = arguments["kernel_name"], f"{arguments.get('header_code') or ''}\n{arguments['kernel_source']}"
     source = source.removeprefix("\n")
-    options = parse([*(f"-I{each}" for each in arguments["cuda_include_dirs"] or ()), *(arguments["nvcc_options"] or ())])
+    options = parse(
+        [*(f"-I{each}" for each in arguments["cuda_include_dirs"] or ()), *(arguments["nvcc_options"] or ())]
+    )
     asked = arguments["compute_capability"]
     architecture = parse([f"-arch=sm_{asked or tools.capability}"]).architecture(tools.capability, 0)
     folder = Path(tools.roots[0], hashlib.sha256(f"{name}\n{source}".encode()).hexdigest()[:8])
@@ -47,7 +49,9 @@ def compile_in_its_place(tools: Tools, real: Callable[[], Any], arguments: dict[
 
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile() as output:
-        compile_once(tools, [*options.for_clang, str(architecture), os.fspath(file)], output.name, compile_to, fixed=str(folder))
+        compile_once(
+            tools, [*options.for_clang, str(architecture), os.fspath(file)], output.name, compile_to, fixed=str(folder)
+        )
         code, is_bytes, rest = json.load(output)
     code = code.encode() if is_bytes else code
     return (code, *rest) if rest else code

@@ -39,7 +39,10 @@ def refusal_of_sizes(launch: Configuration, architecture: int) -> Refusal | None
     if any(length > largest for length, largest in zip(grid, LARGEST_GRID)):
         return Refusal(_INVALID_CONFIGURATION, f"has a grid of {grid}, and the limits are {LARGEST_GRID}", GridTooLarge)
     if math.prod(block) > _MOST_THREADS or any(length > largest for length, largest in zip(block, _LARGEST_BLOCK)):
-        return Refusal(_INVALID_CONFIGURATION, f"has blocks of {block}, and the limits are {_LARGEST_BLOCK} and {_MOST_THREADS} in all")
+        return Refusal(
+            _INVALID_CONFIGURATION,
+            f"has blocks of {block}, and the limits are {_LARGEST_BLOCK} and {_MOST_THREADS} in all",
+        )
     return None
 
 
@@ -47,10 +50,18 @@ def refusal_of_resources(launch: Configuration, kernel: Kernel, allowed_shared_b
     """`allowed_shared_bytes` is what `cudaFuncSetAttribute` has set, or -1."""
     threads, static, dynamic = math.prod(launch.block), kernel.built.static_shared_bytes, launch.shared_bytes
     if threads > kernel.built.most_threads:
-        return Refusal(_INVALID_VALUE, f"has {threads} threads in a block, and its __launch_bounds__ allow {kernel.built.most_threads}")
+        return Refusal(
+            _INVALID_VALUE,
+            f"has {threads} threads in a block, and its __launch_bounds__ allow {kernel.built.most_threads}",
+        )
     asked = f"asks for {static:,} bytes of static and {dynamic:,} of dynamic shared memory"
-    if static > _SHARED_BYTES_WITHOUT_ASKING or (allowed_shared_bytes < 0 and static + dynamic > _SHARED_BYTES_WITHOUT_ASKING):
-        return Refusal(_INVALID_VALUE, f"{asked}, and more than {_SHARED_BYTES_WITHOUT_ASKING:,} need to be dynamic and allowed with cudaFuncSetAttribute")
+    if static > _SHARED_BYTES_WITHOUT_ASKING or (
+        allowed_shared_bytes < 0 and static + dynamic > _SHARED_BYTES_WITHOUT_ASKING
+    ):
+        return Refusal(
+            _INVALID_VALUE,
+            f"{asked}, and more than {_SHARED_BYTES_WITHOUT_ASKING:,} need to be dynamic and allowed with cudaFuncSetAttribute",
+        )
     if 0 <= allowed_shared_bytes < dynamic:
         return Refusal(_INVALID_VALUE, f"{asked}, and cudaFuncSetAttribute has allowed {allowed_shared_bytes:,}")
     if static + dynamic > (most := current_card().shared_kib << 10):

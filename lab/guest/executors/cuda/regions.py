@@ -38,7 +38,9 @@ class Known(NamedTuple):
 class Regions:
     """`pointers` are the addresses among the kernel's arguments, by their names."""
 
-    def __init__(self, runtime: Runtime, kernel: Kernel, launch: Launch, pointers: dict[str, int], configuration: Configuration) -> None:
+    def __init__(
+        self, runtime: Runtime, kernel: Kernel, launch: Launch, pointers: dict[str, int], configuration: Configuration
+    ) -> None:
         self._runtime, self._kernel, self._launch = runtime, kernel, launch
         self._pointers, self._shared_bytes = pointers, configuration.shared_bytes
         self._may_race_with_a_stream = not streams.is_the_only_one(configuration.stream)
@@ -68,7 +70,9 @@ class Regions:
 
     def around(self, address: int) -> int:
         """As `at`, for an address whose region the runtime may have already."""
-        listed = (each for each in self.known if Region.from_address(each).start <= address < Region.from_address(each).end)
+        listed = (
+            each for each in self.known if Region.from_address(each).start <= address < Region.from_address(each).end
+        )
         return next(listed, 0) or self.at(address)
 
     def arguments(self) -> Iterator[tuple[str, Allocation, int]]:
@@ -90,7 +94,11 @@ class Regions:
         if known.operand is None:
             return known.name
         allocation = known.operand.allocation
-        within = [(at, name) for name, at in self._pointers.items() if allocation.start <= at < max(allocation.end, allocation.start + 1)]
+        within = [
+            (at, name)
+            for name, at in self._pointers.items()
+            if allocation.start <= at < max(allocation.end, allocation.start + 1)
+        ]
         # An array of pointers may have stale ones in the entries that are not used.
         within = [(at, name) for at, name in within if at == allocation.start or "[" not in name] or within
         nearest = min(within, key=lambda each: (each[0] > address, abs(address - each[0])), default=None)
@@ -121,7 +129,9 @@ class Regions:
             for index, use in _USES.items():
                 start, end = region.touched_from[index], region.touched_to[index]
                 most = (start, end) if region.is_followed_exactly else (region.start, region.end)
-                for first, last, is_partial in ((*most, True), (start, start + 1, False), (end - 1, end, False)) if end else ():
+                for first, last, is_partial in (
+                    ((*most, True), (start, start + 1, False), (end - 1, end, False)) if end else ()
+                ):
                     if access := access_for(use, operand._replace(start=first, end=last), is_partial=is_partial):
                         yield access
 
@@ -129,7 +139,11 @@ class Regions:
         return ((Region.from_address(at), each.operand) for at, each in self.known.items() if each.operand)
 
     def _add_allocation(self, allocation: Allocation, address: int) -> int:
-        name = f"`{variable_names[allocation]}`" if allocation in variable_names else "memory that it finds through a pointer"
+        name = (
+            f"`{variable_names[allocation]}`"
+            if allocation in variable_names
+            else "memory that it finds through a pointer"
+        )
         operand = Operand(name, allocation.start, max(allocation.end, allocation.start + 1), allocation)
         size = allocation.end - allocation.start
         if why := allocation not in variable_names and self._launch.why_unusable(operand):
@@ -158,7 +172,9 @@ class Regions:
                 return address
         shadow, cells = bytearray(size + 1), bytearray(CELL_BYTES * (size // self._kernel.built.cell_bytes + 1))
         self._buffers += [shadow, cells]
-        return self._add(Known(name), start, size, Space.SHARED, shadow=self._distance_to(shadow, start), cells=address_of(cells))
+        return self._add(
+            Known(name), start, size, Space.SHARED, shadow=self._distance_to(shadow, start), cells=address_of(cells)
+        )
 
     @staticmethod
     def _distance_to(shadow: bytearray | mmap.mmap, start: int) -> int:

@@ -9,7 +9,7 @@ import struct
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import torch
 
@@ -40,7 +40,9 @@ class Finding(NamedTuple):
 class Reports:
     """For one run of a kernel. Each method reads the runtime's current request."""
 
-    def __init__(self, runtime: Runtime, kernel: Kernel, configuration: Configuration, regions: Regions, arguments: bytearray) -> None:
+    def __init__(
+        self, runtime: Runtime, kernel: Kernel, configuration: Configuration, regions: Regions, arguments: bytearray
+    ) -> None:
         self._runtime, self._request, self._state = runtime, runtime.request, runtime.state
         self._kernel, self._configuration, self._regions, self._arguments = kernel, configuration, regions, arguments
         self._underrun: tuple[Region, Finding] | None = None
@@ -50,7 +52,9 @@ class Reports:
         request, early = self._request, self._state.site_outside_an_array
         self.settle_underrun()
         if early and (stop is Stop.LEAVES_AN_ARRAY or self._lines(early) != self._lines(request.site)):
-            finding = self._finding("illegal-address", early, "reaches outside a local array, a variable or an argument")
+            finding = self._finding(
+                "illegal-address", early, "reaches outside a local array, a variable or an argument"
+            )
         elif stop in (Stop.OUT_OF_BOUNDS, Stop.WRAPPED, Stop.MISALIGNED, Stop.READ_ONLY):
             finding = self._of_an_access(stop)
             if stop is Stop.OUT_OF_BOUNDS and self._may_start_at_an_end():
@@ -84,7 +88,9 @@ class Reports:
         region, site, other_site = Region.from_address(request.region), request.site, request.other_site
         name, is_shared = self._regions.name_for(request.region, request.address), region.space == Space.SHARED
         other = "stores to" if request.other_use == WRITE else "loads from"
-        what = f"{self._verb()} byte {request.address - region.start} of {name}, which another thread {other} in any order"
+        what = (
+            f"{self._verb()} byte {request.address - region.start} of {name}, which another thread {other} in any order"
+        )
         other_block = _position(request.other_block, self._configuration.grid)
         is_of_one_block = other_block == tuple(self._runtime.block)
         more = [
@@ -117,12 +123,14 @@ class Reports:
             require_known_owner(request.address)
             pointer = self._regions.pointer_before(request.address)
             what = f"{verb} address {request.address:#x}" + (f", through {pointer}" if pointer else "")
-            return self._finding("illegal-address", request.site, f"{what}, which is in no memory that a card can reach", pointer)
+            return self._finding(
+                "illegal-address", request.site, f"{what}, which is in no memory that a card can reach", pointer
+            )
         if stop is Stop.MISALIGNED:
             what = f"{verb} byte {offset} of {name}, with an access that needs a multiple of {request.detail}"
             return self._finding("misaligned-address", request.site, what, name)
         if stop is Stop.READ_ONLY or (known and known.why_unusable):
-            what = f"{verb} {name}, {known and known.why_unusable or 'which is constant'}"
+            what = f"{verb} {name}, {(known and known.why_unusable) or 'which is constant'}"
             return self._finding("illegal-address", request.site, what, name)
         tensor = _tensor_in(known.operand.allocation) if known and known.operand else None
         length, element = region.end - region.start, tensor.element_size() if tensor is not None else size
@@ -166,7 +174,14 @@ class Reports:
         return self._finding("race", request.site, what)
 
     def _finding(
-        self, kind: str, site: int, what: str, name: str | None = None, more: Sequence[str] = (), *, wrapped: bool = False
+        self,
+        kind: str,
+        site: int,
+        what: str,
+        name: str | None = None,
+        more: Sequence[str] = (),
+        *,
+        wrapped: bool = False,
     ) -> Finding:
         lines, launch = self._lines(site), self._configuration
         for line in lines:
@@ -175,7 +190,9 @@ class Reports:
         where += f", thread {tuple(self._runtime.thread)} of {tuple(launch.block)}"
         sources = [f"{_short(line)}: {line.text}" for line in reversed(lines)]
         details = {
-            "message": "\n  ".join([f"{self._place(site)} {what}", *sources, where, *more, *self._describe_arguments()]),
+            "message": "\n  ".join(
+                [f"{self._place(site)} {what}", *sources, where, *more, *self._describe_arguments()]
+            ),
             "line": f"{lines[0].file}:{lines[0].number}" if lines else None,
             "argument": name.split("`")[1] if name and "`" in name else None,
             "inner_frames": [frame_at(line.file, line.number, self._kernel.title) for line in reversed(lines)],
@@ -186,12 +203,18 @@ class Reports:
         described = []
         for name, allocation, address in self._regions.arguments():
             tensor, offset = _tensor_in(allocation), address - allocation.start
-            held = summary(tensor.dtype, tuple(tensor.shape)) if tensor is not None else f"{allocation.end - allocation.start} bytes"
+            held = (
+                summary(tensor.dtype, tuple(tensor.shape))
+                if tensor is not None
+                else f"{allocation.end - allocation.start} bytes"
+            )
             described.append(f"{name}: {held}" + (f", from byte {offset} of its storage" if offset else ""))
         for parameter in self._kernel.built.parameters:
             if parameter.format:
                 (value,) = struct.unpack_from(parameter.format, self._arguments, parameter.offset)
-                described.append(f"{parameter.name}: {value:g}" if isinstance(value, float) else f"{parameter.name}: {value}")
+                described.append(
+                    f"{parameter.name}: {value:g}" if isinstance(value, float) else f"{parameter.name}: {value}"
+                )
         return described
 
     def _verb(self) -> str:

@@ -85,7 +85,9 @@ def _load(original: Callable[..., Any], builder: Any, /, *args: Any, **kwargs: A
     if has_kernels and builder.name not in _ON_THE_CARD:
         # DeepSpeed loads some extensions that a job never uses.
         built = cache(partial(original, builder, *args, **kwargs))
-        vars(extension)["__getattr__"] = forwards_a_call(lambda name: getattr(object if name[0] == "_" else built(), name))
+        vars(extension)["__getattr__"] = forwards_a_call(
+            lambda name: getattr(object if name[0] == "_" else built(), name)
+        )
         return extension
     fill_with_refusals(f"{NAME}'s {builder.name}", (), extension)
     vars(extension).update(WITHOUT_A_KERNEL.get(builder.name, {}))

@@ -52,7 +52,13 @@ def own_library():
 def raw(value):
     if isinstance(value, torch.Tensor):
         return ctypes.c_void_p(value.data_ptr())
-    return ctypes.c_int64(value) if isinstance(value, int) else ctypes.c_float(value) if isinstance(value, float) else value
+    return (
+        ctypes.c_int64(value)
+        if isinstance(value, int)
+        else ctypes.c_float(value)
+        if isinstance(value, float)
+        else value
+    )
 
 
 def launch(grid, block, *arguments, shared=0, allowed_shared=None, surfaces_errors=True):

@@ -24,8 +24,10 @@ def struct_of(members, is_packed):
 
 TYPES = st.recursive(
     st.sampled_from(list(SCALARS.items())),
-    lambda inner: st.builds(lambda each, count: (f"[{count} x {each[0]}]", each[1] * count), inner, st.integers(1, 5))
-    | st.builds(struct_of, st.lists(inner, min_size=1, max_size=4), st.booleans()),
+    lambda inner: (
+        st.builds(lambda each, count: (f"[{count} x {each[0]}]", each[1] * count), inner, st.integers(1, 5))
+        | st.builds(struct_of, st.lists(inner, min_size=1, max_size=4), st.booleans())
+    ),
     max_leaves=8,
 )
 
@@ -60,7 +62,11 @@ def test_instructions_are_read_with_their_types():
         "i32 %.2", "<2 x i1> %.3", "{ i32, i1 } %.5", "i1 %.6", "i32 %.7",
     ]  # fmt: skip
     load, _, switch = function.blocks["%.1"]
-    assert (load.operands, load.alignments, load.location) == ([Value("ptr", "getelementptr (i8, ptr @g, i64 4)")], [4], "!7")
+    assert (load.operands, load.alignments, load.location) == (
+        [Value("ptr", "getelementptr (i8, ptr @g, i64 4)")],
+        [4],
+        "!7",
+    )
     assert (switch.labels, function.returns) == (["%.4", "%.4"], "{ i32, i1 }")
 
 

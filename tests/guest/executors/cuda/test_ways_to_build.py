@@ -72,7 +72,9 @@ def test_a_fault_of_the_stand_in_is_not_the_sources(real_user):
 @pytest.mark.exhaustive
 def test_an_extension_with_torchs_headers(real_user):
     source = RAMP + "void fill(torch::Tensor out) { run(out.data_ptr<float>(), out.numel()); }"
-    code = f"{IMPORTS}module = load_inline('filling', 'void fill(torch::Tensor out);', {source!r}, functions=['fill'])\n"
+    code = (
+        f"{IMPORTS}module = load_inline('filling', 'void fill(torch::Tensor out);', {source!r}, functions=['fill'])\n"
+    )
     answer = real_user.run(real_user.script(code + "module.fill(torch.zeros(1000, device='cuda'))"), *PACKAGES)
     assert (answer["verdict"], FINDING in answer["reason"]) == ("reproduced", True)
 
@@ -168,7 +170,9 @@ def test_a_program_of_its_own(real_user):
     command = "--command=nvcc -O2 ramp.cu -o ramp && ./ramp {}"
     sound = real_user.run(command.format(1001), *PACKAGES[:2], "--backend=venv")
     assert (sound["verdict"], sound.file("run/stdout.log")) == ("clean", "7 0.5 x%\n")
-    assert f"ramp (ramp.cu:3) {FINDING}" in real_user.run(command.format(1000), *PACKAGES[:2], "--backend=venv")["reason"]
+    assert (
+        f"ramp (ramp.cu:3) {FINDING}" in real_user.run(command.format(1000), *PACKAGES[:2], "--backend=venv")["reason"]
+    )
 
 
 SETUP = """

@@ -42,7 +42,9 @@ class Check(NamedTuple):
     def definition(self, cell_bytes: int, *, is_inlined: bool) -> str:
         place, stored = "ptr %region, i64 %address, i64 %exact", ", i64 %value, i64 %marks" * self.is_store
         function = ("@lab_store" if self.is_store else "@lab_load") + "_shared" * self.is_shared
-        form = f"i32 {self.size}, i32 {self.alignment}, i32 {self.how}, i32 %site" + f", i32 {cell_bytes}" * self.is_shared
+        form = (
+            f"i32 {self.size}, i32 {self.alignment}, i32 {self.how}, i32 %site" + f", i32 {cell_bytes}" * self.is_shared
+        )
         call = f"call {self.returns} {function}({place}, {form}{stored})"
         body = f"{call}\nret void" if self.is_store else f"%word = {call}\nret {self.returns} %word"
         inlining = "alwaysinline" if is_inlined else "noinline"
@@ -64,16 +66,24 @@ def polling_loads(function: Function) -> frozenset[Instruction]:
         results = dependants(function, [load.result.name], lambda each: each.opcode != "load")
         users = [each for name in results for each in function.users.get(name, ())]
         if "atomic" in load.flags:
-            return any(not each.result and "atomic" not in each.flags or each.opcode == "load" for each in users)
+            return any((not each.result and "atomic" not in each.flags) or each.opcode == "load" for each in users)
         return any(each.labels and each.opcode != "phi" for each in users)
 
-    loads = (each for each in function if each.opcode == "load" and ("atomic" in each.flags or "volatile" in each.flags))
+    loads = (
+        each for each in function if each.opcode == "load" and ("atomic" in each.flags or "volatile" in each.flags)
+    )
     return frozenset(filter(polls, loads))
 
 
 class Accesses:
     def __init__(
-        self, function: Function, writer: Writer, marks: Marks, regions: Regions, exact: ExactAddresses, layouts: Layouts
+        self,
+        function: Function,
+        writer: Writer,
+        marks: Marks,
+        regions: Regions,
+        exact: ExactAddresses,
+        layouts: Layouts,
     ) -> None:
         self._function, self._writer, self._marks = function, writer, marks
         self._regions, self._exact, self._layouts = regions, exact, layouts
@@ -111,7 +121,9 @@ class Accesses:
         loads = [each for each in self._function.users[access.operands[1].name] if each.opcode == "load"]
         if not loads:
             return how
-        inputs = origins(self._function, [access.operands[0].name], lambda each: (value.name for value in each.operands))
+        inputs = origins(
+            self._function, [access.operands[0].name], lambda each: (value.name for value in each.operands)
+        )
         return how | _UPDATES * any(each.result and each.result.name in inputs for each in loads)
 
     def _precedes_an_atomic(self, load: Instruction) -> bool:
@@ -173,7 +185,12 @@ class Accesses:
 
         def described(pointer: Value, alignment: int) -> list[object]:
             self._note_width(pointer, min(alignment, 8, (length.number or 1) & -(length.number or 1)))
-            return [self._regions.of(pointer), write.as_word(pointer), write.as_word(self._exact.of(pointer)), number(alignment)]
+            return [
+                self._regions.of(pointer),
+                write.as_word(pointer),
+                write.as_word(self._exact.of(pointer)),
+                number(alignment),
+            ]
 
         if source.type == "ptr":
             function, contents = "lab_copy", described(source, alignments[1])

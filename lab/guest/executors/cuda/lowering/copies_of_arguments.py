@@ -19,7 +19,9 @@ def without_needless_copies(function: Function) -> Function:
                 target, source = copy.operands[:2]
                 text = f"{target.name} = getelementptr i8, {source}, i64 0"
                 replaced |= {copy: None, array: Instruction(text, "getelementptr", target, [source], block=array.block)}
-    blocks = {name: [new for each in block if (new := replaced.get(each, each))] for name, block in function.blocks.items()}
+    blocks = {
+        name: [new for each in block if (new := replaced.get(each, each))] for name, block in function.blocks.items()
+    }
     return Function(function.name, function.returns, function.parameters, blocks)
 
 

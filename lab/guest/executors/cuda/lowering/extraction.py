@@ -33,12 +33,16 @@ _DROPPED = re.compile(
 _SHORT_NAMES = {"float": "f32", "double": "f64", "half": "f16", "bfloat": "bf16"}
 _FORMATS = {"i1": "?", "i8": "b", "i16": "h", "i32": "i", "i64": "q", "float": "f", "double": "d"}
 _LARGEST_COPY_IN_PIECES = 32
-_COPY = re.compile(r"  call void @llvm.memcpy[\w.]*\(ptr align (\d+) (.*), ptr align (\d+) (.*), i64 (\d+), i1 false\)(.*)")
+_COPY = re.compile(
+    r"  call void @llvm.memcpy[\w.]*\(ptr align (\d+) (.*), ptr align (\d+) (.*), i64 (\d+), i1 false\)(.*)"
+)
 _LOCAL = re.compile(r"  (%([\w.]+)) = alloca (.*[^ ]), align (\d+)")
 _ASSEMBLY = re.compile(rf'  (?:(%{NAME}) = )?(?:tail )?call (?:contract )?(.*?) asm [a-z ]*"(.*?)", "(.*?)"\((.*)')
 _TO_INTEGER = re.compile(rf"  (%{NAME}) = (fpto[su]i) (\w+) (\S+) to i(\d+)(.*)")
 _SHIFT = re.compile(rf"  (%{NAME}) = (shl|lshr|ashr) (i\d+) (\S+), (%{NAME})(.*)")
-_ATOMIC = re.compile(rf"  (%{NAME}) = (?:atomicrmw (?:volatile )?(\w+)|cmpxchg(?: weak| volatile)*) (.*?) [a-z_ ]+(, align .*)")
+_ATOMIC = re.compile(
+    rf"  (%{NAME}) = (?:atomicrmw (?:volatile )?(\w+)|cmpxchg(?: weak| volatile)*) (.*?) [a-z_ ]+(, align .*)"
+)
 
 
 class Parameter(NamedTuple):
@@ -75,7 +79,10 @@ class Extractor:
         for name, text in kept.items():
             if name.startswith("@"):
                 self._choose_name(name, text)
-        parts = [self._convert(name, _DROPPED.sub("", with_natural_alignments(text, self._pieces))) for name, text in kept.items()]
+        parts = [
+            self._convert(name, _DROPPED.sub("", with_natural_alignments(text, self._pieces)))
+            for name, text in kept.items()
+        ]
         is_kernel = kept[root].startswith("define ")
         parameters, names = self._add_entry(root, _DROPPED.sub("", kept[root])) if is_kernel else ([], {})
         body = "\n".join(dict.fromkeys([*parts, *self._added.values()]))
@@ -143,7 +150,9 @@ class Extractor:
         kinds = [first_type(each) for each in parameters]
         signature, plain = f"{returns} {name}({', '.join(kinds)})", name[1:].strip('"')
         if plain.startswith("llvm."):
-            return f"declare {signature}" if not re.match(r"llvm\.(assume|lifetime|experimental\.noalias)", plain) else ""
+            return (
+                f"declare {signature}" if not re.match(r"llvm\.(assume|lifetime|experimental\.noalias)", plain) else ""
+            )
         if plain in self._defined:
             return f"declare {signature}"
         if is_pure(plain, kinds):
@@ -181,7 +190,12 @@ class Extractor:
             return self._atomic(*found.groups())
         if "@llvm.memcpy" in line and (found := _COPY.match(line)) and 0 < int(found[5]) <= _LARGEST_COPY_IN_PIECES:
             return self._copy(found)
-        if " = alloca " in line and (found := _LOCAL.fullmatch(line)) and len(split(found[3])) == 1 and ".addr" not in line:
+        if (
+            " = alloca " in line
+            and (found := _LOCAL.fullmatch(line))
+            and len(split(found[3])) == 1
+            and ".addr" not in line
+        ):
             return f"{line}\n{self._unset(*found.groups())}"
         return line
 
@@ -249,7 +263,10 @@ class Extractor:
         steps += [f"store atomic {kind} {new}, {pointer} seq_cst{rest}"]
         if not operation:
             pair, swapped = self._two()
-            steps += [f"{pair} = insertvalue {{{kind}, i1}} poison, {kind} {old}, 0", f"{swapped} = xor i1 {test}, true"]
+            steps += [
+                f"{pair} = insertvalue {{{kind}, i1}} poison, {kind} {old}, 0",
+                f"{swapped} = xor i1 {test}, true",
+            ]
             steps += [f"{result} = insertvalue {{{kind}, i1}} {pair}, i1 {swapped}, 1"]
         return "\n".join(f"  {step}{location}" for step in steps)
 
@@ -271,11 +288,15 @@ class Extractor:
             return f"ptr {address}, align 8"
 
         for index, value in enumerate(inputs, len(outputs)):
-            bits = {"float": "i32", "double": "i64", "ptr": "i64", "half": "i16", "bfloat": "i16"}.get(value.type, value.type)
+            bits = {"float": "i32", "double": "i64", "ptr": "i64", "half": "i16", "bfloat": "i16"}.get(
+                value.type, value.type
+            )
             raw, wide = self._two()
             steps.append(f"{raw} = {'ptrtoint' if value.type == 'ptr' else 'bitcast'} {value} to {bits}")
             is_signed = value.number is not None and bits != "i1"
-            steps.append(f"{wide} = {'bitcast' if bits == 'i64' else 'sext' if is_signed else 'zext'} {bits} {raw} to i64")
+            steps.append(
+                f"{wide} = {'bitcast' if bits == 'i64' else 'sext' if is_signed else 'zext'} {bits} {raw} to i64"
+            )
             steps.append(f"store i64 {wide}, {slot(index)}")
         steps.append(f"call void {name}(ptr %lab.slots)")
         whole = "poison"

@@ -82,7 +82,13 @@ _UPDATES["dec"] = "({0} == 0) | ({0} > {1}) ? {1} : {0} - 1"
 _ROUNDINGS = {"rn": "NEAREST", "rz": "TOWARD_ZERO", "rm": "DOWNWARD", "rp": "UPWARD"}
 _TO_WHOLE_NUMBERS = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 # The bits of the exponent and of the fraction, and whether there are infinities.
-_FORMATS = {"f32": "8, 23, {}, 1", "f16": "5, 10, {}, 1", "bf16": "8, 7, {}, 1", "e5m2": "5, 2, {}, 1", "e4m3": "4, 3, {}, 0"}
+_FORMATS = {
+    "f32": "8, 23, {}, 1",
+    "f16": "5, 10, {}, 1",
+    "bf16": "8, 7, {}, 1",
+    "e5m2": "5, 2, {}, 1",
+    "e4m3": "4, 3, {}, 0",
+}
 _SCOPES = r"cta|gpu|sys|cluster|global|nc|ca|cg|cs|cv|lu|wb|wt|weak|L1::.*|L2::.*"
 _ORDERINGS = r"relaxed|acquire|release|acq_rel"
 _SHARED = r"shared(::cta)?"
@@ -109,7 +115,13 @@ def _packed(lanes: list[str], kind: str) -> str:
 
 def _limited(statement: Statement) -> str:
     """A formula for what `.sat` and `.relu` make of a float."""
-    return "within_0_and_1({})" if statement.take("sat") else "__builtin_elementwise_maximum((double)({}), 0.0)" if statement.take("relu") else "{}"
+    return (
+        "within_0_and_1({})"
+        if statement.take("sat")
+        else "__builtin_elementwise_maximum((double)({}), 0.0)"
+        if statement.take("relu")
+        else "{}"
+    )
 
 
 def _arithmetic(statement: Statement) -> str:
@@ -168,13 +180,19 @@ def _compare(statement: Statement) -> str:
     sign = {"and": "&", "or": "|", "xor": "^", "": ""}[statement.take("and|or|xor")]
     statement.take("ftz")
     combined = f" {sign} {statement.value(sources[2], 'pred')}" if sign else ""
-    tests = [f"({formula.format(*(statement.value(each, kind, lane) for each in sources[:2]))})" for lane in _lanes(kind)]
+    tests = [
+        f"({formula.format(*(statement.value(each, kind, lane) for each in sources[:2]))})" for lane in _lanes(kind)
+    ]
     if statement.name == "setp":
         results = [f"{each}{combined}" for each in (tests if len(tests) > 1 else [tests[0], f"!{tests[0]}"])]
         kept = "".join(f"bool test{index} = {result}; " for index, result in enumerate(results))
-        return kept + " ".join(f"{statement.bits(each)} = test{index};" for index, each in enumerate(targets.split("|")))
+        return kept + " ".join(
+            f"{statement.bits(each)} = test{index};" for index, each in enumerate(targets.split("|"))
+        )
     result = statement.types[0]
-    true = stored("1", result.removesuffix("x2")) if is_float(result) else f"lowest_bits({width_of(result) // len(tests)})"
+    true = (
+        stored("1", result.removesuffix("x2")) if is_float(result) else f"lowest_bits({width_of(result) // len(tests)})"
+    )
     return f"{statement.bits(targets)} = {_packed([f'({each}{combined}) ? {true} : 0' for each in tests], result)};"
 
 
@@ -228,7 +246,9 @@ def _load_or_store(statement: Statement) -> str:
     address = statement.address(place, is_shared=bool(statement.take(_SHARED)))
     qualifier = "volatile" if statement.take(f"volatile|{_ORDERINGS}") else ""
     # The first element carries the alignment of the whole vector.
-    steps = [f"typedef {element} __attribute__((aligned({len(elements) * width_of(kind) // 8}))) First; u64 at = {address};"]
+    steps = [
+        f"typedef {element} __attribute__((aligned({len(elements) * width_of(kind) // 8}))) First; u64 at = {address};"
+    ]
     for index, each in enumerate(elements):
         memory = f"(({qualifier} {element} *)at)[{index}]" if index else f"*({qualifier} First *)at"
         register = statement.bits(each, kind)
@@ -257,7 +277,10 @@ def _copy(statement: Statement) -> str:
         return ""
     has_hint = statement.take("L2::cache_hint")
     statement.take(f"{_SCOPES}|{_SHARED}")
-    to, source = statement.address(statement.operands[0], is_shared=True), statement.address(statement.operands[1], is_shared=False)
+    to, source = (
+        statement.address(statement.operands[0], is_shared=True),
+        statement.address(statement.operands[1], is_shared=False),
+    )
     size, given = statement.operands[2], statement.operands[3:4] if not has_hint or len(statement.operands) > 4 else []
     # An operand that is a constant reaches this function only once it has been inlined.
     cases = " ".join(f"case {each}: COPY_AND_FILL({each}, {to}, {source}, given); break;" for each in (4, 8, 16))
@@ -269,7 +292,9 @@ def _shuffle(statement: Statement) -> str:
     value, step, shape, mask = map(statement.bits, sources)
     statement.take("sync")
     call = f"shuffle({statement.take('up|down|bfly|idx').upper()}, {mask}, {value}, {step}, {shape})"
-    results = (f"{statement.bits(each)} = got.{part};" for each, part in zip(targets.split("|"), ("value", "is_in_range")))
+    results = (
+        f"{statement.bits(each)} = got.{part};" for each, part in zip(targets.split("|"), ("value", "is_in_range"))
+    )
     return f"struct shuffled got = {call}; {' '.join(results)}"
 
 
@@ -288,15 +313,22 @@ def _load_matrices(statement: Statement) -> str:
     if not statement.take("m8n8") or statement.types != ["b16"]:
         raise Unsupported
     statement.take("sync|aligned|x[124]")
-    transposes, address = int(bool(statement.take("trans"))), statement.address(place, is_shared=bool(statement.take(_SHARED)))
+    transposes, address = (
+        int(bool(statement.take("trans"))),
+        statement.address(place, is_shared=bool(statement.take(_SHARED))),
+    )
     results = (f"{statement.bits(each)} = got[{index}];" for index, each in enumerate(targets))
     return f"u32 got[4] = {{0}}; load_matrices(got, {len(targets)}, {transposes}, {address}); {' '.join(results)}"
 
 
 def _multiply_matrices(statement: Statement) -> str:
     """Only of halves and of bf16, with sums in float32."""
-    targets, a, b, sums = ([statement.bits(each, "f32") for each in elements_of(operand)] for operand in statement.operands)
-    if not statement.take("m16n8k(8|16)") or statement.types not in (["f32", each, each, "f32"] for each in ("f16", "bf16")):
+    targets, a, b, sums = (
+        [statement.bits(each, "f32") for each in elements_of(operand)] for operand in statement.operands
+    )
+    if not statement.take("m16n8k(8|16)") or statement.types not in (
+        ["f32", each, each, "f32"] for each in ("f16", "bf16")
+    ):
         raise Unsupported
     statement.take("sync|aligned|row|col")
     is_bf16 = int("bf16" in statement.types)

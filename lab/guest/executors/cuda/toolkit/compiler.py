@@ -18,7 +18,14 @@ from .units import Contents, Source, Unit, file_named_by
 
 _PRELUDE = os.path.join(os.path.dirname(__file__), "include", "prelude.h")
 # nvcc's front end takes these, which clang calls errors.
-_TOLERANT = ("-w", "-Wno-everything", "-fno-strict-return", "-fclang-abi-compat=17", "-fbracket-depth=1024", "-ferror-limit=500")
+_TOLERANT = (
+    "-w",
+    "-Wno-everything",
+    "-fno-strict-return",
+    "-fclang-abi-compat=17",
+    "-fbracket-depth=1024",
+    "-ferror-limit=500",
+)
 # nvcc also looks into a template only when it is used.
 _MORE_TOLERANT = ("-fdelayed-template-parsing",)
 _LACKS_TEMPLATE = re.compile(r"^(.+?):(\d+):(\d+): error: (?:missing|use) 'template' keyword .*?'(\w+)'", re.MULTILINE)
@@ -71,7 +78,15 @@ class Compiler:
             *("-D__CUDACC__", "-D__NVCC__", f"-D__CUDA_ARCH_LIST__={arch}0"),
             *("-D__CUDACC_EXTENDED_LAMBDA__", "-D__CUDACC_RELAXED_CONSTEXPR__"),
             *(f"-D__CUDACC_VER_{name}__={number}" for name, number in versions.items()),
-            *("-include", _PRELUDE, *flags, "-isystem", f"{tools.home}/include", "-isystem", f"{tools.home}/include/cccl"),
+            *(
+                "-include",
+                _PRELUDE,
+                *flags,
+                "-isystem",
+                f"{tools.home}/include",
+                "-isystem",
+                f"{tools.home}/include/cccl",
+            ),
         ]
 
     def unit_of(self, source: str, folder: Path) -> Unit:
@@ -94,7 +109,18 @@ class Compiler:
         (folder / "unit").write_bytes(self.unit_of(source, folder).as_bytes() + b"\0")
         embedded = ("-Xclang", "-fcuda-include-gpubinary", "-Xclang", folder / "unit")
         listed = ("-MD", "-MT", "output", "-MF", folder / "of-the-host")
-        self._run(folder, "--cuda-host-only", f"-O{optimization}", *_PLAIN, *embedded, *listed, "-c", source, "-o", folder / "output")
+        self._run(
+            folder,
+            "--cuda-host-only",
+            f"-O{optimization}",
+            *_PLAIN,
+            *embedded,
+            *listed,
+            "-c",
+            source,
+            "-o",
+            folder / "output",
+        )
         # The host's pass may include other headers, and it also lists the unit.
         of_the_host = (folder / "of-the-host").read_text().replace(str(folder / "unit"), "")
         with (folder / "dependencies").open("a") as dependencies:
@@ -104,7 +130,9 @@ class Compiler:
 
     def _run(self, folder: Path, *arguments: object) -> None:
         def messages_now() -> str | None:
-            done = subprocess.run([*self._command, *map(str, arguments)], capture_output=True, text=True, errors="replace")
+            done = subprocess.run(
+                [*self._command, *map(str, arguments)], capture_output=True, text=True, errors="replace"
+            )
             return done.stderr or f"it ended with code {done.returncode}" if done.returncode else None
 
         messages, is_host_pass = messages_now(), "--cuda-host-only" in arguments

@@ -38,7 +38,9 @@ def why_unsupported(messages: str, home: str, *, is_host_pass: bool = False) -> 
     file, line, words = error.groups()
     following = _ERROR.split(messages[error.end() :], maxsplit=1)[0]
     # A candidate in a library's header may be one that nvcc's own headers have in another form.
-    involves_a_library = any(is_library(each, home) for each in (file, *(place for place, _ in _PLACE.findall(following))))
+    involves_a_library = any(
+        is_library(each, home) for each in (file, *(place for place, _ in _PLACE.findall(following)))
+    )
     is_missing = re.fullmatch(r"'(.+)' file not found", words)
     if is_missing and not is_library(file, home) and _is_included_in_quotes(following, is_missing[1]):
         return None

@@ -45,7 +45,10 @@ def make_home(home: str, toolchains: str, cache: str, capability: int, roots: It
     # The toolkit counts as complete once it has its nvcc.
     for program in (HOST_COMPILER, "nvcc"):
         command = shlex.join([sys.executable, "-I", "-S", "-B", f"{BOOT}/_lab_toolkit.py", home, program])
-        _write(f"{home}/bin/{program}", f'#!/bin/sh\n[ -n "${SETTINGS_VARIABLE}" ] || export {settings}\nexec {command} "$@"\n')
+        _write(
+            f"{home}/bin/{program}",
+            f'#!/bin/sh\n[ -n "${SETTINGS_VARIABLE}" ] || export {settings}\nexec {command} "$@"\n',
+        )
     return tools
 
 

@@ -24,7 +24,9 @@ _TAKING_A_VALUE = frozenset({
 })  # fmt: skip
 _OTHER_OUTPUTS = frozenset({"ptx", "cubin", "fatbin", "optix-ir", "cuda", "E", "M", "MM", "lib", "dryrun"})
 # Of what is meant for the host's compiler, these change what the source means.
-_HOST_OPTIONS = re.compile(r"-[DUI].+|-std=.+|-fvisibility.*|-m(arch=.+|avx.*|sse.*|f16c|fma)|-f(no-)?(rtti|exceptions)")
+_HOST_OPTIONS = re.compile(
+    r"-[DUI].+|-std=.+|-fvisibility.*|-m(arch=.+|avx.*|sse.*|f16c|fma)|-f(no-)?(rtti|exceptions)"
+)
 
 
 @dataclass
