@@ -29,19 +29,26 @@ __global__ void norm(const float *x, const float *weight, float *out, int width)
     sum = 0;
     for (int i = 0; i < 8; i++) sum += partial[i];
     float scale = rsqrtf(sum / width + 1e-6f);
-    for (int i = threadIdx.x; i < width; i += blockDim.x) out[(long)blockIdx.x * width + i] = row[i] * scale * weight[i];
+    for (int i = threadIdx.x; i < width; i += blockDim.x)
+        out[(long)blockIdx.x * width + i] = row[i] * scale * weight[i];
 }
 __global__ void transpose(const float *x, float *out, int n) {
     __shared__ float tile[32][33];
-    for (int j = threadIdx.y; j < 32; j += 8) tile[j][threadIdx.x] = x[(blockIdx.y * 32 + j) * n + blockIdx.x * 32 + threadIdx.x];
+    for (int j = threadIdx.y; j < 32; j += 8)
+        tile[j][threadIdx.x] = x[(blockIdx.y * 32 + j) * n + blockIdx.x * 32 + threadIdx.x];
     __syncthreads();
-    for (int j = threadIdx.y; j < 32; j += 8) out[(blockIdx.x * 32 + j) * n + blockIdx.y * 32 + threadIdx.x] = tile[threadIdx.x][j];
+    for (int j = threadIdx.y; j < 32; j += 8)
+        out[(blockIdx.x * 32 + j) * n + blockIdx.y * 32 + threadIdx.x] = tile[threadIdx.x][j];
 }
 extern "C" {
-void run_gate(__nv_bfloat16 *x, __nv_bfloat16 *y, __nv_bfloat16 *out, int n) { gate<<<n * n / 256, 256>>>(x, y, out, n * n); }
+void run_gate(__nv_bfloat16 *x, __nv_bfloat16 *y, __nv_bfloat16 *out, int n) {
+    gate<<<n * n / 256, 256>>>(x, y, out, n * n);
+}
 void run_add(float *x, float *y, float *out, int n) { add<<<n * n / 256, 256>>>(x, y, out, n * n); }
 void run_norm(float *x, float *weight, float *out, int n) { norm<<<n, 256>>>(x, weight, out, n); }
-void run_transpose(float *x, float *unused, float *out, int n) { transpose<<<dim3(n / 32, n / 32), dim3(32, 8)>>>(x, out, n); }
+void run_transpose(float *x, float *unused, float *out, int n) {
+    transpose<<<dim3(n / 32, n / 32), dim3(32, 8)>>>(x, out, n);
+}
 }
 """
 N = 2048

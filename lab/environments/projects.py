@@ -1,4 +1,4 @@
-"""Builds a project's folder, a commit or a release's source into a wheel, without leaving anything in the user's files."""
+"""Builds a project's folder, a commit or a release's source into a wheel, and leaves nothing in the user's files."""
 
 import datetime
 import hashlib

@@ -24,7 +24,7 @@ _handlers: list[Handler] = []
 
 
 def offer_toolkit() -> None:
-    """What the machine's own toolkit builds cannot run here, and what this one builds must stay out of torch's cache."""
+    """What the machine's own toolkit builds cannot run here, and what this one builds stays out of torch's cache."""
     assert SETTINGS.card
     if not os.path.exists(f"{_HOME}/bin/nvcc"):
         from ..executors.cuda.toolkit.home import make_home

@@ -1,4 +1,4 @@
-"""Applies a patch to the user's own CUDA C++, in a copy that takes the place of their files wherever those are built."""
+"""Applies a patch to the user's own CUDA C++, in a copy that replaces their files wherever those are built."""
 
 from __future__ import annotations
 

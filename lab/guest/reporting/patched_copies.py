@@ -1,4 +1,4 @@
-"""Leads from a file or a folder of the user's CUDA C++ to its copy with the patch, and reports that the copy is used."""
+"""Finds the patched copy of a file or a folder of the user's CUDA C++, and reports that the copy is used."""
 
 from __future__ import annotations
 

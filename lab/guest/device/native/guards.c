@@ -218,7 +218,8 @@ EXPORT void lab_guard(uintptr_t start, uintptr_t end, bool is_written, int timel
     pthread_mutex_lock(&lock);
     // A wait for this copy also ends those before it on its own stream, and no others.
     for (int i = lab_guard_count - 1; i >= 0; i--) {
-        bool is_alike = guards[i].bytes.start == start && guards[i].bytes.end == end && guards[i].is_written == is_written;
+        bool is_alike =
+            guards[i].bytes.start == start && guards[i].bytes.end == end && guards[i].is_written == is_written;
         if (is_alike && guards[i].timeline == timeline) drop(i);
     }
     if (lab_guard_count == MOST_GUARDS) drop(0);

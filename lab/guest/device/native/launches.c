@@ -66,8 +66,9 @@ EXPORT int cudaLaunchKernel(const void *function, struct dim3 grid, struct dim3 
 ALSO_NAMED(__cudaLaunchKernel, cudaLaunchKernel);
 ALSO_NAMED(cudaLaunchCooperativeKernel, cudaLaunchKernel);
 
-EXPORT int cuLaunchKernel(const void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned x, unsigned y,
-                          unsigned z, unsigned shared_bytes, struct stream *stream, void **arguments, void **packed) {
+EXPORT int cuLaunchKernel(const void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned x,
+                          unsigned y, unsigned z, unsigned shared_bytes, struct stream *stream, void **arguments,
+                          void **packed) {
     if (is_probing() || packed || !symbol_at(function)) return lab_unsupported("run a call of cuLaunchKernel");
     int error = cudaLaunchKernel(function, (struct dim3){grid_x, grid_y, grid_z}, (struct dim3){x, y, z}, arguments,
                                  shared_bytes, stream);

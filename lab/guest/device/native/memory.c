@@ -122,14 +122,17 @@ static int allocate(void **start, size_t bytes, enum memory_type type, void *cal
     }
     // guards.c protects whole pages, and so it must find all of the last one pinned.
     size_t page = type == PINNED ? sysconf(_SC_PAGESIZE) : 1;
-    bool is_followed = caller && lab_on_allocation && !is_in_an_allocators_library(caller) && is_built_from_source(caller);
+    bool is_followed =
+        caller && lab_on_allocation && !is_in_an_allocators_library(caller) && is_built_from_source(caller);
     remember((struct block){*start = mapped, (bytes + page - 1) / page * page, counted_bytes, type, device,
                             .is_followed = is_followed});
     if (is_followed) lab_on_allocation(mapped, bytes);
     return SUCCESS;
 }
 
-EXPORT int cudaMalloc(void **start, size_t bytes) { return allocate(start, bytes, DEVICE, __builtin_return_address(0)); }
+EXPORT int cudaMalloc(void **start, size_t bytes) {
+    return allocate(start, bytes, DEVICE, __builtin_return_address(0));
+}
 EXPORT int cudaMallocManaged(void **start, size_t bytes) { return allocate(start, bytes, MANAGED, NULL); }
 EXPORT int cudaHostAlloc(void **start, size_t bytes) { return allocate(start, bytes, PINNED, NULL); }
 ALSO_NAMED(cuMemAlloc_v2, cudaMalloc);

@@ -27,7 +27,9 @@ double milliseconds_now(void) {
     return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
 }
 
-uint64_t time_in(const struct clock *clock, int timeline) { return timeline < clock->size ? clock->times[timeline] : 0; }
+uint64_t time_in(const struct clock *clock, int timeline) {
+    return timeline < clock->size ? clock->times[timeline] : 0;
+}
 
 static void advance(struct clock *clock, int timeline, uint64_t time) {
     if (timeline >= clock->size) {
@@ -114,7 +116,9 @@ void take_clock(struct clock *clock, struct stream *stream) {
     tick_and_unlock(timeline);
 }
 
-void stream_waits_for_clock(struct stream *stream, const struct clock *clock) { wait_for_clock(timeline_of(stream), clock); }
+void stream_waits_for_clock(struct stream *stream, const struct clock *clock) {
+    wait_for_clock(timeline_of(stream), clock);
+}
 void stream_waits_for_everything(struct stream *stream) { wait_for_device(timeline_of(stream), -1); }
 void host_waits_for_clock(const struct clock *clock) { wait_for_clock(HOST, clock); }
 void host_waits_for_stream(struct stream *stream) { lab_wait_for_timeline(HOST, timeline_of(stream)); }

@@ -9,7 +9,8 @@ bool has_external_waits;
 EXPORT int cudaStreamCreateWithPriority(struct stream **stream, unsigned flags, int priority) {
     if (!start_cuda()) return fail(NOT_INITIALIZED);
     *stream = malloc(sizeof **stream);
-    **stream = (struct stream){.priority = priority, .device = current_device(), .is_blocking = !(flags & NON_BLOCKING)};
+    **stream =
+        (struct stream){.priority = priority, .device = current_device(), .is_blocking = !(flags & NON_BLOCKING)};
     return SUCCESS;
 }
 

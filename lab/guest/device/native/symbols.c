@@ -41,7 +41,9 @@ struct symbol *symbol_at(const void *address) {
     return found;
 }
 
-const char *unit_of(const struct symbol *symbol) { return strncmp(symbol->code, UNIT, strlen(UNIT)) ? NULL : symbol->code; }
+const char *unit_of(const struct symbol *symbol) {
+    return strncmp(symbol->code, UNIT, strlen(UNIT)) ? NULL : symbol->code;
+}
 
 int architecture_of(const struct symbol *symbol) { return unit_of(symbol) ? atoi(symbol->code + strlen(UNIT)) : 0; }
 
@@ -55,7 +57,8 @@ bool is_built_from_source(void *code) {
 // The handle is the compiler's own wrapper, whose second word points at the device's code.
 EXPORT void **__cudaRegisterFatBinary(void *wrapper) { return wrapper; }
 
-EXPORT void __cudaRegisterFunction(const char **wrapper, const void *function, char *device_function, const char *name) {
+EXPORT void __cudaRegisterFunction(const char **wrapper, const void *function, char *device_function,
+                                   const char *name) {
     add((struct symbol){function, name, wrapper[1], -1});
 }
 
@@ -85,14 +88,17 @@ EXPORT int cuModuleGetFunction(struct symbol **function, const char *module, con
 static int find_in_variable(char **address, const void *on_host, size_t offset, size_t bytes) {
     struct symbol *variable = symbol_at(on_host);
     if (!variable) return fail(INVALID_SYMBOL);
-    if (is_probing() || !unit_of(variable) || !lab_on_variable) return fail(lab_unsupported("use a variable of compiled CUDA code"));
+    if (is_probing() || !unit_of(variable) || !lab_on_variable)
+        return fail(lab_unsupported("use a variable of compiled CUDA code"));
     if (offset > variable->bytes || bytes > variable->bytes - offset) return fail(INVALID_VALUE);
     char *start = lab_on_variable(variable);
     *address = start + offset;
     return start ? SUCCESS : fail(NOT_SUPPORTED);
 }
 
-EXPORT int cudaGetSymbolAddress(char **address, const void *on_host) { return find_in_variable(address, on_host, 0, 0); }
+EXPORT int cudaGetSymbolAddress(char **address, const void *on_host) {
+    return find_in_variable(address, on_host, 0, 0);
+}
 
 EXPORT int cudaGetSymbolSize(size_t *bytes, const void *on_host) {
     return symbol_at(on_host) ? (*bytes = symbol_at(on_host)->bytes, SUCCESS) : fail(INVALID_SYMBOL);

@@ -13,9 +13,10 @@ from ...memory.allocation import Allocation
 from ...memory.table import TABLE
 from ...reporting import unsupported
 from .calls import Symbol
-from .lowering.build import Built, Variable, built
+from .lowering.build import Built, built
 from .lowering.extraction import DEVICE_SUFFIX
 from .lowering.ir import Unsupported
+from .lowering.surroundings import Variable
 from .runtime import runtime_for
 from .toolkit.tools import ToolFailed, Tools
 from .toolkit.units import Unit

@@ -60,7 +60,8 @@ def refusal_of_resources(launch: Configuration, kernel: Kernel, allowed_shared_b
     ):
         return Refusal(
             _INVALID_VALUE,
-            f"{asked}, and more than {_SHARED_BYTES_WITHOUT_ASKING:,} need to be dynamic and allowed with cudaFuncSetAttribute",
+            f"{asked}, and more than {_SHARED_BYTES_WITHOUT_ASKING:,} need to be dynamic"
+            " and allowed with cudaFuncSetAttribute",
         )
     if 0 <= allowed_shared_bytes < dynamic:
         return Refusal(_INVALID_VALUE, f"{asked}, and cudaFuncSetAttribute has allowed {allowed_shared_bytes:,}")

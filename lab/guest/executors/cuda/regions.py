@@ -19,8 +19,8 @@ from ...reporting import unsupported
 from .allocations import allocation_around
 from .calls import Configuration
 from .kernels import Kernel, name_of_variable, variable_names
-from .lowering.build import MOST_DYNAMIC_SHARED_BYTES
 from .lowering.extraction import DEVICE_SUFFIX, SHARED_SUFFIX
+from .lowering.surroundings import MOST_DYNAMIC_SHARED_BYTES
 from .runtime import CELL_BYTES, NEVER, READ, STACKS_BYTES, WRITE, Region, Runtime, Space, address_of
 
 _FURTHEST_OFFSET = 1 << 31
@@ -154,11 +154,11 @@ class Regions:
             return self._unusable[start]
         if allocation.card is None and (access := access_for("writes", operand)):
             pinned.make_way_for(access)
-        has_shadow = allocation.shadow is not None and allocation.card is not None
+        shadow = allocation.shadow if allocation.card is not None else None
         limit = allocation.sparse_limit
         found = self._add(
             Known(name, operand), allocation.start, size, Space.GLOBAL,
-            shadow=self._distance_to(allocation.shadow.bytes, allocation.start) if has_shadow and allocation.shadow else 0,
+            shadow=self._distance_to(shadow.bytes, allocation.start) if shadow else 0,
             lacks_values=not allocation.has_values, is_from_cuda_malloc=allocation.owner == THE_PROGRAM,
             is_followed_exactly=allocation.card is None or self._may_race_with_a_stream,
             bytes_until_too_many=int(limit) if limit and limit < math.inf else 0,

@@ -208,7 +208,10 @@ def structs_that_need_less_alignment_than_their_size():
 
 @case
 def a_vector_over_the_end():
-    """KERNEL(const float *x, float *out) { float4 v = ((const float4 *)x)[threadIdx.x]; out[threadIdx.x] = v.x + v.w; }"""
+    """KERNEL(const float *x, float *out) {
+        float4 v = ((const float4 *)x)[threadIdx.x];
+        out[threadIdx.x] = v.x + v.w;
+    }"""
     x, out = torch.ones(62), torch.zeros(16)
     # expect illegal-address: of `x`, which has 62 elements
     launch(1, 16, x, out)
@@ -275,7 +278,12 @@ def variables_of_the_card():
     KERNEL(float *out) { out[threadIdx.x] = factors[threadIdx.x]; atomicAdd(&calls, 1); }
     __global__ void doubling() { calls *= 2; }
     extern "C" void set_factors() { float given[] = {1, 2, 3, 4}; cudaMemcpyToSymbol(factors, given, sizeof given); }
-    extern "C" int doubled_calls() { int got; doubling<<<1, 1>>>(); cudaMemcpyFromSymbol(&got, calls, 4); return got; }"""
+    extern "C" int doubled_calls() {
+        int got;
+        doubling<<<1, 1>>>();
+        cudaMemcpyFromSymbol(&got, calls, 4);
+        return got;
+    }"""
     out = torch.zeros(5)
     own_library().set_factors()
     launch(1, 4, out)
@@ -343,7 +351,9 @@ def a_signed_offset_that_wraps():
 
 @case
 def an_unsigned_offset_that_wraps_back_into_the_tensor():
-    """KERNEL(__half *out, int columns) { for (int i = threadIdx.x; i < 8; i += blockDim.x) out[blockIdx.x * columns + i] = 1; }"""
+    """KERNEL(__half *out, int columns) {
+        for (int i = threadIdx.x; i < 8; i += blockDim.x) out[blockIdx.x * columns + i] = 1;
+    }"""
     out = torch.empty(70_000, 2**16, dtype=torch.half)
     launch(65_536, 4, out, 2**16)
     # expect illegal-address: a 32-bit offset has wrapped
@@ -352,7 +362,9 @@ def an_unsigned_offset_that_wraps_back_into_the_tensor():
 
 @case
 def a_wide_offset():
-    """KERNEL(__half *out, int columns) { out[(int64_t)blockIdx.x * columns + (blockIdx.x * 2654435761u) % 1000] = 1; }"""
+    """KERNEL(__half *out, int columns) {
+        out[(int64_t)blockIdx.x * columns + (blockIdx.x * 2654435761u) % 1000] = 1;
+    }"""
     launch(70_000, 1, torch.empty(70_000, 2**16, dtype=torch.half), 2**16)
 
 

@@ -162,9 +162,11 @@ def a_product_of_matrices_in_assembly():
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3]) : "r"(row));
         row = __cvta_generic_to_shared(right + lane * 8);
-        asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];" : "=r"(y[0]), "=r"(y[1]) : "r"(row));
+        asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+                     : "=r"(y[0]), "=r"(y[1]) : "r"(row));
         float sums[4] = {1, 1, 1, 1};
-        asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
+            " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
             : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
             : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[1]));
         for (int i = 0; i < 4; i++) out[i / 2 * 64 + lane * 2 + i % 2] = sums[i];
@@ -225,7 +227,9 @@ def cub_within_a_block():
         using Scan = cub::BlockScan<float, 128>;
         using Sort = cub::BlockRadixSort<float, 128, 4>;
         using Reduce = cub::BlockReduce<float, 128>;
-        __shared__ union { Load::TempStorage load; Scan::TempStorage scan; Sort::TempStorage sort; Reduce::TempStorage reduce; } storage;
+        __shared__ union {
+            Load::TempStorage load; Scan::TempStorage scan; Sort::TempStorage sort; Reduce::TempStorage reduce;
+        } storage;
         float items[4], running[4];
         Load(storage.load).Load(x, items, n, 0.f);
         __syncthreads();

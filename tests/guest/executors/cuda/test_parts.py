@@ -121,8 +121,8 @@ def test_the_architecture_is_the_one_that_the_card_would_run(arguments, card, ex
 
 
 def test_options_keep_their_values_apart_from_the_inputs():
-    words = "--threads 4 -lineinfo -Xptxas -v -Iinc -isystem sys -DN=2 --compiler-options '-fPIC',-DM -lm -O3 -c a.cu -o a.o"
-    options = parse(words.split())
+    words = "--threads 4 -lineinfo -Xptxas -v -Iinc -isystem sys -DN=2 --compiler-options '-fPIC',-DM -lm -O3"
+    options = parse([*words.split(), "-c", "a.cu", "-o", "a.o"])
     assert (options.inputs, options.last("o"), options.listed("l"), options.last("O")) == (["a.cu"], "a.o", ["m"], "3")
     assert options.for_clang == ["-std=gnu++17", "-I", "inc", "-isystem", "sys", "-D", "N=2", "-DM"]
 

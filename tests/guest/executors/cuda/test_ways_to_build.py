@@ -48,9 +48,10 @@ def test_a_finding_names_its_lines(real_user):
 
 def test_a_second_run_compiles_nothing(real_user):
     stamp = 'extern "C" const char *{}() {{ return __TIME__; }}\n'
+    host, device = stamp.format("host"), RAMP.replace("<= n", "< n") + stamp.format("device")
     code = f"""{IMPORTS}
 options = dict(is_python_module=False, no_implicit_headers=True)
-library = ctypes.CDLL(load_inline("timed", {stamp.format("host")!r}, {RAMP.replace("<= n", "< n") + stamp.format("device")!r}, **options))
+library = ctypes.CDLL(load_inline("timed", {host!r}, {device!r}, **options))
 {CALL}
 library.host.restype = library.device.restype = ctypes.c_char_p
 kernels = {{line.split()[-1] for line in open("/proc/self/maps") if line.endswith("/kernel.so\\n")}}

@@ -19,7 +19,7 @@ _WIDEST_ACCESS = 16
 
 SiteFor = Callable[[str], Value]
 Place = Callable[..., Value]
-"""Makes the call for some of the bytes at one pointer. It takes their offset and size, and for a store what it stores."""
+"""Makes the call for some of the bytes at one pointer. It takes their offset and size, and what a store stores."""
 
 
 class Check(NamedTuple):
@@ -48,7 +48,8 @@ class Check(NamedTuple):
         call = f"call {self.returns} {function}({place}, {form}{stored})"
         body = f"{call}\nret void" if self.is_store else f"%word = {call}\nret {self.returns} %word"
         inlining = "alwaysinline" if is_inlined else "noinline"
-        return f"define internal {self.returns} @{self.name}({place}, i32 %site{stored}) {inlining} nounwind {{\n{body}\n}}"
+        heading = f"define internal {self.returns} @{self.name}({place}, i32 %site{stored}) {inlining} nounwind"
+        return f"{heading} {{\n{body}\n}}"
 
 
 def pointers_used_by(instruction: Instruction) -> list[Value]:

@@ -1,4 +1,4 @@
-"""For each pointer that is used: the region that it came from, and what it would be if no 32-bit integer had wrapped."""
+"""Finds the region that each pointer came from, and what the pointer would be if no 32-bit integer had wrapped."""
 
 from __future__ import annotations
 

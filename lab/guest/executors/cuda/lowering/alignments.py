@@ -12,7 +12,8 @@ _TYPED_ACCESS = re.compile(r"^  .*\balign \d+.*, !tbaa (!\d+).*", re.MULTILINE)
 # A tag names one type twice unless the access is to a field, which may lie in a packed struct.
 _WHOLE_OBJECT = re.compile(r"!\{(!\d+), \1,")
 _SCALAR_OR_VECTOR = re.compile(
-    r'i64 (\d+), !"(?:short|int|long|long long|float|double|_ZTS\d+(?:u?(?:char|short|int|long|longlong)|float|double)[24])"'
+    r'i64 (\d+), !"(?:short|int|long|long long|float|double'
+    r'|_ZTS\d+(?:u?(?:char|short|int|long|longlong)|float|double)[24])"'
 )
 
 

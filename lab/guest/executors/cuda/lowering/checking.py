@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 
 from .accesses import Accesses, Check, pointers_used_by, polling_loads
 from .addresses import ExactAddresses, Regions, is_fixed
-from .extraction import ENTRY, UNSET
+from .extraction import ENTRY
 from .flow import Flow, dependants
 from .ir import Function, Instruction, Layouts, Unsupported, Value
 from .marks import DIVISIONS, Marks
+from .rewriting import UNSET
 from .sites import Sites
 from .writing import Writer, companion, number
 

@@ -20,7 +20,7 @@ class Flow:
         self._joins = self._find_joins()
 
     def join_of_a_choice(self, block: str) -> str | None:
-        """Where the paths from a branch meet again, if on the way they only compute. The branch then acts as a select."""
+        """Where the paths from a branch meet again, if they only compute on the way, as a select does."""
         join = self._joins.get(block)
         if not join:
             return None

@@ -15,8 +15,8 @@ CASTS = frozenset(
 _BRACKETS = re.compile(r'"[^"]*"|[][(){}<>, ]')
 _ATTRIBUTES = re.compile(
     r"(?:(?:noundef|nonnull|signext|zeroext|noalias|nocapture|readonly|readnone|writeonly|immarg|returned|inreg|writable"
-    r"|nofree|dead_on_unwind|dead_on_return|align \d+|(?:align|dereferenceable\w*|captures|range|nofpclass|byval|byref|sret"
-    r'|initializes|elementtype|alignstack)\((?:"[^"]*"|[^()]|\([^()]*\))*\)|"[^"]*"(?:="[^"]*")?) )*'
+    r"|nofree|dead_on_unwind|dead_on_return|align \d+|(?:align|dereferenceable\w*|captures|range|nofpclass|byval"
+    r'|byref|sret|initializes|elementtype|alignstack)\((?:"[^"]*"|[^()]|\([^()]*\))*\)|"[^"]*"(?:="[^"]*")?) )*'
 )
 _FLAGS = re.compile(
     r"(?:(?:nuw|nsw|nusw|exact|disjoint|nneg|samesign|inbounds|inrange\([^)]*\)|fast|nnan|ninf|nsz|arcp|contract|afn"

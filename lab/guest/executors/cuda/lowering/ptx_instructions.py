@@ -147,7 +147,8 @@ def _wide(statement: Statement) -> str:
     kind = statement.types[0]
     if statement.name in ("mul", "mad") and width_of(kind) < 64:
         addend = statement.bits(sources[2]) if statement.name == "mad" else "0"
-        return f"{statement.bits(target)} = (s64){statement.value(sources[0], kind)} * {statement.value(sources[1], kind)} + {addend};"
+        a, b = (statement.value(each, kind) for each in sources[:2])
+        return f"{statement.bits(target)} = (s64){a} * {b} + {addend};"
     sign, carry = {"add": "+", "sub": "-"}[statement.name[:3]], "carry" if statement.name.endswith("c") else "0"
     a, b = (statement.value(each, f"u{width_of(kind)}") for each in sources)
     whole = f"__int128 whole = (__int128){a} {sign} {b} {sign} {carry};"

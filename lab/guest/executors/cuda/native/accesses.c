@@ -62,7 +62,8 @@ INLINE bool may_race(stamp earlier, struct thread *thread) {
 INLINED struct word lab_load_shared(struct region *region, uintptr_t address, uintptr_t exact, uint32_t size,
                                     uint32_t alignment, uint32_t how, uint32_t site, uint32_t cell_bytes) {
     struct thread *thread = lab_block.current;
-    if (!(how & (VOLATILE | ATOMIC)) && lies_within(region->start, region->end - region->start, address, size, alignment)) {
+    if (!(how & (VOLATILE | ATOMIC)) &&
+        lies_within(region->start, region->end - region->start, address, size, alignment)) {
         struct cell *cells = region->cells + (address - region->start) / cell_bytes;
         bool is_quick = read_bytes(address + region->shadow, size) == ones(size);
         for (uint32_t i = 0; i < size / cell_bytes; i++) is_quick &= !may_race(cells[i].write, thread);
@@ -75,14 +76,17 @@ INLINED struct word lab_load_shared(struct region *region, uintptr_t address, ui
     return lab_load_slowly(region, address, exact, shape_of(size, alignment, how), site);
 }
 
-INLINED void lab_store_shared(struct region *region, uintptr_t address, uintptr_t exact, uint32_t size, uint32_t alignment,
-                              uint32_t how, uint32_t site, uint32_t cell_bytes, uint64_t value, uint64_t marks) {
+INLINED void lab_store_shared(struct region *region, uintptr_t address, uintptr_t exact, uint32_t size,
+                              uint32_t alignment, uint32_t how, uint32_t site, uint32_t cell_bytes, uint64_t value,
+                              uint64_t marks) {
     struct thread *thread = lab_block.current;
-    if (!(how & (VOLATILE | ATOMIC)) && lies_within(region->start, region->end - region->start, address, size, alignment)) {
+    if (!(how & (VOLATILE | ATOMIC)) &&
+        lies_within(region->start, region->end - region->start, address, size, alignment)) {
         struct cell *cells = region->cells + (address - region->start) / cell_bytes;
         bool is_quick = true;
         for (uint32_t i = 0; i < size / cell_bytes; i++)
-            is_quick &= !(may_race(cells[i].write, thread) | may_race(cells[i].reads[0], thread) | may_race(cells[i].reads[1], thread));
+            is_quick &= !(may_race(cells[i].write, thread) | may_race(cells[i].reads[0], thread) |
+                          may_race(cells[i].reads[1], thread));
         if (__builtin_expect(is_quick, 1)) {
             stamp own = lab_block.now | stamp_of(site, 0) | thread->number;
             for (uint32_t i = 0; i < size / cell_bytes; i++) cells[i].write = own;
@@ -116,7 +120,8 @@ INLINED struct word lab_meet(uint32_t site, uint64_t mask, uint64_t masks_marks,
 
 // What a lane gave at the last meeting.
 INLINED struct word lab_peer(uint32_t site, uint64_t lane, uint64_t marks) {
-    if (__builtin_expect(!marks && lab_block.met_with[own_lane()] >> lane % WARP & 1, 1)) return lab_block.exchanged[lane % WARP];
+    if (__builtin_expect(!marks && lab_block.met_with[own_lane()] >> lane % WARP & 1, 1))
+        return lab_block.exchanged[lane % WARP];
     if (!marks) lab_launch.marked_region = NULL, lab_launch.marked_site = site;
     return (struct word){0, ALL_MARKED};
 }
@@ -128,7 +133,8 @@ INLINED struct word lab_copy_at_once(uint32_t site) { return (struct word){0}; }
 
 INLINED void lab_pass_barriers(uint64_t bit) {
     struct warp *warp = lab_block.warp;
-    if (!(warp->has_passed & bit)) warp->has_passed |= bit, warp->first_to_pass[__builtin_ctzll(bit)] = lab_block.current;
+    if (!(warp->has_passed & bit))
+        warp->has_passed |= bit, warp->first_to_pass[__builtin_ctzll(bit)] = lab_block.current;
 }
 
 // A thread that can wait has a stack of its own, and never returns from it.

@@ -14,7 +14,8 @@ typedef int64_t s64;
 // The instrumenter turns `lab_call_NAME` into a call of the runtime's `lab_NAME`, with a site and with marks.
 u64 lab_call_barrier(u64 id, u64 threads, u64 vote), lab_call_arrive(u64 id, u64 threads);
 u64 lab_call_meet(u64 mask, u64 value), lab_call_peer(u64 lane), lab_call_votes(void), lab_call_active_lanes(void);
-u64 lab_call_pause(void), lab_call_clock(void), lab_call_print(u64 format, u64 arguments), lab_call_space_of(u64 address);
+u64 lab_call_pause(void), lab_call_clock(void), lab_call_print(u64 format, u64 arguments),
+    lab_call_space_of(u64 address);
 _Noreturn u64 lab_call_fail_assert(u64 text), lab_call_trap(void), lab_call_unsupported_here(u64 text);
 u64 lab_call_copy_at_once(void);
 extern char lab_dynamic_shared[];
@@ -90,7 +91,9 @@ INLINE u32 vote_uni(u32 mask, bool vote) { return vote_all(mask, vote) | !vote_a
         }                                                                  \
         result;                                                            \
     })
-INLINE u32 match_any(u32 mask, u64 value) { return OVER_LANES(u64, mask, value, 0, result | (u64)(peer == value) << lane); }
+INLINE u32 match_any(u32 mask, u64 value) {
+    return OVER_LANES(u64, mask, value, 0, result | (u64)(peer == value) << lane);
+}
 INLINE u32 match_all(u32 mask, u64 value) { return OVER_LANES(u64, mask, value, mask, peer == value ? result : 0); }
 #define REDUCTIONS(T)                                                                                         \
     INLINE T redux_add_##T(u32 mask, T x) { return OVER_LANES(T, mask, x, 0, result + peer); }                \
@@ -114,14 +117,16 @@ INLINE void load_matrices(u32 *results, int count, bool transposes, u64 address)
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             if (i >= count) continue;
-            u32 got = lab_call_peer(8 * i + (transposes ? 2 * pair : group)) >> (transposes ? group % 4 * 16 : pair % 2 * 32);
+            u32 got =
+                lab_call_peer(8 * i + (transposes ? 2 * pair : group)) >> (transposes ? group % 4 * 16 : pair % 2 * 32);
             if (transposes) got = (u16)got | (u32)(lab_call_peer(8 * i + 2 * pair + 1) >> group % 4 * 16) << 16;
             results[i] = !half || (transposes ? group / 4 : pair / 2) ? got : results[i];
         }
     }
 }
 
-// Adds the product of 16 by 8 and 8 by 8 elements. A lane has two neighbours of row `lane / 4`, and of the eighth after.
+// Adds the product of 16 by 8 and 8 by 8 elements. A lane has two neighbours in each of two rows:
+// row `lane / 4`, and the eighth after it.
 INLINE void multiply_matrices(float *sums, bool is_bf16, u32 upper, u32 lower, u32 column) {
     u32 lane = lane_number();
     u64 rows[4];
@@ -189,6 +194,7 @@ INLINE u32 leading_zeros(u64 x, int bits) { return __builtin_clzg(x, 64) - (64 -
 INLINE u32 dot_product(u32 a, bool is_a_signed, u32 b, bool is_b_signed, u32 sum) {
 #pragma unroll
     for (int shift = 0; shift < 32; shift += 8)
-        sum += (is_a_signed ? (s8)(a >> shift) : (u8)(a >> shift)) * (is_b_signed ? (s8)(b >> shift) : (u8)(b >> shift));
+        sum +=
+            (is_a_signed ? (s8)(a >> shift) : (u8)(a >> shift)) * (is_b_signed ? (s8)(b >> shift) : (u8)(b >> shift));
     return sum;
 }

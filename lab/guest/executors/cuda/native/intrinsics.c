@@ -19,7 +19,9 @@ void __threadfence_block(void) {}
 void __threadfence_system(void) {}
 
 #define SHUFFLE(name, mode) \
-    u32 __nvvm_shfl_##name##_sync(u32 mask, u32 x, u32 step, u32 shape) { return shuffle(mode, mask, x, step, shape).value; }
+    u32 __nvvm_shfl_##name##_sync(u32 mask, u32 x, u32 step, u32 shape) { \
+        return shuffle(mode, mask, x, step, shape).value; \
+    }
 SHUFFLE(up, UP) SHUFFLE(down, DOWN) SHUFFLE(bfly, BFLY) SHUFFLE(idx, IDX)
 #define VOTE(name) u32 __nvvm_vote_##name##_sync(u32 mask, int vote) { return vote_##name(mask, vote); }
 VOTE(ballot) VOTE(any) VOTE(all) VOTE(uni)
@@ -38,7 +40,8 @@ MATCH(32) MATCH(64)
     s32 __reduce_##name##_sync_signed_impl(u32 mask, s32 x) { return redux_##name##_s32(mask, x); }
 REDUCE(add) REDUCE(min) REDUCE(max) REDUCE(and) REDUCE(or) REDUCE(xor)
 
-#define IN_EACH_SCOPE(define, name, ...) define(name, __VA_ARGS__) define(name##_block, __VA_ARGS__) define(name##_system, __VA_ARGS__)
+#define IN_EACH_SCOPE(define, name, ...) \
+    define(name, __VA_ARGS__) define(name##_block, __VA_ARGS__) define(name##_system, __VA_ARGS__)
 #define UPDATING(name, T, new_value) T name(T *address, T x) { return UPDATE(T, address, new_value); }
 #define SWAPPING(name, T) T name(T *address, T expected, T x) { return UPDATE(T, address, old == expected ? x : old); }
 #define ATOMIC(prefix, name, T, new_value) IN_EACH_SCOPE(UPDATING, __##prefix##Atomic##name, T, new_value)
@@ -48,7 +51,8 @@ REDUCE(add) REDUCE(min) REDUCE(max) REDUCE(and) REDUCE(or) REDUCE(xor)
     ATOMIC(prefix, Min, T, SMALLER(old, x)) ATOMIC(prefix, Max, T, LARGER(old, x))               \
     ATOMIC(prefix, And, T, old & x) ATOMIC(prefix, Or, T, old | x) ATOMIC(prefix, Xor, T, old ^ x)
 FLOAT_ATOMICS(f, float) FLOAT_ATOMICS(d, double)
-INTEGER_ATOMICS(i, s32) INTEGER_ATOMICS(u, u32) INTEGER_ATOMICS(ill, s64) INTEGER_ATOMICS(ll, s64) INTEGER_ATOMICS(ull, u64)
+INTEGER_ATOMICS(i, s32) INTEGER_ATOMICS(u, u32)
+INTEGER_ATOMICS(ill, s64) INTEGER_ATOMICS(ll, s64) INTEGER_ATOMICS(ull, u64)
 ATOMIC(u, Inc, u32, old >= x ? 0 : old + 1) ATOMIC(u, Dec, u32, (old == 0) | (old > x) ? x : old - 1)
 SWAPPING(__usAtomicCAS, u16)
 
@@ -77,7 +81,9 @@ ARITHMETIC(f, float) ARITHMETIC(d, double)
 
 #define TO_INTEGER(from, name, T, mode, round) T __##from##2##name##_##mode(from x) { return saturated_##T(round(x)); }
 #define TO_FLOAT(name, T, mode, rounding) \
-    float __##name##2float_##mode(T x) { return rounding == NEAREST ? x : from_f32(lab_pure_narrow(x, 8, 23, rounding, true, false)); }
+    float __##name##2float_##mode(T x) { \
+        return rounding == NEAREST ? x : from_f32(lab_pure_narrow(x, 8, 23, rounding, true, false)); \
+    }
 #define TO_INTEGERS(from, ...) \
     TO_INTEGER(from, int, s32, __VA_ARGS__) TO_INTEGER(from, uint, u32, __VA_ARGS__) \
     TO_INTEGER(from, ll, s64, __VA_ARGS__) TO_INTEGER(from, ull, u64, __VA_ARGS__)
@@ -135,11 +141,14 @@ u32 __usad(u32 x, u32 y, u32 sum) { return sum + LARGER(x, y) - SMALLER(x, y); }
         return result;                                                                             \
     }
 #define PACKED_AS(name, sign, formula) PACKED(__v##name##4, sign##8, formula) PACKED(__v##name##2, sign##16, formula)
-#define SIGNED_AND_NOT(name, ending, formula) PACKED_AS(name##s##ending, s, formula) PACKED_AS(name##u##ending, u, formula)
+#define SIGNED_AND_NOT(name, ending, formula) \
+    PACKED_AS(name##s##ending, s, formula) PACKED_AS(name##u##ending, u, formula)
 PACKED_AS(add, u, a + b) PACKED_AS(sub, u, a - b) PACKED_AS(cmpeq, u, -(a == b)) PACKED_AS(cmpne, u, -(a != b))
 SIGNED_AND_NOT(add, s, clamped(a + b, lowest, highest)) SIGNED_AND_NOT(sub, s, clamped(a - b, lowest, highest))
-SIGNED_AND_NOT(min, , SMALLER(a, b)) SIGNED_AND_NOT(max, , LARGER(a, b)) SIGNED_AND_NOT(absdiff, , LARGER(a, b) - SMALLER(a, b))
-SIGNED_AND_NOT(cmpgt, , -(a > b)) SIGNED_AND_NOT(cmpge, , -(a >= b)) SIGNED_AND_NOT(cmplt, , -(a < b)) SIGNED_AND_NOT(cmple, , -(a <= b))
+SIGNED_AND_NOT(min, , SMALLER(a, b)) SIGNED_AND_NOT(max, , LARGER(a, b))
+SIGNED_AND_NOT(absdiff, , LARGER(a, b) - SMALLER(a, b))
+SIGNED_AND_NOT(cmpgt, , -(a > b)) SIGNED_AND_NOT(cmpge, , -(a >= b))
+SIGNED_AND_NOT(cmplt, , -(a < b)) SIGNED_AND_NOT(cmple, , -(a <= b))
 
 u64 __nv_cvta_generic_to_shared_impl(void *address) { return to_shared((u64)address); }
 void *__nv_cvta_shared_to_generic_impl(u64 offset) { return (void *)from_shared(offset); }
@@ -153,7 +162,11 @@ u32 __nv_isLocal_impl(void *address) { return lab_call_space_of((u64)address) ==
 s64 clock64(void) { return lab_call_clock(); }
 s64 clock(void) { return lab_call_clock(); }
 int vprintf(const char *format, void *arguments) { return lab_call_print((u64)format, (u64)arguments); }
-void __assert_fail(const char *text, const char *file, u32 line, const char *function) { lab_call_fail_assert((u64)text); }
-void __assertfail(const char *text, const char *file, u32 line, const char *function, u64 size) { lab_call_fail_assert((u64)text); }
+void __assert_fail(const char *text, const char *file, u32 line, const char *function) {
+    lab_call_fail_assert((u64)text);
+}
+void __assertfail(const char *text, const char *file, u32 line, const char *function, u64 size) {
+    lab_call_fail_assert((u64)text);
+}
 void __trap(void) { lab_call_trap(); }
 void __brkpt(void) { lab_call_trap(); }

@@ -23,7 +23,8 @@ struct region *lab_look_up(uintptr_t address) {
 
 void forget_shared_memory(void) {
     for (struct region *region = lab_regions; region < lab_regions + lab_launch.region_count; region++)
-        if (region->space == SHARED) __builtin_memset((void *)(region->start + region->shadow), 0, region->end - region->start);
+        if (region->space == SHARED)
+            __builtin_memset((void *)(region->start + region->shadow), 0, region->end - region->start);
 }
 
 INLINE bool holds(struct region *region, uintptr_t address, uint64_t size) {
@@ -53,7 +54,8 @@ INLINE void open_windows(struct region *region) {
     for (enum use use = READ; use <= WRITE; use++) {
         uintptr_t start = ((region->is_followed_exactly ? region->touched_from[use] : region->start) + 15) / 16 * 16;
         uintptr_t end = region->is_followed_exactly ? region->touched_to[use] : region->end;
-        bool is_open = region->touched_to[use] && start < end && !is_watched && !(use == WRITE && region->bytes_until_too_many);
+        bool is_open =
+            region->touched_to[use] && start < end && !is_watched && !(use == WRITE && region->bytes_until_too_many);
         uint64_t bytes = is_open ? end - start : 0;
         region->windows[use] = (struct window){start, is_special ? 0 : bytes, is_special ? bytes : 0};
     }
@@ -97,7 +99,8 @@ static __attribute__((noinline)) void note_marks(struct region *region, uintptr_
 
 INLINE struct word load(struct region *region, uintptr_t address, uint32_t size, uint32_t how, uint32_t site) {
     if (region->space == SHARED) watch_shared(region, READ, address, size, how, site, false);
-    else if (region->space == GLOBAL && region->touched_to[WRITE] && !region->lacks_values) watch_global(region, READ, address, how, site);
+    else if (region->space == GLOBAL && region->touched_to[WRITE] && !region->lacks_values)
+        watch_global(region, READ, address, how, site);
     if (how & POLLS || (how & VOLATILE && region->space == GLOBAL)) acquire();
     if (region->lacks_values) return lab_launch.has_read_missing_values = true, (struct word){0, ALL_MARKED};
     uint64_t marks = region->shadow ? ~read_bytes(address + region->shadow, size) & ones(size) : 0;
@@ -126,7 +129,8 @@ static __attribute__((noinline)) uint64_t marks_to_keep(struct region *region, u
     return marks;
 }
 
-INLINE void store(struct region *region, uintptr_t address, uint32_t size, uint32_t how, uint32_t site, struct word word) {
+INLINE void store(struct region *region, uintptr_t address, uint32_t size, uint32_t how, uint32_t site,
+                  struct word word) {
     uint64_t marks = word.marks & ones(size);
     if (region->space == GLOBAL && !region->lacks_values) {
         if (unlikely(marks)) marks = marks_to_keep(region, address, size, how, site, marks);

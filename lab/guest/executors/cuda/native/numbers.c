@@ -25,8 +25,10 @@ double lab_pure_widen(uint64_t code, int exponent_bits, int fraction_bits, bool 
     uint64_t nan = (1ull << (exponent_bits + fraction_bits)) - 1, size = code & nan, one = 1ull << fraction_bits;
     uint64_t infinity = nan >> fraction_bits << fraction_bits;
     int bias = (1 << (exponent_bits - 1)) - 1, exponent = size >> fraction_bits;
-    double value = exponent ? ldexp(one + size % one, exponent - bias - fraction_bits) : ldexp(size, 1 - bias - fraction_bits);
-    if (size == nan || (has_infinities && size >= infinity)) value = size == infinity ? __builtin_inf() : __builtin_nan("");
+    double value =
+        exponent ? ldexp(one + size % one, exponent - bias - fraction_bits) : ldexp(size, 1 - bias - fraction_bits);
+    if (size == nan || (has_infinities && size >= infinity))
+        value = size == infinity ? __builtin_inf() : __builtin_nan("");
     return code & (nan + 1) ? -value : value;
 }
 

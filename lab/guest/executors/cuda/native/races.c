@@ -66,7 +66,8 @@ void watch_shared(struct region *region, enum use use, uintptr_t address, uint64
     struct cell *cell = region->cells + ((address - region->start) >> bits);
     for (struct cell *last = region->cells + ((address + size - 1 - region->start) >> bits); cell <= last; cell++) {
         bool follows_a_write = conflicts(cell->write, thread, how);
-        if (unlikely(follows_a_write && !is_same)) report(region, use, address, site, cell->write, WRITE, lab_block.number);
+        if (unlikely(follows_a_write && !is_same))
+            report(region, use, address, site, cell->write, WRITE, lab_block.number);
         if (use == READ) {
             bool keeps_the_first = is_unordered(cell->reads[0], thread) && thread_in(cell->reads[0]) != thread->number;
             if (!(how & POLLS)) cell->reads[keeps_the_first] = own;
@@ -100,7 +101,8 @@ void watch_global(struct region *region, enum use use, uintptr_t address, uint32
     struct thread *thread = own_thread();
     stamp own = lab_block.now | stamp_of(site, how) | thread->number;
     struct cell *cell = &slot->cell;
-    if (conflicts_in_global(cell->write, thread, how)) report(region, use, address, site, cell->write, WRITE, slot->blocks[0]);
+    if (conflicts_in_global(cell->write, thread, how))
+        report(region, use, address, site, cell->write, WRITE, slot->blocks[0]);
     if (use == READ) {
         int index = cell->reads[0] != 0;
         cell->reads[index] = own, slot->blocks[1 + index] = lab_block.number;

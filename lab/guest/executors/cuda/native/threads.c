@@ -17,14 +17,16 @@ static struct warp warps[MOST_THREADS / WARP];
 static uint32_t thread_count, warp_count, polls;
 static struct context python, kernel;
 
-#define FOR_EACH_LANE(lane, lanes) for (uint32_t left = (lanes), lane; left && (lane = __builtin_ctz(left), true); left &= left - 1)
+#define FOR_EACH_LANE(lane, lanes) \
+    for (uint32_t left = (lanes), lane; left && (lane = __builtin_ctz(left), true); left &= left - 1)
 #define FOR_EACH_WARP(each) for (struct warp *each = warps; each < warps + warp_count; each++)
 
 INLINE struct thread *lanes_of(struct warp *warp) { return &threads[(warp - warps) * WARP]; }
 
 // Stack 0 is the scheduler's.
 INLINE struct context context_on_stack(uint32_t number, void (*function)(void)) {
-    return (struct context){lab_launch.stacks + (number + 1) * lab_launch.stack_bytes - sizeof(void *), NULL, (void *)function};
+    return (struct context){lab_launch.stacks + (number + 1) * lab_launch.stack_bytes - sizeof(void *), NULL,
+                            (void *)function};
 }
 
 void ask(enum stop stop, uint32_t site) {
@@ -58,7 +60,11 @@ static void wake_meetings(struct warp *warp, struct thread *lanes) {
         waiting &= ~group;
         if (group != (mask & warp->alive)) continue;
         stamp now = later();
-        FOR_EACH_LANE(lane, group) lab_block.met_with[lane] = group, lab_block.votes[lane] = vote, lanes[lane].warp_ordered_until = now;
+        FOR_EACH_LANE(lane, group) {
+            lab_block.met_with[lane] = group;
+            lab_block.votes[lane] = vote;
+            lanes[lane].warp_ordered_until = now;
+        }
         warp->meeting &= ~group, warp->ready |= group;
     }
 }
@@ -104,7 +110,8 @@ static void open_barrier(uint32_t id) {
             struct thread *thread = &lanes[lane];
             if (thread->barrier != id) continue;
             first = first ?: thread;
-            if (unlikely(thread->site != first->site && thread->waits_at)) fail_between(SKIPS_BARRIER, first, thread, thread->site);
+            if (unlikely(thread->site != first->site && thread->waits_at))
+                fail_between(SKIPS_BARRIER, first, thread, thread->site);
             if (unlikely(thread->waits_at & passed))
                 FOR_EACH_WARP(other)
                     if (other->has_passed & thread->waits_at)
@@ -148,7 +155,8 @@ static void run_threads_together(void) {
         if (!alive) return;
         for (uint32_t id = 0; id < BARRIERS; id++) {
             struct barrier *barrier = &lab_block.barriers[id];
-            bool is_complete = barrier->arrived >= alive || (barrier->expected && barrier->arrived >= barrier->expected);
+            bool is_complete =
+                barrier->arrived >= alive || (barrier->expected && barrier->arrived >= barrier->expected);
             if (is_complete) open_barrier(id), can_go_on = true;
         }
         if (!can_go_on) report_deadlock();
@@ -176,7 +184,8 @@ void lab_start(void) {
     gridDim = lab_launch.grid, blockDim = lab_launch.block;
     thread_count = blockDim.x * blockDim.y * blockDim.z, warp_count = (thread_count + WARP - 1) / WARP;
     for (uint32_t i = 0; i < thread_count; i++)
-        threads[i] = (struct thread){.id = {i % blockDim.x, i / blockDim.x % blockDim.y, i / blockDim.x / blockDim.y}, .number = i};
+        threads[i] = (struct thread){.id = {i % blockDim.x, i / blockDim.x % blockDim.y, i / blockDim.x / blockDim.y},
+                                     .number = i};
     lab_block.now = 0;
     begin_search_for_races();
     kernel = context_on_stack(0, run_grid);

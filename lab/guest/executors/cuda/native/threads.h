@@ -96,7 +96,8 @@ void forget_shared_memory(void);
 // races.c
 void begin_search_for_races(void);
 bool is_sampling_races(void);
-void watch_shared(struct region *, enum use, uintptr_t address, uint64_t size, uint32_t how, uint32_t site, bool is_same);
+void watch_shared(struct region *, enum use, uintptr_t address, uint64_t size, uint32_t how, uint32_t site,
+                  bool is_same);
 void watch_global(struct region *, enum use, uintptr_t address, uint32_t how, uint32_t site);
 void acquire(void);
 

@@ -20,7 +20,8 @@ _TAKING_A_VALUE = frozenset({
     "o", "I", "isystem", "include", "D", "U", "l", "L", "Xcompiler", "Xlinker", "gencode", "arch", "code", "MF", "MT",
     "optf", "O", "std", "x", "ccbin", "Xptxas", "ptxas-options", "Xcudafe", "Xfatbin", "Xnvlink", "t", "threads",
     "maxrregcount", "default-stream", "cudart", "diag-suppress", "diag-warn", "diag-error", "Werror", "rdc",
-    "relocatable-device-code", "fmad", "ftz", "prec-div", "prec-sqrt", "m", "split-compile", "keep-dir", "compress-mode",
+    "relocatable-device-code", "fmad", "ftz", "prec-div", "prec-sqrt", "m", "split-compile", "keep-dir",
+    "compress-mode",
 })  # fmt: skip
 _OTHER_OUTPUTS = frozenset({"ptx", "cubin", "fatbin", "optix-ir", "cuda", "E", "M", "MM", "lib", "dryrun"})
 # Of what is meant for the host's compiler, these change what the source means.

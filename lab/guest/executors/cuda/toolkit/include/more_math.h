@@ -44,7 +44,8 @@ LAB_FUNCTION(normcdf, erfc(-x * M_SQRT1_2) / 2)
 LAB_FUNCTION(erfcinv, lab_pure_erfcinv(x))
 LAB_FUNCTION(erfinv, fabs(x) < 1e-5 ? x / M_2_SQRTPI : lab_pure_erfcinv(1.0 - x))
 LAB_FUNCTION(normcdfinv, -M_SQRT2 *lab_pure_erfcinv(2.0 * x))
-LAB_FUNCTION(erfcx, x < 25 ? exp((double)x * x) * erfc((double)x) : M_2_SQRTPI / 2 / (x + 0.5 / (x + 1 / (x + 1.5 / x))))
+LAB_FUNCTION(erfcx,
+             x < 25 ? exp((double)x * x) * erfc((double)x) : M_2_SQRTPI / 2 / (x + 0.5 / (x + 1 / (x + 1.5 / x))))
 
 #define LAB_FOR_EACH_PRECISION(T, f)                                                            \
     inline void sincospi##f(T x, T *sine, T *cosine) { *sine = sinpi(x), *cosine = cospi(x); }  \
