@@ -28,7 +28,7 @@ def run_and_reply(read: Triage, options: RunOptions, *, trust: bool, as_json: bo
     reply, result = reply_to(read, done), done.result
     script = str(Path(result.path, result.request.script)) if result else None
     if as_json:
-        searches = [search.as_json() for search in done.searches]
+        searches = [search.as_json() for search in done.fix.searches]
         facts = {"verdict": done.verdict, "reason": done.reason, "script": script, "notes": done.notes, "reply": reply}
         runs = {"run": result.as_json() if result else None, "searches": searches}
         print(known_secrets().hide_in_json({**read.as_json(), **facts, **runs}))
@@ -38,7 +38,7 @@ def run_and_reply(read: Triage, options: RunOptions, *, trust: bool, as_json: bo
         show_result(result, [f"lab run {shlex.quote(short_path(script))}  # after you have read it"], notes)
     else:
         show_report(done.verdict, "yellow", done.reason, notes)
-    for search in done.searches:
+    for search in done.fix.searches:
         print()
         show_result(search)
     print(f"\nA reply to paste:\n\n{reply}", end="")

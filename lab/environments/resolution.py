@@ -3,10 +3,13 @@
 import datetime
 import os
 import platform
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from lab import __version__
 from lab.environments.index_settings import index_settings
@@ -17,7 +20,7 @@ from lab.environments.uv import Unresolvable
 from lab.environments.wanted import LATEST, Wanted
 from lab.model.packages import group_of, members
 from lab.support.cache import content_key, only_builder, recall, remember
-from lab.support.errors import CannotTest
+from lab.support.errors import CannotTest, UsageError
 from lab.support.progress import Progress
 
 if TYPE_CHECKING:
@@ -64,6 +67,7 @@ class Resolver:
         key = content_key(
             __version__, problem, wanted.dating_changes, sorted(wanted.without), python.version, platform.machine(),
             index_settings(), os.environ.get("UV_FIND_LINKS"), wanted.is_dated_by_pins,
+            wanted.is_reported and (wanted.suspects, sorted(wanted.dated_by or ()), str(wanted.dependencies)),
         )  # fmt: skip
         if key in self._unresolvable:
             raise self._unresolvable[key]
@@ -78,7 +82,10 @@ class Resolver:
         self, key: str, wanted: Wanted, problem: Problem, python: Interpreter, progress: Progress
     ) -> dict[str, Any]:
         try:
-            resolution = self._resolve(wanted, problem, python, progress) if problem.requirements else None
+            if wanted.is_reported and wanted.changes:
+                resolution = self._resolve_changed_report(wanted, python, progress)
+            else:
+                resolution = self._resolve(wanted, problem, python, progress) if problem.requirements else None
         except Unresolvable as obstacle:
             self._unresolvable[key] = obstacle
             raise
@@ -99,8 +106,25 @@ class Resolver:
         latest = self.index_for(wanted).latest(name_of(change)).version
         return Requirement(str(change).replace(f"==={LATEST}", f"=={latest}"))
 
+    def _resolve_changed_report(self, wanted: Wanted, python: Interpreter, progress: Progress) -> Resolution | None:
+        from lab.environments.dating import DatedSolver
+        from lab.environments.reported import ways_to_change
+
+        try:
+            reported = self.resolve(replace(wanted, changes=(), dated_by=None, held=()), python, progress)
+        except (Unresolvable, UsageError):
+            # The change may be the user's cure for that.
+            reported = Resolution({}, wanted.day, ())
+        versions = {name: pin.version for name, pin in reported.pins.items() if pin.version}
+        solver = DatedSolver(self.index_for(wanted), python, progress)
+        strict, loose = ways_to_change(wanted, versions, reported.day, solver)
+        with suppress(Unresolvable):
+            return self._resolve(strict, _restricted(_problem(strict), strict), python, progress)
+        return self._resolve(loose, _restricted(_problem(loose), loose), python, progress)
+
     def _resolve(self, wanted: Wanted, problem: Problem, python: Interpreter, progress: Progress) -> Resolution:
         from lab.environments.dating import DatedSolver
+        from lab.environments.reported import day_of_pins, without_backtracking
 
         progress.stage("Resolving packages")
         index = self.index_for(wanted)
@@ -115,8 +139,9 @@ class Resolver:
         solver, changed = DatedSolver(index, python, progress), set(map(name_of, wanted.dating_changes))
         day = max(filter(None, map(solver.day_after_release, wanted.dating_changes)), default=wanted.day)
         if day is None and wanted.is_dated_by_pins:
-            days = (solver.day_after_release(Requirement(text)) for text in problem.requirements)
-            day = max(filter(None, days), default=None)
+            day = day_of_pins(wanted, solver)
+        if wanted.is_reported:
+            problem = without_backtracking(replace(problem, day=day), solver)
         undated = _undated([*map(name_of, named), *wanted.uv.sources] or list(problem.preferred)[:1], index, python)
         try:
             try:
@@ -130,6 +155,9 @@ class Resolver:
             for requirement in named:
                 index.require(name_of(requirement), exact_version(requirement))
             raise
+        if _lacks_setuptools(pins, index) and "setuptools" not in wanted.provided:
+            tools, _ = solver.solve(replace(problem, requirements=("setuptools",), day=used_day), set())
+            pins = {**tools, **pins}
         notes = []
         if undated and (day or any(map(exact_version, wanted.changes))):
             notes.append(
@@ -148,6 +176,12 @@ class Resolver:
             notes.append(f"{name} is not in this environment, so --without changed nothing.")
         pins = {name: pin for name, pin in resolution.pins.items() if name not in wanted.without}
         return Resolution(pins, resolution.day, tuple(notes))
+
+
+def _lacks_setuptools(pins: Pins, index: "PackageIndex") -> bool:
+    """Triton 3.2 imports it without requiring it, and torch.compile then finds no Triton at all."""
+    triton = pins["triton"].version if "triton" in pins and "setuptools" not in pins else None
+    return bool(triton and Version(triton).release[:2] == (3, 2) and index.releases("setuptools"))
 
 
 def _undated(packages: list[str], index: "PackageIndex", python: Interpreter) -> str | None:
@@ -180,7 +214,9 @@ def _problem(wanted: Wanted) -> Problem:
     requirements = wanted.requirements
     preferred = read_pins("\n".join(wanted.preferred))
     if wanted.environment is None:
-        return Problem(tuple(map(str, requirements)), wanted.day, preferred=preferred)
+        has_its_own_triton = wanted.is_reported and "torch" not in map(name_of, wanted.changes)
+        overrides = _of_triton(wanted.changes) if has_its_own_triton else ()
+        return Problem(tuple(map(str, requirements)), wanted.day, preferred=preferred, overrides=overrides)
     named = set(map(name_of, requirements))
     # torch pins its own triton: another torch brings another triton, and another triton overrules torch.
     giving_way = named | ({"triton"} if "torch" in named else set())
@@ -191,5 +227,9 @@ def _problem(wanted: Wanted) -> Problem:
         day=wanted.day,
         later_days=dict.fromkeys(lock, wanted.environment.date),
         preferred=lock | preferred,
-        overrides=tuple(str(r) for r in requirements if name_of(r) == "triton" and (r.specifier or r.url)),
+        overrides=_of_triton(requirements),
     )
+
+
+def _of_triton(requirements: Iterable[Requirement]) -> tuple[str, ...]:
+    return tuple(str(each) for each in requirements if name_of(each) == "triton" and (each.specifier or each.url))

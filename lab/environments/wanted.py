@@ -55,6 +55,9 @@ class Wanted:
     """The dependencies that nobody has asked for by name. The index may lack them."""
     preferred: tuple[str, ...] = ()
     """Exact versions that are taken if their package is needed, and if they fit."""
+    is_reported: bool = False
+    """Whether the dependencies are a reporter's. They then stay with their day, and give way to a change."""
+    suspects: tuple[str, ...] = ()
     is_dated_by_pins: bool = False
     """With no day, take that of the newest pin: a report is at least that new."""
 
@@ -109,6 +112,8 @@ def wanted_by(repro: Repro, options: RunOptions) -> Wanted:
         held=options.held,
         implied=frozenset(implied),
         preferred=repro.lab.prefer,
+        is_reported=bool(repro.lab.expect.as_reported) and options.backend != "current" and not options.locked,
+        suspects=tuple(map(group_of, repro.lab.suspects)),
         is_dated_by_pins=bool(repro.lab.expect.as_reported) and all(each.specifier for each in suspected),
         locked=options.locked,
         commit=options.commit,

@@ -144,6 +144,8 @@ class Failure(Record):
     def matches(self, expected: Expectation) -> bool:
         if expected.site and not any(frame.package == expected.site for frame in self.frames):
             return False
+        if expected.is_open:
+            return self.is_finding or self._may_show_as(Expectation(kind="wrong-result")) or self.kind == "wrong-result"
         if expected.as_reported and self._may_show_as(expected):
             return True
         if (self.kind, expected.kind) in _SAME_STALL:

@@ -99,6 +99,11 @@ class Expectation(_Table):
     def is_given(self) -> bool:
         return self != Expectation()
 
+    @property
+    def is_open(self) -> bool:
+        """Whether it stands for a report in which no symptom was recognised."""
+        return bool(self.as_reported) and not (self.kind or self.message or self.line)
+
 
 class LabTable(_Table):
     """A header's `[tool.lab]` table."""

@@ -26,6 +26,10 @@ def implied_dependencies(repro: Repro) -> list[str]:
     return sorted(name for name in map(distribution_of, modules) if name and name not in NOT_ON_THE_INDEX)
 
 
+def imported_modules(repro: Repro) -> list[str]:
+    return list(dict.fromkeys(_imported_modules(decode_source(repro.content))))
+
+
 def _imported_modules(source: str) -> Iterator[str]:
     if (tree := syntax_tree(source)) is None:
         return

@@ -17,6 +17,12 @@ _ASKED_FOR = {
     "PIL": r"Auto(?:Image|Video)?Processor\b",
     "torchvision": r"Auto(?:Image|Video)?Processor\b",
 }
+# Older releases install nothing that can run a model without these.
+_USUAL_EXTRAS = {"sglang": "[srt]"}
+
+
+def with_usual_extras(name: str, requirement: str) -> str:
+    return name + _USUAL_EXTRAS.get(name, "") + requirement.removeprefix(name)
 
 
 def modules_asked_for(code: str) -> list[str]:

@@ -59,6 +59,13 @@ BUILT_FOR_ONE_TORCH = (
     *("flash-attn", "flash-attn-4", "flashinfer-python", "causal-conv1d", "mamba-ssm", "natten", "mmcv", "unsloth"),
     *("sageattention", "auto-gptq", "autoawq", "gptqmodel", "axolotl", "colossalai", "openrlhf", "verl", "tilelang"),
 )
+# By import name. A script that imports one of these may owe its failure to it, even if no stack shows that.
+WITH_KERNELS_OR_MODELS = (
+    *("transformers", "trl", "peft", "diffusers", "fla", "liger_kernel", "flash_attn", "flashinfer", "bitsandbytes"),
+    *("xformers", "vllm", "sglang", "deepspeed", "mamba_ssm", "causal_conv1d", "torchao"),
+)
+# These require the very release of torch that they were built for.
+PINNING_TORCH = ("torchvision", "torchaudio", "xformers")
 # Small libraries that scripts and packages take for granted. Their names are too common to read in prose.
 _SMALL_LIBRARIES = """
     click cloudpickle expecttest filelock fire fsspec hypothesis importlib-metadata jaxtyping jinja2 loguru matplotlib

@@ -143,6 +143,14 @@ class Stored(Record):
         return replace(given, **{name: getattr(recorded, name) for name in unset})
 
 
+class NanOrigin(Record):
+    """The kernel or operator with which a NaN or an inf began."""
+
+    description: str
+    package: str | None
+    """The import name of the package whose code it is. None for the script's own."""
+
+
 class Result(Stored):
     """The result of one run."""
 
@@ -166,6 +174,8 @@ class Result(Stored):
     """For each card, in order. None without a GPU."""
     out_of_memory: OutOfMemory | None = None
     """It is set if the deciding failure is that the virtual GPU ran out of memory."""
+    nan_origin: NanOrigin | None = None
+    """It is set if the deciding failure is about numbers, and a NaN or an inf arose on the virtual GPU."""
     grown: tuple[GrownCall, ...] = ()
     installed: bool = True
     """False if the packages did not resolve, build or install."""

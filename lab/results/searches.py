@@ -117,6 +117,13 @@ class Bisection(Search):
         return self.outcome != "unknown"
 
     @property
+    def has_never_seen_its_report(self) -> bool:
+        """A draft that ends well everywhere on the virtual GPU may have its fault in code that never ran."""
+        is_virtual = any(probe.evidence == "cpu-check" and probe.verdict == "clean" for probe in self.probes)
+        has_failed = any(probe.verdict == "reproduced" for probe in self.probes)
+        return bool(self.request.expect.as_reported) and is_virtual and not has_failed
+
+    @property
     def blocked(self) -> Probe | None:
         """The first release past a failing one that may have the fix, but lacks a name that another package needs."""
         failing = [place for place, probe in enumerate(self.probes) if probe.verdict == "reproduced"]

@@ -60,6 +60,7 @@ def _of_run(result: Result) -> Summary:
         if maker := result.blamed_maker:
             made = (not result.failure.kernel_line and result.failure.argument) or "indices"
             rows.append(("made by", f"{maker}: the {made} that {result.failure.site} received"))
+    rows += [("begins", result.nan_origin.description)] if result.nan_origin else []
     rows += _other_failures(result)
     rows += _memory_rows(result)
     rows.append(("evidence", _evidence(result, says_clean=result.verdict == "clean")))

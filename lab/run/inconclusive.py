@@ -15,7 +15,6 @@ from lab.failures.failure import Failure
 from lab.failures.kinds import kind_in
 from lab.failures.reader import read_printed_failure
 from lab.guest import protocol
-from lab.model.checks import ADVICE
 from lab.model.vocabulary import KERNEL_FAULTS, STICKY, Kind
 from lab.run.case_results import tests_were
 from lab.run.job import NEEDING_VALUES, Job
@@ -185,18 +184,6 @@ def _why_unseen(kind: Kind, job: Job, seen: Observation) -> str | None:
     if kind == "segfault" and job.expected.site in seen.kernels:
         return f"a checker stood in for the compiled code of {job.expected.site}"
     return None
-
-
-def report_not_answered(job: Job, seen: Observation) -> Iterator[str]:
-    """The script is a report's, and its ending well does not show that the report is wrong."""
-    if job.only_prints:
-        yield f"the script ran to its end, but it only prints its numbers, and none was NaN; {ADVICE}"
-    if job.is_as_reported and job.device != "cuda" and (seen.kernels or job.virtual_gpu):
-        checked = f", and the checkers found no fault in its calls of {', '.join(seen.kernels)}" if seen.kernels else ""
-        yield (
-            f"the script ran to its end{checked}; as the report says that it fails, "
-            "the cause may lie in compiled code or in the card, which only a real GPU can show"
-        )
 
 
 def _same_release(found: str | None, pinned: str) -> bool:

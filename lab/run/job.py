@@ -105,15 +105,31 @@ class Job:
     @property
     def only_prints(self) -> bool:
         """Whether a report tells of wrong numbers that its script does not check."""
-        is_of_numbers = self.expected.as_reported and self.expected.kind == "wrong-result"
+        is_of_numbers = self.expected.is_open or (self.expected.as_reported and self.expected.kind == "wrong-result")
         return bool(is_of_numbers) and not checks_a_result(decode_source(self.repro.content))
 
     @property
     def is_as_reported(self) -> bool:
         """Whether this is the script, with the packages, that a report says fails."""
-        options, mark = self.options, self.expected.as_reported
-        is_changed = options.all_changes or options.without or options.patch or options.commit or options.env.names
-        return mark is not None and not is_changed and mark == mark_of(decode_source(self.repro.content))
+        options = self.options
+        is_changed = options.all_changes or options.without or options.patch or options.commit or options.env.given
+        return self.is_an_unedited_draft and not is_changed
+
+    @property
+    def is_an_unedited_draft(self) -> bool:
+        return self.expected.as_reported == mark_of(decode_source(self.repro.content))
+
+    def as_reported(self) -> "Job":
+        """This job without the user's changes."""
+        variables = replace(self.options.env, given={})
+        options = replace(self.options, with_packages=(), without=(), patch=None, env=variables)
+        return Job.of(self.repro, options, self.machine)
+
+    @property
+    def traces_nans(self) -> bool:
+        """Sampling from a NaN fails an assertion on the device."""
+        of_a_report = (None, "assertion", "device-assert") if self.expected.as_reported else ()
+        return bool(self.virtual_gpu) and self.expected.kind in ("wrong-result", *of_a_report)
 
     @property
     def timeout(self) -> float:
@@ -175,6 +191,7 @@ class Job:
             is_gate=self.is_gate,
             test_timeout=self.options.test_timeout,
             reports_non_finite=self.only_prints,
+            traces_nans=self.traces_nans,
             capture=self.capture,
         )
         return replace(settings, huge_elements=1) if self.repro.lab.shapes_only else settings

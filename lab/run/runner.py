@@ -27,13 +27,14 @@ from lab.results.texts import with_texts_changed
 from lab.run.disk_space import needing_space_in
 from lab.run.job import Job
 from lab.run.memory import notes_on_memory, out_of_memory, peak_memory
+from lab.run.nan_origin import nan_origin
 from lab.run.notes import about_the_accept_file, beyond_the_folder, differences, remarks
 from lab.run.observation import Observation
 from lab.run.parameters import with_parameters
 from lab.run.passes import Passes
 from lab.run.unchecked import unchecked_in
 from lab.run.undeclared import MOST_ADDED, with_undeclared_added
-from lab.run.verdict import Decision, not_started
+from lab.run.verdict import Decision, after_the_control, not_started, wants_a_control
 from lab.support.errors import CannotInstall, CannotTest
 from lab.support.progress import Progress, Transcript
 from lab.support.secrets import HIDDEN
@@ -65,19 +66,13 @@ def run_job(
     """
     transcript = Transcript(progress)
     with tempfile.TemporaryDirectory(prefix="lab-run-", ignore_cleanup_errors=True) as parent:
-        attempt = _attempt(job, backend, Path(parent), progress, transcript, on_start)
-        added: list[str] = []
-        while attempt.passes and len(added) < MOST_ADDED:
-            if not (mended := with_undeclared_added(attempt.job, attempt.decision, attempt.passes[0])):
-                break
-            transcript.stage(mended[1].rstrip("."))
-            again = _attempt(mended[0], backend, Path(parent), progress, transcript, lambda _: None)
-            if not again.passes:
-                # The package cannot be had, and the failed import says more than that does.
-                break
-            attempt, added = again, [*added, mended[1]]
+        attempt, added = _attempt_until_whole(job, backend, Path(parent), progress, transcript, on_start)
         job, plan, passes, scratch = attempt.job, attempt.plan, attempt.passes, attempt.scratch
         decision = replace(attempt.decision, notes=(*added, *attempt.decision.notes))
+        if wants_a_control(job, decision):
+            transcript.stage("Running the draft as it was reported, to compare")
+            control, _ = _attempt_until_whole(job.as_reported(), backend, Path(parent), progress, transcript)
+            decision = after_the_control(decision, control.decision)
         result = _result(job, backend, plan, decision, attempt.is_installed)
         counted = attempt.counted
         if plan and counted:
@@ -97,6 +92,29 @@ class _Attempt:
     scratch: Path
     counted: list[Observation]
     is_installed: bool = True
+
+
+def _attempt_until_whole(
+    job: Job,
+    backend: Backend,
+    parent: Path,
+    progress: Progress,
+    transcript: Transcript,
+    on_start: Callable[[Plan], None] = lambda _: None,
+) -> tuple[_Attempt, list[str]]:
+    """Start again with each package that turns out to be missing. Also returns a note on each of those."""
+    attempt = _attempt(job, backend, parent, progress, transcript, on_start)
+    added: list[str] = []
+    while attempt.passes and len(added) < MOST_ADDED:
+        if not (mended := with_undeclared_added(attempt.job, attempt.decision, attempt.passes[0])):
+            break
+        transcript.stage(mended[1].rstrip("."))
+        again = _attempt(mended[0], backend, parent, progress, transcript, lambda _: None)
+        if not again.passes:
+            # The package cannot be had, and the failed import says more than that does.
+            break
+        attempt, added = again, [*added, mended[1]]
+    return attempt, added
 
 
 def _attempt(
@@ -174,6 +192,7 @@ def _with_what_was_seen(result: Result, job: Job, plan: Plan, passes: list[Obser
         "passed_tests": tuple(passed) if len(passed) < len(seen.cases) and result.verdict == "clean" else None,
         "tests": seen.tests,
         "peak_memory": peak_memory(job, seen),
+        "nan_origin": nan_origin(result.failure, seen.output),
         "out_of_memory": out_of_memory(result.failure, seen.output),
         "reusable": result.reusable and not seen.read_local_files,
         # A container has none of the user's files but those that are mounted.

@@ -1,4 +1,4 @@
-"""Packages forget to declare dependencies. A run adds those whose distribution the lab knows."""
+"""Packages forget to declare dependencies, or leave them optional. A run adds those that the lab knows by name."""
 
 import re
 from dataclasses import replace
@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 
 from lab.environments.pins import name_of
 from lab.failures.failure import Failure, is_own_code
-from lab.model.packages import BUILT_FOR_ONE_TORCH, NOT_ON_THE_INDEX, distribution_of
+from lab.model.packages import BUILT_FOR_ONE_TORCH, NOT_ON_THE_INDEX, distribution_of, module_of
 from lab.run.job import Job
 from lab.run.observation import Observation
 from lab.run.verdict import Decision
@@ -15,6 +15,12 @@ from lab.run.verdict import Decision
 # Each costs another start of the script.
 MOST_ADDED = 6
 _NO_MODULE = re.compile(r"^ModuleNotFoundError: No module named '(\w+)'", re.MULTILINE)
+# How a package says that one of its optional dependencies is missing.
+_ADVISED = re.compile(
+    r"pip install (?:-U |--upgrade )?['\"]?([\w-]+)(?![\w\[+-])|No package metadata was found for ([\w-]+)"
+    r"|[`'\"]?\b([\w-]+)[`'\"]? (?:library |package )?(?:is not|seems to be not|to be|must be) installed"
+    r"|(?:requires|[Pp]lease install) (?:the )?[`'\"]?([\w-]+)"
+)
 
 
 def with_undeclared_added(job: Job, decision: Decision, seen: Observation) -> tuple[Job, str] | None:
@@ -23,23 +29,28 @@ def with_undeclared_added(job: Job, decision: Decision, seen: Observation) -> tu
     if job.wanted.locked or (decision.verdict == "reproduced" and job.expected.is_given):
         return None
     taken = {*job.wanted.without, *map(name_of, job.wanted.changes), *seen.packages}
+    # Only a draft's torch is sure to stay where it is.
+    taken |= set() if job.wanted.is_reported else set(BUILT_FOR_ONE_TORCH)
     for failure in (*seen.failures, *seen.not_counted, *seen.of_helpers):
-        module, importer = _missing_module(failure), _importer(failure)
-        name = distribution_of(module) if module and importer else None
-        if name and name not in (*taken, *NOT_ON_THE_INDEX, *BUILT_FOR_ONE_TORCH):
+        importer = _importer(failure)
+        for module in _missing_modules(failure, optional_too=job.wanted.is_reported) if importer else ():
+            if (name := distribution_of(module)) is None or name in (*taken, *NOT_ON_THE_INDEX):
+                continue
             wanted = job.wanted
             # An added package is no change that the user asked for, so it does not set the day.
-            dated_by = frozenset(map(name_of, wanted.dating_changes))
-            wanted = replace(wanted, changes=(*wanted.changes, Requirement(name)), dated_by=dated_by)
+            dated_by = frozenset(map(name_of, wanted.dating_changes if not wanted.is_reported else ()))
+            wanted = replace(wanted, changes=(*wanted.changes, Requirement(name)), dated_by=wanted.dated_by or dated_by)
             return replace(
                 job, wanted=wanted
             ), f"{importer} imports {module} without requiring it, so the lab added {name}."
     return None
 
 
-def _missing_module(failure: Failure) -> str | None:
-    found = _NO_MODULE.search(f"{failure.message}\n{failure.cause or ''}")
-    return found[1] if found else None
+def _missing_modules(failure: Failure, *, optional_too: bool) -> list[str]:
+    """A header that a person wrote may leave an optional package out on purpose. A report only fails to name it."""
+    text = f"{failure.message}\n{failure.cause or ''}"
+    advised = _ADVISED.findall(text) if optional_too else []
+    return [*_NO_MODULE.findall(text), *(module_of("".join(groups)) for groups in advised)]
 
 
 def _importer(failure: Failure) -> str | None:

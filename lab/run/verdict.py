@@ -14,7 +14,7 @@ from lab.failures.sanitizer import NO_CUDA_CALL
 from lab.guest.protocol import HostCodeOnly, ServerAsked
 from lab.guest.protocol.settings import HOW_TO_GET_VALUES
 from lab.model.vocabulary import KERNEL_FAULTS, STICKY, Evidence, Verdict
-from lab.run import inconclusive, made_up
+from lab.run import inconclusive, made_up, unanswered
 from lab.run.job import TOOL_THAT_SEES, Job
 from lab.run.observation import Observation
 from lab.run.troubles import FULL_DISK, LABS_CRASH
@@ -124,6 +124,20 @@ def after_skewed_routing(skewed: Decision) -> Decision:
     return replace(skewed, reason=f"only with skewed routing: {skewed.reason}", notes=(*skewed.notes, note))
 
 
+def wants_a_control(job: Job, decision: Decision) -> bool:
+    """A change has cured a report only if the report fails here without it. A search has its other probes for that."""
+    is_a_probe = job.options.probed or job.options.commit or job.options.locked or job.options.held
+    is_in_doubt = decision.verdict == "clean" and decision.evidence == "cpu-check"
+    return is_in_doubt and job.is_an_unedited_draft and not is_a_probe
+
+
+def after_the_control(clean: Decision, control: Decision) -> Decision:
+    if control.verdict == "reproduced":
+        return replace(clean, notes=(*clean.notes, f"As reported, it fails here: {control.reason}"))
+    reason = f"your change shows nothing, since the reported failure is not seen here without it: {control.reason}"
+    return Decision("untestable", reason, evidence=clean.evidence, cacheable=False)
+
+
 def is_short_of_gpu_memory(job: Job, failures: list[Finding]) -> bool:
     is_unexpected = job.device == "cuda" and job.expected.kind != "out-of-memory"
     return is_unexpected and bool(failures) and _leading(failures).kind == "out-of-memory"
@@ -174,7 +188,9 @@ def _no_test_ran(case: _Case) -> Decision | None:
 def _killed(case: _Case) -> Decision | None:
     # The others of a job fail, or wait for ever, when one of its processes is gone.
     only_consequences = all(failure.kind == "hang" or is_echo(failure) for failure in case.failures)
-    return _untestable(inconclusive.killed(case.seen)) if only_consequences else None
+    reasons = list(inconclusive.killed(case.seen)) if only_consequences else []
+    # A launcher ends the other ranks once the lab has given up in one.
+    return _untestable([*case.seen.unsupported, *reasons]) if reasons else None
 
 
 def _expected_failure(case: _Case) -> Decision | None:
@@ -231,13 +247,12 @@ def _work_not_done(case: _Case) -> Decision | None:
 
 def _kernels_not_reached(case: _Case) -> Decision | None:
     # On a GPU the sanitizer's pass tells whether any kernel ran.
-    return _untestable(
-        inconclusive.kernels_not_reached(case.job, case.seen, ran_on_a_gpu=case.job.device == "cuda"), cacheable=True
-    )
+    reasons = inconclusive.kernels_not_reached(case.job, case.seen, ran_on_a_gpu=case.job.device == "cuda")
+    return _untestable((unanswered.with_the_way_to_settle(each, case.job) for each in reasons), cacheable=True)
 
 
 def _report_not_answered(case: _Case) -> Decision | None:
-    return _untestable(inconclusive.report_not_answered(case.job, case.seen), cacheable=True)
+    return _untestable(unanswered.report_not_answered(case.job, case.seen), cacheable=True)
 
 
 _TABLE: tuple[Callable[[_Case], Decision | None], ...] = (

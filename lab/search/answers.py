@@ -62,6 +62,8 @@ def _what_changed(search: Bisection) -> str:
     if not decided:
         why = f" For {search.probes[-1].version}, {search.probes[-1].reason}" if search.probes else ""
         return f"No probe of {name} {first} to {last} gave a verdict.{why}"
+    if search.has_never_seen_its_report:
+        return f"The reported failure shows with no release of {name} here, so only a real GPU can settle it."
     oldest, newest = decided[0], decided[-1]
     if oldest is newest:
         return f"Only {name} {oldest.version} gave a verdict ({oldest.verdict}), so there is nothing to compare."

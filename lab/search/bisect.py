@@ -70,6 +70,8 @@ def concluded(search: Bisection) -> Bisection:
         place = None
     pin = None if place is None else " ".join(f"{name}=={search.versions[place]}" for name in members(search.package))
     outcome = "changed" if search.changes else "unchanged" if len(decided(verdicts)) > 1 else "unknown"
+    if search.has_never_seen_its_report:
+        outcome = "unknown"
     search = search.model_copy(update={"outcome": outcome, "pin": pin, "scanned": None not in verdicts})
     return search.model_copy(update={"answer": answer_of(search)})
 

@@ -1,83 +1,143 @@
 """The reply to a report: what failed, the release that fixes it, and what to ask the reporter for."""
 
+import re
 from collections.abc import Iterator
 
 from lab import __version__
 from lab.model.packages import module_of
-from lab.model.vocabulary import EVIDENCE_MEANINGS
-from lab.results.markdown import markdown_text
+from lab.model.vocabulary import STICKY
+from lab.results.markdown import code_span, fenced, markdown_prose
 from lab.results.record import Result
 from lab.results.searches import Bisection
+from lab.results.summary import plain, telling_frames
+from lab.sharing.fix_search import own_fault_in
 from lab.sharing.redaction import Redactor
 from lab.sharing.report_run import ReportRun
 from lab.triage.report import Triage
 
 _OPENINGS = {
-    "reproduced": "This reproduces",
-    "other-failure": "The script fails here, but not in the reported way",
-    "clean": "This does not reproduce here",
-    "untestable": "This could not be settled here",
+    "reproduced": "This reproduces.",
+    "other-failure": "The script fails here, but not in the reported way.",
+    "clean": "This does not reproduce here.",
+    "untestable": "This could not be settled here.",
 }
+# The lab's advice on its own options is for whoever ran it, and not for the reporter.
+_ADVICE = re.compile(r" \([^()]* --[a-z][^()]*\)|; [^;]*(?: --[a-z]|add a line such as)[^;]*")
+_NEEDS_A_CARD = "--device cuda` settles it"
 
 
 def reply_to(read: Triage, done: ReportRun) -> str:
     """Write the reply as Markdown. Text from the report or the script is escaped and redacted."""
-    redactor = Redactor(list(done.result.packages) if done.result else ())
+    result = done.result
+    redactor = Redactor(list(result.packages) if result else ())
+
+    def safe(words: str) -> str:
+        return redactor.last_scan(redactor.in_text(words))
 
     def text(words: str) -> str:
-        return markdown_text(redactor.last_scan(redactor.in_text(words)))
+        return markdown_prose(safe(words))
 
-    reason = done.reason.removeprefix("not the expected failure: ").rstrip(".")
-    paragraphs = [f"**{_OPENINGS[done.verdict]}:** {text(reason)}."]
-    if done.result and done.result.evidence:
-        paragraphs.append(text(_how_it_ran(done.result, read)))
-    if done.verdict == "reproduced":
-        paragraphs.append(text(" ".join(_fix(done))))
+    error = result.failure.headline if result and result.failure else None
+    reason = done.reason.replace("not the expected failure: ", "")
+    reason = _ADVICE.sub("", reason.replace(error, "") if error else reason).strip(" :.,")
+    paragraphs = [f"**{_OPENINGS[done.verdict]}** {text(_sentence(reason)) if reason else ''}".rstrip()]
+    if result and error:
+        paragraphs.append(fenced(_unaddressed(safe(plain("\n".join([error, *_places(result)]))))))
+    if result and result.nan_origin:
+        paragraphs.append(text(" ".join(_about_the_nan(result))))
+    if result and result.evidence:
+        paragraphs.append(text(" ".join([_how_it_ran(result, read), *map(_sentence, done.changed_values)])))
+    if result and done.verdict == "reproduced":
+        paragraphs.append(text(own_fault_in(result) or " ".join(_fix(done))))
     paragraphs += [f"This looks like a known crash. {text(each.answer)}" for each in read.known if each.answer]
     if wanted := list(_wanted(read, done)):
         paragraphs.append("Could you add the following?\n" + "".join(f"\n- {text(each)}" for each in wanted))
-    return "\n\n".join([*paragraphs, f"<sub>Written by gpu-repro-lab {__version__}.</sub>"]) + "\n"
+    if _NEEDS_A_CARD in done.reason and not (read.findings.first and read.findings.first.by_sanitizer):
+        paragraphs.append("On your GPU, this command settles where the fault lies. Could you post its output?")
+        paragraphs.append(fenced(safe(_command_for_a_card(read)), "sh"))
+    return "\n\n".join([*filter(None, paragraphs), f"<sub>Written by gpu-repro-lab {__version__}.</sub>"]) + "\n"
+
+
+def _unaddressed(text: str) -> str:
+    """A mention stays harmless even if someone quotes it outside its block."""
+    return re.sub(r"@(?=\w)", "@\N{ZERO WIDTH SPACE}", text)
+
+
+def _sentence(words: str) -> str:
+    """A package's name keeps its case."""
+    return re.sub(r"^(?:the|an?|on|no|it|during|only|your|some|this)\b", lambda word: word[0].title(), words) + "."
+
+
+def _places(result: Result) -> Iterator[str]:
+    """The draft's own lines are left out, since its header has moved them."""
+    assert result.failure is not None
+    for frame in telling_frames(result.failure):
+        if frame.package:
+            yield f"  at {frame.import_path}:{frame.line} in {frame.function}"
+    if result.failure.kernel_source:
+        yield f"  in the kernel's line: {result.failure.kernel_source}"
+
+
+def _about_the_nan(result: Result) -> Iterator[str]:
+    assert result.nan_origin is not None
+    yield result.nan_origin.description
+    yield "If those values are outside what it is defined for, the cause is the input and not the package."
 
 
 def _how_it_ran(result: Result, read: Triage) -> str:
-    assert result.evidence is not None
     used = {"torch", "triton", *result.kernels, *read.stack_modules, *(read.code.modules if read.code else ())}
     versions = ", ".join(f"{name} {version}" for name, version in result.packages.items() if module_of(name) in used)
-    card = f" (a virtual {result.virtual_gpu.upper()})" if result.virtual_gpu else ""
+    where = {"sanitizer": "on a GPU, under compute-sanitizer", "gpu": "on a GPU"}.get(result.evidence or "")
+    if result.virtual_gpu:
+        where = f"on a virtual {result.virtual_gpu.upper()}, where checkers stand in for the card's kernels"
     others = [
         f"{name} {theirs}"
         for name, theirs in read.setup.packages.items()
         if module_of(name) in used and not result.packages.get(name, theirs).startswith(theirs)
     ]
     differs = f" The report has {' and '.join(others)}." if others else ""
-    return f"It ran with {versions or f'Python {result.python}'}: {EVIDENCE_MEANINGS[result.evidence]}{card}.{differs}"
+    return f"It ran with {versions or f'Python {result.python}'}, {where or 'without a GPU'}.{differs}"
 
 
 def _fix(done: ReportRun) -> Iterator[str]:
-    yield from map(_outcome_of, done.searches)
-    yield from (f"No release fixes it yet: {newest} is the newest." for newest in done.newest)
-    if done.is_in_its_own_kernel:
-        yield "The fault is in the script's own kernel, so no release fixes it."
-    elif not (done.searches or done.newest):
-        yield "No package was searched for a fix."
+    """Once a release is found, the suspects before it are of no interest."""
+    searches = done.fix.searches
+    if searches and any(change.confirmed is not False for change in searches[-1].changes):
+        yield _outcome_of(searches[-1])
+        return
+    yield from map(_outcome_of, searches)
+    yield from (f"No release fixes it yet: {newest} is the newest." for newest in done.fix.newest)
 
 
 def _outcome_of(search: Bisection) -> str:
     last = search.probes[-1]
     if search.outcome == "unchanged" and last.verdict == "reproduced":
-        return f"No release of {search.package} fixes it: the newest, {last.version}, fails in the same way."
+        return f"The newest release of {search.package}, {last.version}, fails in the same way."
     return search.answer + (f" Install {search.pin}." if search.pin else "")
 
 
 def _wanted(read: Triage, done: ReportRun) -> Iterator[str]:
+    """Only what would let the next run get further."""
     if done.verdict == "reproduced":
-        if pin := next((search.pin for search in done.searches if search.pin), None):
-            yield f"whether it still fails for you with {pin}"
         return
+    yield from (f"what {code_span(each)} stands for" for each in done.placeholders)
     if read.failure is None:
         yield "the error's text, or what goes wrong"
-    yield from read.missing
+    yield from (
+        re.sub(r"CUDA_LAUNCH_BLOCKING=1", r"`\g<0>`", each) for each in read.missing if not _is_covered(each, done)
+    )
     if "only prints" in done.reason:
         yield "an assertion in the script that fails when the numbers are wrong"
-    elif done.result and done.result.evidence == "cpu-check" and done.result.failure is None:
-        yield "the output of `compute-sanitizer python script.py` on your GPU"
+
+
+def _is_covered(missing: str, done: ReportRun) -> bool:
+    """The command for a card gives a traceback, with blocking launches."""
+    return _NEEDS_A_CARD in done.reason and ("traceback" in missing or "CUDA_LAUNCH_BLOCKING" in missing)
+
+
+def _command_for_a_card(read: Triage) -> str:
+    command = read.code.command.text if read.code and read.code.command else "python your_script.py"
+    # Torch's allocator would hide a small overrun within its large blocks.
+    is_of_memory = read.failure is None or read.failure.kind in STICKY
+    variables = "PYTORCH_NO_CUDA_MEMORY_CACHING=1 " * is_of_memory + "CUDA_LAUNCH_BLOCKING=1"
+    return f"{variables} compute-sanitizer --target-processes all {command}"

@@ -1,9 +1,11 @@
 """The code of a draft: the report's script or command, made ready to run. The report's words stay strings."""
 
 import re
+from collections.abc import Sequence
 
 from lab.failures.failure import Failure
 from lab.model.checks import ADVICE, checks_a_result
+from lab.model.placeholders import variables_in
 from lab.model.vocabulary import GENERIC
 from lab.triage.code.choice import Code
 from lab.triage.code.commands import Command
@@ -34,8 +36,8 @@ def body_of(code: Code | None, failure: Failure | None) -> tuple[str, list[str]]
         return f"\n# The report's code:\n{comments}\n{TO_DO}", [f"the report's code is there as a comment: {code.flaw}"]
     notes = ["the code and the package names are the reporter's: read them before you run it", *code.notes]
     # A kernel's fault counts even when it is caught.
-    if failure and failure.kind in (*GENERIC, "wrong-result", "triton-out-of-resources"):
-        if (raising := with_errors_raised(text, failure.exception)) != text:
+    if failure is None or failure.kind in (*GENERIC, "wrong-result", "triton-out-of-resources"):
+        if (raising := with_errors_raised(text, failure.exception if failure else None)) != text:
             notes.append("the script caught its errors and printed them, so `raise` was added to those handlers")
         text = raising
     if failure and failure.kind == "wrong-result" and not checks_a_result(text):
@@ -55,8 +57,17 @@ def _for_a_shell(text: str) -> str:
 def _running(command: Command) -> str:
     if command.module == "pytest":
         return f"\nimport pytest\n\nraise SystemExit(pytest.main({list(command.for_python[2:])!r}))\n"
-    call = f"subprocess.call([sys.executable, *{list(command.for_python)!r}])"
-    return f"\nimport subprocess\nimport sys\n\nraise SystemExit({call})\n"
+    if command.module in ("vllm", "sglang"):
+        # The lab sends its requests only to a server in the script's own process.
+        start = f"runpy.run_module({command.for_python[1]!r}, run_name='__main__', alter_sys=True)"
+        return f"\nimport os\nimport runpy\nimport sys\n\nsys.argv[1:] = {_words(command.for_python[2:])}\n{start}\n"
+    call = f"subprocess.call([sys.executable, *{_words(command.for_python)}])"
+    return f"\nimport os\nimport subprocess\nimport sys\n\nraise SystemExit({call})\n"
+
+
+def _words(words: Sequence[str]) -> str:
+    """Write a list, in which `--env` fills in the variables that the report leaves open."""
+    return f"[*map(os.path.expandvars, {list(words)!r})]" if variables_in(" ".join(words)) else repr(list(words))
 
 
 def _starting(command: Command) -> str | None:
@@ -66,6 +77,6 @@ def _starting(command: Command) -> str | None:
     if command.words[0] in ("torchrun", "accelerate", "deepspeed") or command.module == "torch":
         return (
             'import os\nimport subprocess\nimport sys\n\nif "LOCAL_RANK" not in os.environ:\n'
-            f"    raise SystemExit(subprocess.call([sys.executable, *{before!r}, __file__, *{after!r}]))\n"
+            f"    raise SystemExit(subprocess.call([sys.executable, *{_words(before)}, __file__, *{_words(after)}]))\n"
         )
-    return f"import sys\n\nsys.argv[1:] = {after!r}\n" if after else None
+    return f"import os\nimport sys\n\nsys.argv[1:] = {_words(after)}\n" if after else None

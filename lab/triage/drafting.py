@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from lab.failures.cuda_errors import cuda_error_in
 from lab.failures.failure import FRAMEWORKS, Failure
 from lab.model.cards import DEFAULT_CARD, card_like
 from lab.model.header import mark_of
@@ -38,7 +39,6 @@ TEMPLATE = f"""# /// script
 # A checker can tell whether their kernels ran, so a script that falls back to other code is not called clean.
 _CHECKED = ("flash_attn", "fla", "liger_kernel")
 _CALLED = ("transformers", "flashinfer")
-_PLACEHOLDER = "illegal-address"
 # A card and the Triton checker refuse a grid that is too large in different words.
 GRID_MESSAGE = "launch a grid|invalid (configuration )?argument|invalid value"
 _GRID_ERROR = re.compile(r"invalid configuration argument|CUDA\W+(?:[Ee]rror\W+)?invalid (?:argument|value)")
@@ -68,12 +68,12 @@ def check_target(file: str) -> Path:
     return path
 
 
-def draft_from(read: Triage, *, has_gpu: bool = False) -> Draft:
-    packages = packages_for(read, has_gpu=has_gpu)
+def draft_from(read: Triage, *, has_gpu: bool = False, trust: bool = True) -> Draft:
+    packages = packages_for(read, has_gpu=has_gpu, trust=trust)
     body, remarks = body_of(read.code, read.failure)
     notes = [*packages.notes, *remarks]
     if read.failure is None:
-        notes.append("the report shows no failure, so `expect` holds a placeholder")
+        notes.append("the report shows no failure, so any fault that the checkers find counts")
 
     def text_with(mark: str | None) -> str:
         return _TOKEN.sub("[hidden]", Secrets().hide(_header(read, packages, mark) + body))
@@ -129,16 +129,18 @@ def _suspects(read: Triage, packages: Packages) -> list[str]:
 
 
 def _symptom(read: Triage) -> dict[str, str | None]:
-    """Expect no more than the report shows. Without any symptom, only an illegal address is surely a bug."""
+    """Expect no more than the report shows. Without any symptom, the run decides."""
     failure = read.failure
     if failure is None:
-        return {"kind": _PLACEHOLDER}
+        return {}
     if CUT_OFF in failure.message:
-        line = (failure.frames[-1].source or "").strip() if failure.frames else None
-        return {"line": line} if line else {"kind": _PLACEHOLDER}
+        return {"line": (failure.frames[-1].source or "").strip() if failure.frames else None}
     if _GRID_ERROR.search(failure.headline):
         return {"kind": failure.kind, "message": GRID_MESSAGE}
-    return {"kind": failure.kind, "message": pattern_of_message(failure) if failure.kind in GENERIC else None}
+    # The type of a CUDA error depends on the release of torch.
+    error = "CUDA error" in failure.headline and cuda_error_in(failure.headline)
+    message = re.escape(error).replace("\\ ", " ") if error else pattern_of_message(failure)
+    return {"kind": failure.kind, "message": message if failure.kind in GENERIC else None}
 
 
 def _headline(failure: Failure) -> str:

@@ -8,6 +8,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from lab.environments.pins import exact_version, name_of
+from lab.failures.cuda_errors import cuda_error_in, library_behind
 from lab.failures.failure import FRAMEWORKS, Failure
 from lab.model.packages import members, module_of
 from lab.model.repro import Repro
@@ -58,6 +59,8 @@ def _likeness(repro: Repro, failure: Failure, setup: Setup, text: str, words: st
     same_message = bool(expect.message and failure.kind in GENERIC and re.search(expect.message, failure.message))
     if expect.kind != failure.kind or (failure.kind in GENERIC and not same_message):
         return None
+    # Any kernel may fail with one of CUDA's errors, or its libraries', so those words prove nothing.
+    same_message = same_message and not (cuda_error_in(failure.headline) or library_behind(failure.headline))
     # A stack that shows packages must show the repro's site. One that shows none leaves that to the text.
     if stack and expect.site and expect.site not in stack:
         return None

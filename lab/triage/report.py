@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from lab.failures.failure import FRAMEWORKS, Failure, Frame
 from lab.model.catalog import Environment, all_environments
-from lab.model.packages import group_of, members
+from lab.model.packages import group_of, members, module_of
 from lab.model.repro import shipped_repros
 from lab.model.vocabulary import STICKY
 from lab.support.progress import Progress
@@ -21,11 +21,13 @@ from lab.triage.findings import VAGUE_GPU_ERROR, Findings, Standing, find_failur
 from lab.triage.fingerprint import Fingerprint, fingerprints
 from lab.triage.known import Known, known_crashes
 from lab.triage.lines import tidy_lines
-from lab.triage.package_names import distributions_of
+from lab.triage.package_names import distributions_of, is_known_module
 from lab.triage.setup import Setup, read_setup
 
 # A report with more failures than this is a log of many runs.
 MOST_COMPARED = 5
+# A short list is what the reporter thinks relevant. A long one is everything that they have.
+MOST_CHOSEN = 8
 _ADDRESS = re.compile(r"\W*(?:\w+\W+)?(https://github\.com/[\w.-]+/[\w.-]+/(?:issues|pull)/\d+)\W*")
 
 
@@ -111,7 +113,7 @@ class Triage:
             yield "the stacks of the waiting processes (py-spy dump)" if is_waiting else "a traceback"
         if self.findings.first and self.findings.first.standing == Standing.ECHO:
             yield "the log of the process that failed first"
-        if self.failure.kind in STICKY and not (self.trust and self.trust[0]):
+        if self.failure.kind in STICKY and not (self.setup.blocking_launches or (self.trust and self.trust[0])):
             yield "a run with CUDA_LAUNCH_BLOCKING=1"
         names = dict.fromkeys([*map(self.distribution, self.stack_modules), "torch"])
         unstated = [name for name in names if not (name in self.setup.failing or name.endswith(("pytest", "pluggy")))]
@@ -160,10 +162,12 @@ def triage(excerpts: list[Excerpt], date: datetime.date | None = None) -> Triage
     setup = read_setup(lines, findings.prose, next(iter(failures), None))
     text = "\n".join(line.text for line in lines).strip()
     addresses = (_ADDRESS.fullmatch(line[:300]) for line in text.split("\n", 5)[:5])
+    named = [frame.package or "" for each in failures[:1] for frame in reversed(each.frames)]
+    named += map(module_of, list(setup.failing) if len(setup.failing) <= MOST_CHOSEN else ())
     return Triage(
         findings=findings,
         setup=setup,
-        code=find_code(lines, findings.prose),
+        code=find_code(lines, findings.prose, [*filter(is_known_module, named)]),
         known=known_crashes(failures[:MOST_COMPARED], setup, text, shipped_repros()),
         address=next((found[1] for found in addresses if found), None),
         excerpted=len(excerpts) > 1,

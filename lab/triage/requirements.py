@@ -10,13 +10,18 @@ from packaging.version import Version
 from lab.guest.protocol.settings import OLDEST_TORCH
 from lab.model.cards import OLDEST_TRITON
 from lab.model.catalog import Environment, all_environments
-from lab.model.optional_packages import modules_asked_for
-from lab.model.packages import BUILT_FOR_ONE_TORCH, NOT_ON_THE_INDEX, distribution_of, is_known, module_of
+from lab.model.optional_packages import modules_asked_for, with_usual_extras
+from lab.model.packages import (
+    BUILT_FOR_ONE_TORCH,
+    NOT_ON_THE_INDEX,
+    PINNING_TORCH,
+    distribution_of,
+    is_known,
+    module_of,
+)
 from lab.model.vocabulary import GENERIC
-from lab.triage.report import Triage
+from lab.triage.report import MOST_CHOSEN, Triage
 
-# A short list is what the reporter thinks relevant. A long one is everything that they have.
-MOST_CHOSEN = 8
 _NEED_TORCH = frozenset({"torch", "triton", "transformers", "flash_attn", "fla", "liger_kernel", "flashinfer"})
 # The day on which OLDEST_TORCH came out.
 _OLDEST_TORCH_DAY = datetime.date(2025, 1, 29)
@@ -29,35 +34,42 @@ class Packages:
     environment: Environment | None
     dependencies: list[str]
     preferred: list[str]
-    """The report's versions of other packages, in case that one is needed."""
+    """The report's versions of the packages that have no pin. They also date a report."""
     notes: list[str]
 
 
-def packages_for(read: Triage, *, has_gpu: bool) -> Packages:
+def packages_for(read: Triage, *, has_gpu: bool, trust: bool) -> Packages:
     listed, notes = dict(read.setup.packages), []
-    if not has_gpu and read.code and not read.code.flaw and (too_old := _too_old_for_the_virtual_gpu(listed)):
-        listed.pop("triton", None)
+    too_old = not has_gpu and read.code and not read.code.flaw and _too_old_for_the_virtual_gpu(listed)
+    if too_old:
+        listed = {name: listed[name] for name in listed if name != "triton" and name not in PINNING_TORCH}
         listed["torch"] = f"{OLDEST_TORCH}.0"
-        notes.append(
-            f"the report has {too_old}, which is too old to run without a GPU, so the draft has torch {OLDEST_TORCH}"
-        )
-    names, unknown = _needed(read)
+        notes.append(f"{too_old} is too old to run without a GPU, so the draft has torch {OLDEST_TORCH}")
+    used, helpers, unknown = _needed(read)
+    # Resolving a package may run its setup.py, and that happens outside the container.
+    if strangers := [] if trust else [name for name in (*used, *helpers) if not is_known(name)]:
+        notes.append(f"the lab does not know {', '.join(strangers)}, and installs that only with --trust")
     environment, torch = _torch_for(read, listed) if _needs_torch(read) else (None, [])
-    dependencies, unpinned = [], []
-    for name in names:
-        if name in ("torch", "triton") and (environment or torch):
-            continue
-        dependencies.append(_pin(name, listed.get(name)) or name)
-        if dependencies[-1] == name:
-            unpinned.append(name + (f" (the report has the unreleased {listed[name]})" if name in listed else ""))
+    names = [
+        name
+        for name in (*used, *helpers)
+        if name not in (*strangers, *["torch", "triton"] * bool(environment or torch))
+    ]
+    pins = {name: pin for name in names if name in used and (pin := _pin(name, listed.get(name)))}
+    unpinned = [
+        name + f" (the report has {listed.get(name)})" * (name in listed)
+        for name in used
+        if name in names and name not in pins
+    ]
     if unpinned and read.date:
         notes.append(f"with no version to pin, these resolve as of {read.date}: {', '.join(unpinned)}")
     elif unpinned:
         notes.append(f"no version to pin for {', '.join(unpinned)}; pass --date, or try `lab triage --fingerprint`")
     if unknown:
         notes.append(f"the code imports {', '.join(unknown)}; add what provides them to `dependencies`")
-    others = (name for name in listed if is_known(name) and name not in (*names, "torch", "triton"))
-    preferred = [pin for name in others if (pin := _pin(name, listed[name])) and "*" not in pin]
+    stated = {name: _pin(name, version) for name, version in read.setup.packages.items() if name not in pins}
+    preferred = [pin for name, pin in stated.items() if pin and "*" not in pin and (is_known(name) or name in names)]
+    dependencies = [with_usual_extras(name, pins.get(name, name)) for name in names]
     return Packages(environment, list(dict.fromkeys([*dependencies, *torch])), preferred, notes)
 
 
@@ -74,8 +86,8 @@ def _needs_torch(read: Triage) -> bool:
     return on_gpu or "torch" in read.setup.failing or not modules.isdisjoint(_NEED_TORCH)
 
 
-def _needed(read: Triage) -> tuple[list[str], list[str]]:
-    """Return the distributions to install, and the imports for which the lab knows none."""
+def _needed(read: Triage) -> tuple[list[str], list[str], list[str]]:
+    """Return the distributions that the code or the stack uses, those that are only listed, and unknown imports."""
     listed, code = read.setup.packages, read.code
     imported = [module for module in (code.modules if code else ()) if module not in sys.stdlib_module_names]
     imported += modules_asked_for(f"{code.text}\n{code.command.text if code.command else ''}") if code else []
@@ -87,10 +99,11 @@ def _needed(read: Triage) -> tuple[list[str], list[str]]:
     on_stack = [m for m in read.stack_modules if not (code and code.text and _is_risky(read.distribution(m)))]
     modules = [m for m in (*on_stack, *imported) if m not in unknown and m.isidentifier() and m.isascii()]
     names = [read.distribution(module) for module in modules if not module.startswith("_") and not module.endswith("_")]
-    if len(listed) <= MOST_CHOSEN:
-        names += [name for name in listed if not modules or (is_known(name) and not _is_risky(name))]
+    chosen = list(listed) if len(listed) <= MOST_CHOSEN else []
+    names += [] if modules else chosen
     names += [name for name in listed if code and re.search(rf"\.{module_of(name)}\b", code.text) and is_known(name)]
-    return list(dict.fromkeys([*names, *read.setup.working])), unknown
+    used = list(dict.fromkeys([*names, *read.setup.working]))
+    return used, [name for name in chosen if name not in used and is_known(name) and not _is_risky(name)], unknown
 
 
 def _is_risky(name: str) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from lab.failures.cuda_errors import cuda_error_in
 from lab.failures.kinds import kind_in
 from lab.model.vocabulary import STICKY, Kind
 from lab.triage.lines import Line
@@ -48,7 +49,6 @@ _DESCRIBED: tuple[tuple[Kind, str], ...] = (
     ("misaligned-address", r"misaligned address"),
     ("illegal-instruction", r"(?:cuda|an) illegal instruction"),
     ("device-assert", r"device[- ]side assert(?!ions\.)"),
-    ("exception", r"invalid configuration argument"),
     ("nccl-timeout", r"nccl (?:watchdog )?(?:time-?out|times out|超时)"),
     ("segfault", r"seg(?:mentation)?[- ]?fault|sigsegv|段错误"),
     ("out-of-memory", r"\bout[- ]of[- ](?:gpu )?memory|\booms?\b|显存(?:不足|溢出|爆)|爆显存"),
@@ -110,7 +110,7 @@ def fatal_message(line: Line) -> tuple[Kind, str] | None:
     kind = next((kind for kind, pattern in _PRINTED_PATTERNS if pattern.search(text)), None)
     start = _FATAL_MESSAGE.search(text)
     if kind is None and (line.prefix.logged or (start and (line.fenced or start.start() == 0))):
-        kind = kind_in(text)
+        kind = kind_in(text) or ("exception" if start and not line.prefix.logged and cuda_error_in(text) else None)
         kind = None if kind not in STICKY and _ADVICE.search(text) else kind
     if kind:
         return kind, re.sub(r"^what\(\): +", "", text)
@@ -140,5 +140,8 @@ def kinds_described(text: str) -> Iterator[tuple[Kind, str]]:
         )
         # An error's own words may be quoted, and "no kernel image" is not a denial.
         unclear = re.search(r"\bno (?!kernel)|\bnot |n't", sentence) or _ADVICE.search(sentence)
-        if kind := next(claims, None) or (None if unclear else kind_in(sentence)):
+        error = None if unclear and not re.search(r"[`:]", sentence) else cuda_error_in(sentence)
+        if kind := (error and kind_in(error)) or next(claims, None) or (None if unclear else kind_in(sentence)):
             yield kind, sentence.strip("#*-• ")
+        elif error:
+            yield "exception", f"CUDA error: {error}"

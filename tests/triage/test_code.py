@@ -116,7 +116,7 @@ def test_a_launcher_its_arguments_and_its_variables_are_kept():
         ("opened on 2023-06-01", None, ["torch==2.6.0", "numpy"]),
         ("torch 2.1.0, triton 2.1.0", "cu128-torch2.9.1", ["torch==2.6.0"]),
         ("torch 2.8.0.dev20250501", "cu128-torch2.9.1", ["torch==2.8.*"]),
-        ("torch 2.9.1, vllm 0.11.0, einops 0.8.0", "cu128-torch2.9.1", ["einops==0.8.0"]),
+        ("torch 2.9.1, vllm 0.11.0, einops 0.8.0", "cu128-torch2.9.1", ["einops"]),
     ],
 )
 def test_the_torch_is_the_reporters_or_that_of_their_day(words, environment, dependencies):

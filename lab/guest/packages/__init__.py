@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 from ..internals.compilers import DYNAMO
 from ..protocol import KernelCalled, TestReachedKernel
 from ..reporting import send_once, send_once_per_test, stop_if_own_error, unsupported, working_on
+from ..settings import SETTINGS
 from . import (
     bitsandbytes,
     causal_conv1d,
@@ -100,10 +101,19 @@ def _check(package: Package, call: KernelCall) -> Any:
 def _check_untraced(package: Package, call: KernelCall) -> Any:
     with working_on(call.name):
         try:
-            return package.check(call)
+            return _traced(package, call) if SETTINGS.traces_nans and call.is_launch else package.check(call)
         except Exception as error:
             stop_if_own_error(error)
             raise
+
+
+def _traced(package: Package, call: KernelCall) -> Any:
+    from ..torch_ops.nan_origins import Trace
+
+    trace = Trace(f"the kernel `{call.name}`", [call.args, call.kwargs], call.package)
+    result = package.check(call)
+    trace.finish([call.args, call.kwargs, result], may_be_inputs=True)
+    return result
 
 
 def _refuse(call: KernelCall) -> NoReturn:

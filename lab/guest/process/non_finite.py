@@ -64,7 +64,15 @@ def _check(tensor: Any, script: str, torch: ModuleType) -> None:
     # Masks and log-probabilities hold -inf by design.
     for word, is_bad in (("NaN", values != values), ("inf", values == float("inf"))):
         if (count := int(is_bad.sum())) and not _writes(script, word):
+            _tell_its_origin(tensor)
             found("wrong-result", f"{count:,} of the {values.numel():,} values that the script looks at are {word}")
+
+
+def _tell_its_origin(tensor: Any) -> None:
+    if SETTINGS.traces_nans:
+        from ..torch_ops.nan_origins import report_origin_of
+
+        report_origin_of(tensor)
 
 
 def _is_uninitialised(tensor: Any) -> bool:

@@ -75,6 +75,14 @@ class Unchecked(Event):
 
 
 @dataclass(frozen=True)
+class NanBegan(Event):
+    """A kernel or an operator has made a NaN or an inf, and none was among its inputs. The last one sent counts."""
+
+    description: str
+    package: str | None
+
+
+@dataclass(frozen=True)
 class GraphCaptured(Event):
     """The script has captured a CUDA graph."""
 

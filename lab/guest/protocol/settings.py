@@ -76,6 +76,7 @@ class Settings:
     """Some failed tests will not count. The test runner must then go on after a failure, and exit with 0."""
     test_timeout: float | None = None
     reports_non_finite: bool = False
+    traces_nans: bool = False
     capture: CapturePlan | None = None
 
     changed_packages: list[str] = field(default_factory=list)

@@ -31,7 +31,7 @@ from ..memory.allocation import Operand
 from ..memory.table import TABLE
 from ..reporting import activity, unsupported
 from ..settings import SETTINGS
-from . import failures, host_memory, host_uses, ordering, probes, results, seeds, traits
+from . import failures, host_memory, host_uses, nan_origins, ordering, probes, results, seeds, traits
 from .allocations import origin_here
 from .computing import compute, compute_into
 from .missing import choices, limits
@@ -89,10 +89,13 @@ class Operator:
             return self.call(args, kwargs)
         if schema.is_a_copy:
             ordering.before_a_copy(schema, call)
+        trace = nan_origins.Trace(f"`{schema.base}`", schema.read(call)) if SETTINGS.traces_nans else None
         if is_plain:
             result = self._compute(call, plan, has_marks=schema.base in traits.GROUPED_PRODUCTS)
         else:
             result = self._run_as_a_launch(call, plan)
+        if trace:
+            trace.finish(schema.outputs(call, result))
         if schema.base == "zero_" and has_values(args[0]):
             note_zeroed(args[0])
         ordering.after(schema, call, result, waits=plan.waits)

@@ -4,12 +4,14 @@ import ast
 import re
 from dataclasses import dataclass, field, replace
 
+from lab.model.public_names import line_that_defines, packages_looked_up, preamble_of
 from lab.triage.code.commands import Command, find_commands
 from lab.triage.code.endings import calls_something, last_call_for
-from lab.triage.code.names import defined_and_missing, imports_in, modules_in, usual_line_for, with_lines_first
+from lab.triage.code.names import defined_and_missing, imports_in, modules_in, with_lines_first
 from lab.triage.code.snippets import Snippet, find_snippets, parse
 from lab.triage.code.values import with_failing_values
 from lab.triage.lines import Line, is_fence
+from lab.triage.package_names import is_known_module
 from lab.triage.statements import Stance
 from lab.triage.symptoms import SENTENCE_END
 from lab.triage.works_or_fails import stance_of
@@ -34,6 +36,8 @@ class Code:
     command: Command | None = None
     """The command that starts the script. If `text` is empty, the command is the whole repro."""
     variables: dict[str, str] = field(default_factory=dict)
+    as_written: "Code | None" = None
+    """The script with its own values, if the report's sentences have changed any."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,8 @@ class _Candidate:
         return *is_unusable, stance == "works", bool(self.missing), stance != "fails", -self.pieces
 
 
-def find_code(lines: list[Line], prose: list[Line]) -> Code | None:
+def find_code(lines: list[Line], prose: list[Line], about: list[str]) -> Code | None:
+    """`about` has the import names of the packages that the report is about."""
     snippets = find_snippets(lines, {line.number for line in prose})
     taken = {number for each in snippets if each.is_fenced or _is_code(each) for number in _numbers(each)}
     outside = [line for line in prose if line.number not in taken]
@@ -59,7 +64,7 @@ def find_code(lines: list[Line], prose: list[Line]) -> Code | None:
     snippets += [Snippet(text, tree, 0, 0, is_fenced=True) for text, tree in _inline_scripts(commands)]
     snippets = [each for each in snippets if _is_code(each)]
     words = [line for line in outside if not (line.fenced or line.prefix.logged or is_fence(line))]
-    candidates = [_candidate(each, snippets, _stance(each, words)) for each in snippets]
+    candidates = [_candidate(each, snippets, _stance(each, words), about) for each in snippets]
     # Loose lines that cannot run are more often a log's than a script's.
     candidates = [
         each
@@ -112,14 +117,14 @@ def _stance(snippet: Snippet, words: list[Line]) -> Stance | None:
     return next(filter(None, map(stance_of, sentences)), None)
 
 
-def _candidate(snippet: Snippet, snippets: list[Snippet], stance: Stance | None) -> _Candidate:
+def _candidate(snippet: Snippet, snippets: list[Snippet], stance: Stance | None, about: list[str]) -> _Candidate:
     if snippet.tree is None:
         modules = tuple(dict.fromkeys(re.findall(r"^ *(?:import|from) (\w+)", snippet.text, re.MULTILINE)))
         why = "it is not valid Python as pasted; its indentation may have been lost"
         return _Candidate(Code(snippet.text, modules, why))
-    pieces, added, missing = _completed(snippet, [each for each in snippets if each.tree and each is not snippet])
+    pieces, added, missing = _completed(snippet, [s for s in snippets if s.tree and s is not snippet], about)
     joined = "\n\n".join(piece.text for piece in pieces)
-    text = with_lines_first("".join(f"{line}\n" for line in added), joined) if added else joined
+    text = with_lines_first(preamble_of(added), joined) if added else joined
     tree = parse(text)
     if not isinstance(tree, ast.Module):
         return _Candidate(Code(snippet.text, modules_in(snippet.tree), "it does not fit the code that it needs"))
@@ -129,7 +134,7 @@ def _candidate(snippet: Snippet, snippets: list[Snippet], stance: Stance | None)
         text += f"\n\n\n{last_call}"
         last_line = last_call.splitlines()[-1].strip()
         notes.append(f"the code never called what it defines, so it now ends with `{last_line}`")
-    modules, flaw = (*modules_in(tree), *(["pytest"] if "pytest.main" in text else [])), None
+    modules, flaw = (*modules_in(tree), *packages_looked_up(added), *["pytest"] * ("pytest.main" in text)), None
     if not (last_call or calls_something(snippet.tree)):
         # It would end at once, and that would count as clean.
         flaw = "it calls nothing"
@@ -139,7 +144,7 @@ def _candidate(snippet: Snippet, snippets: list[Snippet], stance: Stance | None)
     return _Candidate(code, stance, frozenset(missing), len(pieces))
 
 
-def _completed(snippet: Snippet, others: list[Snippet]) -> tuple[list[Snippet], list[str], set[str]]:
+def _completed(snippet: Snippet, others: list[Snippet], about: list[str]) -> tuple[list[Snippet], list[str], set[str]]:
     """Return the snippets to join (this one last), the lines to put first, and the names that are still missing."""
     others = sorted(
         others, key=lambda each: (each.first_line > snippet.first_line, abs(each.first_line - snippet.first_line))
@@ -158,9 +163,10 @@ def _completed(snippet: Snippet, others: list[Snippet]) -> tuple[list[Snippet], 
         pieces.append(provider)
     pieces = [*sorted(pieces[1:], key=lambda piece: piece.first_line), snippet]
     code = "\n".join(piece.text for piece in pieces)
-    lines = {name: imports.get(name) or usual_line_for(name, code) for name in missing}
+    about = [*(m for piece in pieces if piece.tree for m in modules_in(piece.tree) if is_known_module(m)), *about]
+    lines = {name: imports.get(name) or line_that_defines(name, code, about) for name in missing}
     if re.search(r"^from \S+ import \*", code, re.MULTILINE):
-        lines = {name: line for name, line in lines.items() if line and not line.startswith("from ")}
+        lines = {name: line for name, line in lines.items() if line and not re.match("from |.*_public", line)}
     added = sorted(
         filter(None, lines.values()), key=lambda line: (not line.startswith("import"), "import" not in line, line)
     )
@@ -169,11 +175,12 @@ def _completed(snippet: Snippet, others: list[Snippet]) -> tuple[list[Snippet], 
 
 def _finished(best: _Candidate, sentences: list[str], commands: list[Command]) -> Code:
     text, changes = with_failing_values(best.code.text, sentences)
-    notes = [*best.code.notes, *changes]
+    notes = list(best.code.notes)
     if best.missing:
         notes.append(f"the code uses {', '.join(sorted(best.missing))}, which the report never defines")
     if best.stance == "works" and not changes:
         notes.append("the text seems to say that this code works as it stands; check what makes it fail")
     command = next((each for each in commands if each.file_at is not None and each.module != "pytest"), None)
     variables = next((each.variables for each in commands if each.variables), {})
-    return replace(best.code, text=text, notes=tuple(notes), command=command, variables=variables)
+    written = replace(best.code, notes=tuple(notes), command=command, variables=variables)
+    return replace(written, text=text, notes=(*notes, *changes), as_written=written) if changes else written

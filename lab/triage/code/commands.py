@@ -6,22 +6,27 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from lab.model.placeholders import with_variables_filled
 from lab.triage.lines import Line
 
 MOST_COMMANDS = 20
 _COMMAND = re.compile(
     r"(?:^|[`$%λ\u276f] ?|[#>] (?=[\w=]+ ))(?P<variables>(?:[A-Z_][A-Z0-9_]*=\S+ +)*)(?:uv run )?"
-    r"(?P<words>(?:pytest|torchrun|accelerate launch|deepspeed|python[\d.]*) +[^`]*)"
+    r"(?P<words>(?:pytest|torchrun|accelerate launch|deepspeed|vllm(?= serve )|python[\d.]*) +[^`]*)"
 )
 _MODULES = {
     "pytest": ("-m", "pytest"),
     "torchrun": ("-m", "torch.distributed.run"),
     "accelerate": ("-m", "accelerate.commands.accelerate_cli"),
     "deepspeed": ("-m", "deepspeed.launcher.runner"),
+    "vllm": ("-m", "vllm.entrypoints.cli.main"),
 }
-_SHELL_SYNTAX = re.compile(r"\d?[|&;<>]\S*")
+_SHELL_SYNTAX = re.compile(r"(?!<[\w-]+>)\d?[|&;<>]\S*")
+_SETTING = re.compile(r"^(?:\$ )?(?:export )?([A-Z_]\w*)=[\"']?([^\s\"'`;]+)[\"']?;?$")
 # Only the packages' own switches are kept. The lab sets the others, or they would load code or hide the fault.
-_KEPT_VARIABLE = re.compile(r"(?!TRITON_INTERPRET|.*(?:PATH|DIR|HOME)$)(?:TRITON|TORCH|PYTORCH|FLA|LIGER)\w+")
+_KEPT_VARIABLE = re.compile(
+    r"(?!TRITON_INTERPRET|.*(?:PATH|DIR|HOME)$)(?:TRITON|TORCH|PYTORCH|FLA|LIGER|VLLM|SGLANG)\w+"
+)
 
 
 @dataclass(frozen=True)
@@ -61,23 +66,25 @@ def find_commands(prose: list[Line]) -> list[Command]:
 
 def _commands(prose: list[Line]) -> Iterator[Command]:
     text = ""
+    exported = {found[1]: found[2] for line in prose if (found := _SETTING.match(line.text.strip()))}
     for line in prose:
         text = text.removesuffix("\\") + line.text.strip() if text.endswith("\\") else line.text.strip()
         if text.endswith("\\") and len(text) < 2000:
             continue
         found, text = (None if line.prefix.logged else _COMMAND.search(text)), ""
-        if found and (command := _command(found)):
+        if found and (command := _command(found, exported)):
             yield command
 
 
-def _command(found: re.Match[str]) -> Command | None:
+def _command(found: re.Match[str], exported: dict[str, str]) -> Command | None:
     try:
         words = shlex.split(found["words"], comments=True)
-        settings = [setting.partition("=") for setting in shlex.split(found["variables"])]
+        settings = exported | dict(setting.partition("=")[::2] for setting in shlex.split(found["variables"]))
     except ValueError:
         return None
     words = words[: next((index for index, word in enumerate(words) if _SHELL_SYNTAX.fullmatch(word)), None)]
     # A list of versions has lines such as `pytest 8.3.4`.
-    if not any(".py" in word or "/" in word or word in ("-m", "-c", "-k") for word in words[1:]):
+    if not any(".py" in word or "/" in word or word in ("-m", "-c", "-k", "serve") for word in words[1:]):
         return None
-    return Command(tuple(words), {name: value for name, _, value in settings if _KEPT_VARIABLE.fullmatch(name)})
+    kept = {name: value for name, value in settings.items() if _KEPT_VARIABLE.fullmatch(name)}
+    return Command(tuple(word if "-c" in words else with_variables_filled(word, settings) for word in words), kept)

@@ -11,9 +11,11 @@ from lab.triage.symptoms import SENTENCE_END, kinds_described
 from lab.triage.works_or_fails import Clause, stance_of
 
 _NUMBER = r"\d{1,3}(?:,\d{3})+(?!\d)|\d[\d_]{0,20}(?:\.\d+)?(?:e-?\d+)?"
+# A value counts only whole: never as the start of a longer expression, nor before a unit.
 _VALUE = (
-    rf"(?P<value>-?(?:{_NUMBER})(?: ?(?:\*\*?|\^|<<|[+-]) ?(?:{_NUMBER})){{0,5}}|True|False|None|(?:torch|tl)\.\w+"
-    r"""|"\w+"|'\w+')(?!\w|\.\d|\(| ?[*/+] ?\w)"""
+    rf"(?P<value>(?>-?(?:{_NUMBER})(?: ?(?:\*\*?|\^|<<|[+-]) ?(?:{_NUMBER})){{0,5}})|True|False|None|(?:torch|tl)\.\w+"
+    r"""|"\w+"|'\w+')"""
+    r"(?![\w(\u00b2-\u00b9]|[.,' ]\d| ?(?:\*\*|<<|[*/+^x\u00d7]) ?[\w({-]| ?%| (?i:[kmg]i?b?|\w+illion|thousand)\b)"
 )
 _LINK = r"`*(?: ?(?P<sign>[=>]=?|≥|:) ?| (?:is |(?:is )?set to |of |to |from [\w.`]+ to )?)`*"
 _ERROR = re.compile(r"\w(?:Error|Exception)\b|\b(?:I|we) (?:get|got|see|hit)\b|:\s*$")

@@ -15,6 +15,8 @@ import numpy as np
 
 from ...device.card import current_card
 from ...internals.torch_names import on_host
+from ...settings import SETTINGS
+from ...torch_ops import nan_origins
 from . import blocks, combiners, descriptors, formats, hints, integers, printing, undefined
 from .accesses import Accesses, Active
 from .budget import Budget, after_iterations, iterations_to_skip
@@ -113,6 +115,7 @@ class Walker:
         for argument, value in zip(block.arguments, arguments):
             values[argument.slot] = value
         self._budget.steps_taken += len(steps)
+        traces_nans = SETTINGS.traces_nans
         try:
             for compute, fetch, slot, dropped, operation, has_hint in steps:
                 operands = fetch(values)
@@ -125,6 +128,8 @@ class Walker:
                         result = compute(*operands)
                     except Unspecified as unspecified:
                         result = self._marked(operation, unspecified)
+                if traces_nans and operation.name != "tt.load" and not operation.name.startswith("scf."):
+                    self._note_a_new_nan(operation, operands, result)
                 if slot is not None:
                     values[slot] = hints.with_hint(operation, result) if has_hint else result
                 elif operation.results:
@@ -136,6 +141,11 @@ class Walker:
             stop.operation = stop.operation or operation
             raise
         return [values[value.slot] for value in block.operations[-1].operands] if block.operations else []
+
+    def _note_a_new_nan(self, operation: Operation, operands: Sequence[Any], result: Any) -> None:
+        if _has_a_nan(result) and not any(map(_has_a_nan, operands)):
+            for file, line in self._plan.module.lines_of(operation)[:1]:
+                nan_origins.lines_in_the_kernel.setdefault((file, line))
 
     def _marked(self, operation: Operation, unspecified: Unspecified) -> Undefined:
         self._accesses.has_met_undefined = True
@@ -362,3 +372,8 @@ def _as_results(operation: Operation, values: Any) -> Any:
 def _snapshot(value: Any) -> bytes | None:
     value = plain(value)
     return None if value is None else bytes((value.array() if type(value) is Integers else value).tobytes())
+
+
+def _has_a_nan(value: Any) -> bool:
+    value = plain(value)
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and bool(np.isnan(value).any())

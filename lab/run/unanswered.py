@@ -1,0 +1,39 @@
+"""Why a run that has ended well does not answer a report: the code that has the fault never ran."""
+
+from collections.abc import Iterator
+
+from lab.failures.cuda_errors import library_behind
+from lab.guest.protocol import OperatorRan, ReferenceUsed
+from lab.model.checks import ADVICE
+from lab.run.job import Job
+from lab.run.observation import Observation
+
+
+def report_not_answered(job: Job, seen: Observation) -> Iterator[str]:
+    is_virtual = job.device != "cuda"
+    if is_virtual and (library := library_behind(job.expected.message or "")):
+        yield _with_the_command(f"the script ran to its end, but the fault lies in {library}, which needs a card", job)
+    if job.only_prints and job.expected.kind:
+        yield f"the script ran to its end, but it only prints its numbers, and none was NaN; {ADVICE}"
+    if job.is_as_reported and is_virtual and (seen.kernels or job.virtual_gpu):
+        checked = f", and the checkers found no fault in its calls of {', '.join(seen.kernels)}" if seen.kernels else ""
+        places = ", in ".join(_code_that_did_not_run(seen))
+        yield _with_the_command(f"the script ran to its end{checked}; the fault may lie in {places}or in the card", job)
+    if job.only_prints:
+        yield f"the script ran to its end, but nothing in it or in the report says what is wrong; {ADVICE}"
+
+
+def with_the_way_to_settle(reason: str, job: Job) -> str:
+    return _with_the_command(reason, job) if job.expected.as_reported and job.virtual_gpu else reason
+
+
+def _with_the_command(reason: str, job: Job) -> str:
+    return f"{reason}; on a card, `lab run {job.repro.path.name} --device cuda` settles it"
+
+
+def _code_that_did_not_run(seen: Observation) -> Iterator[str]:
+    references = dict.fromkeys(each.title for each in seen.output.all(ReferenceUsed))
+    yield from (f"the binary kernels of {title}" for title in references)
+    if seen.kernels and not references:
+        yield "the machine code that the compiler makes of them"
+    yield "the binary kernels of torch and NVIDIA's libraries, " if seen.output.all(OperatorRan) else "the driver, "

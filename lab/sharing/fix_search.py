@@ -1,0 +1,81 @@
+"""Looks for the release that fixes a report, in one suspect after another."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from packaging.version import Version
+
+from lab.environments.resolution import Resolver
+from lab.environments.wanted import LATEST, wanted_by
+from lab.failures.failure import FRAMEWORKS, is_own_code
+from lab.model.imported import imported_modules
+from lab.model.options import RunOptions, SearchOptions
+from lab.model.packages import WITH_KERNELS_OR_MODELS, group_of, installed_as, members, module_of
+from lab.model.repro import Repro
+from lab.results.record import Result
+from lab.results.searches import Bisection
+from lab.search.bisect import Question, bisect
+from lab.search.suspects import suspects_of
+from lab.support.errors import LabError
+from lab.support.progress import Progress
+
+MOST_SUSPECTS = 4
+
+
+@dataclass
+class FixSearch:
+    """What the searches for a fix have found."""
+
+    searches: list[Bisection] = field(default_factory=list)
+    newest: list[str] = field(default_factory=list)
+    """The suspects, each with its version, that have no later release."""
+    notes: list[str] = field(default_factory=list)
+
+
+def own_fault_in(result: Result) -> str | None:
+    """What the script itself does wrong, if no release can mend that."""
+    failure = result.failure
+    if failure and failure.kernel_line and failure.frames and is_own_code(failure.frames[-1]):
+        return "The fault is in the script's own kernel, so no release fixes it."
+    return next((note for note in result.notes if note.endswith("so no upgrade will help.")), None)
+
+
+def look_for_the_fix(result: Result, repro: Repro, options: RunOptions, progress: Progress) -> FixSearch:
+    assert result.failure is not None
+    found, resolver = FixSearch(), Resolver()
+    if result.failure.is_kernel_fault and result.request.expect.kind:
+        # The search follows the fault that was found, and not the symptom that the report tells.
+        options = replace(options, expect=result.failure.kind)
+    for package, version in list(dict(_suspects(result, repro)).items())[:MOST_SUSPECTS]:
+        try:
+            if resolver.index_for(wanted_by(repro, options)).latest(members(package)[0]).version <= Version(version):
+                found.newest.append(f"{package} {version}")
+                continue
+            ((_, search),) = bisect(Question(package, (version, LATEST)), repro, options, SearchOptions(), progress)
+        except LabError as error:
+            found.notes.append(f"{package} could not be searched: {error}")
+            continue
+        found.searches.append(search)
+        if any(change.confirmed is not False for change in search.changes):
+            break
+    return found
+
+
+def _suspects(result: Result, repro: Repro) -> Iterator[tuple[str, str]]:
+    """Yield each suspect and its version. Triton and torch, which are beneath all others, come last."""
+    failure = result.failure
+    assert failure is not None
+    on_stack = [frame.package for frame in reversed(failure.frames) if frame.package]
+    imported = [module for module in imported_modules(repro) if module in WITH_KERNELS_OR_MODELS]
+    libraries = [module for module in (*on_stack, *result.kernels, *imported) if module not in FRAMEWORKS]
+    # A checker's finding in a kernel's source does not depend on the compiler.
+    beneath = ["triton"] if "triton" in on_stack and not failure.found_by else []
+    beneath += ["torch"] if not libraries or on_stack[:1] == ["torch"] or not failure.is_kernel_fault else []
+
+    def named(modules: list[str]) -> list[str]:
+        return [group_of(name) for module in modules for name in result.packages if module_of(name) == module]
+
+    maker = [result.nan_origin.package] if result.nan_origin and result.nan_origin.package else []
+    for package in (*named(maker), *suspects_of(result, repro), *named([*libraries, *beneath])):
+        if installed := installed_as(package, result.packages):
+            yield installed[0], Version(installed[1]).public
