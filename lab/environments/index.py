@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,7 @@ from urllib.request import url2pathname
 
 import requests
 from packaging import tags
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 from pypi_simple import PYPI_SIMPLE_ENDPOINT, DistributionPackage, NoSuchProjectError, ProjectPage, PyPISimple
@@ -60,6 +61,12 @@ class Release:
     def lacks_wheel_for(self, python: str) -> bool:
         """Whether it has wheels, but none for this Python."""
         return any(file.package_type == "wheel" for file in self.files) and not self.wheels_for(python)
+
+    def supports(self, python: str) -> bool:
+        with suppress(InvalidSpecifier):
+            allowed = (SpecifierSet(file.requires_python or "") for file in self.files)
+            return any(python in each for each in allowed) and not self.lacks_wheel_for(python)
+        return False
 
     def day(self, python: str) -> datetime.date | None:
         """When it could first be installed here; wheels for other Pythons may come years later."""

@@ -25,3 +25,9 @@ def variables_in(text: str) -> list[str]:
 def stand_ins_in(text: str) -> list[str]:
     """A script's `"${MODEL}"` is one too, since no shell fills it in."""
     return list(dict.fromkeys([*re.findall(r"""(?<=["'])\$\{\w+\}""", text), *_STAND_IN.findall(text)]))
+
+
+def local_model_in(command: str) -> str | None:
+    """The model of a server's command, if it is a path and not a name on the Hub."""
+    found = re.search(r"(?:serve|--model(?:[-_]path)?)[ =]((?:\.{0,2}|~)/\S+|[^\s/-]\S*/\S+/\S+)", command)
+    return found[1] if found else None

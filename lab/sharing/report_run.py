@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lab.model.machine import visible_gpus
 from lab.model.options import RunOptions
-from lab.model.placeholders import stand_ins_in, variables_in
+from lab.model.placeholders import local_model_in, stand_ins_in, variables_in
 from lab.model.repro import read_repro
 from lab.model.vocabulary import Verdict
 from lab.results.record import Result
@@ -60,6 +60,10 @@ def run_report(
     if unset:
         done.obstacle = f"the report's command has no value for {' or '.join(unset)}; pass it with --env NAME=VALUE"
         return done
+    if code.command and code.command.is_a_server and (model := local_model_in(words)) and not os.path.exists(model):
+        done.obstacle = f"the server's model is a folder on the reporter's machine, {model}"
+        done.placeholders = [model]
+        return done
     with tempfile.TemporaryDirectory(prefix="lab-report-") as folder:
         script = Path(folder, "report.py")
         for each in filter(None, (code.as_written, code)):
@@ -81,7 +85,6 @@ def run_report(
 def _confined(options: RunOptions, code: Code) -> RunOptions:
     why = "A report's code is a stranger's, so it runs in Docker."
     options = confined(options, why, "To run it on this machine, read the script above and pass --trust.")
-    is_a_server = code.command and code.command.module in ("vllm", "sglang")
-    if not (code.text or is_a_server) and os.getcwd() not in options.mounts:
+    if not (code.text or (code.command and code.command.is_a_server)) and os.getcwd() not in options.mounts:
         raise LabError("The report's repro is a command. Go to a folder that has its files, and pass `--mount .`.")
     return options

@@ -57,10 +57,11 @@ def _for_a_shell(text: str) -> str:
 def _running(command: Command) -> str:
     if command.module == "pytest":
         return f"\nimport pytest\n\nraise SystemExit(pytest.main({list(command.for_python[2:])!r}))\n"
-    if command.module in ("vllm", "sglang"):
-        # The lab sends its requests only to a server in the script's own process.
+    if command.is_a_server:
+        # The lab sends its requests only to a server in the script's own process. The last --host counts.
+        words = _words([*command.for_python[2:], "--host", "127.0.0.1"])
         start = f"runpy.run_module({command.for_python[1]!r}, run_name='__main__', alter_sys=True)"
-        return f"\nimport os\nimport runpy\nimport sys\n\nsys.argv[1:] = {_words(command.for_python[2:])}\n{start}\n"
+        return f"\nimport os\nimport runpy\nimport sys\n\nsys.argv[1:] = {words}\n{start}\n"
     call = f"subprocess.call([sys.executable, *{_words(command.for_python)}])"
     return f"\nimport os\nimport subprocess\nimport sys\n\nraise SystemExit({call})\n"
 

@@ -116,7 +116,8 @@ def _variables(read: Triage) -> dict[str, str]:
     is_early = Version(triton).major < 3 if triton else bool(read.date and read.date < _TRITON_3_DAY)
     # Before Triton 3 a kernel could read any global, and the draft may get a later Triton than the report's.
     allowed = {"TRITON_ALLOW_NON_CONSTEXPR_GLOBALS": "1"} if is_early and "triton.jit" in read.code.text else {}
-    return {**allowed, **read.code.variables}
+    unreported = {"VLLM_NO_USAGE_STATS": "1"} if "vllm" in read.code.modules else {}
+    return {**allowed, **read.code.variables, **unreported}
 
 
 def _suspects(read: Triage, packages: Packages) -> list[str]:

@@ -51,6 +51,10 @@ class Command:
         return self.for_python[1].partition(".")[0] if self.for_python[0] == "-m" and self.for_python[1:] else None
 
     @property
+    def is_a_server(self) -> bool:
+        return self.module in ("vllm", "sglang") and bool(re.search("serve", " ".join(self.words[:3])))
+
+    @property
     def inline_code(self) -> str | None:
         return self.words[2] if self.words[1] == "-c" and self.words[2:] else None
 
