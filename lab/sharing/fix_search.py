@@ -7,7 +7,8 @@ from packaging.version import Version
 
 from lab.environments.resolution import Resolver
 from lab.environments.wanted import LATEST, wanted_by
-from lab.failures.failure import FRAMEWORKS, is_own_code
+from lab.failures.failure import FRAMEWORKS
+from lab.guest.protocol import OWN_CODE
 from lab.model.imported import imported_modules
 from lab.model.options import RunOptions, SearchOptions
 from lab.model.packages import WITH_KERNELS_OR_MODELS, group_of, installed_as, members, module_of
@@ -35,7 +36,9 @@ class FixSearch:
 def own_fault_in(result: Result) -> str | None:
     """What the script itself does wrong, if no release can mend that."""
     failure = result.failure
-    if failure and failure.kernel_line and failure.frames and is_own_code(failure.frames[-1]):
+    # torch.compile's kernels lie outside site-packages too.
+    is_own_kernel = failure and failure.kernel in result.kernels.get(OWN_CODE, ())
+    if failure and is_own_kernel and failure.kernel_line:
         return "The fault is in the script's own kernel, so no release fixes it."
     return next((note for note in result.notes if note.endswith("so no upgrade will help.")), None)
 
