@@ -35,7 +35,8 @@ def run_and_reply(read: Triage, options: RunOptions, *, trust: bool, as_json: bo
         return EXIT_CODES[done.verdict]
     notes = [("draft", note) for note in done.notes]
     if result and script:
-        show_result(result, [f"lab run {shlex.quote(short_path(script))}  # after you have read it"], notes)
+        changes = [word for change in result.request.with_packages for word in ("--with", change)]
+        show_result(result, [f"lab run {shlex.join([short_path(script), *changes])}  # after you have read it"], notes)
     else:
         show_report(done.verdict, "yellow", done.reason, notes)
     for search in done.fix.searches:

@@ -62,10 +62,10 @@ class Release:
         """Whether it has wheels, but none for this Python."""
         return any(file.package_type == "wheel" for file in self.files) and not self.wheels_for(python)
 
-    def supports(self, python: str) -> bool:
+    def has_wheel_that_supports(self, python: str) -> bool:
         with suppress(InvalidSpecifier):
             allowed = (SpecifierSet(file.requires_python or "") for file in self.files)
-            return any(python in each for each in allowed) and not self.lacks_wheel_for(python)
+            return bool(self.wheels_for(python)) and any(python in each for each in allowed)
         return False
 
     def day(self, python: str) -> datetime.date | None:

@@ -95,9 +95,9 @@ def without_backtracking(problem: Problem, solver: DatedSolver) -> Problem:
 
 def _newest_on(day: datetime.date, package: str, solver: DatedSolver) -> Version | None:
     python = solver.python.version
-    usable = (each for each in solver.index.releases(package) if not (each.yanked or each.version.is_prerelease))
-    released = (each for each in usable if (each.day(python) or today()) <= day and each.supports(python))
-    return max((each.version for each in released), default=None)
+    usable = (each for each in solver.index.releases(package) if each.has_wheel_that_supports(python))
+    released = (each for each in usable if not (each.yanked or each.version.is_prerelease))
+    return max((each.version for each in released if (each.day(python) or today()) <= day), default=None)
 
 
 def _with_version(requirement: Requirement, specifier: str) -> Requirement:

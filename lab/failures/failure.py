@@ -145,7 +145,8 @@ class Failure(Record):
         if expected.site and not any(frame.package == expected.site for frame in self.frames):
             return False
         if expected.is_open:
-            return self.is_finding or self._may_show_as(Expectation(kind="wrong-result")) or self.kind == "wrong-result"
+            # These come from a script that does not fit its packages, or are harmless on a card.
+            return not (self.during_import or lacks_the_call(self) or self.kind in ("uninitialised-read", "hang"))
         if expected.as_reported and self._may_show_as(expected):
             return True
         if (self.kind, expected.kind) in _SAME_STALL:

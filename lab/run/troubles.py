@@ -98,6 +98,7 @@ _SIGNS = {
     NO_MODEL: r"\b(RepositoryNotFound|RevisionNotFound|(Remote)?EntryNotFound|HFValidation|DatasetNotFound)Error"
     r"|is not a local folder and is not a valid model identifier|is not a valid git identifier"
     r"|Can't load (the )?\w+( \w+)? (of|for) '|Incorrect path_or_model_id|Can't find 'adapter_config\.json' at"
+    r"|\bHfHubHTTPError: 40[134]\b"
     r"|Couldn't find any data file|Dataset not found|could not verify publisher trust|Unsloth: No config file found"
     r"|\bmodelscope\w*\.[\w.]*(NotExistError|PermissionDeniedError|AuthenticationError)|HTTPError: <Response \[404\]>",
     NO_NUMPY: r"^RuntimeError: Numpy is not available",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lab.failures.cuda_errors import library_behind
-from lab.guest.protocol import OperatorRan, ReferenceUsed
+from lab.guest.protocol import OWN_CODE, OperatorRan, ReferenceUsed
 from lab.model.checks import ADVICE
 from lab.run.job import Job
 from lab.run.observation import Observation
@@ -16,7 +16,8 @@ def report_not_answered(job: Job, seen: Observation) -> Iterator[str]:
     if job.only_prints and job.expected.kind:
         yield f"the script ran to its end, but it only prints its numbers, and none was NaN; {ADVICE}"
     if job.is_as_reported and is_virtual and (seen.kernels or job.virtual_gpu):
-        checked = f", and the checkers found no fault in its calls of {', '.join(seen.kernels)}" if seen.kernels else ""
+        owners = ", ".join("the script" if owner == OWN_CODE else owner for owner in seen.kernels)
+        checked = f", and the checkers found no fault in the kernels of {owners}" if seen.kernels else ""
         places = ", in ".join(_code_that_did_not_run(seen))
         yield _with_the_command(f"the script ran to its end{checked}; the fault may lie in {places}or in the card", job)
     if job.only_prints:

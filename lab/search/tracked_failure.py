@@ -22,7 +22,7 @@ class TrackedFailure:
     """The failure that `expect` describes; without that, the one that is given or chosen, or else the first seen."""
 
     def __init__(self, expected: Expectation, given: Failure | None = None) -> None:
-        self._is_described = expected.is_given
+        self._is_described = expected.is_given and not expected.is_open
         self._tracked, self._is_given = given, given is not None
         self._too_old: list[Failure] = []
         self._refusal: Failure | None = None

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from packaging.version import Version
+
 from lab import __version__
 from lab.model.packages import module_of
 from lab.model.vocabulary import STICKY
@@ -46,7 +48,7 @@ def reply_to(read: Triage, done: ReportRun) -> str:
     if result and result.nan_origin:
         paragraphs.append(text(" ".join(_about_the_nan(result))))
     if result and result.evidence:
-        paragraphs.append(text(" ".join([_how_it_ran(result, read), *map(_sentence, done.changed_values)])))
+        paragraphs.append(text(" ".join([_how_it_ran(result, read), *map(_sentence, done.changes)])))
     if result and done.verdict == "reproduced":
         paragraphs.append(text(own_fault_in(result) or " ".join(_fix(done))))
     paragraphs += [f"This looks like a known crash. {text(each.answer)}" for each in read.known if each.answer]
@@ -95,8 +97,16 @@ def _how_it_ran(result: Result, read: Triage) -> str:
         for name, theirs in read.setup.packages.items()
         if module_of(name) in used and not result.packages.get(name, theirs).startswith(theirs)
     ]
-    differs = f" The report has {' and '.join(others)}." if others else ""
+    since = (
+        ", so the fault may also have been fixed since" if result.failure is None and _is_older(read, result) else ""
+    )
+    differs = f" The report has {' and '.join(others)}{since}." if others else ""
     return f"It ran with {versions or f'Python {result.python}'}, {where or 'without a GPU'}.{differs}"
+
+
+def _is_older(read: Triage, result: Result) -> bool:
+    theirs, ours = read.setup.packages.get("torch"), result.packages.get("torch")
+    return bool(theirs and ours and Version(theirs) < Version(ours))
 
 
 def _fix(done: ReportRun) -> Iterator[str]:
@@ -119,6 +129,8 @@ def _outcome_of(search: Bisection) -> str:
 def _wanted(read: Triage, done: ReportRun) -> Iterator[str]:
     """Only what would let the next run get further."""
     if done.verdict == "reproduced":
+        if done.result and done.result.request.expect.is_open:
+            yield "whether this is the error that you get, since the report does not show one"
         return
     yield from (f"what {code_span(each)} stands for" for each in done.placeholders)
     if read.failure is None:

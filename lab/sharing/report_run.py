@@ -9,12 +9,13 @@ from pathlib import Path
 from lab.model.machine import visible_gpus
 from lab.model.options import RunOptions
 from lab.model.placeholders import local_model_in, stand_ins_in, variables_in
-from lab.model.repro import read_repro
+from lab.model.repro import Repro, read_repro
 from lab.model.vocabulary import Verdict
 from lab.results.record import Result
 from lab.search.dispatch import run_as_asked
 from lab.sharing.confinement import confined
 from lab.sharing.fix_search import FixSearch, look_for_the_fix, own_fault_in
+from lab.sharing.variants import neighbouring_releases, with_empty_tensors_zeroed
 from lab.support.errors import LabError, UsageError
 from lab.support.progress import Progress
 from lab.triage.code.choice import Code
@@ -31,8 +32,8 @@ class ReportRun:
     obstacle: str = "the report has no code that could run"
     fix: FixSearch = field(default_factory=FixSearch)
     placeholders: list[str] = field(default_factory=list)
-    changed_values: list[str] = field(default_factory=list)
-    """The notes on values that came from the report's sentences, in the place of the script's own."""
+    changes: list[str] = field(default_factory=list)
+    """The notes on what was run in another way than the reporter wrote it."""
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -65,21 +66,63 @@ def run_report(
         done.placeholders = [model]
         return done
     with tempfile.TemporaryDirectory(prefix="lab-report-") as folder:
-        script = Path(folder, "report.py")
-        for each in filter(None, (code.as_written, code)):
-            draft = draft_from(replace(read, code=each), has_gpu=has_gpu, trust=trust)
-            show(draft.text)
-            script.write_text(draft.text, encoding="utf-8")
-            repro = read_repro(script)
-            allowed = options if trust else _confined(options, code)
-            done.result, done.notes = run_as_asked(repro, allowed, progress), list(draft.notes)
-            done.changed_values = [note for note in each.notes if each.as_written and note not in each.as_written.notes]
-            if done.result.verdict == "reproduced":
-                if not own_fault_in(done.result):
-                    done.fix = look_for_the_fix(done.result, repro, replace(allowed, grow=False), progress)
-                break
+        drafts = _Drafts(read, Path(folder, "report.py"), options, progress, show, has_gpu=has_gpu, trust=trust)
+        trial = drafts.first_that_reproduces(code)
+        done.result, done.notes, done.changes = trial.result, trial.notes, trial.changes
+        if trial.result.verdict == "reproduced" and not own_fault_in(trial.result):
+            done.fix = look_for_the_fix(trial.result, trial.repro, replace(trial.options, grow=False), progress)
     done.notes += done.fix.notes
     return done
+
+
+@dataclass(frozen=True)
+class _Trial:
+    code: Code
+    repro: Repro
+    options: RunOptions
+    result: Result
+    notes: list[str]
+
+    @property
+    def changes(self) -> list[str]:
+        written = self.code.as_written or self.code
+        return [note for note in self.code.notes if note not in written.notes]
+
+
+@dataclass(frozen=True)
+class _Drafts:
+    read: Triage
+    script: Path
+    options: RunOptions
+    progress: Progress
+    show: Callable[[str], None]
+    has_gpu: bool
+    trust: bool
+
+    def first_that_reproduces(self, code: Code) -> _Trial:
+        """The code as it is written comes first. If nothing reproduces, the last edit of it is the answer."""
+        trial = self._run(code.as_written or code)
+        if trial.result.verdict != "reproduced" and code.as_written:
+            trial = self._run(code)
+        if zeroed := with_empty_tensors_zeroed(trial.code, trial.result):
+            trial = self._run(zeroed)
+        if trial.result.verdict != "reproduced":
+            for pin in neighbouring_releases(self.read, trial.repro, self.options, trial.result):
+                # As a probe it gets the dependencies of its own day, and needs no run to compare with.
+                options = replace(trial.options, probed=(pin,))
+                if (result := run_as_asked(trial.repro, options, self.progress)).verdict == "reproduced":
+                    note = f"the report names no exact release; it fails with {pin}, and not with that of its day"
+                    options = replace(trial.options, with_packages=(pin,))
+                    return replace(trial, options=options, result=result, notes=[*trial.notes, note])
+        return trial
+
+    def _run(self, code: Code) -> _Trial:
+        draft = draft_from(replace(self.read, code=code), has_gpu=self.has_gpu, trust=self.trust)
+        self.show(draft.text)
+        self.script.write_text(draft.text, encoding="utf-8")
+        repro = read_repro(self.script)
+        options = self.options if self.trust else _confined(self.options, code)
+        return _Trial(code, repro, options, run_as_asked(repro, options, self.progress), list(draft.notes))
 
 
 def _confined(options: RunOptions, code: Code) -> RunOptions:

@@ -17,6 +17,11 @@ TO_DO = 'raise NotImplementedError("replace this line with the call that fails")
 _HEADER_MARK = re.compile(r"^(\s*#\s*)///", re.MULTILINE)
 _NEEDS_A_LAUNCHER = re.compile(r"init_process_group\(|init_device_mesh\(")
 _STARTS_ITSELF = re.compile(r"spawn|Process\(|MASTER_ADDR|init_method|store=|world_size=")
+_RUN_MODULE = "    import runpy\n\n    runpy.run_module({!r}, run_name='__main__', alter_sys=True)\n"
+_RUN_PROGRAM = (
+    "    from importlib.metadata import entry_points\n\n"
+    "    sys.exit(entry_points(group='console_scripts')[{!r}].load()())\n"
+)
 _TWO_RANKS = Command(("torchrun", "--standalone", "--nproc-per-node=2", "script.py"), {})
 
 
@@ -57,11 +62,12 @@ def _for_a_shell(text: str) -> str:
 def _running(command: Command) -> str:
     if command.module == "pytest":
         return f"\nimport pytest\n\nraise SystemExit(pytest.main({list(command.for_python[2:])!r}))\n"
-    if command.is_a_server:
+    if command.is_a_server or command.words[0] == "trl":
         # The lab sends its requests only to a server in the script's own process. The last --host counts.
-        words = _words([*command.for_python[2:], "--host", "127.0.0.1"])
-        start = f"runpy.run_module({command.for_python[1]!r}, run_name='__main__', alter_sys=True)"
-        return f"\nimport os\nimport runpy\nimport sys\n\nsys.argv[1:] = {words}\n{start}\n"
+        words = _words([*command.for_python[2:], *["--host", "127.0.0.1"] * command.is_a_server])
+        name = command.for_python[1]
+        start = (_RUN_PROGRAM if name == command.words[0] else _RUN_MODULE).format(name)
+        return f'\nimport os\nimport sys\n\nif __name__ == "__main__":\n    sys.argv[1:] = {words}\n{start}'
     call = f"subprocess.call([sys.executable, *{_words(command.for_python)}])"
     return f"\nimport os\nimport subprocess\nimport sys\n\nraise SystemExit({call})\n"
 

@@ -15,6 +15,7 @@ from lab.model.packages import (
     BUILT_FOR_ONE_TORCH,
     NOT_ON_THE_INDEX,
     PINNING_TORCH,
+    WITH_KERNELS_OR_MODELS,
     distribution_of,
     is_known,
     module_of,
@@ -22,7 +23,8 @@ from lab.model.packages import (
 from lab.model.vocabulary import GENERIC
 from lab.triage.report import MOST_CHOSEN, Triage
 
-_NEED_TORCH = frozenset({"torch", "triton", "transformers", "flash_attn", "fla", "liger_kernel", "flashinfer"})
+# A server brings the torch that it was built for.
+_NEED_TORCH = frozenset({"torch", "triton", *WITH_KERNELS_OR_MODELS}) - {"vllm", "sglang"}
 # The day on which OLDEST_TORCH came out.
 _OLDEST_TORCH_DAY = datetime.date(2025, 1, 29)
 

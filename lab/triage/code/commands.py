@@ -7,19 +7,21 @@ from dataclasses import dataclass
 from itertools import islice
 
 from lab.model.placeholders import with_variables_filled
+from lab.triage.code.snippets import without_line_numbers
 from lab.triage.lines import Line
 
 MOST_COMMANDS = 20
 _COMMAND = re.compile(
     r"(?:^|[`$%λ\u276f] ?|[#>] (?=[\w=]+ ))(?P<variables>(?:[A-Z_][A-Z0-9_]*=\S+ +)*)(?:uv run )?"
-    r"(?P<words>(?:pytest|torchrun|accelerate launch|deepspeed|vllm(?= serve )|python[\d.]*) +[^`]*)"
+    r"(?P<words>(?:pytest|torchrun|accelerate launch|deepspeed|(?:vllm|sglang)(?= serve )|trl(?= \w+ +--)|python[\d.]*) +[^`]*)"
 )
 _MODULES = {
     "pytest": ("-m", "pytest"),
     "torchrun": ("-m", "torch.distributed.run"),
     "accelerate": ("-m", "accelerate.commands.accelerate_cli"),
     "deepspeed": ("-m", "deepspeed.launcher.runner"),
-    "vllm": ("-m", "vllm.entrypoints.cli.main"),
+    # The lab runs these through their entry points, whose modules have moved between releases.
+    **{name: ("-m", name) for name in ("vllm", "sglang", "trl")},
 }
 _SHELL_SYNTAX = re.compile(r"(?!<[\w-]+>)\d?[|&;<>]\S*")
 _SETTING = re.compile(r"^(?:\$ )?(?:export )?([A-Z_]\w*)=[\"']?([^\s\"'`;]+)[\"']?;?$")
@@ -71,8 +73,8 @@ def find_commands(prose: list[Line]) -> list[Command]:
 def _commands(prose: list[Line]) -> Iterator[Command]:
     text = ""
     exported = {found[1]: found[2] for line in prose if (found := _SETTING.match(line.text.strip()))}
-    for line in prose:
-        text = text.removesuffix("\\") + line.text.strip() if text.endswith("\\") else line.text.strip()
+    for line, own in zip(prose, without_line_numbers([line.text for line in prose]), strict=True):
+        text = text.removesuffix("\\") + own.strip() if text.endswith("\\") else own.strip()
         if text.endswith("\\") and len(text) < 2000:
             continue
         found, text = (None if line.prefix.logged else _COMMAND.search(text)), ""

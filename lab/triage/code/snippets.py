@@ -79,7 +79,7 @@ def _snippets_in(
     block: list[Line], prose: set[int], tries: dict[re.Pattern[str], int], *, is_fenced: bool
 ) -> Iterator[Snippet]:
     pasted = [_unquoted(line.verbatim) for line in block]
-    texts = _without_line_numbers(pasted)
+    texts = without_line_numbers(pasted)
     above, end = "", 0
     for index, (line, text) in enumerate(zip(block, texts, strict=True)):
         is_numbered = text != pasted[index]
@@ -98,10 +98,12 @@ def _snippets_in(
 
 
 def _unquoted(text: str) -> str:
+    # A script between single backticks has one on its first line and one on its last.
+    text = text.strip("`") if text.count("`") == 1 else text
     return _QUOTE.sub("", text) if text.startswith(">") and not text.startswith(">>>") else text
 
 
-def _without_line_numbers(texts: list[str]) -> list[str]:
+def without_line_numbers(texts: list[str]) -> list[str]:
     """Takes off the numbers of `cat -n`, of an editor or of a page. `nl` gives none to blank lines."""
     result = list(texts)
     filled = [(index, _LINE_NUMBER.match(text)) for index, text in enumerate(texts) if text.strip()]

@@ -1,0 +1,57 @@
+"""What else a report may have meant, if its draft does not fail as reported."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from lab.environments.pins import name_of
+from lab.environments.resolution import Resolver
+from lab.environments.wanted import wanted_by
+from lab.guest.protocol.settings import OLDEST_TORCH
+from lab.model.imported import imported_modules
+from lab.model.options import RunOptions
+from lab.model.packages import WITH_KERNELS_OR_MODELS, group_of, installed_as, members, module_of
+from lab.model.repro import Repro
+from lab.results.record import Result
+from lab.triage.code.choice import Code
+from lab.triage.report import Triage
+
+_EMPTY = re.compile(r"(?<=\btorch\.)empty(?=(?:_like)?\()")
+
+
+def with_empty_tensors_zeroed(code: Code, result: Result) -> Code | None:
+    """A script that takes `torch.empty` for its inputs is stopped by the lab before it comes to its own fault."""
+    if result.verdict != "other-failure" or not result.failure or result.failure.kind != "uninitialised-read":
+        return None
+    text, count = _EMPTY.subn("zeros", code.text)
+    note = "the script reads what `torch.empty` returns, so `torch.zeros` took its place"
+    return replace(code, text=text, notes=(*code.notes, note), as_written=code.as_written or code) if count else None
+
+
+def neighbouring_releases(read: Triage, repro: Repro, options: RunOptions, result: Result) -> Iterator[str]:
+    """Yield pins of the releases after and before the one that ran, if that one was only a guess.
+
+    A reporter who names no release, or a nightly, may have had a fault that was published later, or an older release.
+    """
+    has_run = result.verdict == "other-failure" or (result.passes and result.failure is None)
+    called = [*map(module_of, repro.lab.suspects), *(m for m in imported_modules(repro) if m in WITH_KERNELS_OR_MODELS)]
+    subject = next(iter(called), "triton" if "triton" in imported_modules(repro) else "torch")
+    name = next((name for name in result.packages if module_of(name) == subject), None)
+    if not (has_run and name and read.date) or options.with_packages or result.verdict == "clean":
+        return
+    stated = [version for member in members(group_of(name)) for version in read.setup.failing.get(member, [])]
+    is_pinned = any(name_of(each) == name and each.specifier for each in map(Requirement, repro.header.dependencies))
+    is_a_guess = Version(stated[0]).is_prerelease if stated else not is_pinned
+    installed = installed_as(group_of(name), result.packages)
+    if not (is_a_guess and installed):
+        return
+    ran = Version(Version(installed[1]).public)
+    releases = Resolver().index_for(wanted_by(repro, options)).releases(members(installed[0])[0])
+    versions = [each.version for each in releases if not (each.yanked or each.version.is_prerelease)]
+    later, earlier = [each for each in versions if each > ran], [each for each in versions if each < ran]
+    for version in (*later[:1], *earlier[-1:]):
+        if subject != "torch" or version >= Version(OLDEST_TORCH):
+            yield f"{installed[0]}=={version}"
