@@ -90,6 +90,13 @@ class Search(Stored):
     def exit_code(self) -> int:
         return 0 if self.has_answer else EXIT_CODES["untestable"]
 
+    @property
+    def has_never_seen_its_report(self) -> bool:
+        """A draft that ends well everywhere on the virtual GPU may have its fault in code that never ran."""
+        is_virtual = any(run.evidence == "cpu-check" and run.verdict == "clean" for run in self.runs)
+        has_failed = any(run.verdict == "reproduced" for run in self.runs)
+        return bool(self.request.expect.as_reported) and is_virtual and not has_failed
+
 
 class Bisection(Search):
     """The result of `lab bisect`."""
@@ -115,13 +122,6 @@ class Bisection(Search):
     @property
     def has_answer(self) -> bool:
         return self.outcome != "unknown"
-
-    @property
-    def has_never_seen_its_report(self) -> bool:
-        """A draft that ends well everywhere on the virtual GPU may have its fault in code that never ran."""
-        is_virtual = any(probe.evidence == "cpu-check" and probe.verdict == "clean" for probe in self.probes)
-        has_failed = any(probe.verdict == "reproduced" for probe in self.probes)
-        return bool(self.request.expect.as_reported) and is_virtual and not has_failed
 
     @property
     def blocked(self) -> Probe | None:
@@ -202,7 +202,7 @@ class Matrix(Search):
 
     @property
     def has_answer(self) -> bool:
-        return any(cell.verdict in DECISIVE for cell in self.cells)
+        return any(cell.verdict in DECISIVE for cell in self.cells) and not self.has_never_seen_its_report
 
     @property
     def conclusion(self) -> object:

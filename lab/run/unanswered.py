@@ -10,6 +10,8 @@ from lab.run.observation import Observation
 
 
 def report_not_answered(job: Job, seen: Observation) -> Iterator[str]:
+    if job.options.has_reproduced:
+        return
     is_virtual = job.device != "cuda"
     if is_virtual and (library := library_behind(job.expected.message or "")):
         yield _with_the_command(f"the script ran to its end, but the fault lies in {library}, which needs a card", job)

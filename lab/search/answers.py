@@ -34,6 +34,9 @@ def with_matrix_answer(matrix: Matrix) -> Matrix:
     usable = [cell for cell in clean if not cell.yanked]
     sound = [cell for cell in usable if all(c in clean for c in matrix.cells if c.packages == cell.packages)]
     best = max(sound or usable, key=lambda cell: list(map(Version, cell.packages.values())), default=None)
+    if matrix.has_never_seen_its_report:
+        answer = "The reported failure shows with no combination here, so only a real GPU can settle it."
+        return matrix.model_copy(update={"answer": answer})
     count, pin = f"{len(clean)} of {len(matrix.cells)} combinations {'is' if len(clean) == 1 else 'are'} clean", None
     if best is None:
         answer = (

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from lab.environments.resolution import Resolver
 from lab.environments.venvs import is_in_the_base
+from lab.failures.failure import Failure
 from lab.model.options import RunOptions, SearchOptions
 from lab.model.packages import group_of, members
 from lab.model.repro import Repro, shipped_repros
@@ -34,6 +35,8 @@ class Question:
     scan: bool = False
     git: str | None = None
     flaky: bool = False
+    failure: Failure | None = None
+    """The one to follow, where `expect` does not describe it."""
 
 
 def bisect(
@@ -86,7 +89,7 @@ def _suspecting(package: str) -> list[Repro]:
 class _Search:
     def __init__(self, question: Question, history: History | None, prober: Prober, progress: Progress) -> None:
         self._question, self._history, self._prober, self._progress = question, history, prober, progress
-        self._tracked = TrackedFailure(prober.job.expected)
+        self._tracked = TrackedFailure(prober.job.expected, question.failure)
         self._drivers: list[BisectDriver] = []
 
     def along(self, span: SearchRange) -> Bisection:

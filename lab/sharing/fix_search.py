@@ -46,7 +46,8 @@ def own_fault_in(result: Result) -> str | None:
 def look_for_the_fix(result: Result, repro: Repro, options: RunOptions, progress: Progress) -> FixSearch:
     assert result.failure is not None
     found, resolver = FixSearch(), Resolver()
-    if result.failure.is_kernel_fault and result.request.expect.kind:
+    options, reported = replace(options, has_reproduced=True), result.request.expect
+    if result.failure.is_kernel_fault and reported.kind:
         # The search follows the fault that was found, and not the symptom that the report tells.
         options = replace(options, expect=result.failure.kind)
     for package, version in list(dict(_suspects(result, repro)).items())[:MOST_SUSPECTS]:
@@ -54,7 +55,8 @@ def look_for_the_fix(result: Result, repro: Repro, options: RunOptions, progress
             if resolver.index_for(wanted_by(repro, options)).latest(members(package)[0]).version <= Version(version):
                 found.newest.append(f"{package} {version}")
                 continue
-            ((_, search),) = bisect(Question(package, (version, LATEST)), repro, options, SearchOptions(), progress)
+            question = Question(package, (version, LATEST), failure=result.failure if reported.is_open else None)
+            ((_, search),) = bisect(question, repro, options, SearchOptions(), progress)
         except LabError as error:
             found.notes.append(f"{package} could not be searched: {error}")
             continue
@@ -72,7 +74,11 @@ def _suspects(result: Result, repro: Repro) -> Iterator[tuple[str, str]]:
     imported = [module for module in imported_modules(repro) if module in WITH_KERNELS_OR_MODELS]
     libraries = [module for module in (*on_stack, *result.kernels, *imported) if module not in FRAMEWORKS]
     # A checker's finding in a kernel's source does not depend on the compiler.
-    beneath = ["triton"] if "triton" in on_stack and not failure.found_by else []
+    # torch.compile works only with the Triton that its torch brings.
+    is_tritons = (
+        "triton" in on_stack and not failure.found_by and not any("_inductor" in f.file for f in failure.frames)
+    )
+    beneath = ["triton"] if is_tritons else []
     beneath += ["torch"] if not libraries or on_stack[:1] == ["torch"] or not failure.is_kernel_fault else []
 
     def named(modules: list[str]) -> list[str]:

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
+from lab.environments.published import Archive, PublishedFiles, Unreadable
 from lab.failures.failure import Failure, Frame
 from lab.model.packages import group_of, members
 from lab.support.progress import Progress
 from lab.triage.package_names import distributions_of, path_in_package
-from lab.triage.published import Archive, PublishedFiles, Unreadable
 from lab.triage.setup import Setup
 
 AT_ONCE = 8

@@ -13,7 +13,8 @@ from lab.triage.lines import Line
 MOST_COMMANDS = 20
 _COMMAND = re.compile(
     r"(?:^|[`$%λ\u276f] ?|[#>] (?=[\w=]+ ))(?P<variables>(?:[A-Z_][A-Z0-9_]*=\S+ +)*)(?:uv run )?"
-    r"(?P<words>(?:pytest|torchrun|accelerate launch|deepspeed|(?:vllm|sglang)(?= serve )|trl(?= \w+ +--)|python[\d.]*) +[^`]*)"
+    r"(?P<words>(?:pytest|torchrun|accelerate launch|deepspeed|python[\d.]*"
+    r"|(?:vllm|sglang)(?= serve )|trl(?= \w+ +--)) +[^`]*)"
 )
 _MODULES = {
     "pytest": ("-m", "pytest"),
