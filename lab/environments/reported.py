@@ -11,7 +11,7 @@ from lab.environments.dating import DatedSolver, today
 from lab.environments.pins import exact_version, name_of, read_pins
 from lab.environments.solver import Problem
 from lab.environments.wanted import Wanted
-from lab.model.packages import BUILT_FOR_ONE_TORCH, group_of
+from lab.model.packages import BUILT_FOR_ONE_TORCH, PINNING_TORCH, group_of
 
 
 def day_of_pins(wanted: Wanted, solver: DatedSolver) -> datetime.date | None:
@@ -83,7 +83,7 @@ def without_backtracking(problem: Problem, solver: DatedSolver) -> Problem:
             floors.append(f"{name}>={min(oldest, Version(preferred)) if preferred else oldest}")
         if newest := _newest_on(problem.day, name, solver):
             current.append(f"{name}=={newest}")
-        if name in BUILT_FOR_ONE_TORCH and torchs_day > problem.day:
+        if name in PINNING_TORCH and torchs_day > problem.day:
             later_days[name] = today()
     return replace(
         problem,

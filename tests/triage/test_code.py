@@ -45,6 +45,7 @@ def test_line_numbers_are_taken_off(form, wrap):
         ">>> size = 64\n>>> work(torch.ones(size).cuda())\noops",
         "In [1]: import torch\n\nIn [2]: def work(x):\n   ...:     return x + 1\n\nIn [3]: size = 64\n\n"
         "In [4]: work(torch.ones(size).cuda())\nOut[4]: tensor([2.])",
+        f"`{SCRIPT}`",
         fenced(f"$ python - <<'EOF'\n{SCRIPT}\nEOF"),
         fenced(f"{SCRIPT}\ntensor([2., 2.], device='cuda:0')"),
         f"{fenced(chr(10).join(LINES[:4]))}\nThen I set\n{fenced(LINES[5])}\nand call it:\n{fenced(LINES[6])}",
@@ -74,6 +75,11 @@ def test_the_script_is_found_however_it_is_pasted(pasted):
         ("size = 64", "With size = 32 it works.", "64"),
         ("size = 64", "It fails whenever size > 32.", "64"),
         ("size = 64", "It fails when size == 2 * heads.", "64"),
+        ("size = 64", "It crashes on size 2^12 / out of range.", "64"),
+        ("size = 64", "It crashes with size = 2**n.", "64"),
+        ("size = 64", "It crashes with size = 1 million.", "64"),
+        ("size = 64", "It crashes with size = 1 000 000.", "64"),
+        ("size = 64", "It crashes with size = 2 x 4096.", "64"),
     ],
 )
 def test_the_value_that_fails_is_taken(code, words, size):
@@ -122,6 +128,17 @@ def test_a_launcher_its_arguments_and_its_variables_are_kept():
 def test_the_torch_is_the_reporters_or_that_of_their_day(words, environment, dependencies):
     found = header(f"{words}\n{fenced(SCRIPT)}\n{ILLEGAL}")
     assert (found.tool.lab.environment, list(found.dependencies)) == (environment, dependencies)
+
+
+@settings(max_examples=100, derandomize=True)
+@given(st.integers(2, 10), st.integers(2, 30), st.sampled_from(["^", "**", " ** "]), st.text(" /*+.,a(", max_size=4))
+def test_a_power_is_taken_whole_or_not_at_all(base, exponent, sign, rest):
+    tree = ast.parse(body(f"{fenced(SCRIPT)}\n\nIt crashes with size = {base}{sign}{exponent}{rest}"))
+    assert ast.unparse(tree.body[2].value) in ("64", f"{base} ** {exponent}")
+
+
+def test_a_public_name_comes_from_the_package_that_the_report_is_about():
+    assert "from diffusers import UNetConfig\n" in body(f"diffusers 0.30.0\n{fenced('model(UNetConfig())')}")
 
 
 def test_with_a_gpu_an_old_torch_stays():

@@ -19,6 +19,9 @@ expect = {kind = "illegal-address", site = "liger_kernel"}""",
 title = "A deterministic backward pass hangs on SM100"
 suspects = ["einops"]
 expect = {kind = "hang"}""",
+    "grid": """[tool.lab]
+title = "Beaver2 has too many blocks"
+expect = {kind = "exception", site = "timm", message = "invalid (configuration )?argument"}""",
     "refusal": """[tool.lab]
 title = "The host refuses"
 expect = {kind = "assertion", message = "needs two blocks"}""",
@@ -46,6 +49,9 @@ def repros(tmp_path, monkeypatch):
         ("einops.rearrange_many_tensors hangs on SM100 in a deterministic backward pass", ["stall"], []),
         ("einops.rearrange_many_tensors hangs on SM100", [], ["stall"]),
         (CRASH, [], []),
+        ("RuntimeError: CUDA error: invalid configuration argument", [], []),
+        (stack("RuntimeError: Triton Error [CUDA]: invalid argument", "timm/a.py"), [], []),
+        ("Beaver2\n" + stack("RuntimeError: CUDA error: invalid argument", "timm/a.py"), [], ["grid"]),
         (f"Same as some/where#1234\n{CRASH}", [], []),
         ("Otter2.5\n" + stack(ILLEGAL, "trl/a.py", "fla/b.py"), [], []),
         ("Otter2.5, some/where#123\n" + stack("KeyError: 1", "trl/a.py", "liger_kernel/b.py"), [], []),

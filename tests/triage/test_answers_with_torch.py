@@ -1,0 +1,87 @@
+"""Whole answers to reports, with real packages on the virtual GPU."""
+
+import pytest
+
+from tests.triage.test_running_pastes import paste, run
+
+pytestmark = [pytest.mark.real, pytest.mark.long, pytest.mark.xdist_group("pastes")]
+
+KERNEL = """import torch, triton
+import triton.language as tl
+
+@triton.jit
+def share(x, out):
+    values = tl.load(x + tl.arange(0, 4))
+    shares = values / tl.sum(values)
+    tl.store(out + tl.arange(0, 4), shares + 1)
+
+x = torch.zeros(4, device="cuda")
+out = torch.empty_like(x)
+share[(1,)](x, out)
+print(out * 2)"""
+MASKED = """import torch
+unused = torch.zeros(2, device="cuda") / 0
+scores = torch.ones(2, 2, device="cuda").masked_fill(torch.ones(2, 2, dtype=bool, device="cuda"), -float("inf"))
+weights = scores.softmax(-1)
+print(weights + 1)"""
+CHECKED = 'import torch\nroots = torch.full((2,), -1.0, device="cuda").sqrt()\nassert not (roots + 1).isnan().any()'
+
+
+def answer_to(user, report, *options):
+    user.write("report.txt", report)
+    return user.lab("triage", "report.txt", "--run", "--trust", "--json", *options)
+
+
+@pytest.mark.parametrize(
+    ("code", "maker", "line", "cause"),
+    [
+        (KERNEL, "the kernel `share`", "shares =", "whose inputs are finite"),
+        (MASKED, "`_softmax`", "weights =", "whose inputs have an inf from `masked_fill"),
+        (CHECKED, "`sqrt`", "roots =", "whose inputs are finite"),
+    ],
+    ids=["kernel", "masked", "checked"],
+)
+def test_a_nan_is_traced_to_its_line(real_user, code, maker, line, cause):
+    assert run(real_user, f"I get NaN with torch 2.10.0.\n```python\n{code}\n```")[0] == "reproduced"
+    lines = (real_user.folder / "case.py").read_text().splitlines()
+    number = next(number for number, text in enumerate(lines, 1) if line in text)
+    description = real_user.run("case.py")["nan_origin"]["description"]
+    assert description.startswith(f"The NaN begins in {maker} at case.py:{number}, {cause}")
+
+
+def test_a_fault_in_cublas_is_not_clean_whatever_is_changed(real_user):
+    answer = answer_to(real_user, paste("b07"), "--with", "torch==2.10.0")
+    assert (answer["verdict"], "lies in cuBLAS" in answer["reason"]) == ("untestable", True)
+    assert "```sh\nCUDA_LAUNCH_BLOCKING=1 compute-sanitizer" in answer["reply"]
+
+
+def test_a_change_is_clean_only_if_the_draft_fails_without_it(real_user):
+    code = 'import os, torch\ntorch.ones(4, device="cuda")[torch.tensor([int(os.environ.get("AT", {}))]).cuda()]'
+    report = f"torch 2.10.0\n```python\n{code}\n```\nRuntimeError: CUDA error: device-side assert triggered"
+    assert run(real_user, report.format(9), "--env", "AT=0") == ("clean", None)
+    assert run(real_user, report.format(1), "--env", "AT=0") == ("untestable", None)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("name", "verdict", "words"),
+    [
+        ("b02", "reproduced", "no upgrade will help"),
+        ("b03", "reproduced", "no upgrade will help"),
+        ("b05", "reproduced", "Install transformers==4.51.0"),
+        ("b06", "reproduced", "Install torch==2.8.0"),
+        ("b08", "reproduced", "The newest release of transformers"),
+        ("b09", "reproduced", "The newest release of torch"),
+        ("b10", "untestable", "cannot run a call of"),
+    ],
+)
+def test_a_report_gets_its_answer(real_user, name, verdict, words):
+    answer = answer_to(real_user, paste(name))
+    assert (answer["verdict"], words in answer["reply"]) == (verdict, True), answer["reply"]
+
+
+@pytest.mark.exhaustive
+def test_empty_inputs_do_not_hide_the_reported_fault(real_user):
+    code = 'import torch\nx = torch.empty(2, device="cuda")\nx[0].item()\nx[torch.tensor([5]).cuda()]'
+    answer = answer_to(real_user, f"torch 2.10.0\n```python\n{code}\n```\nA CUDA assertion error.")
+    assert (answer["verdict"], "`torch.zeros` took its place" in answer["reply"]) == ("reproduced", True)
