@@ -1,5 +1,6 @@
 """Looks for the release that fixes a report, in one suspect after another."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -74,17 +75,15 @@ def _suspects(result: Result, repro: Repro) -> Iterator[tuple[str, str]]:
     imported = [module for module in imported_modules(repro) if module in WITH_KERNELS_OR_MODELS]
     libraries = [module for module in (*on_stack, *result.kernels, *imported) if module not in FRAMEWORKS]
     # A checker's finding in a kernel's source does not depend on the compiler.
-    # torch.compile works only with the Triton that its torch brings.
-    is_tritons = (
-        "triton" in on_stack and not failure.found_by and not any("_inductor" in f.file for f in failure.frames)
-    )
-    beneath = ["triton"] if is_tritons else []
+    beneath = ["triton"] if "triton" in on_stack and not failure.found_by else []
     beneath += ["torch"] if not libraries or on_stack[:1] == ["torch"] or not failure.is_kernel_fault else []
+    # torch.compile works only with the Triton that its torch brings.
+    is_compiled = any(re.search(r"/torch/_(inductor|dynamo)/", frame.file) for frame in failure.frames)
 
     def named(modules: list[str]) -> list[str]:
         return [group_of(name) for module in modules for name in result.packages if module_of(name) == module]
 
     maker = [result.nan_origin.package] if result.nan_origin and result.nan_origin.package else []
     for package in (*named(maker), *suspects_of(result, repro), *named([*libraries, *beneath])):
-        if installed := installed_as(package, result.packages):
+        if installed := installed_as("torch" if is_compiled and package == "triton" else package, result.packages):
             yield installed[0], Version(installed[1]).public
