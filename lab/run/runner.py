@@ -13,10 +13,11 @@ from lab.backends.choice import choose_backend
 from lab.backends.output import Output
 from lab.environments.pins import name_of, write_pins
 from lab.environments.resolution import Resolver
+from lab.environments.toolchain import install_toolchain
 from lab.environments.wanted import Wanted
 from lab.failures.failure import Finding
 from lab.failures.sameness import is_same
-from lab.guest.protocol import FileUsed
+from lab.guest.protocol import CompilerNeeded, FileUsed, LoadDecided
 from lab.model.machine import this_machine
 from lab.model.options import RunOptions
 from lab.model.repro import Repro
@@ -77,7 +78,8 @@ def run_job(
         counted = attempt.counted
         if plan and counted:
             result = _with_what_was_seen(result, job, plan, counted)
-        result = result.model_copy(update={"passes": tuple(seen.record for seen in passes)})
+        is_reusable = result.reusable and not any(seen.output.all(LoadDecided) for seen in passes)
+        result = result.model_copy(update={"passes": tuple(seen.record for seen in passes), "reusable": is_reusable})
         result = follow_up(result, [seen.output for seen in counted], job.wanted)
         stored = write_result(folder, result, _files(job, plan, result, counted, transcript, scratch), job.secrets)
         return stored.model_copy(update={"files_used": result.files_used})
@@ -104,6 +106,8 @@ def _attempt_until_whole(
 ) -> tuple[_Attempt, list[str]]:
     """Start again with each package that turns out to be missing. Also returns a note on each of those."""
     attempt = _attempt(job, backend, parent, progress, transcript, on_start)
+    if needed := next((each for seen in attempt.passes for each in seen.output.all(CompilerNeeded)), None):
+        attempt = _attempt(job, backend, parent, progress, transcript, lambda _: None, needed.cuda)
     added: list[str] = []
     while attempt.passes and len(added) < MOST_ADDED:
         if not (mended := with_undeclared_added(attempt.job, attempt.decision, attempt.passes[0])):
@@ -124,6 +128,7 @@ def _attempt(
     progress: Progress,
     transcript: Transcript,
     on_start: Callable[[Plan], None],
+    cuda_to_compile: str | None = None,
 ) -> _Attempt:
     plan, scratch = None, Path(tempfile.mkdtemp(dir=parent))
     try:
@@ -131,6 +136,8 @@ def _attempt(
         with needing_space_in(parent):
             plan = backend.plan(job.wanted, transcript)
             job = job.with_torch(plan.torch)
+            if cuda_to_compile:
+                install_toolchain(cuda_to_compile, plan.wanted.uv, transcript)
             with backend.prepare(plan, transcript) as runtime:
                 on_start(plan)
                 runs = Passes(job, plan, runtime, scratch, progress)

@@ -19,7 +19,8 @@ expect = {kind = "illegal-address", site = "liger_kernel"}""",
 title = "A deterministic backward pass hangs on SM100"
 suspects = ["einops"]
 expect = {kind = "hang"}""",
-    "grid": """[tool.lab]
+    "grid": """dependencies = ["timm==1.0.0"]
+[tool.lab]
 title = "Beaver2 has too many blocks"
 expect = {kind = "exception", site = "timm", message = "invalid (configuration )?argument"}""",
     "refusal": """[tool.lab]

@@ -20,10 +20,10 @@ from ..memory.table import TABLE
 from ..protocol.settings import HOW_TO_GET_VALUES
 from ..reporting import found, unsupported
 from ..reporting.frames import frame_at, nearest_place
-from . import graphs, library, pinned, races, streams
+from . import graphs, library, pinned, pools, races, streams
 from .library import BlockHistory
 from .marks import origin_of_marks
-from .tensors import forget_values, is_allocated
+from .tensors import forget_values, is_allocated, may_be_freed
 
 Work = Callable[[bool], Any]
 """Does a launch's work on the host. It is told whether it has values to compute with, or can only check indices."""
@@ -72,10 +72,11 @@ class Launch:
     def start(self, work: Work, stream: int | None = None) -> Any:
         """Do the work now and return its result, or record it in the graph that is being captured."""
         result = None
-        if graphs.is_capturing():
+        if graphs.is_capturing(stream):
             self._captured_at = nearest_place()
             self._only_reserved = {end for operand in self._operands for end in _unmapped_ends(operand)}
-            graphs.record(lambda: self._replay(work))
+            pools.note_captured(self._operands)
+            graphs.record(lambda: self._replay(work), stream)
         else:
             result = self.run(work)
         self._tell_stream(stream)
@@ -119,11 +120,10 @@ class Launch:
         for access in self.accesses:
             if access.pinned:
                 pinned.make_way_for(access)
+        pools.note_replayed(self._reads, self._writes)
         with TABLE.preferring([operand.allocation for operand in self._operands]):
             self.run(work)
         self._tell_stream(None)
-        for operand in self._operands:
-            graphs.last_replayed_at[operand.allocation.start] = operand.allocation
         if self._unmappings != library.count_unmappings() and all(map(self._is_mapped, self._operands)):
             self._unmappings = library.count_unmappings()
 
@@ -131,8 +131,8 @@ class Launch:
         """A graph keeps only its own pool. The allocator hands out any other block once its tensor is gone."""
         if self._outside_the_pool is None:
             on_a_card = (each for each in self._operands if each.allocation.card is not None and each.start < each.end)
-            self._outside_the_pool = [each for each in on_a_card if not graphs.is_in_a_pool(each.start)]
-        gone = [each for each in self._outside_the_pool if not each.allocation.is_listed]
+            self._outside_the_pool = [each for each in on_a_card if not pools.is_in_a_pool(each.start)]
+        gone = [each for each in self._outside_the_pool if may_be_freed(each.allocation)]
         self._blocks_freed = self._blocks_freed if gone else _blocks.freed
         for operand in gone:
             # A storage that only borrows its memory leaves the table too, and frees nothing.
@@ -156,9 +156,9 @@ class Launch:
             self.forget_written_values()
         return result
 
-    def forget_written_values(self, stand_in: float | None = None) -> None:
+    def forget_written_values(self, stand_in: float | None = None, *, but: Sequence[Operand] = ()) -> None:
         for operand in self._writes:
-            if operand.start < operand.end:
+            if operand.start < operand.end and operand not in but:
                 forget_values(operand.allocation, stand_in)
 
 

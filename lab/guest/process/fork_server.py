@@ -21,10 +21,11 @@ from contextlib import suppress
 from typing import IO, NoReturn
 
 from .. import device
+from ..packages import cuda_source
 from ..protocol import Forked, ProcessStarted
 from ..reporting import send, sent_types
 from ..settings import SETTINGS
-from . import inventory, supervisor
+from . import inventory, supervisor, tree
 from .attach import dump_stacks_on_crash_and_hang
 from .preloading import Preloader
 from .runner import enter_folder_of, run_script
@@ -77,7 +78,7 @@ def _run_and_leave(script: str, preloader: Preloader) -> NoReturn:
 
 
 def _is_safe_to_fork(script: str) -> bool:
-    is_alone = threading.active_count() == 1 and not supervisor.descendants()
+    is_alone = threading.active_count() == 1 and not tree.descendants()
     # What an import reported here would be missing from each child's events.
     has_reported = not sent_types <= {ProcessStarted}
     return is_alone and not (_has_loaded_cuda() or has_reported or inventory.modules_beside(script))
@@ -115,6 +116,8 @@ def _start_afresh() -> None:
     """Clear the caches of the parent's environment, and seed the random generators afresh."""
     dump_stacks_on_crash_and_hang()
     device.start_afresh()
+    if SETTINGS.card:
+        cuda_source.offer_toolkit()
     # Imports make objects that all stay alive, and the collector would take a tenth of their time.
     gc.set_threshold(50_000)
     sys.path_importer_cache.clear()

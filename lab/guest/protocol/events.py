@@ -99,6 +99,13 @@ class Unsupported(Event):
 
 
 @dataclass(frozen=True)
+class CompilerNeeded(Event):
+    """The script builds CUDA C++, and the tool chain for that is not installed yet."""
+
+    cuda: str
+
+
+@dataclass(frozen=True)
 class WorkNotDone(Event):
     """Some of the script's work was never run."""
 
@@ -119,31 +126,6 @@ class Uncalled(Event):
     """The script defines this test or `main`, and never names it again."""
 
     name: str
-
-
-# Servers
-
-
-@dataclass(frozen=True)
-class ServerListening(Event):
-    """The main thread of this process now waits for HTTP requests."""
-
-    obstacle: str | None
-    """A clause on why the lab sends it none."""
-
-
-@dataclass(frozen=True)
-class RequestSent(Event):
-    """The supervisor is about to send a server one of its fixed requests."""
-
-    name: str
-
-
-@dataclass(frozen=True)
-class ServerAsked(Event):
-    """A server has answered all of these. The supervisor ends the run once every server has."""
-
-    requests: list[str]
 
 
 # The packages under test, and the files that a verdict depends on
