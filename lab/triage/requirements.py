@@ -23,8 +23,8 @@ from lab.model.packages import (
 from lab.model.vocabulary import GENERIC
 from lab.triage.report import MOST_CHOSEN, Triage
 
-# A server brings the torch that it was built for.
-_NEED_TORCH = frozenset({"torch", "triton", *WITH_KERNELS_OR_MODELS}) - {"vllm", "sglang"}
+# A server brings the torch that it was built for, and peft is used with a model's package.
+_NEED_TORCH = frozenset({"torch", "triton", *WITH_KERNELS_OR_MODELS}) - {"vllm", "sglang", "peft"}
 # The day on which OLDEST_TORCH came out.
 _OLDEST_TORCH_DAY = datetime.date(2025, 1, 29)
 

@@ -31,7 +31,7 @@ def test_a_change_leaves_the_other_packages_on_the_reports_day(user, index, chan
     assert found == {"einops": change, "peft": "2.0", "tqdm": "2.0"}
 
 
-@pytest.mark.parametrize("stated", ["Opened on 2023-11-01", "torch 2.1.0, xformers 0.0.22"])
+@pytest.mark.parametrize("stated", ["Opened on 2023-11-01", "torch 2.1.0, xformers 0.0.22, peft 2.1.0"])
 def test_a_fallback_torch_moves_only_what_is_built_for_it(user, index, stated):
     index.add_source_that_fails("numpy", "0.9", day="2020-01-01")
     index.add("numpy", "1.0", day="2022-01-01")
@@ -39,9 +39,10 @@ def test_a_fallback_torch_moves_only_what_is_built_for_it(user, index, stated):
     for torch, xformers, day in (("2.1.0", "0.0.22", "2023-10-01"), ("2.6.0", "0.0.29", "2025-01-29")):
         index.add("torch", torch, day=day)
         index.add("xformers", xformers, day=day, requires=[f"torch=={torch}"])
-        index.add("peft", torch, BROKEN, day=day)
+        index.add("peft", torch, BROKEN, day=day, requires=["tqdm"])
+        index.add("tqdm", torch, day=day)
     found = packages(user, f"{stated}\n{REPORT.replace('import peft', 'import peft, xformers')}")
-    assert (found["torch"], found["xformers"], found["peft"]) == ("2.6.0", "0.0.29", "2.1.0")
+    assert (found["torch"], found["xformers"], found["tqdm"]) == ("2.6.0", "0.0.29", "2.1.0")
 
 
 @pytest.mark.parametrize("imports", ["peft", "peft, einops"])
