@@ -39,10 +39,10 @@ def test_a_fallback_torch_moves_only_what_is_built_for_it(user, index, stated):
     for torch, xformers, day in (("2.1.0", "0.0.22", "2023-10-01"), ("2.6.0", "0.0.29", "2025-01-29")):
         index.add("torch", torch, day=day)
         index.add("xformers", xformers, day=day, requires=[f"torch=={torch}"])
-        index.add("peft", torch, BROKEN, day=day, requires=["tqdm"])
-        index.add("tqdm", torch, day=day)
+        index.add("peft", torch, BROKEN, day=day, requires=["einops"])
+        index.add("einops", torch, day=day)
     found = packages(user, f"{stated}\n{REPORT.replace('import peft', 'import peft, xformers')}")
-    assert (found["torch"], found["xformers"], found["tqdm"]) == ("2.6.0", "0.0.29", "2.1.0")
+    assert (found["torch"], found["xformers"], found["einops"]) == ("2.6.0", "0.0.29", "2.1.0")
 
 
 @pytest.mark.parametrize("imports", ["peft", "peft, einops"])
