@@ -25,7 +25,7 @@ _FATAL_KINDS = ("segfault", "triton-out-of-resources", "nccl-timeout")
 _REFUSED_OR_CRASHED = re.compile(
     r"^Fatal Python error|CUDA error|Triton Error|CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|NCCL error|CUDA graph"
     r"|Expected all tensors to be on the same device|_(cuda|gpu)\w*\" not implemented for"
-    r"|\b(CompilationError|PTXASError|InductorError|GridTooLarge)\b"
+    r"|\b(CompilationError|PTXASError|InductorError|GridTooLarge)\b|PassManager::run failed"
 )
 _PYTHONS_OWN = re.compile(r"^<(?!string)|/lib(64)?/python3\.\d+/(?!(site|dist)-packages/)|/bin/[\w-]+$")
 _PASSES_ON = re.compile(r"__getattr__|wrap|decorate|^inner$|_call_impl$")
@@ -145,8 +145,7 @@ class Failure(Record):
         if expected.site and not any(frame.package == expected.site for frame in self.frames):
             return False
         if expected.is_open:
-            # These come from a script that does not fit its packages, or are harmless on a card.
-            return not (self.during_import or lacks_the_call(self) or self.kind in ("uninitialised-read", "hang"))
+            return self._may_be_unread(has_traceback=expected.kind is not None)
         if expected.as_reported and self._may_show_as(expected):
             return True
         if (self.kind, expected.kind) in _SAME_STALL:
@@ -156,6 +155,14 @@ class Failure(Record):
             and (expected.message is None or re.search(expected.message, self.message) is not None)
             and (expected.line is None or any((frame.source or "").strip() == expected.line for frame in self.frames))
         )
+
+    def _may_be_unread(self, *, has_traceback: bool) -> bool:
+        """Whether it counts for a report without an error's text. An ordinary error needs a traceback there."""
+        is_the_scripts_assertion = self.message.startswith("aten._assert_async")
+        if self.during_import or is_the_scripts_assertion or self.kind in ("uninitialised-read", "hang"):
+            return False
+        is_ordinary = self.exception not in (None, "SystemExit") and not lacks_the_call(self)
+        return self.is_finding or (has_traceback and is_ordinary)
 
     def _may_show_as(self, symptom: Expectation) -> bool:
         """On a real card, the symptom of a bad access depends on what lies at the address."""

@@ -101,8 +101,8 @@ class Expectation(_Table):
 
     @property
     def is_open(self) -> bool:
-        """Whether it stands for a report in which no symptom was recognised."""
-        return bool(self.as_reported) and not (self.kind or self.message or self.line)
+        """Whether it stands for a report that shows no symptom, or only the start of a traceback."""
+        return bool(self.as_reported) and self.kind in (None, "exception") and not (self.message or self.line)
 
 
 class LabTable(_Table):

@@ -55,6 +55,8 @@ _LOOK_UP = """def _public(name, *modules):
 
 def line_that_defines(name: str, code: str, packages: Iterable[str]) -> str | None:
     """`packages` are the import names of those that the report is about, the likeliest first."""
+    if name == "F" and re.search(r"\bF\.(?:de)?quantize", code):
+        return "import bitsandbytes.functional as F"
     if line := next((line for pattern, line in _USUAL.items() if re.fullmatch(pattern, name)), None):
         return line.format(name=name)
     # A variable may have a module's name, as `code` and `token` do. A module is followed by a dot.

@@ -105,7 +105,9 @@ class Job:
     @property
     def only_prints(self) -> bool:
         """Whether a report tells of wrong numbers that its script does not check."""
-        is_of_numbers = self.expected.is_open or (self.expected.as_reported and self.expected.kind == "wrong-result")
+        is_of_numbers = (
+            self.expected.as_reported and self.expected.kind in (None, "wrong-result") and not self.expected.line
+        )
         return bool(is_of_numbers) and not checks_a_result(decode_source(self.repro.content))
 
     @property

@@ -94,6 +94,7 @@ _SIGNS = {
     r"|Couldn't reach '|the model is not (fully )?cached locally|specific connection error when trying to load"
     r"|\bmodelscope\w*\.[\w.]*(NetworkError|RequestTimeoutError|CacheNotFound)",
     NO_WEIGHTS: r"does not appear to have (a file|files) named|Error no file named|Can't find weights for"
+    r"|Could not load model \S+ with any of the following classes"
     r"|Error while deserializing header|cloned a repository without having git-lfs",
     NO_MODEL: r"\b(RepositoryNotFound|RevisionNotFound|(Remote)?EntryNotFound|HFValidation|DatasetNotFound)Error"
     r"|is not a local folder and is not a valid model identifier|is not a valid git identifier"
@@ -139,6 +140,9 @@ def trouble_behind(failure: Failure, *, has_gpu: bool, is_virtual: bool = False)
         if pattern.search(text) and (failure.kind in GENERIC or explains_any_kind):
             if trouble is NO_NETWORK and _cannot_reach_a_hub(failure):
                 return NO_HUB
+            if is_virtual and "(cpu tensor" in text and any("/torch/_inductor/" in f.file for f in failure.frames):
+                # torch.compile chose that kernel's arguments, and would on a card too.
+                return None
             return _on_the_virtual_gpu(text) if is_virtual and trouble is NO_GPU else trouble
     if failure.kind not in GENERIC:
         return None

@@ -62,7 +62,8 @@ def look_for_the_fix(result: Result, repro: Repro, options: RunOptions, progress
             found.notes.append(f"{package} could not be searched: {error}")
             continue
         found.searches.append(search)
-        if any(change.confirmed is not False for change in search.changes):
+        # A failure that does not come back cannot be searched for in another package either.
+        if search.failure is None or any(change.confirmed is not False for change in search.changes):
             break
     return found
 

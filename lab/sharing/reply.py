@@ -128,12 +128,15 @@ def _outcome_of(search: Bisection) -> str:
 
 def _wanted(read: Triage, done: ReportRun) -> Iterator[str]:
     """Only what would let the next run get further."""
+    is_unconfirmed = bool(
+        done.result and done.result.request.expect.is_open and done.verdict in ("reproduced", "other-failure")
+    )
+    if is_unconfirmed:
+        yield "whether this is the error that you get, since the report does not show one"
     if done.verdict == "reproduced":
-        if done.result and done.result.request.expect.is_open:
-            yield "whether this is the error that you get, since the report does not show one"
         return
     yield from (f"what {code_span(each)} stands for" for each in done.placeholders)
-    if read.failure is None:
+    if read.failure is None and not is_unconfirmed:
         yield "the error's text, or what goes wrong"
     yield from (
         re.sub(r"CUDA_LAUNCH_BLOCKING=1", r"`\g<0>`", each) for each in read.missing if not _is_covered(each, done)

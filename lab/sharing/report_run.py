@@ -65,6 +65,9 @@ def run_report(
         done.obstacle = f"the server's model is a folder on the reporter's machine, {model}"
         done.placeholders = [model]
         return done
+    if trust and code.command and not code.text and (file := code.command.file) and not os.path.exists(file):
+        done.obstacle = f"the report's command runs {file}, which is not in this folder"
+        return done
     with tempfile.TemporaryDirectory(prefix="lab-report-") as folder:
         drafts = _Drafts(read, Path(folder, "report.py"), options, progress, show, has_gpu=has_gpu, trust=trust)
         trial = drafts.first_that_reproduces(code)

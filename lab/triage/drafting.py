@@ -136,7 +136,7 @@ def _symptom(read: Triage) -> dict[str, str | None]:
         return {}
     if CUT_OFF in failure.message:
         line = (failure.frames[-1].source or "").strip() if failure.frames else ""
-        return {"line": line if read.code is None or line in read.code.text else None}
+        return {"line": line} if line and (read.code is None or line in read.code.text) else {"kind": "exception"}
     if _GRID_ERROR.search(failure.headline):
         return {"kind": failure.kind, "message": GRID_MESSAGE}
     # The type of a CUDA error depends on the release of torch.

@@ -12,6 +12,7 @@ from lab.results.markdown import markdown_prose
 from lab.triage.drafting import draft_from
 from tests.triage.reading import read
 
+CUT_OFF = 'Traceback (most recent call last):\n  File "job.py", line 2, in <module>\n    main()'
 SIZED = "def go(size):\n    if size > 100:\n        raise KeyError('lost')"
 
 
@@ -31,20 +32,28 @@ def test_the_code_is_tried_as_written_first(user, index, written, said, is_chang
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("call", "verdict"),
+    ("call", "traceback", "verdict"),
     [
-        ("peft.go(1000)", "reproduced"),
-        ("peft.gone()", "other-failure"),
-        ("open('x')", "untestable"),
-        ("peft.go(1)", "untestable"),
+        ("peft.launch()", "", "reproduced"),
+        ("peft.go(1000)", "", "other-failure"),
+        ("peft.go(1000)", CUT_OFF, "reproduced"),
+        ("peft.gone()", CUT_OFF, "other-failure"),
+        ("open('x')", CUT_OFF, "untestable"),
+        ("peft.go(1)", "", "untestable"),
     ],
 )
-def test_the_run_decides_where_no_failure_was_recognised(user, index, call, verdict):
-    index.add("peft", "0.1.0", SIZED)
-    index.add("peft", "0.2.0", "def go(size):\n    pass", day="2024-06-01")
-    answer = answer_to(user, f"Something is off with peft 0.1.0.\n```\nimport peft\n{call}\n```")
-    assert (answer["kind"], answer["verdict"]) == (None, verdict)
-    assert ("Install peft==0.2.0" in answer["reply"]) == (verdict == "reproduced")
+def test_the_run_decides_where_no_error_was_recognised(user, index, call, traceback, verdict):
+    index.add("peft", "0.1.0", f"{SIZED}\ndef launch():\n    raise RuntimeError('CUDA error: invalid argument')")
+    index.add("peft", "0.2.0", "go = launch = lambda *size: None", day="2024-06-01")
+    answer = answer_to(user, f"Something is off with peft 0.1.0.\n```\nimport peft\n{call}\n```\n{traceback}")
+    assert (answer["verdict"], "Install peft==0.2.0" in answer["reply"]) == (verdict, verdict == "reproduced")
+    assert ("whether this is the error that you get" in answer["reply"]) == (verdict != "untestable")
+
+
+@pytest.mark.slow
+def test_a_command_without_its_file_is_not_run(user):
+    answer = answer_to(user, "This goes wrong:\n```\npython scripts/train.py --steps 2\n```")
+    assert (answer["verdict"], answer["run"], "scripts/train.py" in answer["reason"]) == ("untestable", None, True)
 
 
 @pytest.mark.slow

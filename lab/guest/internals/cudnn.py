@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
 
-from ..wrapping import replace
+from ..wrapping import replace, wrap
 
 _set_enabled = torch._C._set_cudnn_enabled
 _seems_enabled = True
@@ -21,7 +21,13 @@ def turn_off_underneath() -> None:
     def get_enabled() -> bool:
         return _seems_enabled
 
+    def select_as_on_a_card(select: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+        with as_the_script_set_it():
+            return select(*args, **kwargs)
+
     _set_enabled(False)
+    # torch.compile asks this for the layout of a convolution's result, and later asserts that layout.
+    wrap(torch._C, "_select_conv_backend", select_as_on_a_card)
     replace(torch._C, "_set_cudnn_enabled", set_enabled)
     replace(torch._C, "_get_cudnn_enabled", get_enabled)
     setting = vars(type(torch.backends.cudnn))["enabled"]

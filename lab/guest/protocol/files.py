@@ -54,5 +54,7 @@ def state_of(path: str, *, is_listing: bool) -> str:
     except OSError:
         return "absent"
     return "folder" if stat.S_ISDIR(status.st_mode) else f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
+
+
 SOURCES_FOLDER = "sources"
 """It has CUDA C++ that exists only for this run: what NVRTC was given, and the user's files with a patch applied."""

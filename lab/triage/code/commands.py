@@ -62,6 +62,10 @@ class Command:
         return self.words[2] if self.words[1] == "-c" and self.words[2:] else None
 
     @property
+    def file(self) -> str | None:
+        return None if self.file_at is None else self.for_python[self.file_at]
+
+    @property
     def file_at(self) -> int | None:
         """The index of the script's file in `for_python`."""
         return next((index for index, word in enumerate(self.for_python) if word.endswith(".py")), None)

@@ -53,7 +53,9 @@ def _refuse(kernel: str, refusal: Refusal, *, has_threads: bool) -> int:
 class CudaLaunch:
     """A kernel with its grid and a copy of its arguments."""
 
-    def __init__(self, runtime: Runtime, kernel: Kernel, configuration: Configuration, arguments: Sequence[int]) -> None:
+    def __init__(
+        self, runtime: Runtime, kernel: Kernel, configuration: Configuration, arguments: Sequence[int]
+    ) -> None:
         self._runtime, self._kernel = runtime, kernel
         self._configuration = Configuration.from_buffer_copy(configuration)
         self._arguments = bytearray()
@@ -80,11 +82,15 @@ class CudaLaunch:
 
     def _run(self, _: bool) -> None:
         with self._runtime.lock:
-            regions = Regions(self._runtime, self._kernel, self._launch, self._pointers, self._configuration.shared_bytes)
+            regions = Regions(
+                self._runtime, self._kernel, self._launch, self._pointers, self._configuration.shared_bytes
+            )
             self._prepare()
             is_complete = False
             try:
-                self._serve(regions, Reports(self._runtime, self._kernel, self._configuration, regions, self._arguments))
+                self._serve(
+                    regions, Reports(self._runtime, self._kernel, self._configuration, regions, self._arguments)
+                )
                 is_complete = True
             finally:
                 regions.finish(is_complete=is_complete)
@@ -123,6 +129,10 @@ class CudaLaunch:
 
     def _say_what_is_unchecked(self) -> None:
         if self._runtime.state.has_sampled_races:
-            unchecked("Of a large launch of a CUDA kernel, only the first accesses to global memory were searched for races.")
+            unchecked(
+                "Of a large launch of a CUDA kernel, only the first accesses to global memory were searched for races."
+            )
         if self._kernel.built.copies_asynchronously:
-            unchecked(f"The asynchronous copies of {self._kernel.title} were done at once, so a missing wait goes unseen.")
+            unchecked(
+                f"The asynchronous copies of {self._kernel.title} were done at once, so a missing wait goes unseen."
+            )

@@ -37,7 +37,9 @@ class Known(NamedTuple):
 class Regions:
     """`pointers` are the addresses among the kernel's arguments, by their names."""
 
-    def __init__(self, runtime: Runtime, kernel: Kernel, launch: Launch, pointers: dict[str, int], shared_bytes: int) -> None:
+    def __init__(
+        self, runtime: Runtime, kernel: Kernel, launch: Launch, pointers: dict[str, int], shared_bytes: int
+    ) -> None:
         self._runtime, self._kernel, self._launch = runtime, kernel, launch
         self._pointers, self._shared_bytes = pointers, shared_bytes
         self.known: dict[int, Known] = {}
@@ -66,7 +68,9 @@ class Regions:
 
     def around(self, address: int) -> int:
         """As `at`, for an address whose region the runtime may have already."""
-        listed = (each for each in self.known if Region.from_address(each).start <= address < Region.from_address(each).end)
+        listed = (
+            each for each in self.known if Region.from_address(each).start <= address < Region.from_address(each).end
+        )
         return next(listed, 0) or self.at(address)
 
     def arguments(self) -> Iterator[tuple[str, Allocation, int]]:
@@ -88,7 +92,11 @@ class Regions:
         if known.operand is None:
             return known.name
         allocation = known.operand.allocation
-        within = [(at, name) for name, at in self._pointers.items() if allocation.start <= at < max(allocation.end, allocation.start + 1)]
+        within = [
+            (at, name)
+            for name, at in self._pointers.items()
+            if allocation.start <= at < max(allocation.end, allocation.start + 1)
+        ]
         nearest = min(within, key=lambda each: (each[0] > address, abs(address - each[0])), default=None)
         return f"`{nearest[1]}`" if nearest else known.name
 
@@ -99,7 +107,10 @@ class Regions:
         if operand.allocation.card is None or not operand.allocation.is_listed or not takes_marks(operand.allocation):
             region.takes_no_marks = True
         else:
-            region.shadow, region.is_special = self._distance_to(operand.allocation.shadow_for(origin).bytes, region.start), True
+            region.shadow, region.is_special = (
+                self._distance_to(operand.allocation.shadow_for(origin).bytes, region.start),
+                True,
+            )
 
     def finish(self, *, is_complete: bool) -> None:
         for region, operand in self._of_allocations():
@@ -116,7 +127,9 @@ class Regions:
         for region, operand in self._of_allocations():
             for index, use in _USES.items():
                 start, end = region.touched_from[index], region.touched_to[index]
-                for first, last, is_partial in ((start, end, True), (start, start + 1, False), (end - 1, end, False)) if end else ():
+                for first, last, is_partial in (
+                    ((start, end, True), (start, start + 1, False), (end - 1, end, False)) if end else ()
+                ):
                     if access := access_for(use, operand._replace(start=first, end=last), is_partial=is_partial):
                         yield access
 
@@ -124,7 +137,11 @@ class Regions:
         return ((Region.from_address(at), each.operand) for at, each in self.known.items() if each.operand)
 
     def _add_allocation(self, allocation: Allocation, address: int) -> int:
-        name = f"`{variable_names[allocation]}`" if allocation in variable_names else "memory that it finds through a pointer"
+        name = (
+            f"`{variable_names[allocation]}`"
+            if allocation in variable_names
+            else "memory that it finds through a pointer"
+        )
         operand = Operand(name, allocation.start, max(allocation.end, allocation.start + 1), allocation)
         size = allocation.end - allocation.start
         if why := allocation not in variable_names and self._launch.why_unusable(operand):
@@ -152,7 +169,9 @@ class Regions:
                 return address
         shadow, cells = bytearray(size + 1), bytearray(CELL_BYTES * (size // self._kernel.built.cell_bytes + 1))
         self._buffers += [shadow, cells]
-        return self._add(Known(name), start, size, Space.SHARED, shadow=self._distance_to(shadow, start), cells=address_of(cells))
+        return self._add(
+            Known(name), start, size, Space.SHARED, shadow=self._distance_to(shadow, start), cells=address_of(cells)
+        )
 
     @staticmethod
     def _distance_to(shadow: bytearray, start: int) -> int:

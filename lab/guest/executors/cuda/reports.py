@@ -39,7 +39,9 @@ class Finding(NamedTuple):
 class Reports:
     """For one run of a kernel. Each method reads the runtime's current request."""
 
-    def __init__(self, runtime: Runtime, kernel: Kernel, configuration: Configuration, regions: Regions, arguments: bytearray) -> None:
+    def __init__(
+        self, runtime: Runtime, kernel: Kernel, configuration: Configuration, regions: Regions, arguments: bytearray
+    ) -> None:
         self._runtime, self._request, self._state = runtime, runtime.request, runtime.state
         self._kernel, self._configuration, self._regions, self._arguments = kernel, configuration, regions, arguments
         self._underrun: tuple[Region, Finding] | None = None
@@ -83,7 +85,9 @@ class Reports:
         region, site, other_site = Region.from_address(request.region), request.site, request.other_site
         name, is_shared = self._regions.name_for(request.region, request.address), region.space == Space.SHARED
         other = "stores to" if request.other_use == WRITE else "loads from"
-        what = f"{self._verb()} byte {request.address - region.start} of {name}, which another thread {other} in any order"
+        what = (
+            f"{self._verb()} byte {request.address - region.start} of {name}, which another thread {other} in any order"
+        )
         other_block = _position(request.other_block, self._configuration.grid)
         is_of_one_block = other_block == tuple(self._runtime.block)
         more = [
@@ -165,7 +169,14 @@ class Reports:
         return self._finding("race", request.site, what)
 
     def _finding(
-        self, kind: str, site: int, what: str, name: str | None = None, more: Sequence[str] = (), *, wrapped: bool = False
+        self,
+        kind: str,
+        site: int,
+        what: str,
+        name: str | None = None,
+        more: Sequence[str] = (),
+        *,
+        wrapped: bool = False,
     ) -> Finding:
         lines, launch = self._lines(site), self._configuration
         for line in lines:
@@ -174,7 +185,9 @@ class Reports:
         where += f", thread {tuple(self._runtime.thread)} of {tuple(launch.block)}"
         sources = [f"{_short(line)}: {line.text}" for line in reversed(lines)]
         details = {
-            "message": "\n  ".join([f"{self._place(site)} {what}", *sources, where, *more, *self._describe_arguments()]),
+            "message": "\n  ".join(
+                [f"{self._place(site)} {what}", *sources, where, *more, *self._describe_arguments()]
+            ),
             "line": f"{lines[0].file}:{lines[0].number}" if lines else None,
             "argument": name.split("`")[1] if name and "`" in name else None,
             "inner_frames": [frame_at(line.file, line.number, self._kernel.title) for line in reversed(lines)],
@@ -185,12 +198,18 @@ class Reports:
         described = []
         for name, allocation, address in self._regions.arguments():
             tensor, offset = _tensor_in(allocation), address - allocation.start
-            held = summary(tensor.dtype, tuple(tensor.shape)) if tensor is not None else f"{allocation.end - allocation.start} bytes"
+            held = (
+                summary(tensor.dtype, tuple(tensor.shape))
+                if tensor is not None
+                else f"{allocation.end - allocation.start} bytes"
+            )
             described.append(f"{name}: {held}" + (f", from byte {offset} of its storage" if offset else ""))
         for parameter in self._kernel.built.parameters:
             if parameter.format:
                 value = memoryview(self._arguments)[parameter.offset :][: parameter.size].cast(parameter.format)[0]
-                described.append(f"{parameter.name}: {value:g}" if isinstance(value, float) else f"{parameter.name}: {value}")
+                described.append(
+                    f"{parameter.name}: {value:g}" if isinstance(value, float) else f"{parameter.name}: {value}"
+                )
         return described
 
     def _verb(self) -> str:

@@ -78,7 +78,11 @@ def floats_of_eight_bits():
         asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
         out[i] = pair, out[512 + i] = __nv_fp8_e4m3(x[i]).__x, back[i] = __half2float(__ushort_as_half(halves));
     }"""
-    x, out, back = torch.randn(512) * torch.logspace(-4, 3, 512), torch.empty(2, 512, dtype=torch.uint8), torch.empty(512)
+    x, out, back = (
+        torch.randn(512) * torch.logspace(-4, 3, 512),
+        torch.empty(2, 512, dtype=torch.uint8),
+        torch.empty(512),
+    )
     launch(1, 512, x, out, back)
     rounded = x.clamp(-448, 448).to(torch.float8_e4m3fn)
     same(out, rounded.view(torch.uint8).expand(2, 512))

@@ -38,13 +38,21 @@ def polling_loads(function: Function) -> frozenset[Instruction]:
             return any(not each.result and "atomic" not in each.flags or each.opcode == "load" for each in users)
         return any(each.labels and each.opcode != "phi" for each in users)
 
-    loads = (each for each in function if each.opcode == "load" and ("atomic" in each.flags or "volatile" in each.flags))
+    loads = (
+        each for each in function if each.opcode == "load" and ("atomic" in each.flags or "volatile" in each.flags)
+    )
     return frozenset(filter(polls, loads))
 
 
 class Accesses:
     def __init__(
-        self, function: Function, writer: Writer, marks: Marks, regions: Regions, exact: ExactAddresses, layouts: Layouts
+        self,
+        function: Function,
+        writer: Writer,
+        marks: Marks,
+        regions: Regions,
+        exact: ExactAddresses,
+        layouts: Layouts,
     ) -> None:
         self._function, self._writer, self._marks = function, writer, marks
         self._regions, self._exact, self._layouts = regions, exact, layouts
@@ -76,7 +84,9 @@ class Accesses:
         loads = [each for each in self._function.users[access.operands[1].name] if each.opcode == "load"]
         if not loads:
             return how
-        inputs = origins(self._function, [access.operands[0].name], lambda each: (value.name for value in each.operands))
+        inputs = origins(
+            self._function, [access.operands[0].name], lambda each: (value.name for value in each.operands)
+        )
         return how | _UPDATES * any(each.result and each.result.name in inputs for each in loads)
 
     def _precedes_an_atomic(self, load: Instruction) -> bool:
@@ -136,14 +146,21 @@ class Accesses:
         if source.type == "ptr" and length.number in (2, 4, 8, _LARGEST_INLINE_COPY) and min(alignments[:2]) > 1:
             size = min(*alignments[:2], length.number or 0, 8)
             to, origin = self._place(target, alignments[0], 0, site), self._place(source, alignments[1], 0, site)
-            pieces = [(offset, self._load(origin, f"i{8 * size}", offset)) for offset in range(0, length.number or 0, size)]
+            pieces = [
+                (offset, self._load(origin, f"i{8 * size}", offset)) for offset in range(0, length.number or 0, size)
+            ]
             for offset, (value, marks) in pieces:
                 self._store(to, value, marks, offset)
             return
 
         def described(pointer: Value, alignment: int) -> list[object]:
             self._note_width(pointer, min(alignment, 8, (length.number or 1) & -(length.number or 1)))
-            return [self._regions.of(pointer), write.as_word(pointer), write.as_word(self._exact.of(pointer)), number(alignment)]
+            return [
+                self._regions.of(pointer),
+                write.as_word(pointer),
+                write.as_word(self._exact.of(pointer)),
+                number(alignment),
+            ]
 
         if source.type == "ptr":
             function, contents = "lab_copy", described(source, alignments[1])

@@ -67,7 +67,9 @@ class Regions:
         elif not result or result.name not in self._needed:
             return
         elif instruction.opcode == "phi" and result.type == "ptr":
-            pairs = (f"[{self.of(each).name}, {label}]" for each, label in zip(instruction.operands, instruction.labels))
+            pairs = (
+                f"[{self.of(each).name}, {label}]" for each, label in zip(instruction.operands, instruction.labels)
+            )
             write.phis.append(f"{companion(result, 'region')} = phi ptr {', '.join(pairs)}")
         elif instruction.opcode == "select" and result.type == "ptr":
             condition, a, b = instruction.operands
@@ -99,17 +101,25 @@ class Regions:
     def _found_once(self, steps: list[str], address: str) -> Value:
         variable = self._variable()
         found = f"%found{variable[1:].strip(chr(34)).encode().hex()}"
-        self.preparation += [*steps, f"{found} = call ptr @lab_look_up({address})", f"store ptr {found}, ptr {variable}"]
+        self.preparation += [
+            *steps,
+            f"{found} = call ptr @lab_look_up({address})",
+            f"store ptr {found}, ptr {variable}",
+        ]
         return self._writer.compute("ptr", f"load ptr, ptr {variable}, !invariant.load !{{}}")
 
     def _merged(self, instruction: Instruction) -> list[str]:
-        is_a_choice = instruction.opcode in ("phi", "select") and instruction.result and instruction.result.type == "ptr"
+        is_a_choice = (
+            instruction.opcode in ("phi", "select") and instruction.result and instruction.result.type == "ptr"
+        )
         return [self._root(each).name for each in instruction.operands if each.type == "ptr"] if is_a_choice else []
 
     def _root(self, pointer: Value) -> Value:
         """The value that a pointer is an offset from."""
         while instruction := self._function.definitions.get(pointer.name):
-            if instruction.opcode in ("getelementptr", "freeze") or (instruction.opcode == "bitcast" and pointer.type == "ptr"):
+            if instruction.opcode in ("getelementptr", "freeze") or (
+                instruction.opcode == "bitcast" and pointer.type == "ptr"
+            ):
                 pointer = instruction.operands[0]
             elif instruction.opcode == "inttoptr" and (inner := self._pointer_within(instruction.operands[0])):
                 pointer = inner
@@ -157,7 +167,9 @@ class ExactAddresses:
         if result.name not in self._differing:
             self._widen(result)
         elif instruction.opcode == "phi":
-            pairs = (f"[{self.of(each).name}, {label}]" for each, label in zip(instruction.operands, instruction.labels))
+            pairs = (
+                f"[{self.of(each).name}, {label}]" for each, label in zip(instruction.operands, instruction.labels)
+            )
             write.phis.append(f"{companion(result, 'exact')} = phi {self.of(result).type} {', '.join(pairs)}")
         else:
             write.define(companion(result, "exact"), self._repeated(instruction, result))
@@ -165,7 +177,10 @@ class ExactAddresses:
     def _repeated(self, instruction: Instruction, result: Value) -> Value:
         write, opcode, operands = self._writer, instruction.opcode, instruction.operands
         if opcode == "getelementptr":
-            exact = [each if each.is_constant or each.type not in ("ptr", "i32", "i64") else self.of(each) for each in operands]
+            exact = [
+                each if each.is_constant or each.type not in ("ptr", "i32", "i64") else self.of(each)
+                for each in operands
+            ]
             return write.compute("ptr", f"getelementptr {instruction.detail}, {', '.join(map(str, exact))}")
         if opcode == "select":
             return write.select(operands[0], self.of(operands[1]), self.of(operands[2]))

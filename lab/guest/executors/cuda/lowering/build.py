@@ -83,7 +83,9 @@ class Built(NamedTuple):
 
 def built(tools: Tools, unit: Unit, name: str) -> Built:
     """`name` is that of a kernel, or of a variable whose address the host wants."""
-    folder = built_once(tools.cache, [_own_version(), unit.digest, name], lambda folder: _build(tools, unit, name, folder))
+    folder = built_once(
+        tools.cache, [_own_version(), unit.digest, name], lambda folder: _build(tools, unit, name, folder)
+    )
     library, parameters, names, variables, sites, *rest = json.loads((folder / "facts.json").read_bytes())
     return Built(
         str(folder / library),
@@ -103,7 +105,9 @@ def native_parts(tools: Tools) -> Path:
         for name in ("threads", "memory", "races", "numbers"):
             tools.clang(*_C, "-O2", "-mno-red-zone", "-c", _NATIVE / f"{name}.c", "-o", folder / f"{name}.o")
         tools.link("-shared", "-Bsymbolic", *sorted(folder.glob("*.o")), "-o", folder / "runtime.so")
-        tools.clang(*_C, "-O2", "-march=native", "-c", "-emit-llvm", _NATIVE / "accesses.c", "-o", folder / "accesses.bc")
+        tools.clang(
+            *_C, "-O2", "-march=native", "-c", "-emit-llvm", _NATIVE / "accesses.c", "-o", folder / "accesses.bc"
+        )
         _compile_for_inlining(tools, _NATIVE / "intrinsics.c", folder / "intrinsics.ll")
 
     return built_once(tools.cache, [_own_version()], build)
@@ -114,7 +118,9 @@ def _compile_for_inlining(tools: Tools, source: Path, output: Path) -> None:
     text = re.sub(r"^(define .*?)(?: #\d+)? {$", r"\1 alwaysinline convergent {", output.read_text(), flags=re.M)
     text = re.sub(r"^define (?:dso_local )?(?!internal)", "define hidden ", text, flags=re.M)
     text = re.sub(r"^(declare .*@lab_call_.*?)(?: #\d+)?$", r"\1 convergent nounwind", text, flags=re.M)
-    text = re.sub(r"^  call void @llvm\.lifetime.*\n| noundef(?=[ ,)])| (?:inbounds|nuw|nsw)(?= )", "", text, flags=re.M)
+    text = re.sub(
+        r"^  call void @llvm\.lifetime.*\n| noundef(?=[ ,)])| (?:inbounds|nuw|nsw)(?= )", "", text, flags=re.M
+    )
     output.write_text(re.sub(rf"^({'|'.join(POSITIONS)}) = .*", r"\1 = external constant [12 x i8]", text, flags=re.M))
     tools.clang("-c", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-O1", output, "-o", output.with_suffix(".bc"))
 
@@ -124,7 +130,9 @@ def _own_version() -> str:
     """Changes with the lab's code and with the processor."""
     files = sorted(each for folder in (_NATIVE, Path(__file__).parent) for each in folder.glob("*.*"))
     features = re.search(r"^flags.*", Path("/proc/cpuinfo").read_text(), re.M)
-    return hashlib.sha256(b"".join([*(each.read_bytes() for each in files), features[0].encode() if features else b""])).hexdigest()
+    return hashlib.sha256(
+        b"".join([*(each.read_bytes() for each in files), features[0].encode() if features else b""])
+    ).hexdigest()
 
 
 @lru_cache(maxsize=4)
@@ -140,7 +148,16 @@ def _build(tools: Tools, unit: Unit, name: str, folder: Path) -> None:
         raise Unsupported("code that clang has named differently for the host and for the device")
     extracted = Extractor(pieces, unit.digest[:12], intrinsics).extract(root)
     (folder / "extracted.ll").write_text(extracted.module)
-    tools.clang("-c", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-O1", folder / "extracted.ll", "-o", folder / "extracted.bc")
+    tools.clang(
+        "-c",
+        "-emit-llvm",
+        "-Xclang",
+        "-disable-llvm-passes",
+        "-O1",
+        folder / "extracted.ll",
+        "-o",
+        folder / "extracted.bc",
+    )
     inputs = [folder / "extracted.bc", parts / "intrinsics.bc"]
     if extracted.assembly:
         (folder / "assembly.c").write_text(f'#include "instructions.h"\n{extracted.assembly}')
@@ -148,7 +165,9 @@ def _build(tools: Tools, unit: Unit, name: str, folder: Path) -> None:
         inputs.append(folder / "assembly.bc")
     passes = (f"--lto-newpm-passes={_PASSES}", "--lto-emit-llvm", "-mllvm", "-enable-noalias-to-md-conversion=false")
     tools.link("-shared", *passes, *inputs, "-o", folder / "simple.bc")
-    tools.clang("-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-O1", folder / "simple.bc", "-o", folder / "simple.ll")
+    tools.clang(
+        "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-O1", folder / "simple.bc", "-o", folder / "simple.ll"
+    )
     simple = pieces_of((folder / "simple.ll").read_text())
     functions = [name for name, text in simple.items() if text.startswith("define ")]
     module = Module(Layouts(simple), Sites(simple, unit.contents.sources), functions)
@@ -192,8 +211,12 @@ def _other_pieces(pieces: dict[str, str], module: Module, variables: dict[str, V
     yield f"{DYNAMIC_SHARED} = protected global [{MOST_DYNAMIC_SHARED_BYTES} x i8] zeroinitializer, align 1024"
     yield f"@lab_variables = protected constant [{len(variables)} x ptr] [{', '.join(f'ptr {each}' for each in variables)}]"
     yield from (f"{name} = internal global ptr @lab_nowhere" for name in module.variables)
-    yield from (f"declare {{i64, i64}} @{name}(i32{', i64' * (count - 1)})" for name, count in module.primitives.items())
-    yield from (f'{name} = private constant [{len(text) + 1} x i8] c"{text}\\00"' for text, name in module.texts.items())
+    yield from (
+        f"declare {{i64, i64}} @{name}(i32{', i64' * (count - 1)})" for name, count in module.primitives.items()
+    )
+    yield from (
+        f'{name} = private constant [{len(text) + 1} x i8] c"{text}\\00"' for text, name in module.texts.items()
+    )
     if ENTRY in pieces:
         run = f"call void {ENTRY}()" if module.threads_wait else "call void @lab_for_each_thread(ptr @lab.thread)"
         yield f"define internal void @lab.thread() alwaysinline {{\ncall void {ENTRY}() alwaysinline\nret void\n}}"

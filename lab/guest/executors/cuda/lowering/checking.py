@@ -62,7 +62,9 @@ class Checker:
     def checked(self) -> str:
         function, write, blocks = self._function, self._writer, []
         if not self._is_entry:
-            write.call("void", "lab_check_stack", self._site("", next((each for each in function if each.location), None)))
+            write.call(
+                "void", "lab_check_stack", self._site("", next((each for each in function if each.location), None))
+            )
         for join in set(self._joins.values()):
             write.at_entry += [f"{_flag(join)} = alloca i1", f"store i1 0, ptr {_flag(join)}"]
         for name, block in function.blocks.items():
@@ -81,14 +83,18 @@ class Checker:
     def _tell_module(self) -> None:
         module, polls = self._module, bool(polling_loads(self._function))
         module.variables += self._regions.variables
-        module.preparation += [re.sub(r"%lab\.t", f"%f{len(module.variables)}.", each) for each in self._regions.preparation]
+        module.preparation += [
+            re.sub(r"%lab\.t", f"%f{len(module.variables)}.", each) for each in self._regions.preparation
+        ]
         module.local_bytes += self._regions.local_bytes
         module.blocks_may_wait |= polls
         module.threads_wait |= polls or any("volatile" in each.flags for each in self._function)
         module.narrowest_shared_access = min(module.narrowest_shared_access, self._accesses.narrowest)
 
     def _is_pure_call(self, call: Instruction) -> bool:
-        is_own = call.detail.startswith((_PRIMITIVE, _OUTSIDE_AN_ARRAY, "@llvm.mem")) or call.detail in self._module.defined
+        is_own = (
+            call.detail.startswith((_PRIMITIVE, _OUTSIDE_AN_ARRAY, "@llvm.mem")) or call.detail in self._module.defined
+        )
         return call.detail.startswith("@") and not is_own
 
     def _has_effect(self, instruction: Instruction) -> bool:
@@ -115,12 +121,18 @@ class Checker:
             for branch in branches:
                 if join := self._flow.join_of_a_choice(branch.block):
                     self._joins[branch.block] = join
-                    sources |= {each.result.name for each in function.blocks[join] if each.result and each.opcode == "phi"}
+                    sources |= {
+                        each.result.name for each in function.blocks[join] if each.result and each.opcode == "phi"
+                    }
 
     def _place_barriers(self) -> None:
         bits: dict[str, int] = {}
         for each in self._function:
-            if _primitive_of(each) == "barrier" and (each.operands[0].number or 0) < 16 and each.operands[1].name == "0":
+            if (
+                _primitive_of(each) == "barrier"
+                and (each.operands[0].number or 0) < 16
+                and each.operands[1].name == "0"
+            ):
                 self._barrier_bits[each] = _ALIGNED
                 after = self._flow.block_after_barrier(each.block) if self._is_entry else None
                 if after and (after in bits or len(bits) < _BARRIER_BITS):
@@ -160,7 +172,9 @@ class Checker:
             raise Unsupported(f"LLVM's instruction {opcode}")
         else:
             # The stack and its shadow align a local array as widely as any access.
-            write.lines.append(re.sub(r"align [1248]$", "align 16", instruction.text) if opcode == "alloca" else instruction.text)
+            write.lines.append(
+                re.sub(r"align [1248]$", "align 16", instruction.text) if opcode == "alloca" else instruction.text
+            )
             self._marks.carry(instruction)
 
     def _is_first_fill(self, instruction: Instruction) -> bool:
@@ -185,11 +199,15 @@ class Checker:
             raise Unsupported("a division of vectors")
         is_by_zero = write.operate("icmp eq", divisor, 0)
         is_by_known_zero = write.operate("icmp ugt", is_by_zero, marks.any_of(divisor))
-        write.call("void", "lab_divide", write.resized(is_by_known_zero, "i32"), self._site("a division by zero", division))
+        write.call(
+            "void", "lab_divide", write.resized(is_by_known_zero, "i32"), self._site("a division by zero", division)
+        )
         would_trap = is_by_zero
         if division.opcode.startswith("s"):
             is_smallest = write.operate("icmp eq", dividend, -(1 << (int(result.type[1:]) - 1)))
-            would_trap = marks.either(is_by_zero, write.operate("and", is_smallest, write.operate("icmp eq", divisor, -1)))
+            would_trap = marks.either(
+                is_by_zero, write.operate("and", is_smallest, write.operate("icmp eq", divisor, -1))
+            )
         safe = write.select(would_trap, Value(result.type, "1"), divisor)
         write.define(result.name, write.operate(division.opcode, dividend, safe))
         marks.set(result, marks.spread(marks.either(is_by_zero, marks.any_of(dividend, divisor)), result.type))
@@ -201,7 +219,9 @@ class Checker:
         elif primitive:
             self._call_runtime(primitive, call)
         else:
-            self._refuse_if(self._marks.any_of(*call.operands), call, "a recursive or indirect call with undefined values")
+            self._refuse_if(
+                self._marks.any_of(*call.operands), call, "a recursive or indirect call with undefined values"
+            )
             if not call.detail.startswith("@"):
                 others = (write.operate("icmp ne", call.operands[-1], each) for each in self._module.defined)
                 is_foreign = Value("i1", "1")
@@ -212,7 +232,9 @@ class Checker:
 
     def _call_runtime(self, name: str, call: Instruction) -> None:
         write, marks = self._writer, self._marks
-        arguments: list[object] = [self._site("a shuffle from a lane that takes no part" if name == "peer" else "", call)]
+        arguments: list[object] = [
+            self._site("a shuffle from a lane that takes no part" if name == "peer" else "", call)
+        ]
         if name == "barrier":
             arguments.append(f"i64 {self._barrier_bits.get(call, 0)}")
         arguments += [part for each in call.operands for part in (each, marks.of(each))]
@@ -227,7 +249,9 @@ class Checker:
         write, is_marked = self._writer, self._marks.any_of(*ending.operands)
         if ending.block in self._joins:
             flag = _flag(self._joins[ending.block])
-            write.lines.append(f"store {write.operate('or', write.compute('i1', f'load i1, ptr {flag}'), is_marked)}, ptr {flag}")
+            write.lines.append(
+                f"store {write.operate('or', write.compute('i1', f'load i1, ptr {flag}'), is_marked)}, ptr {flag}"
+            )
         elif ending.labels and is_marked.name != "0":
             write.call("void", "lab_decide", write.resized(is_marked, "i64"), self._site("", ending), number(1))
         elif ending.opcode == "unreachable":
@@ -241,7 +265,9 @@ class Checker:
     def _refuse_if(self, condition: Value, instruction: Instruction, what: str) -> None:
         if condition.name != "0":
             text = f"ptr {self._module.text(what)}"
-            self._writer.call("void", "lab_refuse_if", self._writer.resized(condition, "i32"), self._site("", instruction), text)
+            self._writer.call(
+                "void", "lab_refuse_if", self._writer.resized(condition, "i32"), self._site("", instruction), text
+            )
 
 
 def _primitive_of(instruction: Instruction) -> str | None:

@@ -34,7 +34,9 @@ _LOCAL = re.compile(r"  (%([\w.]+)) = alloca (.*[^ ]), align (\d+)")
 _ASSEMBLY = re.compile(rf'  (?:(%{NAME}) = )?(?:tail )?call (?:contract )?(.*?) asm [a-z ]*"(.*?)", "(.*?)"\((.*)')
 _TO_INTEGER = re.compile(rf"  (%{NAME}) = (fpto[su]i) (\w+) (\S+) to i(\d+)(.*)")
 _SHIFT = re.compile(rf"  (%{NAME}) = (shl|lshr|ashr) (i\d+) (\S+), (%{NAME})(.*)")
-_ATOMIC = re.compile(rf"  (%{NAME}) = (?:atomicrmw (?:volatile )?(\w+)|cmpxchg(?: weak| volatile)*) (.*?) [a-z_ ]+(, align .*)")
+_ATOMIC = re.compile(
+    rf"  (%{NAME}) = (?:atomicrmw (?:volatile )?(\w+)|cmpxchg(?: weak| volatile)*) (.*?) [a-z_ ]+(, align .*)"
+)
 
 
 class Parameter(NamedTuple):
@@ -138,7 +140,9 @@ class Extractor:
         kinds = [first_type(each) for each in parameters]
         signature, plain = f"{returns} {name}({', '.join(kinds)})", name[1:].strip('"')
         if plain.startswith("llvm."):
-            return f"declare {signature}" if not re.match(r"llvm\.(assume|lifetime|experimental\.noalias)", plain) else ""
+            return (
+                f"declare {signature}" if not re.match(r"llvm\.(assume|lifetime|experimental\.noalias)", plain) else ""
+            )
         if plain in self._defined:
             return f"declare {signature}"
         if is_pure(plain, kinds):
@@ -174,7 +178,12 @@ class Extractor:
             return self._shift(*found.groups())
         if ("atomicrmw" in line or "cmpxchg" in line) and (found := _ATOMIC.match(line)):
             return self._atomic(*found.groups())
-        if " = alloca " in line and (found := _LOCAL.fullmatch(line)) and len(split(found[3])) == 1 and ".addr" not in line:
+        if (
+            " = alloca " in line
+            and (found := _LOCAL.fullmatch(line))
+            and len(split(found[3])) == 1
+            and ".addr" not in line
+        ):
             return f"{line}\n{self._unset(*found.groups())}"
         return line
 
@@ -193,7 +202,9 @@ class Extractor:
     def _to_integer(self, result: str, opcode: str, kind: str, value: str, bits: str, rest: str) -> str:
         """A card saturates, to at least 32 bits."""
         wide, name = f"i{max(int(bits), 32)}", self._temporary()
-        function = f"{wide} @llvm.{opcode}.sat.{wide}.{dict(float='f32', double='f64', half='f16', bfloat='bf16')[kind]}"
+        function = (
+            f"{wide} @llvm.{opcode}.sat.{wide}.{dict(float='f32', double='f64', half='f16', bfloat='bf16')[kind]}"
+        )
         self._add(f"declare {function}({kind})")
         cast = "trunc" if int(bits) < 32 else "bitcast"
         return f"  {name} = call {function}({kind} {value}){rest}\n  {result} = {cast} {wide} {name} to i{bits}{rest}"
@@ -229,7 +240,10 @@ class Extractor:
         steps += [f"store atomic {kind} {new}, {pointer} seq_cst{rest}"]
         if not operation:
             pair, swapped = self._two()
-            steps += [f"{pair} = insertvalue {{{kind}, i1}} poison, {kind} {old}, 0", f"{swapped} = xor i1 {test}, true"]
+            steps += [
+                f"{pair} = insertvalue {{{kind}, i1}} poison, {kind} {old}, 0",
+                f"{swapped} = xor i1 {test}, true",
+            ]
             steps += [f"{result} = insertvalue {{{kind}, i1}} {pair}, i1 {swapped}, 1"]
         return "\n".join(f"  {step}{location}" for step in steps)
 
@@ -251,11 +265,15 @@ class Extractor:
             return f"ptr {address}, align 8"
 
         for index, value in enumerate(inputs, len(outputs)):
-            bits = {"float": "i32", "double": "i64", "ptr": "i64", "half": "i16", "bfloat": "i16"}.get(value.type, value.type)
+            bits = {"float": "i32", "double": "i64", "ptr": "i64", "half": "i16", "bfloat": "i16"}.get(
+                value.type, value.type
+            )
             raw, wide = self._two()
             steps.append(f"{raw} = {'ptrtoint' if value.type == 'ptr' else 'bitcast'} {value} to {bits}")
             is_signed = value.number is not None and bits != "i1"
-            steps.append(f"{wide} = {'bitcast' if bits == 'i64' else 'sext' if is_signed else 'zext'} {bits} {raw} to i64")
+            steps.append(
+                f"{wide} = {'bitcast' if bits == 'i64' else 'sext' if is_signed else 'zext'} {bits} {raw} to i64"
+            )
             steps.append(f"store i64 {wide}, {slot(index)}")
         steps.append(f"call void {name}(ptr %lab.slots)")
         whole = "poison"

@@ -57,7 +57,9 @@ class Places:
         return os.path.relpath(path)
 
 
-def compile_once(tools: Tools, command: Sequence[str], output: str, compile_to: Callable[[Path], int], fixed: str = "\0") -> list[str] | int:
+def compile_once(
+    tools: Tools, command: Sequence[str], output: str, compile_to: Callable[[Path], int], fixed: str = "\0"
+) -> list[str] | int:
     """Returns the files that the output was made from, or else the compiler's exit code.
 
     `compile_to` writes the files `output` and `dependencies` into a folder. `command` leaves out where they go.

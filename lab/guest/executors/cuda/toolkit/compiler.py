@@ -70,7 +70,15 @@ class Compiler:
             *("-D__CUDACC__", "-D__NVCC__", f"-D__CUDA_ARCH_LIST__={arch}0"),
             *("-D__CUDACC_EXTENDED_LAMBDA__", "-D__CUDACC_RELAXED_CONSTEXPR__"),
             *(f"-D__CUDACC_VER_{name}__={number}" for name, number in versions.items()),
-            *("-include", _PRELUDE, *flags, "-isystem", f"{tools.home}/include", "-isystem", f"{tools.home}/include/cccl"),
+            *(
+                "-include",
+                _PRELUDE,
+                *flags,
+                "-isystem",
+                f"{tools.home}/include",
+                "-isystem",
+                f"{tools.home}/include/cccl",
+            ),
         ]
 
     def unit_of(self, source: str, folder: Path) -> Unit:

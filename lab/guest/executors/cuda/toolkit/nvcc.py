@@ -42,7 +42,9 @@ def _nvcc(tools: Tools, arguments: list[str]) -> int:
         print(f"nvcc: the virtual GPU's stand-in\nCuda compilation tools, release {tools.cuda}, V{tools.cuda}.0")
         return 0
     if options.other_output or not options.inputs:
-        raise refuse(f"the virtual GPU's nvcc only compiles and links, and cannot do `nvcc {shlex.join(arguments)[:60]}`")
+        raise refuse(
+            f"the virtual GPU's nvcc only compiles and links, and cannot do `nvcc {shlex.join(arguments)[:60]}`"
+        )
     if missing := next((each for each in options.inputs if not os.path.exists(each)), None):
         raise CompileError(f"nvcc: error: {missing}: No such file or directory\n")
     require_toolchain(tools)
@@ -76,7 +78,9 @@ def _compile(tools: Tools, options: Options, source: str, output: str) -> int:
 
     inputs = compile_once(tools, [*options.for_clang, str(architecture), optimization, source], output, compile_to)
     if isinstance(inputs, list) and options.values.keys() & {"MD", "MMD"}:
-        write_dependencies(options.last("MF") or str(Path(output).with_suffix(".d")), options.last("MT") or output, inputs)
+        write_dependencies(
+            options.last("MF") or str(Path(output).with_suffix(".d")), options.last("MT") or output, inputs
+        )
     return 0
 
 
