@@ -2,20 +2,20 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Protocol
 
 from lab.environments.interpreter import Interpreter
+from lab.environments.pins import Pins
 from lab.environments.resolution import Resolution
 from lab.environments.torch_builds import TorchBuild, pinned_torch
 from lab.environments.wanted import Wanted
+from lab.guest.protocol import PATCHED_PACKAGES
 from lab.guest.protocol.settings import SETTINGS_VARIABLE, Settings
 from lab.support.progress import Progress
 
 EDITS = "edits.json"
-# Under this name, a traceback's frames still show which package they are in.
-_PATCHED = "patched/site-packages"
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Plan:
     is_users_own: bool = False
     users_torch: TorchBuild | None = None
     """On the user's own Python: the torch that it has, unless the run leaves that out."""
+    built_wheels: Pins = field(default_factory=dict)
+    """These are installed in the place of the resolution's releases of the same names."""
 
     @property
     def torch(self) -> TorchBuild | None:
@@ -93,7 +95,7 @@ def guest_command(
     entry, argument = ("_lab_command.py", launch.command) if launch.command else ("_lab_run.py", str(script))
     patcher = []
     if launch.is_patched:
-        patcher = [python, str(guest / "boot" / "_lab_patch.py"), str(output / EDITS), str(output / _PATCHED)]
+        patcher = [python, str(guest / "boot" / "_lab_patch.py"), str(output / EDITS), str(output / PATCHED_PACKAGES)]
     return [*supervisor, *patcher, *sanitizer, python, str(guest / "boot" / entry), argument]
 
 
@@ -118,6 +120,6 @@ def sanitizer_flags(tool: str, output: PurePath) -> list[str]:
 
 
 def guest_variables(guest: PurePath, output: PurePath, launch: Launch, overlay: Path | None = None) -> dict[str, str]:
-    folders = (guest / "boot", launch.is_patched and output / _PATCHED, overlay, launch.variables.get("PYTHONPATH"))
+    folders = (guest / "boot", launch.is_patched and output / PATCHED_PACKAGES, overlay, launch.variables.get("PYTHONPATH"))
     settings = replace(launch.settings, output=str(output)).as_text()
     return {**launch.variables, SETTINGS_VARIABLE: settings, "PYTHONPATH": ":".join(map(str, filter(None, folders)))}

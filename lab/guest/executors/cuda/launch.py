@@ -20,11 +20,12 @@ from ...reporting.own_errors import forwards_a_call
 from .allocations import allocation_around
 from .calls import Configuration, PassOn, Symbol
 from .kernels import Kernel, kernel_of, title_of, unit_at
+from .lowering.ir import rounded_up
 from .printing import print_for_kernel
 from .refusals import Refusal, refusal_of_resources, refusal_of_sizes
 from .regions import Regions
 from .reports import Reports
-from .runtime import Region, Runtime, Stop, runtime_for
+from .runtime import SPARE_STACK_BYTES, Runtime, Stop, runtime_for
 from .toolkit.tools import Tools
 
 
@@ -53,9 +54,7 @@ def _refuse(kernel: str, refusal: Refusal, *, has_threads: bool) -> int:
 class CudaLaunch:
     """A kernel with its grid and a copy of its arguments."""
 
-    def __init__(
-        self, runtime: Runtime, kernel: Kernel, configuration: Configuration, arguments: Sequence[int]
-    ) -> None:
+    def __init__(self, runtime: Runtime, kernel: Kernel, configuration: Configuration, arguments: Sequence[int]) -> None:
         self._runtime, self._kernel = runtime, kernel
         self._configuration = Configuration.from_buffer_copy(configuration)
         self._arguments = bytearray()
@@ -82,15 +81,11 @@ class CudaLaunch:
 
     def _run(self, _: bool) -> None:
         with self._runtime.lock:
-            regions = Regions(
-                self._runtime, self._kernel, self._launch, self._pointers, self._configuration.shared_bytes
-            )
+            regions = Regions(self._runtime, self._kernel, self._launch, self._pointers, self._configuration)
             self._prepare()
             is_complete = False
             try:
-                self._serve(
-                    regions, Reports(self._runtime, self._kernel, self._configuration, regions, self._arguments)
-                )
+                self._serve(regions, Reports(self._runtime, self._kernel, self._configuration, regions, self._arguments))
                 is_complete = True
             finally:
                 regions.finish(is_complete=is_complete)
@@ -104,6 +99,7 @@ class CudaLaunch:
         state.grid, state.block = self._configuration.grid, self._configuration.block
         state.prepare = kernel.address("lab_prepare")
         setattr(state, "run_thread" if kernel.built.threads_wait else "run_block", kernel.address("lab_run"))
+        state.stack_bytes = rounded_up(kernel.built.stack_bytes, 1024) + SPARE_STACK_BYTES
         state.cell_bits = kernel.built.cell_bytes.bit_length() - 1
         # Most faults of a large launch lie at its end. A block that waits does so for an earlier one.
         state.starts_at_the_last_block = not kernel.built.blocks_may_wait
@@ -129,10 +125,6 @@ class CudaLaunch:
 
     def _say_what_is_unchecked(self) -> None:
         if self._runtime.state.has_sampled_races:
-            unchecked(
-                "Of a large launch of a CUDA kernel, only the first accesses to global memory were searched for races."
-            )
+            unchecked("Of a large launch of a CUDA kernel, only the first accesses to global memory were searched for races.")
         if self._kernel.built.copies_asynchronously:
-            unchecked(
-                f"The asynchronous copies of {self._kernel.title} were done at once, so a missing wait goes unseen."
-            )
+            unchecked(f"The asynchronous copies of {self._kernel.title} were done at once, so a missing wait goes unseen.")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 from .addresses import ExactAddresses, Regions, is_fixed
 from .flow import dependants, origins
@@ -14,10 +16,37 @@ from .writing import Writer, number
 # `enum how` of native/runtime.h.
 _VOLATILE, _ATOMIC, _POLLS, _UPDATES = 1, 2, 4, 8
 _WIDEST_ACCESS = 16
-# A copy of a constant size up to this is checked inline, piece by piece.
-_LARGEST_INLINE_COPY = 16
 
 SiteFor = Callable[[str], Value]
+Place = Callable[..., Value]
+"""Makes the call for some of the bytes at one pointer. It takes their offset and size, and for a store what it stores."""
+
+
+class Check(NamedTuple):
+    """One form of access. Each has a function of its own, into which `native/accesses.c` is inlined."""
+
+    is_store: bool
+    is_shared: bool
+    size: int
+    alignment: int
+    how: int
+
+    @property
+    def name(self) -> str:
+        return "lab.check." + ".".join(str(int(each)) for each in self)
+
+    @property
+    def returns(self) -> str:
+        return "void" if self.is_store else "{i64, i64}"
+
+    def definition(self, cell_bytes: int, *, is_inlined: bool) -> str:
+        place, stored = "ptr %region, i64 %address, i64 %exact", ", i64 %value, i64 %marks" * self.is_store
+        function = ("@lab_store" if self.is_store else "@lab_load") + "_shared" * self.is_shared
+        form = f"i32 {self.size}, i32 {self.alignment}, i32 {self.how}, i32 %site" + f", i32 {cell_bytes}" * self.is_shared
+        call = f"call {self.returns} {function}({place}, {form}{stored})"
+        body = f"{call}\nret void" if self.is_store else f"%word = {call}\nret {self.returns} %word"
+        inlining = "alwaysinline" if is_inlined else "noinline"
+        return f"define internal {self.returns} @{self.name}({place}, i32 %site{stored}) {inlining} nounwind {{\n{body}\n}}"
 
 
 def pointers_used_by(instruction: Instruction) -> list[Value]:
@@ -38,24 +67,17 @@ def polling_loads(function: Function) -> frozenset[Instruction]:
             return any(not each.result and "atomic" not in each.flags or each.opcode == "load" for each in users)
         return any(each.labels and each.opcode != "phi" for each in users)
 
-    loads = (
-        each for each in function if each.opcode == "load" and ("atomic" in each.flags or "volatile" in each.flags)
-    )
+    loads = (each for each in function if each.opcode == "load" and ("atomic" in each.flags or "volatile" in each.flags))
     return frozenset(filter(polls, loads))
 
 
 class Accesses:
     def __init__(
-        self,
-        function: Function,
-        writer: Writer,
-        marks: Marks,
-        regions: Regions,
-        exact: ExactAddresses,
-        layouts: Layouts,
+        self, function: Function, writer: Writer, marks: Marks, regions: Regions, exact: ExactAddresses, layouts: Layouts
     ) -> None:
         self._function, self._writer, self._marks = function, writer, marks
         self._regions, self._exact, self._layouts = regions, exact, layouts
+        self.checks: Counter[Check] = Counter()
         self.narrowest = _WIDEST_ACCESS
         """No two threads' accesses to shared memory divide a run of this many bytes between them."""
 
@@ -84,9 +106,7 @@ class Accesses:
         loads = [each for each in self._function.users[access.operands[1].name] if each.opcode == "load"]
         if not loads:
             return how
-        inputs = origins(
-            self._function, [access.operands[0].name], lambda each: (value.name for value in each.operands)
-        )
+        inputs = origins(self._function, [access.operands[0].name], lambda each: (value.name for value in each.operands))
         return how | _UPDATES * any(each.result and each.result.name in inputs for each in loads)
 
     def _precedes_an_atomic(self, load: Instruction) -> bool:
@@ -94,24 +114,26 @@ class Accesses:
         users = self._function.users[load.operands[0].name]
         return any("atomic" in each.flags for each in users[users.index(load) + 1 :])
 
-    def _place(self, pointer: Value, alignment: int, how: int, site: Value) -> Callable[[int, int], list[object]]:
-        """Gives the arguments that describe an access to some of the bytes there."""
+    def _place(self, pointer: Value, alignment: int, how: int, site: Value) -> Place:
         write, region, alignment = self._writer, self._regions.of(pointer), min(alignment, _WIDEST_ACCESS)
         address, exact = write.as_word(pointer), write.as_word(self._exact.of(pointer))
+        is_shared = self._regions.is_shared(pointer)
 
-        def arguments(offset: int, size: int) -> list[object]:
+        def access(offset: int, size: int, *stored: Value) -> Value:
             own_alignment = min(alignment, offset & -offset) if offset else alignment
             self._note_width(pointer, min(own_alignment, size & -size))
             addresses = [write.operate("add", each, offset) if offset else each for each in (address, exact)]
-            return [region, *addresses, *map(number, (size, own_alignment, how)), site]
+            check = Check(bool(stored), is_shared, size, own_alignment, how)
+            self.checks[check] += 1
+            return write.call(check.returns, check.name, region, *addresses, site, *stored)
 
-        return arguments
+        return access
 
     def _note_width(self, pointer: Value, width: int) -> None:
         if self._regions.may_be_shared(pointer):
             self.narrowest = min(self.narrowest, width)
 
-    def _load(self, place: Callable[[int, int], list[object]], kind: str, offset: int) -> tuple[Value, Value]:
+    def _load(self, place: Place, kind: str, offset: int) -> tuple[Value, Value]:
         write, marks, bits = self._writer, self._marks, bits_of(kind)
         if bits is None:
             whole, is_marked = Value(kind, "poison"), Value("i1", "0")
@@ -122,13 +144,13 @@ class Accesses:
             return whole, is_marked
         halves = [Value(f"i{bits}", "0")] * 2
         for start in range(0, bits, 64):
-            word = write.call("{i64, i64}", "lab_load", *place(offset + start // 8, min(8, (bits - start + 7) // 8)))
+            word = place(offset + start // 8, min(8, (bits - start + 7) // 8))
             for index in (0, 1):
                 part = write.resized(write.compute("i64", f"extractvalue {word}, {index}"), f"i{bits}")
                 halves[index] = marks.either(halves[index], write.operate("shl", part, start) if start else part)
         return write.from_bits(halves[0], kind), halves[1]
 
-    def _store(self, place: Callable[[int, int], list[object]], value: Value, marks: Value, offset: int) -> None:
+    def _store(self, place: Place, value: Value, marks: Value, offset: int) -> None:
         write, kind, bits = self._writer, value.type, bits_of(value.type)
         if bits is None:
             for index, (member, start) in enumerate(zip(self._layouts.members(kind), self._layouts.offsets(kind))):
@@ -138,29 +160,15 @@ class Accesses:
         halves = [write.compute(f"i{bits}", f"freeze {write.as_bits(value)}"), marks]
         for start in range(0, bits, 64):
             words = [write.resized(write.operate("lshr", each, start) if start else each, "i64") for each in halves]
-            write.call("void", "lab_store", *place(offset + start // 8, min(8, (bits - start + 7) // 8)), *words)
+            place(offset + start // 8, min(8, (bits - start + 7) // 8), *words)
 
     def _copy_or_fill(self, call: Instruction, site: Value) -> None:
         write, (target, source, length) = self._writer, call.operands[:3]
         alignments = [min(each, _WIDEST_ACCESS) for each in call.alignments]
-        if source.type == "ptr" and length.number in (2, 4, 8, _LARGEST_INLINE_COPY) and min(alignments[:2]) > 1:
-            size = min(*alignments[:2], length.number or 0, 8)
-            to, origin = self._place(target, alignments[0], 0, site), self._place(source, alignments[1], 0, site)
-            pieces = [
-                (offset, self._load(origin, f"i{8 * size}", offset)) for offset in range(0, length.number or 0, size)
-            ]
-            for offset, (value, marks) in pieces:
-                self._store(to, value, marks, offset)
-            return
 
         def described(pointer: Value, alignment: int) -> list[object]:
             self._note_width(pointer, min(alignment, 8, (length.number or 1) & -(length.number or 1)))
-            return [
-                self._regions.of(pointer),
-                write.as_word(pointer),
-                write.as_word(self._exact.of(pointer)),
-                number(alignment),
-            ]
+            return [self._regions.of(pointer), write.as_word(pointer), write.as_word(self._exact.of(pointer)), number(alignment)]
 
         if source.type == "ptr":
             function, contents = "lab_copy", described(source, alignments[1])

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 
-from .extraction import PARAMETERS, POSITIONS
+from .extraction import DYNAMIC_SHARED, PARAMETERS, POSITIONS, SHARED_SUFFIX
 from .flow import dependants, origins
 from .ir import Function, Instruction, Layouts, Unsupported, Value, split, value_in
 from .writing import Writer, companion
 
 _ARITHMETIC = ("add", "sub", "mul", "shl")
 _NOWHERE = Value("ptr", "@lab_nowhere")
-_BYTES_OF_A_REGION = 64
+# Up to the last field that a local array has, in `struct region` of native/runtime.h.
+_BYTES_OF_A_REGION = 80
 
 
 def base_of_constant(text: str) -> str:
@@ -24,6 +25,10 @@ def base_of_constant(text: str) -> str:
 def is_fixed(load: Instruction) -> bool:
     """Whether it reads an argument, or the thread's position. Those need no check."""
     return load.opcode == "load" and base_of_constant(load.operands[0].name) in (PARAMETERS, *POSITIONS)
+
+
+def _is_a_shared_variable(text: str) -> bool:
+    return base_of_constant(text).strip('"').endswith((SHARED_SUFFIX, DYNAMIC_SHARED))
 
 
 class Regions:
@@ -54,10 +59,23 @@ class Regions:
             self._writer.lines = lines
         return self._constant.get(base, _NOWHERE)
 
+    def is_shared(self, pointer: Value) -> bool:
+        return all(map(_is_a_shared_variable, self._roots(pointer)))
+
     def may_be_shared(self, pointer: Value) -> bool:
-        """An argument and a local array never are."""
-        roots = map(self._function.definitions.get, origins(self._function, [self._root(pointer).name], self._merged))
-        return any(not each or not (each.opcode == "alloca" or is_fixed(each) or self._merged(each)) for each in roots)
+        """An argument, another variable and a local array never are."""
+
+        def may_be(root: str) -> bool:
+            each = self._function.definitions.get(root)
+            if each is None:
+                return root.startswith("%") or _is_a_shared_variable(root)
+            return not (each.opcode == "alloca" or is_fixed(each))
+
+        return any(map(may_be, self._roots(pointer)))
+
+    def _roots(self, pointer: Value) -> list[str]:
+        names = origins(self._function, [self._root(pointer).name], self._merged)
+        return [name for name in names if not ((each := self._function.definitions.get(name)) and self._merged(each))]
 
     def follow(self, instruction: Instruction) -> None:
         """Call this after each instruction."""
@@ -67,9 +85,7 @@ class Regions:
         elif not result or result.name not in self._needed:
             return
         elif instruction.opcode == "phi" and result.type == "ptr":
-            pairs = (
-                f"[{self.of(each).name}, {label}]" for each, label in zip(instruction.operands, instruction.labels)
-            )
+            pairs = (f"[{self.of(each).name}, {label}]" for each, label in zip(instruction.operands, instruction.labels))
             write.phis.append(f"{companion(result, 'region')} = phi ptr {', '.join(pairs)}")
         elif instruction.opcode == "select" and result.type == "ptr":
             condition, a, b = instruction.operands
@@ -101,31 +117,29 @@ class Regions:
     def _found_once(self, steps: list[str], address: str) -> Value:
         variable = self._variable()
         found = f"%found{variable[1:].strip(chr(34)).encode().hex()}"
-        self.preparation += [
-            *steps,
-            f"{found} = call ptr @lab_look_up({address})",
-            f"store ptr {found}, ptr {variable}",
-        ]
+        self.preparation += [*steps, f"{found} = call ptr @lab_look_up({address})", f"store ptr {found}, ptr {variable}"]
         return self._writer.compute("ptr", f"load ptr, ptr {variable}, !invariant.load !{{}}")
 
     def _merged(self, instruction: Instruction) -> list[str]:
-        is_a_choice = (
-            instruction.opcode in ("phi", "select") and instruction.result and instruction.result.type == "ptr"
-        )
+        is_a_choice = instruction.opcode in ("phi", "select") and instruction.result and instruction.result.type == "ptr"
         return [self._root(each).name for each in instruction.operands if each.type == "ptr"] if is_a_choice else []
 
     def _root(self, pointer: Value) -> Value:
         """The value that a pointer is an offset from."""
         while instruction := self._function.definitions.get(pointer.name):
-            if instruction.opcode in ("getelementptr", "freeze") or (
-                instruction.opcode == "bitcast" and pointer.type == "ptr"
-            ):
+            if instruction.opcode in ("getelementptr", "freeze") or (instruction.opcode == "bitcast" and pointer.type == "ptr"):
                 pointer = instruction.operands[0]
             elif instruction.opcode == "inttoptr" and (inner := self._pointer_within(instruction.operands[0])):
                 pointer = inner
+            elif instruction.opcode == "inttoptr" and self._is_an_argument(instruction.operands[0]):
+                return instruction.operands[0]
             else:
                 break
         return pointer
+
+    def _is_an_argument(self, integer: Value) -> bool:
+        load = self._function.definitions.get(integer.name)
+        return integer.type == "i64" and load is not None and is_fixed(load)
 
     def _pointer_within(self, integer: Value) -> Value | None:
         instruction = self._function.definitions.get(integer.name)
@@ -167,9 +181,7 @@ class ExactAddresses:
         if result.name not in self._differing:
             self._widen(result)
         elif instruction.opcode == "phi":
-            pairs = (
-                f"[{self.of(each).name}, {label}]" for each, label in zip(instruction.operands, instruction.labels)
-            )
+            pairs = (f"[{self.of(each).name}, {label}]" for each, label in zip(instruction.operands, instruction.labels))
             write.phis.append(f"{companion(result, 'exact')} = phi {self.of(result).type} {', '.join(pairs)}")
         else:
             write.define(companion(result, "exact"), self._repeated(instruction, result))
@@ -177,10 +189,7 @@ class ExactAddresses:
     def _repeated(self, instruction: Instruction, result: Value) -> Value:
         write, opcode, operands = self._writer, instruction.opcode, instruction.operands
         if opcode == "getelementptr":
-            exact = [
-                each if each.is_constant or each.type not in ("ptr", "i32", "i64") else self.of(each)
-                for each in operands
-            ]
+            exact = [each if each.is_constant or each.type not in ("ptr", "i32", "i64") else self.of(each) for each in operands]
             return write.compute("ptr", f"getelementptr {instruction.detail}, {', '.join(map(str, exact))}")
         if opcode == "select":
             return write.select(operands[0], self.of(operands[1]), self.of(operands[2]))

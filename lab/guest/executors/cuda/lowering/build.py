@@ -19,15 +19,20 @@ from ..toolkit.cache import built_once
 from ..toolkit.tools import Tools
 from ..toolkit.units import Unit
 from .checking import Checker, Module
+from .copies_of_arguments import without_needless_copies
 from .extraction import DYNAMIC_SHARED, ENTRY, PARAMETERS, POSITIONS, SHARED_SUFFIX, TARGET, UNSET, Extractor, Parameter
 from .ir import NAME, Layouts, Unsupported, first_type, parse_function, pieces_of
 from .sites import Line, Site, Sites
 
 MOST_DYNAMIC_SHARED_BYTES = 256 << 10
-_MOST_LOCAL_BYTES = 512 << 10
+_MOST_LOCAL_BYTES = _STACK_FOR_RECURSION = 512 << 10
+# The time that the compiler takes grows with the square of their number.
+_MOST_INLINED_CHECKS = 256
 _NATIVE = Path(__file__).parent.parent / "native"
 _C = ("-ffreestanding", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno", "-fno-delete-null-pointer-checks")
 _C += ("-fPIC", "-std=gnu2x", "-w", f"-I{_NATIVE}")
+# A switch from one thread to the next does not know the registers of AVX-512.
+_THIS_CPU = ("-march=native", "-mno-avx512f")
 _TIDY = "sroa,early-cse<memssa>,instsimplify,simplifycfg"
 _UNROLL = f"loop(loop-rotate),loop-unroll<O2;no-partial;no-runtime;no-peeling>,{_TIDY}"
 # LLVM's check of bounds comes first, since the passes after it delete an access that is known to be outside its array.
@@ -42,6 +47,9 @@ declare ptr @lab_region_at(ptr, i64)
 declare void @lab_enter_array(ptr, i64, i64)
 declare {i64, i64} @lab_load(ptr, i64, i64, i32, i32, i32, i32)
 declare void @lab_store(ptr, i64, i64, i32, i32, i32, i32, i64, i64)
+declare {i64, i64} @lab_load_shared(ptr, i64, i64, i32, i32, i32, i32, i32)
+declare void @lab_store_shared(ptr, i64, i64, i32, i32, i32, i32, i32, i64, i64)
+declare void @lab_end_thread()
 declare void @lab_copy(ptr, i64, i64, i32, ptr, i64, i64, i32, i64, i32)
 declare void @lab_fill(ptr, i64, i64, i32, i64, i64, i64, i32)
 declare void @lab_decide(i64, i32, i32)
@@ -74,6 +82,7 @@ class Built(NamedTuple):
     blocks_may_wait: bool
     cell_bytes: int
     copies_asynchronously: bool
+    stack_bytes: int
 
     @property
     def static_shared_bytes(self) -> int:
@@ -83,9 +92,7 @@ class Built(NamedTuple):
 
 def built(tools: Tools, unit: Unit, name: str) -> Built:
     """`name` is that of a kernel, or of a variable whose address the host wants."""
-    folder = built_once(
-        tools.cache, [_own_version(), unit.digest, name], lambda folder: _build(tools, unit, name, folder)
-    )
+    folder = built_once(tools.cache, [_own_version(), unit.digest, name], lambda folder: _build(tools, unit, name, folder))
     library, parameters, names, variables, sites, *rest = json.loads((folder / "facts.json").read_bytes())
     return Built(
         str(folder / library),
@@ -103,11 +110,9 @@ def native_parts(tools: Tools) -> Path:
 
     def build(folder: Path) -> None:
         for name in ("threads", "memory", "races", "numbers"):
-            tools.clang(*_C, "-O2", "-mno-red-zone", "-c", _NATIVE / f"{name}.c", "-o", folder / f"{name}.o")
+            tools.clang(*_C, "-O2", "-c", _NATIVE / f"{name}.c", "-o", folder / f"{name}.o")
         tools.link("-shared", "-Bsymbolic", *sorted(folder.glob("*.o")), "-o", folder / "runtime.so")
-        tools.clang(
-            *_C, "-O2", "-march=native", "-c", "-emit-llvm", _NATIVE / "accesses.c", "-o", folder / "accesses.bc"
-        )
+        tools.clang(*_C, "-O2", *_THIS_CPU, "-c", "-emit-llvm", _NATIVE / "accesses.c", "-o", folder / "accesses.bc")
         _compile_for_inlining(tools, _NATIVE / "intrinsics.c", folder / "intrinsics.ll")
 
     return built_once(tools.cache, [_own_version()], build)
@@ -118,9 +123,7 @@ def _compile_for_inlining(tools: Tools, source: Path, output: Path) -> None:
     text = re.sub(r"^(define .*?)(?: #\d+)? {$", r"\1 alwaysinline convergent {", output.read_text(), flags=re.M)
     text = re.sub(r"^define (?:dso_local )?(?!internal)", "define hidden ", text, flags=re.M)
     text = re.sub(r"^(declare .*@lab_call_.*?)(?: #\d+)?$", r"\1 convergent nounwind", text, flags=re.M)
-    text = re.sub(
-        r"^  call void @llvm\.lifetime.*\n| noundef(?=[ ,)])| (?:inbounds|nuw|nsw)(?= )", "", text, flags=re.M
-    )
+    text = re.sub(r"^  call void @llvm\.lifetime.*\n| noundef(?=[ ,)])| (?:inbounds|nuw|nsw)(?= )", "", text, flags=re.M)
     output.write_text(re.sub(rf"^({'|'.join(POSITIONS)}) = .*", r"\1 = external constant [12 x i8]", text, flags=re.M))
     tools.clang("-c", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-O1", output, "-o", output.with_suffix(".bc"))
 
@@ -130,9 +133,7 @@ def _own_version() -> str:
     """Changes with the lab's code and with the processor."""
     files = sorted(each for folder in (_NATIVE, Path(__file__).parent) for each in folder.glob("*.*"))
     features = re.search(r"^flags.*", Path("/proc/cpuinfo").read_text(), re.M)
-    return hashlib.sha256(
-        b"".join([*(each.read_bytes() for each in files), features[0].encode() if features else b""])
-    ).hexdigest()
+    return hashlib.sha256(b"".join([*(each.read_bytes() for each in files), features[0].encode() if features else b""])).hexdigest()
 
 
 @lru_cache(maxsize=4)
@@ -148,16 +149,7 @@ def _build(tools: Tools, unit: Unit, name: str, folder: Path) -> None:
         raise Unsupported("code that clang has named differently for the host and for the device")
     extracted = Extractor(pieces, unit.digest[:12], intrinsics).extract(root)
     (folder / "extracted.ll").write_text(extracted.module)
-    tools.clang(
-        "-c",
-        "-emit-llvm",
-        "-Xclang",
-        "-disable-llvm-passes",
-        "-O1",
-        folder / "extracted.ll",
-        "-o",
-        folder / "extracted.bc",
-    )
+    tools.clang("-c", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-O1", folder / "extracted.ll", "-o", folder / "extracted.bc")
     inputs = [folder / "extracted.bc", parts / "intrinsics.bc"]
     if extracted.assembly:
         (folder / "assembly.c").write_text(f'#include "instructions.h"\n{extracted.assembly}')
@@ -165,28 +157,33 @@ def _build(tools: Tools, unit: Unit, name: str, folder: Path) -> None:
         inputs.append(folder / "assembly.bc")
     passes = (f"--lto-newpm-passes={_PASSES}", "--lto-emit-llvm", "-mllvm", "-enable-noalias-to-md-conversion=false")
     tools.link("-shared", *passes, *inputs, "-o", folder / "simple.bc")
-    tools.clang(
-        "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-O1", folder / "simple.bc", "-o", folder / "simple.ll"
-    )
+    tools.clang("-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-O1", folder / "simple.bc", "-o", folder / "simple.ll")
     simple = pieces_of((folder / "simple.ll").read_text())
-    functions = [name for name, text in simple.items() if text.startswith("define ")]
+    for name in [name for name in simple if name.strip('"').endswith(SHARED_SUFFIX)]:
+        simple[name] = re.sub(r"external (?:\w+ )*global (.*)(, align \d+)", r"protected global \1 zeroinitializer\2", simple[name])
+    # The linker keeps an intrinsic that has the name of one of the C library's functions, though nothing calls it.
+    functions = [name for name, text in simple.items() if text.startswith("define ") and name[1:] not in intrinsics]
     module = Module(Layouts(simple), Sites(simple, unit.contents.sources), functions)
-    checked = [Checker(parse_function(simple[each], module.layouts), module).checked() for each in functions]
+    parsed = (parse_function(simple[each], module.layouts) for each in functions)
+    checked = [Checker(without_needless_copies(each), module).checked() for each in parsed]
     if module.local_bytes > _MOST_LOCAL_BYTES:
         raise Unsupported(f"local arrays of {module.local_bytes:,} bytes, which is more than a card allows")
     variables = dict(_variables_in(simple, module.layouts))
     size = max((each.offset + each.size for each in extracted.parameters), default=1)
     (folder / "checked.ll").write_text("\n".join([*_other_pieces(simple, module, variables, size), *checked, ""]))
     inlined = ("-Xclang", "-mlink-builtin-bitcode", "-Xclang", parts / "accesses.bc")
-    tools.clang("-O1", "-march=native", "-fPIC", "-w", *inlined, "-c", folder / "checked.ll", "-o", folder / "kernel.o")
-    tools.link("-shared", folder / "kernel.o", "-o", folder / "kernel.so")
+    tools.clang("-O1", *_THIS_CPU, "-fstack-usage", "-fPIC", "-w", *inlined, "-c", folder / "checked.ll", "-o", folder / "kernel.o")
+    # Without the library's name, each function would be bound to its oldest and slowest version.
+    math_library = re.findall(r"/\S*/libm[.-]\S*", Path("/proc/self/maps").read_text())[:1]
+    tools.link("-shared", folder / "kernel.o", *math_library, "-o", folder / "kernel.so")
+    frames = sum(int(line.split("\t")[1]) for each in folder.glob("*.su") for line in each.read_text().splitlines())
     for each in folder.iterdir():
         if each.name != "kernel.so" and not os.environ.get("LAB_KEEP"):
             each.unlink()
     facts = Built(
         "kernel.so", extracted.parameters, extracted.pointer_names, list(variables.values()), module.sites.all,
         extracted.most_threads, module.threads_wait, module.blocks_may_wait, module.narrowest_shared_access,
-        "lab_copy_at_once" in module.primitives,
+        "lab_copy_at_once" in module.primitives, frames + (_STACK_FOR_RECURSION if len(functions) > 1 else 0),
     )  # fmt: skip
     (folder / "facts.json").write_text(json.dumps(facts))
 
@@ -211,14 +208,13 @@ def _other_pieces(pieces: dict[str, str], module: Module, variables: dict[str, V
     yield f"{DYNAMIC_SHARED} = protected global [{MOST_DYNAMIC_SHARED_BYTES} x i8] zeroinitializer, align 1024"
     yield f"@lab_variables = protected constant [{len(variables)} x ptr] [{', '.join(f'ptr {each}' for each in variables)}]"
     yield from (f"{name} = internal global ptr @lab_nowhere" for name in module.variables)
-    yield from (
-        f"declare {{i64, i64}} @{name}(i32{', i64' * (count - 1)})" for name, count in module.primitives.items()
-    )
-    yield from (
-        f'{name} = private constant [{len(text) + 1} x i8] c"{text}\\00"' for text, name in module.texts.items()
-    )
+    yield from (f"declare {{i64, i64}} @{name}(i32{', i64' * (count - 1)})" for name, count in module.primitives.items())
+    yield from (f'{name} = private constant [{len(text) + 1} x i8] c"{text}\\00"' for text, name in module.texts.items())
     if ENTRY in pieces:
-        run = f"call void {ENTRY}()" if module.threads_wait else "call void @lab_for_each_thread(ptr @lab.thread)"
+        one_thread = "call void @lab.thread()\ncall void @lab_end_thread()"
+        run = one_thread if module.threads_wait else "call void @lab_for_each_thread(ptr @lab.thread)"
+        is_inlined = sum(module.checks.values()) <= _MOST_INLINED_CHECKS
+        yield from (each.definition(module.narrowest_shared_access, is_inlined=is_inlined) for each in module.checks)
         yield f"define internal void @lab.thread() alwaysinline {{\ncall void {ENTRY}() alwaysinline\nret void\n}}"
-        yield f"define protected void @lab_run() {{\n{run}\nret void\n}}"
+        yield f"define protected void @lab_run() null_pointer_is_valid {{\n{run}\nret void\n}}"
         yield "\n".join(["define protected void @lab_prepare() {", *module.preparation, "ret void", "}"])

@@ -30,13 +30,13 @@ _DROPPED = re.compile(
     re.MULTILINE,
 )
 _FORMATS = {"i1": "?", "i8": "b", "i16": "h", "i32": "i", "i64": "q", "float": "f", "double": "d"}
+_LARGEST_COPY_IN_PIECES = 32
+_COPY = re.compile(r"  call void @llvm.memcpy[\w.]*\(ptr align (\d+) (.*), ptr align (\d+) (.*), i64 (\d+), i1 false\)(.*)")
 _LOCAL = re.compile(r"  (%([\w.]+)) = alloca (.*[^ ]), align (\d+)")
 _ASSEMBLY = re.compile(rf'  (?:(%{NAME}) = )?(?:tail )?call (?:contract )?(.*?) asm [a-z ]*"(.*?)", "(.*?)"\((.*)')
 _TO_INTEGER = re.compile(rf"  (%{NAME}) = (fpto[su]i) (\w+) (\S+) to i(\d+)(.*)")
 _SHIFT = re.compile(rf"  (%{NAME}) = (shl|lshr|ashr) (i\d+) (\S+), (%{NAME})(.*)")
-_ATOMIC = re.compile(
-    rf"  (%{NAME}) = (?:atomicrmw (?:volatile )?(\w+)|cmpxchg(?: weak| volatile)*) (.*?) [a-z_ ]+(, align .*)"
-)
+_ATOMIC = re.compile(rf"  (%{NAME}) = (?:atomicrmw (?:volatile )?(\w+)|cmpxchg(?: weak| volatile)*) (.*?) [a-z_ ]+(, align .*)")
 
 
 class Parameter(NamedTuple):
@@ -131,7 +131,8 @@ class Extractor:
         if "external " in found[1]:
             raise ptx.Unsupported(f"the variable {name[1:]}, which another file defines")
         if SHARED_SUFFIX in renamed:
-            return f"{name} = protected global {kind} zeroinitializer, align {alignment}"
+            # Until its checks are added it is only declared, and so LLVM's own check of bounds leaves it alone.
+            return f"{name} = external global {kind}, align {alignment}"
         linkage = "global" if DEVICE_SUFFIX in renamed else "private constant"
         return f"{name} = {linkage} {definition}, align {alignment}"
 
@@ -140,9 +141,7 @@ class Extractor:
         kinds = [first_type(each) for each in parameters]
         signature, plain = f"{returns} {name}({', '.join(kinds)})", name[1:].strip('"')
         if plain.startswith("llvm."):
-            return (
-                f"declare {signature}" if not re.match(r"llvm\.(assume|lifetime|experimental\.noalias)", plain) else ""
-            )
+            return f"declare {signature}" if not re.match(r"llvm\.(assume|lifetime|experimental\.noalias)", plain) else ""
         if plain in self._defined:
             return f"declare {signature}"
         if is_pure(plain, kinds):
@@ -178,14 +177,24 @@ class Extractor:
             return self._shift(*found.groups())
         if ("atomicrmw" in line or "cmpxchg" in line) and (found := _ATOMIC.match(line)):
             return self._atomic(*found.groups())
-        if (
-            " = alloca " in line
-            and (found := _LOCAL.fullmatch(line))
-            and len(split(found[3])) == 1
-            and ".addr" not in line
-        ):
+        if "@llvm.memcpy" in line and (found := _COPY.match(line)) and 0 < int(found[5]) <= _LARGEST_COPY_IN_PIECES:
+            return self._copy(found)
+        if " = alloca " in line and (found := _LOCAL.fullmatch(line)) and len(split(found[3])) == 1 and ".addr" not in line:
             return f"{line}\n{self._unset(*found.groups())}"
         return line
+
+    def _copy(self, found: re.Match[str]) -> str:
+        """As loads and stores, the copy of a vector or of a small struct can stay in registers."""
+        (target_alignment, source_alignment, size), steps, stores = map(int, found.group(1, 3, 5)), [], []
+        piece = min(max(target_alignment, source_alignment), size & -size, 8)
+        for offset in range(0, size, piece):
+            (to, source), value = self._two(), self._temporary()
+            most = offset & -offset or 16
+            steps += [f"{source} = getelementptr i8, ptr {found[4]}, i64 {offset}"]
+            steps += [f"{value} = load i{8 * piece}, ptr {source}, align {min(source_alignment, most)}"]
+            stores += [f"{to} = getelementptr i8, ptr {found[2]}, i64 {offset}"]
+            stores += [f"store i{8 * piece} {value}, ptr {to}, align {min(target_alignment, most)}"]
+        return "\n".join(f"  {step}{found[6]}" for step in (*steps, *stores))
 
     def _unset(self, pointer: str, name: str, kind: str, alignment: str) -> str:
         """Fills a variable with marked bytes. Otherwise the optimizer would choose a value for one that is never set."""
@@ -202,9 +211,7 @@ class Extractor:
     def _to_integer(self, result: str, opcode: str, kind: str, value: str, bits: str, rest: str) -> str:
         """A card saturates, to at least 32 bits."""
         wide, name = f"i{max(int(bits), 32)}", self._temporary()
-        function = (
-            f"{wide} @llvm.{opcode}.sat.{wide}.{dict(float='f32', double='f64', half='f16', bfloat='bf16')[kind]}"
-        )
+        function = f"{wide} @llvm.{opcode}.sat.{wide}.{dict(float='f32', double='f64', half='f16', bfloat='bf16')[kind]}"
         self._add(f"declare {function}({kind})")
         cast = "trunc" if int(bits) < 32 else "bitcast"
         return f"  {name} = call {function}({kind} {value}){rest}\n  {result} = {cast} {wide} {name} to i{bits}{rest}"
@@ -240,10 +247,7 @@ class Extractor:
         steps += [f"store atomic {kind} {new}, {pointer} seq_cst{rest}"]
         if not operation:
             pair, swapped = self._two()
-            steps += [
-                f"{pair} = insertvalue {{{kind}, i1}} poison, {kind} {old}, 0",
-                f"{swapped} = xor i1 {test}, true",
-            ]
+            steps += [f"{pair} = insertvalue {{{kind}, i1}} poison, {kind} {old}, 0", f"{swapped} = xor i1 {test}, true"]
             steps += [f"{result} = insertvalue {{{kind}, i1}} {pair}, i1 {swapped}, 1"]
         return "\n".join(f"  {step}{location}" for step in steps)
 
@@ -265,15 +269,11 @@ class Extractor:
             return f"ptr {address}, align 8"
 
         for index, value in enumerate(inputs, len(outputs)):
-            bits = {"float": "i32", "double": "i64", "ptr": "i64", "half": "i16", "bfloat": "i16"}.get(
-                value.type, value.type
-            )
+            bits = {"float": "i32", "double": "i64", "ptr": "i64", "half": "i16", "bfloat": "i16"}.get(value.type, value.type)
             raw, wide = self._two()
             steps.append(f"{raw} = {'ptrtoint' if value.type == 'ptr' else 'bitcast'} {value} to {bits}")
             is_signed = value.number is not None and bits != "i1"
-            steps.append(
-                f"{wide} = {'bitcast' if bits == 'i64' else 'sext' if is_signed else 'zext'} {bits} {raw} to i64"
-            )
+            steps.append(f"{wide} = {'bitcast' if bits == 'i64' else 'sext' if is_signed else 'zext'} {bits} {raw} to i64")
             steps.append(f"store i64 {wide}, {slot(index)}")
         steps.append(f"call void {name}(ptr %lab.slots)")
         whole = "poison"

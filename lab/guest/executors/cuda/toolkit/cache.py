@@ -14,6 +14,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+from ....protocol import PATCHED_FOLDER
+from ....reporting.patched_copies import note_compiled
 from .tools import Tools
 
 
@@ -52,14 +54,14 @@ class Places:
         if installed := re.search(r"(?:site|dist)-packages/.*", path):
             return installed[0]
         root = next((each for each in self._roots if path.startswith(each + "/")), None)
+        if root and path.startswith(patched := os.path.join(os.path.dirname(root), PATCHED_FOLDER, "")):
+            return path[len(patched) - 1 :]
         if root or self.general(path) == path:
             return os.path.relpath(path, root) if root else path
         return os.path.relpath(path)
 
 
-def compile_once(
-    tools: Tools, command: Sequence[str], output: str, compile_to: Callable[[Path], int], fixed: str = "\0"
-) -> list[str] | int:
+def compile_once(tools: Tools, command: Sequence[str], output: str, compile_to: Callable[[Path], int], fixed: str = "\0") -> list[str] | int:
     """Returns the files that the output was made from, or else the compiler's exit code.
 
     `compile_to` writes the files `output` and `dependencies` into a folder. `command` leaves out where they go.
@@ -81,7 +83,9 @@ def compile_once(
                 (draft / "dependencies").write_text(json.dumps(inputs))
                 version = draft.rename(versions / os.urandom(8).hex())
     shutil.copyfile(version / "output", output)
-    return list(map(places.particular, json.loads((version / "dependencies").read_bytes())))
+    files = list(map(places.particular, json.loads((version / "dependencies").read_bytes())))
+    note_compiled(files)
+    return files
 
 
 def write_dependencies(file: str, target: str, inputs: list[str]) -> None:
