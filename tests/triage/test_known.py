@@ -21,7 +21,7 @@ suspects = ["einops"]
 expect = {kind = "hang"}""",
     "grid": """dependencies = ["timm==1.0.0"]
 [tool.lab]
-title = "Beaver2 has too many blocks"
+title = "Beaver2.5 has too many blocks"
 expect = {kind = "exception", site = "timm", message = "invalid (configuration )?argument"}""",
     "refusal": """[tool.lab]
 title = "The host refuses"
@@ -52,7 +52,7 @@ def repros(tmp_path, monkeypatch):
         (CRASH, [], []),
         ("RuntimeError: CUDA error: invalid configuration argument", [], []),
         (stack("RuntimeError: Triton Error [CUDA]: invalid argument", "timm/a.py"), [], []),
-        ("Beaver2\n" + stack("RuntimeError: CUDA error: invalid argument", "timm/a.py"), [], ["grid"]),
+        ("Beaver2.5\n" + stack("RuntimeError: CUDA error: invalid argument", "timm/a.py"), [], ["grid"]),
         (f"Same as some/where#1234\n{CRASH}", [], []),
         ("Otter2.5\n" + stack(ILLEGAL, "trl/a.py", "fla/b.py"), [], []),
         ("Otter2.5, some/where#123\n" + stack("KeyError: 1", "trl/a.py", "liger_kernel/b.py"), [], []),

@@ -80,7 +80,10 @@ def test_a_servers_program_gets_the_variables_and_stays_on_the_loopback(user, in
     index.add("vllm", "0.11.0", files=files)
     command = "export SIZE=8\nvllm serve $MODEL --size $SIZE --port ${PORT:-80} --host 0.0.0.0"
     answer = answer_to(user, f"vllm 0.11.0\n```\n{command}\n```", "--env", "MODEL=a/b")
-    assert answer["reason"] == "KeyError: 'serve a/b --size 8 --port 80 --host 0.0.0.0 --host 127.0.0.1'"
+    assert (
+        answer["run"]["failure"]["message"]
+        == "KeyError: 'serve a/b --size 8 --port 80 --host 0.0.0.0 --host 127.0.0.1'"
+    )
 
 
 @pytest.mark.slow

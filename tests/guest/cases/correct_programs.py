@@ -31,6 +31,13 @@ def triton_finds_the_driver():
 
 
 @case_if(release_of("torch") >= (2, 7), "the lab cannot launch the kernels of an older Inductor")
+def compiled_convolutions_with_channels_last():
+    layers = torch.nn.Sequential(torch.nn.Conv2d(3, 64, 3), torch.nn.ReLU(), torch.nn.Conv2d(64, 128, 3))
+    images = torch.randn(2, 3, 8, 8)
+    same(torch.compile(layers)(images), layers(images), atol=1e-3, rtol=1e-3)
+
+
+@case_if(release_of("torch") >= (2, 7), "the lab cannot launch the kernels of an older Inductor")
 def max_autotune():
     a = torch.randn(64, 64, dtype=torch.bfloat16)
     result = torch.compile(lambda a: (a @ a).relu(), mode="max-autotune-no-cudagraphs")(a)
