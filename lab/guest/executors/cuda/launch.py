@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import struct
-import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ...device import graphs, library
-from ...device.launch import Launch
-from ...device.tensors import THE_PROGRAM
+from ...device.launch import Launch, access_for
 from ...internals.torch_names import current_device, on_host, untraced
 from ...memory.allocation import Operand
+from ...memory.history import Access, Use
 from ...protocol import WorkNotDone
-from ...reporting import activity, note, send_once_per_test, unchecked
+from ...reporting import note, send_once_per_test, unchecked
 from ...reporting.frames import short_place
 from ...reporting.overdue import stop_if_overdue
 from ...reporting.own_errors import forwards_a_call
@@ -43,18 +42,20 @@ def start(tools: Tools, symbol: Symbol, configuration: Configuration, arguments:
 
 
 def _refuse(kernel: str, refusal: Refusal, *, has_threads: bool) -> int:
-    """The error is the program's to handle. If nothing asks for it, torch's next operator raises it, as on a card."""
+    """The error is the program's to handle. If nothing asks for it, whatever comes next raises it."""
     sentence = f"card refuses the launch at {short_place()}: {kernel} {refusal.reason}"
     note(f"A {sentence}.")
     if has_threads:
         send_once_per_test(WorkNotDone(f"a {sentence}"))
-    return library.keep_for_next_launch(refusal.as_error(kernel), refusal.code)
+    return library.keep_for_next_launch(refusal.as_error(kernel), refusal.code, is_only_torchs=not has_threads)
 
 
 class CudaLaunch:
     """A kernel with its grid and a copy of its arguments."""
 
-    def __init__(self, runtime: Runtime, kernel: Kernel, configuration: Configuration, arguments: Sequence[int]) -> None:
+    def __init__(
+        self, runtime: Runtime, kernel: Kernel, configuration: Configuration, arguments: Sequence[int]
+    ) -> None:
         self._runtime, self._kernel = runtime, kernel
         self._configuration = Configuration.from_buffer_copy(configuration)
         self._arguments = bytearray()
@@ -70,14 +71,27 @@ class CudaLaunch:
         stream = self._configuration.stream
         # A run finds what it needs by itself. A graph must know now which tensors these addresses belong to.
         with on_host():
-            operands = self._operands() if graphs.is_capturing(stream) else []
-        self._launch = Launch(self._kernel.title, current_device(), reads=operands, writes=(), reports_accesses=True)
-        self._launch.accesses = []
+            operands = self._operands() if graphs.is_capturing(stream) else {}
+        self._launch = Launch(
+            self._kernel.title, current_device(), reads=list(operands.values()), writes=(), reports_accesses=True
+        )
+        self._launch.accesses = list(self._possible_accesses(operands)) if graphs.is_capturing(stream) else []
         self._launch.start(self._run, stream)
 
-    def _operands(self) -> list[Operand]:
+    def _operands(self) -> dict[str, Operand]:
         found = ((name, allocation_around(address)) for name, address in self._pointers.items())
-        return [Operand(f"`{name}`", each.start, each.end, each) for name, each in found if each]
+        return {name: Operand(f"`{name}`", each.start, each.end, each) for name, each in found if each}
+
+    def _possible_accesses(self, operands: dict[str, Operand]) -> Iterator[Access]:
+        """For the search for races among the branches of a graph, whose capture runs nothing."""
+        built = self._kernel.built
+        uses: dict[Use, list[int | None]] = {"reads": built.read, "writes": built.written}
+        for use, offsets in uses.items():
+            for offset in offsets:
+                if offset is None:
+                    yield Access(use, 0, 2**64, shown="whatever a pointer in memory names", is_partial=True)
+                elif operand := operands.get(built.pointer_names.get(offset, "")):
+                    yield from filter(None, [access_for(use, operand, is_partial=True)])
 
     def _run(self, _: bool) -> None:
         with self._runtime.lock:
@@ -85,7 +99,9 @@ class CudaLaunch:
             self._prepare()
             is_complete = False
             try:
-                self._serve(regions, Reports(self._runtime, self._kernel, self._configuration, regions, self._arguments))
+                self._serve(
+                    regions, Reports(self._runtime, self._kernel, self._configuration, regions, self._arguments)
+                )
                 is_complete = True
             finally:
                 regions.finish(is_complete=is_complete)
@@ -125,6 +141,10 @@ class CudaLaunch:
 
     def _say_what_is_unchecked(self) -> None:
         if self._runtime.state.has_sampled_races:
-            unchecked("Of a large launch of a CUDA kernel, only the first accesses to global memory were searched for races.")
+            unchecked(
+                "Of a large launch of a CUDA kernel, only the first accesses to global memory were searched for races."
+            )
         if self._kernel.built.copies_asynchronously:
-            unchecked(f"The asynchronous copies of {self._kernel.title} were done at once, so a missing wait goes unseen.")
+            unchecked(
+                f"The asynchronous copies of {self._kernel.title} were done at once, so a missing wait goes unseen."
+            )

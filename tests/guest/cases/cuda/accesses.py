@@ -1,6 +1,7 @@
 """Bounds, alignment and freed memory, in each kind of memory."""
 
 import ctypes
+import itertools
 
 import torch
 from harness import case, same
@@ -46,16 +47,15 @@ def one_of_two_pointers():
     launch(1, 256, a, b, 0)
 
 
-def neighbours():
-    """// Two tensors that touch."""
+def tensors_that_touch():
     tensors = sorted((torch.zeros(128) for _ in range(64)), key=torch.Tensor.data_ptr)
-    return next((a, b) for a, b in zip(tensors, tensors[1:]) if a.data_ptr() + 512 == b.data_ptr())
+    return next((a, b) for a, b in itertools.pairwise(tensors) if a.data_ptr() + 512 == b.data_ptr())
 
 
 @case
 def one_before_a_tensor_that_follows_another_argument():
     """KERNEL(const float *x, float *out) { out[(int)threadIdx.x - 1] = x[threadIdx.x]; }"""
-    x, out = neighbours()
+    x, out = tensors_that_touch()
     # expect illegal-address: stores to offset -1 of `out`
     launch(1, 128, x, out)
 
@@ -63,7 +63,7 @@ def one_before_a_tensor_that_follows_another_argument():
 @case
 def backwards_from_an_end_that_is_another_tensors_start():
     """KERNEL(float *begin, float *end) { end[-1 - (int)threadIdx.x] = begin == end; }"""
-    x, _following = neighbours()
+    x, _following = tensors_that_touch()
     # expect unsupported: unless that pointer is the end of the tensor before it
     launch(1, 128, x, x.data_ptr() + 512)
 
@@ -172,6 +172,38 @@ def a_misaligned_vector():
     same(out, x[4:])
     # expect misaligned-address: loads from byte 4 of `x`, with an access that needs a multiple of 16
     launch(1, 16, x[1:], out)
+
+
+@case
+def a_misaligned_store_that_also_ends_too_late():
+    """KERNEL(char *bytes, int at) { *(int *)(bytes + at) = 1; }"""
+    # expect misaligned-address: stores to byte 6 of `bytes`, with an access that needs a multiple of 4
+    launch(1, 1, torch.zeros(8, dtype=torch.int8), 6)
+
+
+@case
+def a_misaligned_vector_in_a_declared_array():
+    """KERNEL(float *out, int i) {
+        __shared__ float tile[64];
+        tile[threadIdx.x] = 1;
+        __syncthreads();
+        float4 v = *(float4 *)&tile[i];
+        out[threadIdx.x] = v.x + v.w;
+    }"""
+    out = torch.zeros(64)
+    launch(1, 64, out, 4)
+    # expect misaligned-address: loads from byte 4 of `tile` in shared memory
+    launch(1, 64, out, 1)
+
+
+@case
+def structs_that_need_less_alignment_than_their_size():
+    """struct Four { float a, b, c, d; };
+    struct __attribute__((packed)) Packed { char tag; int value; };
+    KERNEL(const Four *x, Four *out, Packed *packed) { *out = *x; packed[1].value = 7; }"""
+    x, out, packed = torch.arange(5.0), torch.zeros(5), torch.zeros(10, dtype=torch.uint8)
+    launch(1, 1, x[1:], out[1:], packed)
+    assert (out.tolist(), packed[6].item()) == ([0, 1, 2, 3, 4], 7)
 
 
 @case

@@ -11,7 +11,7 @@
 import torch
 from harness import case, same
 
-from .building import launch, own_library, raw, surface_errors
+from .building import build, launch, own_library, raw, surface_errors
 
 
 @case
@@ -78,7 +78,11 @@ def floats_of_eight_bits():
         asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
         out[i] = pair, out[512 + i] = __nv_fp8_e4m3(x[i]).__x, back[i] = __half2float(__ushort_as_half(halves));
     }"""
-    x, out, back = torch.randn(512) * torch.logspace(-4, 3, 512), torch.empty(2, 512, dtype=torch.uint8), torch.empty(512)
+    x, out, back = (
+        torch.randn(512) * torch.logspace(-4, 3, 512),
+        torch.empty(2, 512, dtype=torch.uint8),
+        torch.empty(512),
+    )
     launch(1, 512, x, out, back)
     rounded = x.clamp(-448, 448).to(torch.float8_e4m3fn)
     same(out, rounded.view(torch.uint8).expand(2, 512))
@@ -144,6 +148,46 @@ def an_instruction_that_is_not_reached():
     launch(1, 1, out, 0)
     # expect unsupported: reaches the PTX instruction wgmma.fence.sync.aligned
     launch(1, 1, out, 1)
+
+
+@case
+def a_product_of_matrices_in_assembly():
+    """KERNEL(const __half *a, const __half *b, float *out, int stride) {
+        __shared__ __align__(16) __half left[16 * 16], right[16 * 8];
+        int lane = threadIdx.x;
+        for (int i = lane; i < 256; i += 32) left[i] = a[i];
+        for (int i = lane; i < 128; i += 32) right[i] = b[i];
+        __syncwarp();
+        unsigned x[4], y[2], row = __cvta_generic_to_shared(left + lane % 16 * stride + lane / 16 * 8);
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3]) : "r"(row));
+        row = __cvta_generic_to_shared(right + lane * 8);
+        asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];" : "=r"(y[0]), "=r"(y[1]) : "r"(row));
+        float sums[4] = {1, 1, 1, 1};
+        asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+            : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[1]));
+        for (int i = 0; i < 4; i++) out[i / 2 * 64 + lane * 2 + i % 2] = sums[i];
+    }"""
+    a, b, out = torch.empty(16, 16).half(), torch.randn(16, 8).half(), torch.empty(16, 8)
+    a[:13] = torch.randn(13, 16)
+    launch(1, 32, a, b, out, 16)
+    same(out[:13], a[:13].float() @ b.float() + 1)
+    # expect misaligned-address: with an access that needs a multiple of 16
+    launch(1, 32, a, b, out, 12)
+
+
+@case
+def a_name_that_nothing_declares():
+    # expect RuntimeError: use of undeclared identifier 'missing'
+    build("__global__ void fill(int *out) { *out = missing; }")
+
+
+@case
+def a_function_that_only_the_devices_pass_sees():
+    source = "#ifdef __CUDA_ARCH__\n__device__ int one() { return 1; }\n#endif\n"
+    # expect RuntimeError: which nvcc may: use of undeclared identifier 'one'
+    build(source + "__global__ void fill(int *out) { *out = one(); }")
 
 
 @case
@@ -221,8 +265,10 @@ def cub_over_the_whole_card():
 @case
 def groups_of_threads():
     """namespace groups = cooperative_groups;
+    __device__ void wait_for(groups::thread_group any) { if (any.size() > 1) any.sync(); }
     KERNEL(const float *x, float *out) {
         auto block = groups::this_thread_block();
+        wait_for(block);
         auto tile = groups::tiled_partition<16>(block);
         float sum = groups::reduce(tile, x[block.thread_rank()], groups::plus<float>());
         block.sync();

@@ -42,7 +42,9 @@ class Check(NamedTuple):
     def definition(self, cell_bytes: int, *, is_inlined: bool) -> str:
         place, stored = "ptr %region, i64 %address, i64 %exact", ", i64 %value, i64 %marks" * self.is_store
         function = ("@lab_store" if self.is_store else "@lab_load") + "_shared" * self.is_shared
-        form = f"i32 {self.size}, i32 {self.alignment}, i32 {self.how}, i32 %site" + f", i32 {cell_bytes}" * self.is_shared
+        form = (
+            f"i32 {self.size}, i32 {self.alignment}, i32 {self.how}, i32 %site" + f", i32 {cell_bytes}" * self.is_shared
+        )
         call = f"call {self.returns} {function}({place}, {form}{stored})"
         body = f"{call}\nret void" if self.is_store else f"%word = {call}\nret {self.returns} %word"
         inlining = "alwaysinline" if is_inlined else "noinline"
@@ -64,20 +66,30 @@ def polling_loads(function: Function) -> frozenset[Instruction]:
         results = dependants(function, [load.result.name], lambda each: each.opcode != "load")
         users = [each for name in results for each in function.users.get(name, ())]
         if "atomic" in load.flags:
-            return any(not each.result and "atomic" not in each.flags or each.opcode == "load" for each in users)
+            return any((not each.result and "atomic" not in each.flags) or each.opcode == "load" for each in users)
         return any(each.labels and each.opcode != "phi" for each in users)
 
-    loads = (each for each in function if each.opcode == "load" and ("atomic" in each.flags or "volatile" in each.flags))
+    loads = (
+        each for each in function if each.opcode == "load" and ("atomic" in each.flags or "volatile" in each.flags)
+    )
     return frozenset(filter(polls, loads))
 
 
 class Accesses:
     def __init__(
-        self, function: Function, writer: Writer, marks: Marks, regions: Regions, exact: ExactAddresses, layouts: Layouts
+        self,
+        function: Function,
+        writer: Writer,
+        marks: Marks,
+        regions: Regions,
+        exact: ExactAddresses,
+        layouts: Layouts,
     ) -> None:
         self._function, self._writer, self._marks = function, writer, marks
         self._regions, self._exact, self._layouts = regions, exact, layouts
         self.checks: Counter[Check] = Counter()
+        self.read: set[int | None] = set()
+        self.written: set[int | None] = set()
         self.narrowest = _WIDEST_ACCESS
         """No two threads' accesses to shared memory divide a run of this many bytes between them."""
 
@@ -88,6 +100,9 @@ class Accesses:
         deciding = [*pointers_used_by(instruction), *operands[2:3]]
         if (is_marked := self._marks.any_of(*deciding)).name != "0":
             write.call("void", "lab_decide", write.resized(is_marked, "i64"), site, number(0))
+        for index, pointer in enumerate(pointers_used_by(instruction)):
+            uses = self.written if index == 0 and not result else self.read
+            uses.update(self._regions.arguments_behind(pointer))
         if instruction.opcode == "call":
             self._copy_or_fill(instruction, site)
             return
@@ -106,7 +121,9 @@ class Accesses:
         loads = [each for each in self._function.users[access.operands[1].name] if each.opcode == "load"]
         if not loads:
             return how
-        inputs = origins(self._function, [access.operands[0].name], lambda each: (value.name for value in each.operands))
+        inputs = origins(
+            self._function, [access.operands[0].name], lambda each: (value.name for value in each.operands)
+        )
         return how | _UPDATES * any(each.result and each.result.name in inputs for each in loads)
 
     def _precedes_an_atomic(self, load: Instruction) -> bool:
@@ -136,12 +153,12 @@ class Accesses:
     def _load(self, place: Place, kind: str, offset: int) -> tuple[Value, Value]:
         write, marks, bits = self._writer, self._marks, bits_of(kind)
         if bits is None:
-            whole, is_marked = Value(kind, "poison"), Value("i1", "0")
+            whole, all_marks = Value(kind, "poison"), Value(marks.type_for(kind), "0")
             for index, (member, start) in enumerate(zip(self._layouts.members(kind), self._layouts.offsets(kind))):
                 value, its_marks = self._load(place, member, offset + start)
                 whole = write.compute(kind, f"insertvalue {whole}, {value}, {index}")
-                is_marked = marks.either(is_marked, write.operate("icmp ne", its_marks, 0))
-            return whole, is_marked
+                all_marks = marks.with_member(all_marks, start, its_marks)
+            return whole, all_marks
         halves = [Value(f"i{bits}", "0")] * 2
         for start in range(0, bits, 64):
             word = place(offset + start // 8, min(8, (bits - start + 7) // 8))
@@ -155,7 +172,7 @@ class Accesses:
         if bits is None:
             for index, (member, start) in enumerate(zip(self._layouts.members(kind), self._layouts.offsets(kind))):
                 part = write.compute(member, f"extractvalue {value}, {index}")
-                self._store(place, part, self._marks.spread(marks, member), offset + start)
+                self._store(place, part, self._marks.of_member(marks, start, member), offset + start)
             return
         halves = [write.compute(f"i{bits}", f"freeze {write.as_bits(value)}"), marks]
         for start in range(0, bits, 64):
@@ -168,7 +185,12 @@ class Accesses:
 
         def described(pointer: Value, alignment: int) -> list[object]:
             self._note_width(pointer, min(alignment, 8, (length.number or 1) & -(length.number or 1)))
-            return [self._regions.of(pointer), write.as_word(pointer), write.as_word(self._exact.of(pointer)), number(alignment)]
+            return [
+                self._regions.of(pointer),
+                write.as_word(pointer),
+                write.as_word(self._exact.of(pointer)),
+                number(alignment),
+            ]
 
         if source.type == "ptr":
             function, contents = "lab_copy", described(source, alignments[1])

@@ -9,7 +9,8 @@ from functools import cache
 from typing import NamedTuple
 
 from . import ptx
-from .ir import NAME, Layouts, first_type, heading_of, rounded_up, split, value_in, without_attributes
+from .alignments import with_natural_alignments
+from .ir import NAME, Layouts, Unsupported, first_type, heading_of, rounded_up, split, value_in, without_attributes
 
 ENTRY, PARAMETERS, DYNAMIC_SHARED = "@lab_entry", "@lab_parameters", "@lab_dynamic_shared"
 POSITIONS = ("@threadIdx", "@blockIdx", "@blockDim", "@gridDim")
@@ -21,7 +22,7 @@ target triple = "x86_64-unknown-linux-gnu"
 """
 # With the last of these, the optimizer moves no load to where the source has none.
 _ATTRIBUTES = "convergent nounwind null_pointer_is_valid sanitize_thread"
-_REFERENCE = re.compile(rf'@{NAME}|%(?:"|struct\.|class\.|union\.)(?:(?<=")[^"]*"|[-\w.$]+)|!\d+')
+_REFERENCE = re.compile(rf"[@%!]{NAME}")
 # What is said only of a card, and the promises from which an optimizer could conclude that a fault does not happen.
 _DROPPED = re.compile(
     r' addrspace\(\d+\)| syncscope\("\w*"\)| #\d+\b|, !(?!dbg|llvm\.loop)[\w.]+ !\d+| "nvvm\.\w+"'
@@ -29,14 +30,19 @@ _DROPPED = re.compile(
     r"|^  (?:call void @llvm\.(?:assume|lifetime|experimental\.noalias)|fence ).*\n",
     re.MULTILINE,
 )
+_SHORT_NAMES = {"float": "f32", "double": "f64", "half": "f16", "bfloat": "bf16"}
 _FORMATS = {"i1": "?", "i8": "b", "i16": "h", "i32": "i", "i64": "q", "float": "f", "double": "d"}
 _LARGEST_COPY_IN_PIECES = 32
-_COPY = re.compile(r"  call void @llvm.memcpy[\w.]*\(ptr align (\d+) (.*), ptr align (\d+) (.*), i64 (\d+), i1 false\)(.*)")
+_COPY = re.compile(
+    r"  call void @llvm.memcpy[\w.]*\(ptr align (\d+) (.*), ptr align (\d+) (.*), i64 (\d+), i1 false\)(.*)"
+)
 _LOCAL = re.compile(r"  (%([\w.]+)) = alloca (.*[^ ]), align (\d+)")
 _ASSEMBLY = re.compile(rf'  (?:(%{NAME}) = )?(?:tail )?call (?:contract )?(.*?) asm [a-z ]*"(.*?)", "(.*?)"\((.*)')
 _TO_INTEGER = re.compile(rf"  (%{NAME}) = (fpto[su]i) (\w+) (\S+) to i(\d+)(.*)")
 _SHIFT = re.compile(rf"  (%{NAME}) = (shl|lshr|ashr) (i\d+) (\S+), (%{NAME})(.*)")
-_ATOMIC = re.compile(rf"  (%{NAME}) = (?:atomicrmw (?:volatile )?(\w+)|cmpxchg(?: weak| volatile)*) (.*?) [a-z_ ]+(, align .*)")
+_ATOMIC = re.compile(
+    rf"  (%{NAME}) = (?:atomicrmw (?:volatile )?(\w+)|cmpxchg(?: weak| volatile)*) (.*?) [a-z_ ]+(, align .*)"
+)
 
 
 class Parameter(NamedTuple):
@@ -73,7 +79,10 @@ class Extractor:
         for name, text in kept.items():
             if name.startswith("@"):
                 self._choose_name(name, text)
-        parts = [self._convert(name, _DROPPED.sub("", text)) for name, text in kept.items()]
+        parts = [
+            self._convert(name, _DROPPED.sub("", with_natural_alignments(text, self._pieces)))
+            for name, text in kept.items()
+        ]
         is_kernel = kept[root].startswith("define ")
         parameters, names = self._add_entry(root, _DROPPED.sub("", kept[root])) if is_kernel else ([], {})
         body = "\n".join(dict.fromkeys([*parts, *self._added.values()]))
@@ -129,7 +138,7 @@ class Extractor:
         if name in POSITIONS or renamed == DYNAMIC_SHARED:
             return f"{name} = external constant [12 x i8]" if name in POSITIONS else f"{name} = external global i8"
         if "external " in found[1]:
-            raise ptx.Unsupported(f"the variable {name[1:]}, which another file defines")
+            raise Unsupported(f"the variable {name[1:]}, which another file defines")
         if SHARED_SUFFIX in renamed:
             # Until its checks are added it is only declared, and so LLVM's own check of bounds leaves it alone.
             return f"{name} = external global {kind}, align {alignment}"
@@ -141,7 +150,9 @@ class Extractor:
         kinds = [first_type(each) for each in parameters]
         signature, plain = f"{returns} {name}({', '.join(kinds)})", name[1:].strip('"')
         if plain.startswith("llvm."):
-            return f"declare {signature}" if not re.match(r"llvm\.(assume|lifetime|experimental\.noalias)", plain) else ""
+            return (
+                f"declare {signature}" if not re.match(r"llvm\.(assume|lifetime|experimental\.noalias)", plain) else ""
+            )
         if plain in self._defined:
             return f"declare {signature}"
         if is_pure(plain, kinds):
@@ -179,7 +190,12 @@ class Extractor:
             return self._atomic(*found.groups())
         if "@llvm.memcpy" in line and (found := _COPY.match(line)) and 0 < int(found[5]) <= _LARGEST_COPY_IN_PIECES:
             return self._copy(found)
-        if " = alloca " in line and (found := _LOCAL.fullmatch(line)) and len(split(found[3])) == 1 and ".addr" not in line:
+        if (
+            " = alloca " in line
+            and (found := _LOCAL.fullmatch(line))
+            and len(split(found[3])) == 1
+            and ".addr" not in line
+        ):
             return f"{line}\n{self._unset(*found.groups())}"
         return line
 
@@ -211,7 +227,7 @@ class Extractor:
     def _to_integer(self, result: str, opcode: str, kind: str, value: str, bits: str, rest: str) -> str:
         """A card saturates, to at least 32 bits."""
         wide, name = f"i{max(int(bits), 32)}", self._temporary()
-        function = f"{wide} @llvm.{opcode}.sat.{wide}.{dict(float='f32', double='f64', half='f16', bfloat='bf16')[kind]}"
+        function = f"{wide} @llvm.{opcode}.sat.{wide}.{_SHORT_NAMES[kind]}"
         self._add(f"declare {function}({kind})")
         cast = "trunc" if int(bits) < 32 else "bitcast"
         return f"  {name} = call {function}({kind} {value}){rest}\n  {result} = {cast} {wide} {name} to i{bits}{rest}"
@@ -243,11 +259,14 @@ class Extractor:
         elif operation == "xchg":
             new = values[0].name
         else:
-            raise ptx.Unsupported(f"the atomic operation {operation}")
+            raise Unsupported(f"the atomic operation {operation}")
         steps += [f"store atomic {kind} {new}, {pointer} seq_cst{rest}"]
         if not operation:
             pair, swapped = self._two()
-            steps += [f"{pair} = insertvalue {{{kind}, i1}} poison, {kind} {old}, 0", f"{swapped} = xor i1 {test}, true"]
+            steps += [
+                f"{pair} = insertvalue {{{kind}, i1}} poison, {kind} {old}, 0",
+                f"{swapped} = xor i1 {test}, true",
+            ]
             steps += [f"{result} = insertvalue {{{kind}, i1}} {pair}, i1 {swapped}, 1"]
         return "\n".join(f"  {step}{location}" for step in steps)
 
@@ -269,11 +288,15 @@ class Extractor:
             return f"ptr {address}, align 8"
 
         for index, value in enumerate(inputs, len(outputs)):
-            bits = {"float": "i32", "double": "i64", "ptr": "i64", "half": "i16", "bfloat": "i16"}.get(value.type, value.type)
+            bits = {"float": "i32", "double": "i64", "ptr": "i64", "half": "i16", "bfloat": "i16"}.get(
+                value.type, value.type
+            )
             raw, wide = self._two()
             steps.append(f"{raw} = {'ptrtoint' if value.type == 'ptr' else 'bitcast'} {value} to {bits}")
             is_signed = value.number is not None and bits != "i1"
-            steps.append(f"{wide} = {'bitcast' if bits == 'i64' else 'sext' if is_signed else 'zext'} {bits} {raw} to i64")
+            steps.append(
+                f"{wide} = {'bitcast' if bits == 'i64' else 'sext' if is_signed else 'zext'} {bits} {raw} to i64"
+            )
             steps.append(f"store i64 {wide}, {slot(index)}")
         steps.append(f"call void {name}(ptr %lab.slots)")
         whole = "poison"

@@ -62,9 +62,10 @@ INLINE void open_windows(struct region *region) {
 // Returns the region that the access lies in, or null if it is to be left out.
 INLINE struct region *checked(struct region *region, enum use use, uintptr_t address, uintptr_t exact, uint64_t size,
                               uint32_t alignment, uint32_t site) {
-    if (unlikely(!holds(region, address, size) || (exact != address && holds(region, exact, size))))
-        if (!(region = outside(region, use, address, exact, size, site))) return NULL;
+    // If a misaligned access starts within its region, a card faults on the alignment, wherever the access ends.
     bool is_misaligned = address & (alignment - 1);
+    if (unlikely(!holds(region, address, is_misaligned ? 1 : size) || (exact != address && holds(region, exact, size))))
+        if (!(region = outside(region, use, address, exact, size, site))) return NULL;
     if (unlikely(is_misaligned || (use == WRITE && region->space != LOCAL && region->is_read_only))) {
         lab_request = (struct request){.use = use, .address = address, .size = size, .region = region};
         lab_fail(is_misaligned ? MISALIGNED : READ_ONLY, site, alignment);
@@ -119,6 +120,8 @@ static __attribute__((noinline)) uint64_t marks_to_keep(struct region *region, u
     lab_request.region = region;
     bool was_marked = region->shadow && read_bytes(address + region->shadow, size) != ones(size);
     if (marks && was_marked && how & UPDATES && region->is_from_cuda_malloc) lab_fail(UPDATES_MARKS, site, 0);
+    // From now on, a mark here may be one that the kernel has brought from elsewhere.
+    if (marks && !was_marked) region->is_from_cuda_malloc = false;
     if (marks && !region->shadow && !region->takes_no_marks) ask(NEEDS_SHADOW, site), open_windows(region);
     return marks;
 }

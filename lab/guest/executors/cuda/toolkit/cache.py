@@ -61,7 +61,9 @@ class Places:
         return os.path.relpath(path)
 
 
-def compile_once(tools: Tools, command: Sequence[str], output: str, compile_to: Callable[[Path], int], fixed: str = "\0") -> list[str] | int:
+def compile_once(
+    tools: Tools, command: Sequence[str], output: str, compile_to: Callable[[Path], int], fixed: str = "\0"
+) -> list[str] | int:
     """Returns the files that the output was made from, or else the compiler's exit code.
 
     `compile_to` writes the files `output` and `dependencies` into a folder. `command` leaves out where they go.
@@ -116,7 +118,8 @@ def _digest(data: bytes) -> str:
 
 @cache
 def _own_version() -> list[str | None]:
-    return [_digest_of(str(each)) for each in sorted(Path(__file__).parent.glob("*.py"))]
+    """These files decide what an object file holds."""
+    return [_digest_of(str(Path(__file__).with_name(name))) for name in ("compiler.py", "units.py")]
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from ....reporting.patched_copies import copy_in_place_of
-from .cache import built_once, compile_once, write_dependencies
+from .cache import compile_once, write_dependencies
 from .compiler import CompileError, Compiler, Refused, refuse, require_toolchain
 from .home import BOOT
 from .options import Options, parse
@@ -33,6 +33,10 @@ def main(home: str, program: str, arguments: list[str]) -> int:
         sys.stderr.write(str(error))
     except Refused as error:
         print(f"nvcc: error: {error}", file=sys.stderr)
+    except Exception as error:
+        # The script must not take this for a mistake in its source.
+        reason = f"the virtual GPU's nvcc failed, with {type(error).__name__}: {error}"
+        print(f"nvcc: error: {refuse(reason)}", file=sys.stderr)
     return 1
 
 
@@ -43,7 +47,9 @@ def _nvcc(tools: Tools, arguments: list[str]) -> int:
         print(f"nvcc: the virtual GPU's stand-in\nCuda compilation tools, release {tools.cuda}, V{tools.cuda}.0")
         return 0
     if options.other_output or not options.inputs:
-        raise refuse(f"the virtual GPU's nvcc only compiles and links, and cannot do `nvcc {shlex.join(arguments)[:60]}`")
+        raise refuse(
+            f"the virtual GPU's nvcc only compiles and links, and cannot do `nvcc {shlex.join(arguments)[:60]}`"
+        )
     if missing := next((each for each in options.inputs if not os.path.exists(each)), None):
         raise CompileError(f"nvcc: error: {missing}: No such file or directory\n")
     require_toolchain(tools)
@@ -79,7 +85,9 @@ def _compile(tools: Tools, options: Options, source: str, output: str) -> int:
 
     inputs = compile_once(tools, [*options.for_clang, str(architecture), optimization, source], output, compile_to)
     if isinstance(inputs, list) and options.values.keys() & {"MD", "MMD"}:
-        write_dependencies(options.last("MF") or str(Path(output).with_suffix(".d")), options.last("MT") or output, inputs)
+        write_dependencies(
+            options.last("MF") or str(Path(output).with_suffix(".d")), options.last("MT") or output, inputs
+        )
     return 0
 
 
@@ -96,9 +104,9 @@ def _link(tools: Tools, options: Options, objects: list[str], scratch: str) -> i
     code = subprocess.call(["c++", "-shared", *whole, *objects, *libraries, "-o", linked])
     if code or is_library:
         return code
-    key = [hashlib.sha256(Path(linked).read_bytes()).hexdigest()]
-    kept = built_once(tools.home, key, lambda folder: shutil.copy(linked, folder) and None) / "program.so"
-    command = shlex.join([sys.executable, os.path.join(BOOT, "_lab_program.py"), str(kept)])
+    digest = hashlib.sha256(Path(linked).read_bytes()).hexdigest()[:20]
+    shutil.move(linked, kept := os.path.join(tools.home, f"program-{digest}.so"))
+    command = shlex.join([sys.executable, os.path.join(BOOT, "_lab_program.py"), kept])
     Path(output).unlink(missing_ok=True)
     Path(output).write_text(f'#!/bin/sh\nexec {command} "$0" "$@"\n')
     os.chmod(output, 0o755)
