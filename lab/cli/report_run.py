@@ -28,17 +28,18 @@ def run_and_reply(read: Triage, options: RunOptions, *, trust: bool, as_json: bo
     reply, result = reply_to(read, done), done.result
     script = str(Path(result.path, result.request.script)) if result else None
     if as_json:
-        searches = [search.as_json() for search in done.searches]
+        searches = [search.as_json() for search in done.fix.searches]
         facts = {"verdict": done.verdict, "reason": done.reason, "script": script, "notes": done.notes, "reply": reply}
         runs = {"run": result.as_json() if result else None, "searches": searches}
         print(known_secrets().hide_in_json({**read.as_json(), **facts, **runs}))
         return EXIT_CODES[done.verdict]
     notes = [("draft", note) for note in done.notes]
     if result and script:
-        show_result(result, [f"lab run {shlex.quote(short_path(script))}  # after you have read it"], notes)
+        changes = [word for change in result.request.with_packages for word in ("--with", change)]
+        show_result(result, [f"lab run {shlex.join([short_path(script), *changes])}  # after you have read it"], notes)
     else:
         show_report(done.verdict, "yellow", done.reason, notes)
-    for search in done.searches:
+    for search in done.fix.searches:
         print()
         show_result(search)
     print(f"\nA reply to paste:\n\n{reply}", end="")

@@ -99,6 +99,11 @@ class Expectation(_Table):
     def is_given(self) -> bool:
         return self != Expectation()
 
+    @property
+    def is_open(self) -> bool:
+        """Whether it stands for a report that shows no symptom, or only the start of a traceback."""
+        return bool(self.as_reported) and self.kind in (None, "exception") and not (self.message or self.line)
+
 
 class LabTable(_Table):
     """A header's `[tool.lab]` table."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from lab.environments.resolution import Resolver
 from lab.environments.venvs import is_in_the_base
+from lab.failures.failure import Failure
 from lab.model.options import RunOptions, SearchOptions
 from lab.model.packages import group_of, members
 from lab.model.repro import Repro, shipped_repros
@@ -34,6 +35,8 @@ class Question:
     scan: bool = False
     git: str | None = None
     flaky: bool = False
+    failure: Failure | None = None
+    """The one to follow, where `expect` does not describe it."""
 
 
 def bisect(
@@ -70,6 +73,8 @@ def concluded(search: Bisection) -> Bisection:
         place = None
     pin = None if place is None else " ".join(f"{name}=={search.versions[place]}" for name in members(search.package))
     outcome = "changed" if search.changes else "unchanged" if len(decided(verdicts)) > 1 else "unknown"
+    if search.has_never_seen_its_report:
+        outcome = "unknown"
     search = search.model_copy(update={"outcome": outcome, "pin": pin, "scanned": None not in verdicts})
     return search.model_copy(update={"answer": answer_of(search)})
 
@@ -84,7 +89,7 @@ def _suspecting(package: str) -> list[Repro]:
 class _Search:
     def __init__(self, question: Question, history: History | None, prober: Prober, progress: Progress) -> None:
         self._question, self._history, self._prober, self._progress = question, history, prober, progress
-        self._tracked = TrackedFailure(prober.job.expected)
+        self._tracked = TrackedFailure(prober.job.expected, question.failure)
         self._drivers: list[BisectDriver] = []
 
     def along(self, span: SearchRange) -> Bisection:
