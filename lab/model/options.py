@@ -254,9 +254,9 @@ class RunOptions(Options):
     commit: Commit | None = None
     """A search of commits sets this in place of `probed`."""
     working_folder: str | None = None
+    """Where a replay runs, in place of the user's working directory."""
     has_reproduced: bool = False
     """The draft has failed here as reported, so the code with its fault does run, and a probe may be clean."""
-    """Where a replay runs, in place of the user's working directory."""
 
     @classmethod
     def checked(cls, **given: Any) -> Self:
