@@ -21,9 +21,9 @@ Stack = Iterable[tuple[FrameType, int]]
 
 
 def installed_package(file: str) -> str | None:
-    """The import name of the package in site-packages that has this file."""
+    """The import name of the package in site-packages that has this file. The lab itself is none, wherever it lies."""
     installed = _INSTALLED.match(file)
-    return installed[1] if installed else None
+    return installed[1] if installed and not file.startswith(GUEST_FOLDER) else None
 
 
 def package_of(frame: FrameType) -> str | None:
