@@ -1,5 +1,7 @@
 """Kernels that the lab's nvcc has built. A run takes seconds, so each holds many cases."""
 
+from functools import cache
+
 import pytest
 
 from tests.guest.answers import assert_as_stated, cases_in, outcomes_of, run_cases
@@ -19,20 +21,21 @@ RUNS = [
 
 
 @pytest.fixture(scope="module")
-def outcomes(request, real_user):
-    torch, modules = request.param
-    return outcomes_of(run_cases(real_user, modules, f"--with=torch=={torch}", "--with=numpy", "--backend=venv"))
+def outcomes(real_user):
+    @cache
+    def of_one_run(torch, modules):
+        return outcomes_of(run_cases(real_user, modules, f"--with=torch=={torch}", "--with=numpy", "--backend=venv"))
+
+    return of_one_run
 
 
 @pytest.mark.parametrize(
-    ("outcomes", "case"),
+    ("torch", "modules", "case"),
     [
-        pytest.param((torch, modules), *case.values, id=f"{torch}-{case.id}", marks=marks)
+        pytest.param(torch, modules, *case.values, id=f"{torch}-{case.id}", marks=marks)
         for torch, modules, marks in RUNS
         for case in cases_in(*modules)
     ],
-    indirect=["outcomes"],
-    scope="module",
 )
-def test_a_case_gives_its_answer(outcomes, case):
-    assert_as_stated(case, outcomes)
+def test_a_case_gives_its_answer(outcomes, torch, modules, case):
+    assert_as_stated(case, outcomes(torch, modules))
