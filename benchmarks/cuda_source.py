@@ -2,7 +2,7 @@
 
     python benchmarks/cuda_source.py [kernels packages build]
 
-`build` needs the CUDA toolkit. It exits with 1 if a figure misses its limit.
+`build` needs the CUDA toolkit, in `CUDA_HOME` if torch does not find it. It exits with 1 if a figure misses its limit.
 """
 
 import json
