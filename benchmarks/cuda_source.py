@@ -6,9 +6,9 @@
 """
 
 import json
-import sys
 import uuid
 
+from measuring import measure_those_named
 from virtual_gpu import HERE, output_of
 
 TORCH = "2.10.0"
@@ -45,13 +45,5 @@ def build() -> bool:
     return first / real <= MOST_SLOWDOWN_OF_A_BUILD
 
 
-def main() -> None:
-    measurements = {each.__name__: each for each in (kernels, packages, build)}
-    if not set(sys.argv[1:]) <= set(measurements):
-        sys.exit(__doc__)
-    if missed := [name for name in sys.argv[1:] or measurements if not measurements[name]()]:
-        sys.exit(f"These missed their limits: {', '.join(missed)}")
-
-
 if __name__ == "__main__":
-    main()
+    measure_those_named(__doc__, kernels, packages, build)

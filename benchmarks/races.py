@@ -7,8 +7,8 @@ It exits with 1 if a figure misses its limit.
 
 import json
 import statistics
-import sys
 
+from measuring import measure_those_named
 from triton_checker import ONE_THREAD, checked
 from virtual_gpu import HERE, output_of
 
@@ -41,13 +41,5 @@ def memory() -> bool:
     return late - early <= MOST_GROWTH_BYTES
 
 
-def main() -> None:
-    measurements = {each.__name__: each for each in (stream, triton, memory)}
-    if not set(sys.argv[1:]) <= set(measurements):
-        sys.exit(__doc__)
-    if missed := [name for name in sys.argv[1:] or measurements if not measurements[name]()]:
-        sys.exit(f"These missed their limits: {', '.join(missed)}")
-
-
 if __name__ == "__main__":
-    main()
+    measure_those_named(__doc__, stream, triton, memory)
