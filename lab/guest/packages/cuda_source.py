@@ -13,7 +13,7 @@ from typing import Any
 from ..executors.cuda import NAME
 from ..imports import after_import
 from ..internals.compilers import NVRTC_CALLS, around_ninja_files, around_nvrtc
-from ..protocol import SOURCES_FOLDER
+from ..protocol import OWN_CODE, SOURCES_FOLDER
 from ..reporting import unsupported
 from ..reporting.frames import package_of
 from ..settings import SETTINGS
@@ -58,7 +58,7 @@ def _take_launches(torch: Any) -> None:
 def _pass_on(kernel: str, start: Callable[[], None]) -> None:
     callers = (package_of(frame) for frame, _ in traceback.walk_stack(sys._getframe()))
     package = next((each for each in callers if each not in (None, "torch", "_pytest", "pluggy", "pytest")), None)
-    _handlers[-1](KernelCall(NAME, package or "__main__", kernel, start, (), {}))
+    _handlers[-1](KernelCall(NAME, package or OWN_CODE, kernel, start, (), {}))
 
 
 @cache
