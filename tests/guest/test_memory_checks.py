@@ -9,6 +9,7 @@ pytestmark = [pytest.mark.real, pytest.mark.xdist_group("memory-checks")]
 MODULES = (
     "pieces_of_graphs",
     "uninitialised",
+    "dependence",
     "whole_grid",
     "correct_programs",
     "missing_values",

@@ -66,7 +66,7 @@ def test_the_probes_of_a_search_are_forked(real_user):
 @pytest.mark.parametrize(
     ("package", "start", "call", "name"),
     [
-        ("vllm==0.17.1", "import vllm._C", "torch.ops._C.rms_norm(x.clone(), x, x[0], 1e-5)", "vllm::rms_norm_kernel"),
+        ("vllm==0.17.1", "import vllm._C", "torch.ops._C.permute_cols(x.half(), x[0].int())", "permute_cols"),
     ],
 )
 def test_an_extension_imports_and_is_untestable_once_it_is_called(real_user, package, start, call, name):

@@ -22,7 +22,7 @@ from ..reporting import found, unsupported
 from ..reporting.frames import frame_at, nearest_place
 from . import graphs, library, pinned, pools, races, streams
 from .library import BlockHistory
-from .marks import origin_of_marks
+from .marks import forget_routing, origin_of_marks
 from .tensors import forget_values, is_allocated, may_be_freed
 
 Work = Callable[[bool], Any]
@@ -145,6 +145,8 @@ class Launch:
         for operand in () if self._reports_accesses else self._operands:
             if operand.allocation.is_too_much(operand.size) and operand not in self._indexed:
                 forget_values(operand.allocation)
+        for operand in self._operands if self._reports_accesses else self._indices:
+            forget_routing(operand.allocation)
         has_values = self.has_values()
         if not has_values:
             for operand in self._indices:

@@ -1,10 +1,13 @@
 """Reads and sets the marks of uninitialised memory for the elements of a tensor, on a card or on the host.
 
 The lab does not see every write to the host's memory, such as numpy's. So a marked element there also holds a poison
-value, and it counts as written once it holds any other.
+value, and it counts as written once it holds any other. That value also survives a file, a list and numpy.
 """
 
 from __future__ import annotations
+
+import ctypes
+import re
 
 import torch
 
@@ -12,10 +15,13 @@ from ..internals.torch_names import on_host
 from ..memory.allocation import Allocation
 from ..memory.shadow import Origin
 from ..reporting import unchecked
-from .host import CPU, tensor_without_memory
+from .host import CPU, host_alias, tensor_without_memory
 from .tensors import allocation_of, extent_of, is_dense, known_allocation_of
 
 POISON_BYTE = b"\xfe"
+# Packed weights hold every shorter pattern by chance.
+_RUN_OF_POISON = re.compile(POISON_BYTE * 8)
+_MOST_BYTES_SEARCHED = 256 << 20
 INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _FEWEST_BYTES_WITHOUT_MARKS = 2 << 30
 WRITTEN = -1
@@ -73,6 +79,13 @@ def takes_marks(allocation: Allocation) -> bool:
     return True
 
 
+def forget_routing(allocation: Allocation | None) -> None:
+    """For a launch that computes with these bytes. Only the host's reading of such a choice is a finding."""
+    if allocation and allocation.shadow and allocation.shadow.origin.is_routing:
+        unchecked("Indices that topk or sort chose among uninitialised values were taken for the routing of padding.")
+        allocation.shadow = None
+
+
 def mark_written(tensor: torch.Tensor) -> None:
     allocation = known_allocation_of(tensor)
     if allocation is None or allocation.shadow is None or not tensor.numel():
@@ -105,6 +118,23 @@ def as_integers(tensor: torch.Tensor) -> torch.Tensor:
 def poison_if_on_the_host(tensor: torch.Tensor, allocation: Allocation) -> None:
     if allocation.card is None and allocation.shadow:
         as_integers(tensor).masked_fill_(shadow_of(tensor, allocation) != WRITTEN, _poison_of(tensor))
+
+
+def mark_poison(tensor: torch.Tensor, origin: Origin) -> None:
+    """Marks a tensor that was made from the bytes of a marked one. Each storage is searched once."""
+    storage = tensor.untyped_storage()
+    # An image may well have a run of such bytes.
+    if tensor.element_size() == 1 or hasattr(storage, "lab_was_searched"):
+        return
+    storage.lab_was_searched, size, known = True, storage.nbytes(), known_allocation_of(tensor)
+    if not 0 < size <= _MOST_BYTES_SEARCHED or (known and not known.is_plain):
+        return
+    if _RUN_OF_POISON.search((ctypes.c_char * size).from_address(storage.data_ptr())):
+        # An alias finds the allocation of a tensor on a card only if the table has it.
+        allocation_of(tensor)
+        whole = host_alias(tensor).as_strided((size // tensor.element_size(),), (1,), 0)
+        is_poison = as_integers(whole) == _poison_of(whole)
+        set_marks(whole, is_poison.all(-1) if is_poison.dim() > 1 else is_poison, origin)
 
 
 def _poison_of(tensor: torch.Tensor) -> int:

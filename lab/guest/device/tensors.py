@@ -43,8 +43,11 @@ THE_PROGRAM = -3
 _LARGE_ELEMENTS = 1 << 22
 _FEWEST_BYTES_RELEASED = 4 << 20
 _libc = ctypes.CDLL(None)
+_hide_from_the_collector = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
 _blocks = library.block_counts()
 
+shrunk_storages: set[int] = set()
+"""The identities of those that were made smaller but not empty, and whose tensors may thus reach past their ends."""
 watchers_of_the_host: list[Callable[[], None]] = []
 """Each is called before a CPU tensor loses its values."""
 
@@ -54,8 +57,10 @@ class _Ownership:
 
     __slots__ = ("allocation",)
 
-    def __init__(self, allocation: Allocation) -> None:
-        self.allocation = allocation
+    def __init__(self, allocation: Allocation, storage: torch.UntypedStorage) -> None:
+        self.allocation, storage.lab_ownership = allocation, self
+        # With an older torch, the collector of cycles clears the attributes of a storage that a tensor still uses.
+        _hide_from_the_collector(storage)
 
     def __del__(self, free: Any = TABLE.free) -> None:
         free(self.allocation)
@@ -83,7 +88,8 @@ def allocation_of(tensor: torch.Tensor) -> Allocation:
         and found.owner == A_BLOCK
         and (found.start, found.end - found.start) == (storage.data_ptr(), storage.nbytes())
     ):
-        found.owner, storage.lab_ownership = identity_of(storage), _Ownership(found)
+        found.owner = identity_of(storage)
+        _Ownership(found, storage)
     return found if found and storage.data_ptr() + storage.nbytes() <= found.end else enter(storage)
 
 
@@ -99,7 +105,7 @@ def enter(storage: torch.UntypedStorage) -> Allocation:
     # The table may know a part of this memory from another storage.
     if any(not each.has_values and _is_current(each, storage) for each in TABLE.add(allocation)):
         allocation.forget_values()
-    storage.lab_ownership = _Ownership(allocation)
+    _Ownership(allocation, storage)
     return allocation
 
 

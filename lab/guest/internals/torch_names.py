@@ -135,8 +135,15 @@ def local_part_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if type(tensor) is torch.Tensor else getattr(tensor, "_local_tensor", tensor)
 
 
-def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
-    return tensor._base
+def parts_of(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """The plain tensors that make up a sparse or nested one: its values, and then any indices."""
+    if tensor.is_sparse:
+        return [tensor._values(), tensor._indices()]
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.values(), tensor.crow_indices(), tensor.col_indices()]
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return [tensor.values(), tensor.ccol_indices(), tensor.row_indices()]
+    return list(tensor.unbind()) if tensor.is_nested else [tensor]
 
 
 def identity_of(storage: torch.UntypedStorage) -> int:

@@ -25,6 +25,10 @@ class Origin(NamedTuple):
     """False for the tensor itself and for plain copies of it."""
     cause: str | None = None
     """Set for values that were written, but that a card leaves unspecified. The line is then a kernel's."""
+    is_finite: bool = False
+    """They cannot be NaN or infinite, as after `nan_to_num`, so a factor of zero masks them away."""
+    is_routing: bool = False
+    """They are the indices that `topk` or `sort` has chosen among uninitialised elements."""
 
     def describe(self) -> str:
         if self.cause:

@@ -29,8 +29,8 @@ def take_over(torch: Any) -> None:
 
     from ..device import copies, forks, graphs, streams, tensors, visible_cards
     from ..internals import cudnn, recurrent_layers, torch_patches
-    from . import allocations, host_uses, out_of_memory, registration, sparse, workspaces
-    from .missing import limits, on_the_host
+    from . import allocations, host_operators, host_uses, out_of_memory, registration, sparse, workspaces
+    from .missing import limits
 
     torch_patches.turn_off_what_needs_a_card()
     cudnn.turn_off_underneath()
@@ -39,7 +39,7 @@ def take_over(torch: Any) -> None:
     for part in (sparse, allocations, host_uses, copies, visible_cards, graphs, streams, workspaces, out_of_memory):
         part.install()
     limits.install()
-    tensors.watchers_of_the_host.append(on_the_host.watch)
+    tensors.watchers_of_the_host.append(host_operators.watch)
     forks.watch()
     if torch.distributed.is_available() and torch.distributed.is_nccl_available():
         from . import nccl

@@ -12,9 +12,9 @@ from ..device import graphs, library, pools
 from ..device.copies import carry_marks
 from ..device.host import LOWEST_ADDRESS, quick_alias
 from ..device.launch import require_written
-from ..device.tensors import allocate, enter, has_values, is_huge, listed_at
+from ..device.tensors import allocate, enter, has_values, is_huge, listed_at, shrunk_storages
 from ..internals.overrides import CAN_KEEP_KERNELS, Override
-from ..internals.torch_names import has_memory, is_deterministic, on_host, untraced
+from ..internals.torch_names import has_memory, identity_of, is_deterministic, on_host, untraced
 from ..internals.torch_patches import after_inductor_allocates
 from ..memory.allocation import Allocation, Operand
 from ..memory.shadow import Origin
@@ -146,6 +146,8 @@ def _resize(storage: torch.UntypedStorage, dtype: torch.dtype, resize: Callable[
     if not is_moved:
         return
     new, kept = enter(storage), min(size, storage.nbytes())
+    if 0 < kept < size:
+        shrunk_storages.add(identity_of(storage))
     if not old.has_values:
         new.forget_values()
     elif not probes.state.is_probing:

@@ -12,7 +12,7 @@ from ..device.host import host_alias, is_among, map_tensors, tensors_in
 from ..device.tensors import allocate, allocation_of, forget_values, is_huge
 from ..internals.torch_names import has_memory
 from ..reporting import unsupported
-from . import failures, ordering, probes, results, seeds
+from . import failures, host_operators, ordering, probes, results, seeds
 from .computing import compute
 from .missing import choices
 from .missing import operators as without_values
@@ -65,6 +65,7 @@ def capture(schema: Schema, real_kernel: probes.RealKernel, call: Call, random_s
             failures.explain(error, schema, on_host, lambda: None)
         results.fill_in(schema, targets, values)
         trace.mark(schema.written(on_host), targets)
+        host_operators.watch_if_marked(schema.written(on_host))
 
     launch.start(work)
     return result

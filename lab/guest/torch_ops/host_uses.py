@@ -1,7 +1,4 @@
-"""Follows uninitialised elements after they have been copied to the host, and reports them once they are used there.
-
-A CPU tensor that holds some gets the class `MarkedTensor` for as long as it does, so that its operators are seen.
-"""
+"""Printing a tensor and `tolist`, which read uninitialised elements and missing values without any operator."""
 
 from __future__ import annotations
 
@@ -13,20 +10,20 @@ from typing import Any
 
 import torch
 
-from ..device.host import tensors_in
 from ..device.launch import report_uninitialised, require_written
-from ..device.marks import POISON_BYTE, marks_of, origin_of_marks
+from ..device.marks import marks_of, origin_of_marks
 from ..device.tensors import has_values, known_allocation_of
-from ..internals.torch_names import base_of, has_memory, on_host, untraced
+from ..internals.torch_names import has_memory, on_host, untraced
 from ..memory.shadow import Origin
-from ..reporting import unsupported
-from ..reporting.own_errors import forwards_a_call
+from ..reporting import unchecked
 from ..wrapping import wrap
 from . import ordering
 from .missing import stand_ins
-from .uninitialised import following_marks, has_a_shadow
 
-_HOST_READS = "the host reads a value that comes from"
+HOST_READS = "the host reads a value that comes from"
+NOT_EVERY_USE = (
+    "Uninitialised values went into a list or a numpy array, where their use by native code is not always seen."
+)
 # torch prints a larger tensor in part.
 _MOST_PRINTED = 1000
 # These print the variables of a traceback, which the script itself has not asked for.
@@ -35,7 +32,7 @@ _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _USES_OF_A_NUMBER = (
     *(f"__{side}{name}__" for name in _BINARY for side in ("", "r")),
     *(f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge", "abs", "neg", "round", "hash")),
-    *(f"__{name}__" for name in ("bool", "int", "float", "format", "str")),
+    *(f"__{name}__" for name in ("bool", "int", "float", "format", "str", "index")),
 )
 
 
@@ -44,38 +41,7 @@ def install() -> None:
     wrap(torch.Tensor, "tolist", _to_list)
 
 
-def watch(tensor: torch.Tensor) -> None:
-    """For a CPU tensor that an operator has written or returned."""
-    for each in (tensor, base_of(tensor)):
-        if each is not None and each.is_cpu and has_a_shadow(each):
-            each.__class__ = MarkedTensor
-
-
-class MarkedTensor(torch.Tensor):  # type: ignore[misc]
-    """A CPU tensor whose storage has uninitialised elements. During a call it is a plain tensor again."""
-
-    @classmethod
-    @untraced
-    @forwards_a_call
-    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        marked = [tensor for tensor in tensors_in((args, kwargs)) if type(tensor) is cls]
-        for tensor in marked:
-            tensor.__class__ = torch.Tensor
-        result, name = None, getattr(function, "__name__", "")
-        try:
-            result = following_marks(function, *args, **(kwargs or {}))
-            if name in ("numpy", "__array__", "__dlpack__") and (origin := _origin_of(args[0])):
-                if name != "numpy":
-                    unsupported(f"the lab cannot check what another library does with {origin.describe()}")
-                return result.view(_marked_array_class(origin))
-            return result
-        finally:
-            with on_host():
-                for tensor in tensors_in((args, kwargs, result)):
-                    watch(tensor)
-
-
-def _origin_of(tensor: torch.Tensor) -> Origin | None:
+def origin_of(tensor: torch.Tensor) -> Origin | None:
     with on_host():
         return origin_of_marks(tensor) if _has_state(tensor) else None
 
@@ -117,20 +83,31 @@ def _to_list(to_list: Callable[..., Any], tensor: torch.Tensor, /) -> Any:
             ordering.host_reads("tolist", tensor)
             return to_list(stand_ins.read(tensor))
     values = to_list(tensor)
-    if (origin := _origin_of(tensor)) is None:
+    if (origin := origin_of(tensor)) is None:
         return values
     with on_host():
         marks = marks_of(tensor)
         # Every element is garbage, and the list may be passed to code whose uses are not seen.
         if origin.is_computed and marks.all():
-            report_uninitialised(_HOST_READS, origin)
+            report_uninitialised(HOST_READS, origin)
+    unchecked(NOT_EVERY_USE)
+    return with_marks(values, to_list(marks), origin)
 
-    def with_marks(value: Any, marks: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(with_marks, value, marks))
-        return _marked_number_class(float if isinstance(value, float) else int, origin)() if marks else value
 
-    return with_marks(values, to_list(marks))
+def with_marks(value: Any, marks: Any, origin: Origin) -> Any:
+    """For a number or nested lists of them, with booleans in the same shape."""
+    if isinstance(value, list):
+        return [with_marks(item, its_marks, origin) for item, its_marks in zip(value, marks)]
+    return marked_number(value, origin) if marks else value
+
+
+def marked_number(value: Any, origin: Origin) -> Any:
+    base: type = type(value)
+    # Under a default device, torch calls `tolist` a second time from within the first.
+    if base.__module__ == __name__:
+        return value
+    # No class can be derived from a type of booleans.
+    return _marked_number_class(int if base.__name__ in ("bool", "bool_") else base, origin)(value)
 
 
 @cache
@@ -138,34 +115,13 @@ def _marked_number_class(base: type, origin: Origin) -> type:
     """A list may hold such a number for ever. Computing with it, comparing it or printing it is a use."""
 
     def use(*args: object) -> None:
-        report_uninitialised(_HOST_READS, origin)
+        report_uninitialised(HOST_READS, origin)
 
     def show(number: object) -> str | None:
         return "..." if _is_printing_a_traceback() else use()  # type: ignore[func-returns-value]
 
-    return type(base.__name__, (base,), {**dict.fromkeys(_USES_OF_A_NUMBER, use), "__repr__": show})
+    def pickle(number: object, protocol: int) -> tuple[type, tuple[()]]:
+        return base, ()
 
-
-@cache
-def _marked_array_class(origin: Origin) -> type:
-    """numpy's slices and copies keep this class, and the marked elements are known by their poison value."""
-    import numpy as np
-
-    def holds_poison(array: Any) -> bool:
-        poison = POISON_BYTE * array.itemsize
-        return bool((np.ascontiguousarray(array).view(f"V{array.itemsize}") == np.void(poison)).any())
-
-    class MarkedArray(np.ndarray):  # type: ignore[misc]
-        @forwards_a_call
-        def __array_ufunc__(self, function: Any, method: str, /, *inputs: Any, **options: Any) -> Any:
-            def plain(values: Any) -> tuple[Any, ...]:
-                return tuple(each.view(np.ndarray) if isinstance(each, MarkedArray) else each for each in values)
-
-            if any(isinstance(each, MarkedArray) and holds_poison(each) for each in inputs):
-                if method == "__call__" and not function.types[0].endswith("?"):
-                    unsupported(f"the lab does not support numpy's `{function.__name__}` on {origin.describe()}")
-                report_uninitialised(_HOST_READS, origin)
-            options |= {"out": plain(options["out"])} if "out" in options else {}
-            return getattr(function, method)(*plain(inputs), **options)
-
-    return MarkedArray
+    methods = {**dict.fromkeys(_USES_OF_A_NUMBER, use), "__repr__": show, "__reduce_ex__": pickle}
+    return type(base.__name__, (base,), methods)

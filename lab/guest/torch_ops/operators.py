@@ -13,12 +13,12 @@ import torch
 
 from ..device import graphs, library, streams
 from ..device.host import LOWEST_ADDRESS, quick_alias, tensors_in
-from ..device.tensors import allocate, has_values, known_allocation_of, note_zeroed, restore_values
-from ..internals.torch_names import as_plain_tensor, has_memory
+from ..device.tensors import allocate, has_values, known_allocation_of, note_zeroed, restore_values, shrunk_storages
+from ..internals.torch_names import as_plain_tensor, has_memory, identity_of
 from ..memory.table import TABLE
 from ..reporting import activity
 from ..settings import SETTINGS
-from . import failures, host_memory, host_uses, nan_origins, ordering, probes, results, seeds, traits
+from . import failures, host_memory, host_operators, nan_origins, ordering, probes, results, seeds, traits
 from .allocations import origin_here
 from .capturing import capture
 from .computing import compute, compute_into
@@ -233,8 +233,7 @@ class Operator:
             result = results.to_device(schema, result, plan.layouts, plan.device, originals)
             if trace:
                 trace.mark(written, result)
-                for tensor in written:
-                    host_uses.watch(tensor)
+                host_operators.watch_if_marked(written)
             if trace and schema.base in traits.GROUPED_PRODUCTS:
                 mark_what_no_group_wrote(schema, on_host, result, origin_here(tuple(result.shape), result.dtype))
             return result
@@ -250,6 +249,8 @@ class Operator:
 def _is_plain(tensor: torch.Tensor) -> bool:
     if tensor.layout is not torch.strided:
         return True
+    if shrunk_storages and identity_of(tensor.untyped_storage()) in shrunk_storages:
+        return False
     address = tensor.data_ptr()
     if address < LOWEST_ADDRESS and is_freed(tensor):
         return False

@@ -13,8 +13,12 @@ import torch
 
 from ..device import graphs
 from ..device.host import map_tensors, tensors_in
+from ..device.launch import report_missing_values, report_uninitialised
+from ..device.marks import origin_of_marks
+from ..device.tensors import has_values
 from ..internals.overrides import CAN_KEEP_KERNELS, Override
-from ..internals.torch_names import on_host, operators_with_a_kernel, untraced
+from ..internals.torch_names import on_host, operators_with_a_kernel, parts_of, untraced
+from ..reporting import unsupported
 from . import probes
 from .computing import compute
 from .schemas import Call, Schema
@@ -49,6 +53,8 @@ def _replace(name: str, key: str) -> None:
         with on_host():
             if not _suits_the_cpu(schema, call):
                 return override.call_real_kernel(*call)
+            for tensor in schema.read(call):
+                _require_known_values(schema, tensor)
             copy = call.map_tensors(torch.Tensor.cpu)
             try:
                 result = compute(schema, copy, is_accepted=False)
@@ -68,6 +74,19 @@ def _suits_the_cpu(schema: Schema, call: Call) -> bool:
         tensor.dtype in _PLAIN_FLOATS for tensor in tensors if tensor.layout is not torch.strided
     )
     return has_one_device and has_like_dtypes and not probes.state.is_probing and not graphs.is_capturing()
+
+
+def _require_known_values(schema: Schema, tensor: torch.Tensor) -> None:
+    """The copy on the CPU would have made-up numbers in the place of the others."""
+    for position, part in enumerate(parts_of(tensor)):
+        if not has_values(part):
+            report_missing_values(f"{schema} on a sparse or nested tensor")
+        if origin := origin_of_marks(part):
+            if position and not tensor.is_nested:
+                report_uninitialised(f"an index of {schema} comes from", origin)
+            unsupported(
+                f"the lab cannot check what {schema} on a sparse or nested tensor does with {origin.describe()}"
+            )
 
 
 def _to_device(result: Any, schema: Schema, call: Call, copy: Call) -> Any:

@@ -81,5 +81,14 @@ INDEX_ARGUMENTS = (
 UNANNOUNCED_OUTPUTS = ("running_mean", "running_var")
 """Batch norm updates these arguments although its schema does not say so."""
 
-TESTS_OF_EQUALITY = frozenset({"eq", "eq_", "ne", "ne_", "equal"})
-"""Only one number changes their answer, so trying a few in the place of an uninitialised element shows nothing."""
+SEARCHING_FOR_VALUES = frozenset({"eq", "eq_", "ne", "ne_", "isin", "histc"})
+"""Few numbers change their answer, so trying some in the place of an uninitialised element shows nothing."""
+PASSING_NANS_ON = frozenset(
+    {
+        *(*PRODUCTS, "sum", "mean", "cumsum", "index_add", "scatter_add", "where", "constant_pad_nd", "tril", "triu"),
+        *("_softmax", "_log_softmax", "native_layer_norm", "_fused_rms_norm", "linalg_vector_norm"),
+    }
+)
+"""Each result of these that depends on an element is NaN if that element is."""
+ROUTING = ("topk", "sort")
+"""A mixture of experts calls these on its padding too. Their indices are legal, whatever the padding holds."""

@@ -1,17 +1,14 @@
 """Follows uninitialised memory through torch's operators, and reports it where it is used.
 
-An operator that only moves elements is applied to their shadows too. Any other that reads marked elements is computed
-more than once, with other numbers in their place. Whatever differs between those results depends on them, and is
-marked in turn. So copying them and masking them away is legal. It is a finding when one decides an index, a shape or
-a number that the host gets.
+An operator that only moves elements is applied to their shadows too. For any other, `dependence.py` finds the results
+that depend on marked elements, and those are marked in turn. It is a finding when one decides an index, a shape or a
+number that the host gets.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, reduce
+from functools import cache
 from typing import Any
 
 import torch
@@ -22,6 +19,7 @@ from ..device.marks import (
     INTEGERS,
     WRITTEN,
     as_integers,
+    forget_routing,
     mark_written,
     marks_of,
     origin_of_marks,
@@ -35,12 +33,8 @@ from ..internals.torch_names import OperatorMode, has_memory, on_host, schema_of
 from ..memory.shadow import Origin
 from ..reporting.own_errors import forwards_a_call
 from . import traits
+from .dependence import Compute, Trials
 from .schemas import Call, Schema
-
-Compute = Callable[[Call], Any]
-
-# A NaN shows in most floats that are computed from it, but a comparison needs numbers on both sides.
-_NUMBERS_TRIED = (math.nan, 3e4, -3e4)
 
 
 class Trace:
@@ -48,14 +42,17 @@ class Trace:
 
     def __init__(self, schema: Schema, call: Call) -> None:
         self._schema, self._call = schema, call
+        read = list(filter(has_memory, schema.read(call)))
+        for tensor in schema.indices(call) if schema.base in traits.MOVING else read:
+            forget_routing(known_allocation_of(tensor))
         self._marked = {
-            id(tensor): origin
-            for tensor in filter(has_memory, schema.read(call))
+            id(tensor): origin if tensor.is_floating_point() or tensor.is_complex() else origin._replace(is_finite=True)
+            for tensor in read
             if (origin := origin_of_marks(tensor))
         }
         # What is stored in a partly written tensor says more than that tensor's own origin.
         stored = [origin for key, origin in self._marked.items() if key not in map(id, schema.written(call))]
-        self._origin: Any = next(iter(stored or self._marked.values()), None)
+        self._origin: Any = min(stored or self._marked.values(), key=lambda each: each.is_finite, default=None)
         self._marks: list[torch.Tensor | None] | None = None
         """For each written argument and then each result. None for one whose shadow is up to date."""
         for tensor in schema.indices(call):
@@ -69,8 +66,9 @@ class Trace:
             result = compute(self._call)
             self._move_shadows()
             return result
-        self._origin = self._origin._replace(is_computed=True)
-        return self._compute_and_compare(compute)
+        result, marks, is_finite = Trials(self._schema, self._call, compute, self._marked).run(self._origin)
+        self._marks, self._origin = [*marks], self._origin._replace(is_computed=True, is_finite=is_finite)
+        return result
 
     def mark(self, written: list[torch.Tensor], result: Any) -> None:
         """These are the call's own outputs, or the tensors on the card that they have been copied to."""
@@ -80,7 +78,8 @@ class Trace:
                 mark_written(tensor)
         for tensor, marks in zip(outputs, self._marks or ()):
             if marks is not None and has_memory(tensor) and marks.shape == tensor.shape:
-                set_marks(tensor, marks, self._origin)
+                is_routing = self._schema.base in traits.ROUTING and tensor is outputs[-1]
+                set_marks(tensor, marks, self._origin._replace(is_routing=True) if is_routing else self._origin)
 
     def _only_moves(self) -> bool:
         schema, named = self._schema, self._schema.named(self._call)
@@ -119,73 +118,9 @@ class Trace:
             allocation_of(tensor).drop_shadow_if_written()
         self._marks = [None] * len(written) or [each != WRITTEN for each in tensors_in(moved)]
 
-    def _compute_and_compare(self, compute: Compute) -> Any:
-        schema, call = self._schema, self._call
-        written = schema.written(call)
-        marks = {id(tensor): marks_of(tensor) for tensor in tensors_in(call) if id(tensor) in self._marked}
-
-        def filled(tensor: torch.Tensor, number: float, *, in_place: bool = False) -> torch.Tensor:
-            if id(tensor) not in marks:
-                return tensor.clone() if is_among(tensor, written) and not in_place else tensor
-            target = tensor if in_place else tensor.clone()
-            _fill(target, marks[id(tensor)], number)
-            return target
-
-        def variant(number: float) -> tuple[Any, list[torch.Tensor]] | None:
-            copy = call.map_tensors(lambda tensor: filled(tensor, number))
-            # An operator that refuses such a number is affected everywhere.
-            with suppress(Exception), torch.random.fork_rng(devices=[]):
-                result = compute(copy)
-                return result, schema.outputs(copy, result)
-            return None
-
-        variants = [variant(_NUMBERS_TRIED[0])]
-        if not (variants[0] and variants[0][1] and all(tensor.is_floating_point() for tensor in variants[0][1])):
-            variants += map(variant, _NUMBERS_TRIED[1:])
-        result = compute(call.map_tensors(lambda tensor: filled(tensor, 0, in_place=is_among(tensor, written))))
-        outputs = schema.outputs(call, result)
-        affected = [torch.full(output.shape, None in variants, device=CPU) for output in outputs]
-        for other_result, others in filter(None, variants):
-            is_alike = [other.shape for other in others] == [output.shape for output in outputs]
-            if not is_alike or (not outputs and other_result != result):
-                report_uninitialised(f"what {schema} tells the host depends on", self._origin)
-            for lanes, output, other in zip(affected, outputs, others):
-                lanes |= _differs(output, other) if has_memory(output) else False
-        if schema.base in traits.TESTS_OF_EQUALITY and (outputs or call.args[0].shape == call.args[1].shape):
-            # No number that was tried need be the one that is asked for.
-            either = reduce(torch.logical_or, marks.values())
-            affected = [lanes | either for lanes in affected]
-            if not outputs and _may_be_equal(call.args[0], call.args[1], either):
-                report_uninitialised(f"what {schema} tells the host depends on", self._origin)
-        if None in variants and not outputs:
-            report_uninitialised(f"whether {schema} fails depends on", self._origin)
-        self._marks = list(affected)
-        return result
-
-
-def _fill(tensor: torch.Tensor, marks: torch.Tensor, number: float) -> None:
-    """It goes through integers, since the CPU cannot fill every dtype."""
-    if not (tensor.is_floating_point() or tensor.is_complex()):
-        number = 1 if math.isnan(number) else int(number)
-    integers = as_integers(tensor)
-    pattern = as_integers(torch.as_tensor(number, device=CPU).to(tensor.dtype))
-    integers.copy_(torch.where(marks if integers.dim() == marks.dim() else marks[..., None], pattern, integers))
-
-
-def _may_be_equal(one: torch.Tensor, other: torch.Tensor, marks: torch.Tensor) -> bool:
-    return bool(((one == other) | marks).all())
-
-
-def _differs(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
-    if not (one.is_floating_point() or one.is_complex()):
-        return as_integers(one) != as_integers(other)
-    # The copies are aligned in another way, so their sums may round in another way.
-    wide = torch.complex128 if one.is_complex() else torch.float64 if one.dtype is torch.float64 else torch.float32
-    return ~torch.isclose(one.to(wide), other.to(wide), rtol=2e-2, atol=1e-3, equal_nan=True)
-
 
 def has_a_shadow(tensor: torch.Tensor) -> bool:
-    allocation = known_allocation_of(tensor) if type(tensor) is torch.Tensor and has_memory(tensor) else None
+    allocation = known_allocation_of(tensor) if has_memory(tensor) else None
     return allocation is not None and allocation.shadow is not None
 
 

@@ -62,7 +62,9 @@ def marked(value: Any, lanes: Array, sources: Sequence[Any]) -> Any:
     if not lanes.any():
         return value
     origins = [source.origin for source in sources if type(source) is Undefined]
-    return Undefined(value, lanes, None if None in origins else origins[0])
+    if None in origins:
+        return Undefined(value, lanes, None)
+    return Undefined(value, lanes, min(filter(None, origins), key=lambda each: each.is_finite))
 
 
 def lanes_in(value: Any, rank: int) -> Array:
@@ -86,7 +88,11 @@ def computed(operation: Operation, compute: Compute, operands: Sequence[Any]) ->
         return values[0] if len(results) == 1 else values
     values = [plain(operand) for operand in operands]
     each = [lanes_in(operand, len(source.type.shape)) for operand, source in zip(operands, operation.operands)]
-    lanes = _lanes_of_result(operation, compute, values, each)
+    is_finite = all(operand.origin and operand.origin.is_finite for operand in operands if type(operand) is Undefined)
+    if is_finite and operation.name in ("arith.mulf", "tt.dot"):
+        lanes = _lanes_of_a_finite_product(operation, values, each)
+    else:
+        lanes = _lanes_of_result(operation, compute, values, each)
     try:
         outcome = compute(*values)
     except Unspecified as unspecified:
@@ -125,7 +131,17 @@ def _lanes_of_result(operation: Operation, compute: Compute, values: list[Any], 
     return blocks.along_axis(operation, np.logical_or)(lanes) if name in ("tt.reduce", "tt.scan") else lanes
 
 
+def _lanes_of_a_finite_product(operation: Operation, values: list[Any], each: list[Array]) -> Array:
+    """A defined zero cancels a factor that cannot be a NaN."""
+    left, right = (~_decides("arith.muli", value) | lanes for value, lanes in zip(values[:2], each))
+    if operation.name == "arith.mulf":
+        return (each[0] | each[1]) & left & right
+    # A dimension of length 1 stands for any length.
+    marked_left, marked_right = each[0][..., None] & right[..., None, :, :], left[..., None] & each[1][..., None, :, :]
+    return marked_left.any(-2) | marked_right.any(-2) | each[2]
+
+
 def _decides(name: str, value: Any) -> Array:
     if type(value) is Integers:
         return value.array() == (-1 if name == "arith.ori" else 0)
-    return value if name == "arith.ori" else ~value
+    return value if name == "arith.ori" else np.logical_not(value)

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ...internals.serialization import around_archives
+from ...internals.serialization import around_archives, around_unpickling_a_storage, untyped
 from ...torch_ops.missing import has_values, tensor_without_values
 from ...wrapping import Overlay, replace, wrap
 from .private_files import (
@@ -40,6 +40,7 @@ def adapt(_: object) -> None:
         wrap(torch.serialization, name, wrapper)
         replace(torch, name, getattr(torch.serialization, name))
     around_archives(_read_archive, _write_archive)
+    around_unpickling_a_storage(_unpickle_storage)
     # New releases have no TorchScript.
     if hasattr(torch.jit, "load"):
         for module_class in (torch.jit.ScriptModule, torch.jit.RecursiveScriptModule):
@@ -107,8 +108,20 @@ def _read_archive(original: Call, /, archive: Any, *args: Any, **kwargs: Any) ->
     return original(outline, *args, **{**kwargs, "overall_storage": None})
 
 
+def _unpickle_storage(original: Call, /, saved: bytes, *args: Any, **kwargs: Any) -> Any:
+    """New releases expect the older format there, in which a storage without values cannot be saved."""
+    if saved.startswith(b"PK"):
+        return torch.load(io.BytesIO(saved), weights_only=False)
+    return original(saved, *args, **kwargs)
+
+
+def _storage_has_values(storage: Any) -> bool:
+    return has_values(torch.empty(0, dtype=torch.uint8, device=untyped(storage).device).set_(untyped(storage)))
+
+
 def _save(original: Call, /, obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
-    if not (lacks_values() or (is_active() and Place(f).has_twin)):
+    is_a_whole_storage = torch.is_storage(obj) and isinstance(f, io.BytesIO) and _storage_has_values(obj)
+    if is_a_whole_storage or not (lacks_values() or (is_active() and Place(f).has_twin)):
         return original(obj, f, *args, **kwargs)
     # Only the zip format can leave records out. Pickle asks for the older one.
     kwargs.pop("_use_new_zipfile_serialization", None)
@@ -141,7 +154,7 @@ def _write_archive(original: Call, /, obj: Any, archive: Any, *args: Any, **kwar
     left_out = _left_out.get([])
 
     def write_record(name: str, content: Any, size: int) -> None:
-        if torch.is_storage(content) and not has_values(torch.empty(0, dtype=torch.uint8, device="cpu").set_(content)):
+        if torch.is_storage(content) and not _storage_has_values(content):
             left_out.append(name)
         else:
             archive.write_record(name, content, size)

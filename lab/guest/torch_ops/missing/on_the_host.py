@@ -1,13 +1,9 @@
-"""CPU tensors without values, as of a model that is built or loaded before it moves to a card, or is offloaded.
-
-Once a process has one, each of its CPU operators passes through here first. Until then they cost nothing more.
-"""
+"""CPU tensors without values, as of a model that is built or loaded before it moves to a card, or is offloaded."""
 
 from __future__ import annotations
 
 import mmap
 import os
-import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -17,16 +13,15 @@ import torch
 from ...device.host import CPU, tensor_without_memory, tensors_in
 from ...device.launch import report_missing_values
 from ...device.tensors import NO_RESERVE, enter, forget_values, has_values, is_whole, restore_values
-from ...internals import overrides
-from ...internals.overrides import CAN_KEEP_KERNELS, Interception, Override
-from ...internals.torch_names import is_on_host, on_host, operators_with_a_kernel, untraced
+from ...internals.overrides import CAN_KEEP_KERNELS, Override
+from ...internals.torch_names import is_on_host, on_host, untraced
 from ...reporting import activity, stop_if_own_error
 from ...reporting.own_errors import forwards_a_call
 from ...settings import SETTINGS
 from ...wrapping import wrap
-from .. import ordering, traits
+from .. import ordering
 from ..indices import find_bad_index
-from ..schemas import Call, Schema, launches_kernels
+from ..schemas import Call, Schema
 from . import operators, stand_ins
 from .limits import overwrites_without_values
 
@@ -35,25 +30,16 @@ _MOST_RESERVED_BYTES = 2 << 30
 _FEWEST_ZEROS = 1 << 18
 _MOST_FILLED_BYTES = 256 << 20
 
-_lock = threading.Lock()
-_is_watching = False
 # A DataLoader's worker sends its tensors as plain bytes, so what it makes must have values.
 _first_process = os.getpid()
 
 
-def watch() -> None:
-    """Call this before a CPU tensor loses its values."""
-    global _is_watching, _first_process
-    with _lock:
-        if _is_watching:
-            return
-        _is_watching, _first_process = True, os.getpid()
-        for name in {*operators_with_a_kernel("CPU"), *traits.ALSO_REPLACED, "aten::convolution_backward"}:
-            is_wanted = name.startswith("aten::") and (launches_kernels(name) or "_local_scalar_dense" in name)
-            if is_wanted and Interception.is_possible_for(name):
-                _intercept(name)
-        map_huge_tensors()
-        wrap(torch.Tensor, "numpy", _to_numpy)
+def begin() -> None:
+    """Call this once, before any CPU tensor loses its values."""
+    global _first_process
+    _first_process = os.getpid()
+    map_huge_tensors()
+    wrap(torch.Tensor, "numpy", _to_numpy)
 
 
 def allocate_on_the_host(shape: Any, strides: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
@@ -65,30 +51,7 @@ def allocate_on_the_host(shape: Any, strides: Any, dtype: torch.dtype, device: t
     return tensor_without_memory(dtype).set_(storage, 0, shape, strides)
 
 
-def _intercept(name: str) -> None:
-    schema_of = cache(lambda: Schema(name))
-
-    @untraced
-    @forwards_a_call
-    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        key = overrides.key_of_the_device(keys)
-        if key == "CUDA" and name in overrides.KERNELS_FOR_A_CARD:
-            # This spares a second trip through the dispatcher.
-            return overrides.KERNELS_FOR_A_CARD[name](*args, **kwargs)
-        schema, call, is_the_labs_own = schema_of(), Call(args, kwargs), is_on_host()
-        with on_host():
-            if not is_the_labs_own and key == "CPU":
-                ordering.host_computes(schema, call)
-            if not is_the_labs_own and key == "CPU" and _lacks_values(schema, call):
-                return _without_values(schema, call)
-            if not is_the_labs_own and key.endswith("CPU") and not all(map(has_values, tensors_in(call))):
-                report_missing_values(f"{schema} on a sparse or nested tensor")
-            return interception.pass_on(keys, *schema.with_numbers_as_tensors(call))
-
-    interception = Interception(name, kernel)
-
-
-def _lacks_values(schema: Schema, call: Call) -> bool:
+def lacks_values(schema: Schema, call: Call) -> bool:
     written = schema.written(call)
     may_drop = SETTINGS.has_dropped_values and os.getpid() == _first_process
     # Zeros are mostly an offloaded optimizer's state. Other new floats on the host are mostly a data set.
@@ -106,7 +69,7 @@ def _lacks_values(schema: Schema, call: Call) -> bool:
     return True
 
 
-def _without_values(schema: Schema, call: Call) -> Any:
+def without_values(schema: Schema, call: Call) -> Any:
     activity.begin()
     try:
         if schema.base == "_local_scalar_dense":
