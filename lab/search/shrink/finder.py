@@ -27,6 +27,8 @@ from lab.search.shrink.trials import ADDRESSES_ONLY, Outcome, RunTrial, one_proc
 from lab.support.errors import CannotTest
 from lab.support.progress import Progress
 
+_FEWEST_TRIAL_SECONDS = 90
+
 
 class NoScript(Exception):
     """There is nothing to write. The message says why."""
@@ -119,6 +121,16 @@ class Finder:
                         return attempt, shown
         return None
 
+    @property
+    def trial_seconds(self) -> float:
+        """A trial does less than the job, but for some odd sizes Triton's compiler never ends."""
+        assert self.result is not None
+        of_the_job = max((each.seconds for each in self.result.passes), default=0)
+        # The job's time on a real card says nothing about the virtual one's.
+        if self.result.device == "cuda":
+            return self._job.timeout
+        return min(self._job.timeout, max(_FEWEST_TRIAL_SECONDS, 3 * of_the_job))
+
     def _runners_for(self, failure: Failure) -> list[RunTrial]:
         """The virtual GPU is far quicker, so a real card is used only for what does not show there."""
         assert self.result is not None
@@ -127,7 +139,7 @@ class Finder:
             if not is_a_crash and (self.result.virtual_gpu or self.result.device == "cuda"):
                 variables = ADDRESSES_ONLY if failure.wrapped else {}
                 with suppress(CannotTest):
-                    server = one_process(self._job, self._backend, self._job.timeout, variables)
+                    server = one_process(self._job, self._backend, self.trial_seconds, variables)
                     self._runners.append(self._servers.enter_context(server))
             if not self._runners or self.result.device == "cuda":
                 self._runners.append(partial(run_in_new_process, self._job, self._backend))

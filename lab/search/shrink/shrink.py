@@ -155,7 +155,7 @@ class Shrink:
             kept = [text for text in options.with_packages if group_of(text.partition("=")[0]) != group_of(called[0])]
             text, options = self._text(history[-1], self._settings), replace(options, with_packages=(*kept, newest))
             job, backend = job_in_empty_folder(self._job, "witness.py", text, options, stack)
-            run_on_newest = stack.enter_context(one_process(job, backend, self._job.timeout, {}))
+            run_on_newest = stack.enter_context(one_process(job, backend, self._finder.trial_seconds, {}))
 
             def is_valid(recipe: Recipe) -> bool:
                 return run_on_newest(code_of(recipe)).is_clean
