@@ -14,7 +14,7 @@ from lab.sharing.redaction import is_reachable
 from lab.support.secrets import HIDDEN
 
 # Only the lab's own guest and logs need these.
-_FOR_THE_LAB = ("PYTHONUNBUFFERED", "PYTHONBREAKPOINT", "LAB_REAL_KERNELS", "LAB_VIRTUAL_GPU")
+_FOR_THE_LAB = ("PYTHONUNBUFFERED", "LAB_REAL_KERNELS", "LAB_VIRTUAL_GPU")
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,10 @@ class Rerun:
         # A value that was not stored comes from the reader's own shell.
         known = (f"{name}={value}" for name, value in self._variables().items() if HIDDEN not in value)
         script = f"./{request.script}"
-        if request.checkout:
-            steps += [*_steps_to_clone(request.checkout), f'cp {shlex.quote(script)} "$work"', 'cd "$work"']
-        elif self.manifest.added:
+        if request.checkout or self.manifest.added:
             # The files are copied, since the job may write there and Docker mounts the archive read-only.
-            steps.append(f'work=$(mktemp -d) && cp -r {ADDED_FOLDER}/. "$work"')
+            steps += ["work=$(mktemp -d)", *(_steps_to_clone(request.checkout) if request.checkout else ())]
+            steps += [f'cp -r {ADDED_FOLDER}/. "$work"'] if self.manifest.added else []
             if not request.command:
                 script = str(PurePosixPath(self.manifest.script_folder, request.script))
                 steps.append(f'cp {shlex.quote(f"./{request.script}")} "$work"/{shlex.quote(script)}')
@@ -96,4 +95,4 @@ def _steps_to_clone(release: str) -> list[str]:
     clones = (shlex.join(["git", "clone", "--depth=1", "--branch", tag, address]) for tag in tags_of(version))
     # Without its __init__.py, the repository's own source no longer hides the installed release.
     removal = f'rm -f "$work"/{module_of(name)}/__init__.py'
-    return ["work=$(mktemp -d)", " || ".join(f'{clone} "$work"' for clone in clones), removal]
+    return [" || ".join(f'{clone} "$work"' for clone in clones), removal]

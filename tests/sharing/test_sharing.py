@@ -72,6 +72,7 @@ def test_the_archives_readme_reruns_the_failing_cell_with_plain_uv(user, maintai
     publish(index, "vx")
     code = """
         import os, toy
+        breakpoint()
         seen = [os.environ[name] for name in ("LAB_DEVICE", "IN_HEADER", "HEAD_DIM")]
         if seen == ["cpu", "it's $HOME", "256"] and os.environ["PRIVATE"].startswith("my"):
             toy.work()

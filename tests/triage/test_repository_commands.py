@@ -156,7 +156,8 @@ def test_a_draft_runs_and_replays_from_any_folder(user, github):
 def test_the_archives_readme_gets_the_repository_without_the_lab(user, github):
     github.git("tag", "1.0")
     run = answer_to(user, f"{ADDRESS}\npeft 1.0\n{FAILED}")["run"]["path"]
-    files = open_archive(Path(user.lab("pack", run, "--json")["path"])).files
+    user.write("conftest.py", "def pytest_terminal_summary(terminalreporter): terminalreporter.line('added file ran')")
+    files = open_archive(Path(user.lab("pack", run, "--add", "conftest.py", "--json")["path"])).files
     for name, content in files.items():
         user.write(f"opened/{name}", content.decode())
     (commands,) = re.findall(r"```bash\n(.*?)```", files["README.md"].decode(), re.DOTALL)
@@ -165,6 +166,7 @@ def test_the_archives_readme_gets_the_repository_without_the_lab(user, github):
     done = subprocess.run(["bash", "-ec", commands], cwd=user.folder / "opened", env=variables, capture_output=True)
     assert FAILED.partition(" - ")[0].encode() in done.stdout, done.stdout + done.stderr
     assert b"KeyError: 'lost'" in done.stdout
+    assert b"added file ran" in done.stdout
 
 
 @pytest.mark.parametrize("release", ["einops==1.0", "peft>=1.0", "../../peft==1.0"])
