@@ -83,3 +83,11 @@ def test_a_patch_leaves_the_users_package_as_it_is(user, index, own_python):
     assert user.run(*command, *python, "--patch", "fix.diff")["verdict"] == "clean"
     user.write("toy.py", FINE)
     assert "hides the version under test" in user.run(*command, *python, "--patch", "fix.diff")["error"]
+
+
+def test_another_python_of_the_job_may_have_its_own_hook_of_setuptools(user, index):
+    index.add("setuptools", "1.0", files={"setuptools/__init__.py": "", "_distutils_hack/__init__.py": ""})
+    user.write("elsewhere/_distutils_hack/__init__.py", "")
+    child = "import sys; sys.path.insert(0, 'elsewhere'); import _distutils_hack"
+    script = user.script(f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}], check=True)")
+    assert user.run(script, "--with", "setuptools==1.0")["verdict"] == "clean"

@@ -87,6 +87,11 @@ SCRIPTS = {
     ),
     "a coroutine that is not awaited": ("async def main(): 1 / 0\nmain()", "untestable", "never awaited"),
     "a lost future": (f"{THREADS}pool.submit(work)", "reproduced", "shape mismatch"),
+    "a future whose error the lab fails to describe": (
+        f"import _lab_guest.reporting as own; own.describe = None\n{THREADS}print(pool.submit(work).exception())",
+        "untestable",
+        "the lab itself failed to report a RuntimeError",
+    ),
     "a future that is only waited for": (f"{THREADS}wait([pool.submit(work)])", "reproduced", "shape mismatch"),
     "an unread map": (f"{THREADS}pool.map(work, [1, 2])", "reproduced", "shape mismatch"),
     "a future that is asked": (f"{THREADS}print(pool.submit(work).exception())", "clean", ""),

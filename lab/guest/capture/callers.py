@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from ..reporting.frames import installed_package, short_place
+from ..reporting.statements import parsed
 from . import names, own_code
 
 Named = list[tuple[str, int]]
@@ -123,7 +124,7 @@ def _guard_in(frame: FrameType) -> int | None:
 def _suspects(code: CodeType, current: int) -> list[tuple[int, str | None]]:
     """List the lines that may guard a size, and those that call a function, with its name."""
     try:
-        body = (names.tree_of(code.co_filename) if code.co_name == "<module>" else own_code.definition_of(code)).body
+        body = (parsed(code.co_filename) if code.co_name == "<module>" else own_code.definition_of(code)).body
     except LookupError:
         return []
     found: list[tuple[int, str | None]] = []

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
-from . import names
+from ..reporting.statements import parsed
 
 # An assignment's statement goes on until a line that is indented no further than its first.
 _ASSIGNMENT = r"(?m)^( *)[\w.]*\b{}(?:: [^=\n]+)? = (.*(?:\n\1 .*)*)"
@@ -40,7 +40,7 @@ def is_passed_narrow(function: Callable[..., Any], parameter: str) -> bool:
 def _calls_of(name: str, package: str) -> Iterator[ast.Call]:
     for file, text in _sources(package).items():
         if f"{name}(" in text:
-            calls = (node for node in ast.walk(names.tree_of(file)) if isinstance(node, ast.Call))
+            calls = (node for node in ast.walk(parsed(file)) if isinstance(node, ast.Call))
             yield from (each for each in calls if name in (getattr(each.func, key, None) for key in ("id", "attr")))
 
 

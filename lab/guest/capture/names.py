@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import linecache
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +16,7 @@ from ..protocol import NotWrapped
 from ..protocol.calls import Imported
 from ..reporting import send
 from ..reporting.frames import GUEST_FOLDER, installed_package, is_users_file
+from ..reporting.statements import parsed
 from . import read_plan
 
 # Their modules and wrappers lie between the calls of every other package.
@@ -119,15 +119,8 @@ def _imported_by_callers(name: str) -> Iterator[str]:
 
 @cache
 def _from_imports(file: str) -> list[tuple[str, str]]:
-    imports = [node for node in ast.walk(tree_of(file)) if isinstance(node, ast.ImportFrom) and not node.level]
+    imports = [node for node in ast.walk(parsed(file)) if isinstance(node, ast.ImportFrom) and not node.level]
     return [(node.module or "", alias.name) for node in imports for alias in node.names]
-
-
-@cache
-def tree_of(file: str) -> ast.Module:
-    with suppress(SyntaxError, ValueError):
-        return ast.parse("".join(linecache.getlines(file)))
-    return ast.Module([], [])
 
 
 def _attribute(module: str, name: str) -> object:

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 
 from ..protocol.calls import Opaque, OwnCode
+from ..reporting.statements import parsed
 from . import names
 
 _Definition = (ast.FunctionDef, ast.ClassDef)
@@ -174,7 +175,7 @@ def definition_of(code: CodeType) -> ast.FunctionDef:
 
 @cache
 def _definitions_in(file: str) -> list[ast.FunctionDef | ast.ClassDef]:
-    return [node for node in ast.walk(names.tree_of(file)) if isinstance(node, _Definition)]
+    return [node for node in ast.walk(parsed(file)) if isinstance(node, _Definition)]
 
 
 def _function_within(thing: Any) -> Any:

@@ -13,8 +13,10 @@ from ..protocol import Guarded, GuardedImport
 from ..reporting import OUTPUT, send, send_once
 from ..settings import hand_down
 
-# Some wheels ship these folders by mistake, apart from the last, whose libraries are loaded without an import.
-_NOT_ITS_OWN = {"tests", "test", "docs", "examples", "benchmarks", "scripts", "nvidia"}
+# Some wheels ship these folders by mistake.
+_SHIPPED_BY_MISTAKE = {"tests", "test", "docs", "examples", "benchmarks", "scripts"}
+# NVIDIA's libraries are loaded without an import. setuptools has every Python import its hook, even an unrelated pip.
+_NOT_ITS_OWN = {*_SHIPPED_BY_MISTAKE, "nvidia", "_distutils_hack"}
 
 
 def name_guarded_modules(distributions: list[str]) -> None:

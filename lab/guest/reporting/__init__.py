@@ -198,7 +198,12 @@ def send_exception(error: BaseException, fate: Fate) -> int | None:
         return None
     if reason := describe_own_error(error):
         report_unsupported(reason)
-    chains = describe(error)
+    try:
+        chains = describe(error)
+    except Exception as own_error:
+        # Raised from a hook, it could leave a future unfinished, which would look like a hang.
+        report_unsupported(f"the lab itself failed to report a {type(error).__name__}, with {own_error!r}")
+        return None
     last = chains[0][-1]
     place = fate, last.type, *last.frames[-1:]
     if why_unsupported is None:

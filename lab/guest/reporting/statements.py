@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import gc
 import linecache
 import os
 from collections.abc import Sequence
@@ -48,7 +49,8 @@ def _path_from_root(file: str) -> str:
 @lru_cache(maxsize=1024)
 def _text_at(file: str, line: int) -> str:
     """The whole statement on one line. Of equal statements in one function, all but the first get a number."""
-    statement = function = tree = parsed(file)
+    tree: ast.AST = parsed(file)
+    statement = function = tree
     for node in ast.walk(tree):
         if isinstance(node, ast.stmt) and node.lineno <= line <= (node.end_lineno or 0):
             statement = node
@@ -69,9 +71,15 @@ def _heading(statement: ast.AST) -> str:
     return ast.unparse(statement).partition("\n")[0]
 
 
-@lru_cache(maxsize=16)
-def parsed(file: str) -> ast.AST:
+@lru_cache(maxsize=64)
+def parsed(file: str) -> ast.Module:
+    source, was_collecting = "".join(linecache.getlines(file)), gc.isenabled()
+    # A finalizer would let another thread in, and Python 3.11 cannot parse in two threads at once.
+    gc.disable()
     try:
-        return ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError, RecursionError):
-        return ast.parse("")
+        return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, SystemError):
+        return ast.Module([], [])
+    finally:
+        if was_collecting:
+            gc.enable()

@@ -212,7 +212,8 @@ for name in ("org/packed", "org/config", "saved"):
     model.save_pretrained("saved")
 """
     user, hub = with_a_hub(real_user, tmp_path)
-    packages = ["torch==2.10.0", "transformers==5.12.1", "bitsandbytes==0.49.1", "accelerate"]
+    # transformers 5.12 cannot save a model that it has loaded in 4 bits.
+    packages = ["torch==2.10.0", "transformers==4.57.6", "bitsandbytes==0.49.1", "accelerate"]
     with closing(hub):
         for code, weights in ((making, "auto"), (loading, "none")):
             answer = user.run(user.script(code, dependencies=packages), "--weights", weights)

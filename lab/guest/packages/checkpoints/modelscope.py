@@ -28,9 +28,9 @@ def adapt(file_download: Any) -> None:
 def adapt_client(module: Any) -> None:
     is_cached = module.DownloadManager._cache_hit
 
-    def without_hashing_weights(target: Any, checksum: str | None) -> Any:
+    def without_hashing_weights(target: Any, checksum: str | None, *args: Any, **kwargs: Any) -> Any:
         is_unread = WEIGHTS.fullmatch(target.name) and target.exists() and is_skipped_on_disk(str(target))
-        return is_cached(target, None if is_unread else checksum)
+        return is_cached(target, None if is_unread else checksum, *args, **kwargs)
 
     if SETTINGS.weights != "real":
         replace(module.DownloadManager, "_cache_hit", staticmethod(without_hashing_weights))

@@ -13,7 +13,7 @@ import safetensors
 import torch
 import torch.distributed.checkpoint as dcp
 from _lab_guest.torch_ops.missing import has_values
-from harness import case, same
+from harness import case, case_if, same
 from safetensors.torch import load, load_file, save, save_file
 
 from tests.hub_models import write_sparse_file, write_weights
@@ -271,7 +271,7 @@ def the_job_sees_real_checkpoints_go():
     shutil.rmtree("real/backup")
 
 
-@case
+@case_if(hasattr(torch.jit, "save"), "new releases have no TorchScript")
 def an_exported_model_replaces_no_real_one():
     torch.jit.save(torch.jit.trace(torch.nn.Linear(2, 2), torch.ones(2)), "real/scripted.pt")
     assert torch.jit.load("real/scripted.pt").weight.shape == (2, 2)
