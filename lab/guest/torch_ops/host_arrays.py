@@ -19,7 +19,7 @@ from ..memory.table import TABLE
 from ..reporting import unchecked, unsupported
 from ..reporting.own_errors import forwards_a_call
 from ..wrapping import before, wrap
-from .host_uses import HOST_READS, NOT_EVERY_USE, marked_number, origin_of, with_marks
+from .host_uses import HOST_READS, NOT_EVERY_USE, is_printing_a_traceback, origin_of, with_marks
 
 # These use every element, and call none of numpy's ufuncs.
 _USING_METHODS = (
@@ -104,7 +104,7 @@ def _marked_array_class(origin: Origin) -> type:
             if isinstance(part, np.ndarray):
                 return keeping_marks(part)
             is_poison = part.tobytes() == POISON_BYTE * self.itemsize or self.dtype == bool
-            return marked_number(part, origin) if is_poison and _marks_of(self)[index] else part
+            return with_marks(part, is_poison and _marks_of(self)[index], origin)
 
         @forwards_a_call
         def astype(self, *args: Any, **kwargs: Any) -> Any:
@@ -121,7 +121,26 @@ def _marked_array_class(origin: Origin) -> type:
             return np.asarray(self).item(*index)
 
         def tolist(self) -> Any:
-            return with_marks(np.asarray(self).tolist(), _marks_of(self).tolist(), origin)
+            return with_marks(np.asarray(self).tolist(), _marks_of(self).tolist(), origin, is_fresh=is_fresh(self))
+
+        def __reduce_ex__(self, protocol: Any) -> Any:
+            return np.asarray(self).__reduce_ex__(protocol)
+
+        def __repr__(self) -> str:
+            return shown(self, repr)
+
+        def __str__(self) -> str:
+            return shown(self, str)
+
+    def is_fresh(array: Any) -> bool:
+        return not origin.is_computed and bool(_marks_of(array).all())
+
+    def shown(array: Any, show: Callable[[Any], str]) -> str:
+        if not is_marked(array):
+            return show(np.asarray(array))
+        if not (is_fresh(array) or is_printing_a_traceback()):
+            report_uninitialised(HOST_READS, origin)
+        return f"array(..., shape={array.shape}, dtype={array.dtype})"
 
     def use(array: Any, /, *args: Any, **kwargs: Any) -> None:
         if is_marked(array):

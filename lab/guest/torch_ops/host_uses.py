@@ -57,21 +57,21 @@ def _has_state(tensor: torch.Tensor) -> bool:
 def _print(print_it: Callable[..., str], tensor: torch.Tensor, /, **options: Any) -> str:
     """Printing counts as a use, unless the whole buffer is still fresh or another tool prints it in a traceback."""
     with on_host():
-        if not has_values(tensor) and not _is_printing_a_traceback():
+        if not has_values(tensor) and not is_printing_a_traceback():
             ordering.host_reads("repr", tensor)
             # A tensor of one repeated number prints fast at any size.
             return print_it(stand_ins.read(tensor), **options)
         if _has_state(tensor):
             origin = origin_of_marks(tensor)
             is_fresh = origin and not origin.is_computed and marks_of(tensor).all()
-            if is_fresh or _is_printing_a_traceback():
+            if is_fresh or is_printing_a_traceback():
                 return f"tensor(..., device='{tensor.device}', size={tuple(tensor.shape)}, dtype={tensor.dtype})"
             if tensor.numel() <= _MOST_PRINTED:
                 require_written("the host", tensor)
     return print_it(tensor, **options)
 
 
-def _is_printing_a_traceback() -> bool:
+def is_printing_a_traceback() -> bool:
     modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
     return any(module.startswith(_TRACEBACK_PRINTERS) for module in modules)
 
@@ -90,35 +90,32 @@ def _to_list(to_list: Callable[..., Any], tensor: torch.Tensor, /) -> Any:
         # Every element is garbage, and the list may be passed to code whose uses are not seen.
         if origin.is_computed and marks.all():
             report_uninitialised(HOST_READS, origin)
+        is_fresh = bool(marks.all())
     unchecked(NOT_EVERY_USE)
-    return with_marks(values, to_list(marks), origin)
+    return with_marks(values, to_list(marks), origin, is_fresh=is_fresh)
 
 
-def with_marks(value: Any, marks: Any, origin: Origin) -> Any:
-    """For a number or nested lists of them, with booleans in the same shape."""
+def with_marks(value: Any, marks: Any, origin: Origin, *, is_fresh: bool = False) -> Any:
+    """For a number or nested lists of them, with booleans in the same shape. Those of a fresh buffer may be printed."""
     if isinstance(value, list):
-        return [with_marks(item, its_marks, origin) for item, its_marks in zip(value, marks)]
-    return marked_number(value, origin) if marks else value
-
-
-def marked_number(value: Any, origin: Origin) -> Any:
+        return [with_marks(item, its_marks, origin, is_fresh=is_fresh) for item, its_marks in zip(value, marks)]
     base: type = type(value)
     # Under a default device, torch calls `tolist` a second time from within the first.
-    if base.__module__ == __name__:
+    if not marks or base.__module__ == __name__:
         return value
     # No class can be derived from a type of booleans.
-    return _marked_number_class(int if base.__name__ in ("bool", "bool_") else base, origin)(value)
+    return _marked_number_class(int if base.__name__ in ("bool", "bool_") else base, origin, is_fresh)(value)
 
 
 @cache
-def _marked_number_class(base: type, origin: Origin) -> type:
+def _marked_number_class(base: type, origin: Origin, is_fresh: bool) -> type:
     """A list may hold such a number for ever. Computing with it, comparing it or printing it is a use."""
 
     def use(*args: object) -> None:
         report_uninitialised(HOST_READS, origin)
 
     def show(number: object) -> str | None:
-        return "..." if _is_printing_a_traceback() else use()  # type: ignore[func-returns-value]
+        return "..." if is_fresh or is_printing_a_traceback() else use()  # type: ignore[func-returns-value]
 
     def pickle(number: object, protocol: int) -> tuple[type, tuple[()]]:
         return base, ()

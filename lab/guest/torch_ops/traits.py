@@ -86,7 +86,7 @@ SEARCHING_FOR_VALUES = frozenset({"eq", "eq_", "ne", "ne_", "isin", "histc"})
 PASSING_NANS_ON = frozenset(
     {
         *(*PRODUCTS, "sum", "mean", "cumsum", "index_add", "scatter_add", "where", "constant_pad_nd", "tril", "triu"),
-        *("_softmax", "_log_softmax", "native_layer_norm", "_fused_rms_norm", "linalg_vector_norm"),
+        *("_softmax", "_log_softmax", "native_layer_norm", "_fused_rms_norm", "linalg_vector_norm", "amax", "amin"),
     }
 )
 """Each result of these that depends on an element is NaN if that element is."""

@@ -189,6 +189,16 @@ def numpy_uses_them():
 
 
 @case
+def a_fresh_buffer_may_be_printed_as_a_list_or_an_array():
+    assert str(empty(2).tolist()) == str(empty(2).cpu().numpy().tolist()) == "[..., ...]"
+    assert "shape=(2,)" in str(empty(2).cpu().numpy())
+    array = half_written().cpu().numpy()
+    assert str(array[:2]) == str(pickle.loads(pickle.dumps(array))[:2]) == "[1. 1.]"
+    # expect uninitialised-read: `buffer`
+    str(array)
+
+
+@case
 def real_bytes_may_equal_the_poison():
     frames = empty(4, 16, dtype=torch.uint8)
     frames[:2] = 254
