@@ -13,17 +13,18 @@ from typing import Any, NoReturn
 import torch
 
 from ..internals.torch_names import current_device, on_host
-from ..memory.allocation import Operand
+from ..memory.allocation import Allocation, Operand
 from ..memory.history import Access
 from ..memory.shadow import Origin
 from ..memory.table import TABLE
+from ..protocol import WorkNotDone
 from ..protocol.settings import HOW_TO_GET_VALUES
-from ..reporting import found, unsupported
+from ..reporting import found, send_once_per_test, unsupported
 from ..reporting.frames import frame_at, nearest_place
 from . import graphs, library, pinned, pools, races, streams
 from .library import BlockHistory
 from .marks import forget_routing, origin_of_marks
-from .tensors import forget_values, is_allocated, may_be_freed
+from .tensors import forget_values, is_allocated, known_allocation_of, may_be_freed
 
 Work = Callable[[bool], Any]
 """Does a launch's work on the host. It is told whether it has values to compute with, or can only check indices."""
@@ -145,6 +146,8 @@ class Launch:
         for operand in () if self._reports_accesses else self._operands:
             if operand.allocation.is_too_much(operand.size) and operand not in self._indexed:
                 forget_values(operand.allocation)
+        for operand in self._operands:
+            _require_decided(operand.allocation)
         for operand in self._operands if self._reports_accesses else self._indices:
             forget_routing(operand.allocation)
         has_values = self.has_values()
@@ -177,8 +180,14 @@ def _unmapped_ends(operand: Operand) -> set[int]:
     return {end for end in (operand.start, operand.end - 1) if is_on_a_card and not library.is_mapped(end)}
 
 
+def _require_decided(allocation: Allocation | None) -> None:
+    if allocation and allocation.why_undecided:
+        send_once_per_test(WorkNotDone(allocation.why_undecided))
+
+
 def require_written(user: str, tensor: torch.Tensor) -> None:
     """For a tensor whose values are about to decide something outside any launch, such as a branch of the script."""
+    _require_decided(known_allocation_of(tensor))
     if origin := origin_of_marks(tensor):
         report_uninitialised(f"{user} reads a value that comes from", origin)
 

@@ -256,6 +256,7 @@ def restore_values(tensor: torch.Tensor) -> None:
     if tensor.numel() and is_whole(tensor):
         allocation = allocation_of(tensor)
         allocation.has_values, allocation.shadow, allocation.sparse_limit = True, None, None
+        allocation.why_undecided = None
 
 
 def note_zeroed(tensor: torch.Tensor) -> None:

@@ -14,7 +14,7 @@ class Allocation:
 
     __slots__ = (
         "blocks_freed", "card", "end", "has_values", "is_listed", "may_be_masked", "owner", "shadow", "sparse_limit",
-        "stand_in", "start",
+        "stand_in", "start", "why_undecided",
     )  # fmt: skip
 
     def __init__(self, start: int, size: int, card: int | None, owner: int = 0) -> None:
@@ -32,6 +32,8 @@ class Allocation:
         """Without values: whether the script may have ruled some elements out of a choice, as by filling in -inf."""
         self.shadow: Shadow | None = None
         """None if every byte has been written."""
+        self.why_undecided: str | None = None
+        """Set if its contents depend on an autotuner's choice. A run that uses them again cannot be `clean`."""
         self.sparse_limit: float | None = None
         """Set once a very large tensor is zeroed, as a server's cache is. Only the pages that are written take RAM.
 
@@ -41,7 +43,7 @@ class Allocation:
     @property
     def is_plain(self) -> bool:
         """Whether no check has anything to say about reading or writing it."""
-        return self.has_values and self.shadow is None and self.sparse_limit is None
+        return self.has_values and self.shadow is None and self.sparse_limit is None and self.why_undecided is None
 
     def is_too_much(self, touched_bytes: float) -> bool:
         return self.sparse_limit is not None and touched_bytes >= self.sparse_limit

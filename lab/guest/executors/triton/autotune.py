@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -51,7 +51,7 @@ class Trial:
 
 
 current_trial: ContextVar[Trial | None] = ContextVar("current_trial", default=None)
-_tuned_names: ContextVar[tuple[str, ...]] = ContextVar("tuned_names", default=())
+_current_tuner: ContextVar[Any] = ContextVar("current_tuner", default=None)
 _told: set[str] = set()
 
 
@@ -74,7 +74,7 @@ def trial(most_bytes_compared: int = 0) -> Iterator[Trial]:
 
 def tuned_settings(source: Any) -> str:
     """The constants of a launch that an autotuner has chosen, such as `BLOCK=64`."""
-    names = _tuned_names.get()
+    names = {name for config in getattr(_current_tuner.get(), "configs", ()) for name in config.kwargs}
     if not names:
         return ""
     from .arguments import constants_of
@@ -82,13 +82,21 @@ def tuned_settings(source: Any) -> str:
     return ", ".join(f"{name}={value}" for name, value in constants_of(source) if name in names)
 
 
+def mark_undecided_inputs(regions: Iterable[Region]) -> None:
+    """For the tensors of a launch. That only some configurations overwrite one is harmless until it is used again."""
+    reasons = getattr(_current_tuner.get(), "lab_undecided_inputs", {})
+    for region in regions:
+        if region.name in reasons:
+            region.allocation.why_undecided = reasons[region.name]
+
+
 def _run(run: Callable[..., Any], tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    token = _tuned_names.set(tuple({name for config in tuner.configs for name in config.kwargs}))
+    token = _current_tuner.set(tuner)
     tuner.lab_arguments = args
     try:
         return run(tuner, *args, **kwargs)
     finally:
-        _tuned_names.reset(token)
+        _current_tuner.reset(token)
         tuner.lab_arguments = None
 
 
@@ -130,35 +138,40 @@ def _choose(prune: Callable[..., Any], tuner: Any, kwargs: dict[str, Any]) -> li
     for first, group in sorted(trials, key=lambda pair: pair[0].programs):
         if winner := first_that_fits(first, group):
             _tell(name, winner, has_choice=len(alike) > 1)
-            _compare(name, sorted(trials, key=lambda pair: pair[0] is not first), first_that_fits)
+            _compare(tuner, sorted(trials, key=lambda pair: pair[0] is not first), first_that_fits)
             _repeat_as_in_timing(tuner, first, partial(bench, winner))
             return [winner]
     # As on a card, the first configuration is then launched, and fails.
     return configs[:1]
 
 
-def _compare(kernel: str, trials: list[tuple[Trial, list[Any]]], fits: Callable[[Trial, list[Any]], Any]) -> None:
+def _compare(tuner: Any, trials: list[tuple[Trial, list[Any]]], fits: Callable[[Trial, list[Any]], Any]) -> None:
     """Each trial comes with its group of configurations, and is compared with the first that has results."""
+    kernel, restored = tuner.base_fn.__name__, {f"`{name}`" for name in getattr(tuner, "restore_value", None) or ()}
     with_results = [(trial, group) for trial, group in trials if trial.outputs is not None]
     if len(trials) > max(1, len(with_results)):
         unchecked("The results of some autotuned configurations were not compared with each other.")
     for other in with_results[1:]:
         tried = [(trial, group[0]) for trial, group in (with_results[0], other)]
-        why, doubt = _why_results_differ(kernel, *tried), _why_results_may_differ(kernel, *tried)
-        if not ((why or doubt) and fits(*with_results[0]) and fits(*other)):
+        why, left_out = _why_results_differ(kernel, *tried), dict(_tensors_left_out(kernel, *tried))
+        if not ((why or left_out) and fits(*with_results[0]) and fits(*other)):
             continue
         if why:
             report_finding("wrong-result", why, kernel=kernel)
             return
-        send_once_per_test(WorkNotDone(f"{doubt}; the lab cannot tell whether the call at {short_place()} needs it"))
+        for tensor, how in left_out.items():
+            reason = f"{how}; the lab cannot tell whether the call at {short_place()} needs it"
+            if tensor in restored:
+                vars(tuner).setdefault("lab_undecided_inputs", {})[tensor] = reason
+            else:
+                send_once_per_test(WorkNotDone(reason))
 
 
-def _why_results_may_differ(kernel: str, *tried: tuple[Trial, Any]) -> str | None:
+def _tensors_left_out(kernel: str, *tried: tuple[Trial, Any]) -> Iterator[tuple[str, str]]:
     """A tensor that only one configuration stores to may be a result, or scratch memory as for a split sum."""
     for (fuller, config), (less, other) in (tried, tried[::-1]):
-        if left_out := (fuller.outputs or {}).keys() - (less.outputs or {}).keys():
-            return f"{kernel} stores to {min(left_out)} with {_settings_of(config)}, but not with {_settings_of(other)}"
-    return None
+        for tensor in sorted((fuller.outputs or {}).keys() - (less.outputs or {}).keys()):
+            yield tensor, f"{kernel} stores to {tensor} with {_settings_of(config)}, but not with {_settings_of(other)}"
 
 
 def _why_results_differ(kernel: str, *tried: tuple[Trial, Any]) -> str | None:

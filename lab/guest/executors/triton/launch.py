@@ -106,6 +106,8 @@ class TritonLaunch:
         # While a graph is captured, the tensors do not have their values yet, and a trial is no part of the graph.
         if total and not (self._trial and graphs.is_capturing()):
             self._launch.start(self._run, stream)
+        if not self._trial:
+            autotune.mark_undecided_inputs(value for value in self._arguments.values if isinstance(value, Region))
 
     def _possible_accesses(self) -> list[Access]:
         given = zip(self._module.kernel.regions[0][0].arguments, self._arguments.values)

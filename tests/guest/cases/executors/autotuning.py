@@ -100,3 +100,32 @@ def ones_and_more(out, more, BLOCK: tl.constexpr):
 def one_configuration_leaves_out_a_tensor_that_may_be_scratch():
     # expect undecided: ones_and_more stores to `more` with BLOCK=64, num_warps=4, but not with BLOCK=32
     with_blocks(ones_and_more, 32, 64)[(1,)](torch.zeros(1), torch.zeros(1))
+
+
+def with_an_input_as_scratch():
+    configs = [triton.Config({"BLOCK": block}) for block in (32, 64)]
+    return triton.autotune(configs, key=[], restore_value=["more"])(ones_and_more)[(1,)]
+
+
+@case
+def an_input_that_served_as_scratch_is_dropped_or_overwritten():
+    kernel, out, more = with_an_input_as_scratch(), torch.zeros(1), torch.zeros(1)
+    kernel(out, torch.zeros(1))
+    kernel(out, more)
+    assert (out + more.zero_()).item() == 1
+
+
+@case
+def an_input_that_served_as_scratch_is_read_after_a_later_launch():
+    kernel, more = with_an_input_as_scratch(), torch.zeros(1)
+    # expect undecided: ones_and_more stores to `more` with BLOCK=64, num_warps=4, but not with BLOCK=32
+    kernel(torch.zeros(1), torch.zeros(1))
+    kernel(torch.zeros(1), more)
+    more.item()
+
+
+@case
+def an_input_that_served_as_scratch_goes_to_an_operator():
+    # expect undecided: ones_and_more stores to `more`
+    with_an_input_as_scratch()(torch.zeros(1), more := torch.zeros(1))
+    more + 1
