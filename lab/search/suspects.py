@@ -17,9 +17,12 @@ def suspects_of(result: Result, repro: Repro) -> list[str]:
     if failure is None:
         return []
     modules = _suspected_modules(failure, result)
-    if named := list(map(group_of, repro.lab.suspects)):
-        return sorted(named, key=lambda name: [*modules, module_of(name)].index(module_of(name)))
     installed = {module_of(name): group_of(name) for name in sorted(result.packages, reverse=True)}
+    if named := list(map(group_of, repro.lab.suspects)):
+        # A draft knows only the part of the stack that its report shows.
+        if repro.lab.expect.as_reported and (maker := installed.get(result.blamed_maker or "")):
+            named = list(dict.fromkeys([maker, *named]))
+        return sorted(named, key=lambda name: [*modules, module_of(name)].index(module_of(name)))
     libraries = [installed[module] for module in modules if module in installed]
     if libraries or _is_the_users_argument(failure):
         return libraries

@@ -71,3 +71,14 @@ def test_the_maker_of_a_bad_argument_is_suspected_before_the_kernel(user, index,
     answer = user.lab("run", user.script(f"import kernel, tuner\n{call}", dependencies=pins))
     assert [step.split()[2] for step in rows(answer, "next") if step.startswith("lab bisect")] == searched
     assert user.lab("show", user.stored_runs()[-1], "--json")["failure"]["made_by"] == maker
+
+
+@pytest.mark.parametrize(("expect", "first"), [('as-reported = "6a79ab38"', "tuner"), ("", "kernel")])
+def test_only_a_drafts_suspects_gain_the_maker(user, index, expect, first):
+    for version in ("1.0", "2.0"):
+        for name, code in (("kernel", KERNEL), ("model", MODEL), ("tuner", TUNER)):
+            index.add(name, version, code)
+    header = f'suspects = ["kernel"]\n[tool.lab.expect]\nkind = "illegal-address"\n{expect}'
+    code = "import tuner\ntuner.Trainer(True).train(fault='contract')"
+    answer = user.lab("run", user.script(code, dependencies=["kernel==1.0", "model==1.0", "tuner==1.0"], lab=header))
+    assert rows(answer, "next")[0].startswith(f"lab bisect {first} ")
