@@ -54,6 +54,7 @@ def _stand_in() -> None:
     after_import("sglang.srt.distributed.device_communicators.pynccl", _use_torchs_nccl)
     after_import("sglang.srt.distributed.parallel_state", _share_no_memory)
     after_import("sglang.srt.layers.flashinfer_comm_fusion", _fuse_no_all_reduce)
+    after_import("sglang.srt.distributed.device_communicators.triton_symm_mem_ag", _gather_through_nccl)
 
 
 def _watch_arguments(module: ModuleType) -> None:
@@ -96,6 +97,11 @@ def _share_no_memory(parallel_state: ModuleType) -> None:
 def _fuse_no_all_reduce(module: ModuleType) -> None:
     """Its workspace is such shared memory too. It does without FlashInfer's kernels if it cannot import them."""
     replace(module, "_flashinfer_comm", None)
+
+
+def _gather_through_nccl(module: ModuleType) -> None:
+    """It gathers the logits in such memory too, and falls back on NCCL if it gets no buffer."""
+    replace(module.MultimemAllGatherer, "_build", lambda gatherer, logits: None)
 
 
 PACKAGE = Package(NAME, intercept=_intercept, stand_in=_stand_in)
