@@ -177,9 +177,9 @@ def _report_missing_methods(real: type) -> None:
         return lambda *args, **kwargs: unsupported(f"the virtual GPU does not support {real.__name__}.{name}")
 
     for name in set(dir(real)) - set(dir(ProcessGroupGloo)):
-        if name == "_shutdown":
-            # torch 2.6 calls this when it destroys a group.
-            ProcessGroupGloo._shutdown = lambda backend: None
+        # torch 2.6 calls the first when it destroys a group, and torch.compile the second after a hit in its cache.
+        if name in ("_shutdown", "_add_ephemeral_timeout"):
+            setattr(ProcessGroupGloo, name, lambda backend, *args: None)
         elif callable(getattr(real, name)):
             setattr(ProcessGroupGloo, name, reporter(name))
 

@@ -39,7 +39,7 @@ PLANTED = {
     SGLANG: (
         "sglang/srt/mem_cache/allocator/token.py",
         "        return select_index",
-        " + (need_size > 1500) * 2**30",
+        " + (2030 < need_size < 2048) * 2**30",
     ),
 }
 
@@ -88,4 +88,4 @@ def test_a_bad_slot_is_found_and_names_its_request(real_user, release):
     real_user.write("planted.diff", f"--- a/{file}\n+++ b/{file}\n@@ -1 +1 @@\n-{line}\n+{line}{fault}\n")
     run = serve(real_user, release, "dense", "--load-format dummy", "--patch=planted.diff")
     assert (run["verdict"], run["failure"]["argument"] in ("slot_mapping", "indices")) == ("reproduced", True)
-    assert run["reason"].startswith("during the longest prompt")
+    assert run["reason"].startswith("during the longest prompt"), run["reason"]

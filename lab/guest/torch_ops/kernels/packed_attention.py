@@ -15,6 +15,8 @@ from .sequences import SequenceAttention, Sequences, as_batches, check_longest, 
 # The values of `custom_mask_type`.
 _NO_MASK, _CAUSAL_FROM_THE_FIRST = 0, 1
 # The memory-efficient kernel pads each row of its log-sums to a multiple of this.
+# Older flash attention gives each packed sequence a row of its own, as long as the longest.
+_PADS_LOG_SUMS = torch.__version__ < "2.7"
 _LOG_SUM_MULTIPLE = 32
 
 
@@ -56,6 +58,12 @@ def _gradients_like(attention: SequenceAttention) -> list[Tensor]:
     ]
 
 
+def _flash_log_sums(log_sums: Tensor, sequences: Sequences) -> list[Tensor]:
+    if _PADS_LOG_SUMS:
+        return _of_each_sequence(log_sums, sequences)
+    return [log_sums[..., rows] for rows in sequences.queries]
+
+
 def _flash(
     query: Tensor, key: Tensor, value: Tensor, query_starts: Tensor | None, key_starts: Tensor | None,
     longest_query: int, longest_key: int, dropout: float, is_causal: bool, return_debug_mask: bool,
@@ -68,11 +76,13 @@ def _flash(
     query, key, value = as_batches(is_packed, query, key, value)
     sequences = _locate(query, key, query_starts, key_starts, seqused_k, longest_query)
     output = _result_like(query, sequences.queries)
-    log_sums = torch.empty(len(query), query.size(2), query.size(1), dtype=torch.float32)
+    is_padded = is_packed and _PADS_LOG_SUMS
+    count, length = (len(sequences.queries), longest_query) if is_padded else query.shape[:2]
+    log_sums = torch.full((count, query.size(2), length), math.inf, dtype=torch.float32)
     window = window_size_left, 0 if is_causal else window_size_right
     attention = SequenceAttention(query, key, value, sequences, scale, *window, dropout=dropout, seed=seed)
-    attention.forward(output, [log_sums[..., rows] for rows in sequences.queries])
-    results = (output[0], log_sums[0]) if is_packed else (output, log_sums)
+    attention.forward(output, _flash_log_sums(log_sums, sequences))
+    results = (output[0], log_sums if is_padded else log_sums[0]) if is_packed else (output, log_sums)
     return *results, *flash_random_state(seed), query.new_empty(0)
 
 
@@ -83,12 +93,13 @@ def _flash_backward(
     *, scale: float | None = None, window_size_left: int | None = None, window_size_right: int | None = None,
 ) -> tuple[Tensor, ...]:  # fmt: skip
     is_packed, seed = query_starts is not None, int(random_state.flatten()[0]) if dropout else 0
-    grad, query, key, value, output, log_sums = as_batches(is_packed, grad, query, key, value, output, log_sums)
+    grad, query, key, value, output = as_batches(is_packed, grad, query, key, value, output)
+    (log_sums,) = as_batches(is_packed and not _PADS_LOG_SUMS, log_sums)
     sequences = _locate(query, key, query_starts, key_starts, None, longest_query, longest_key)
     window = window_size_left, 0 if is_causal else window_size_right
     attention = SequenceAttention(query, key, value, sequences, scale, *window, dropout=dropout, seed=seed)
     grads = _gradients_like(attention)
-    attention.backward(grad, output, [log_sums[..., rows] for rows in sequences.queries], grads)
+    attention.backward(grad, output, _flash_log_sums(log_sums, sequences), grads)
     return tuple(each[0] if is_packed else each for each in grads)
 
 

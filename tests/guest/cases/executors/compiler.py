@@ -150,14 +150,14 @@ def gathered(x, indices, out, SIZE: tl.constexpr, COUNT: tl.constexpr):
     tl.store(out + tl.arange(0, COUNT), tl.gather(tl.load(x + tl.arange(0, SIZE)), chosen, 0))
 
 
-@case_if(RELEASE >= (3, 3), "there is no tl.gather")
+@case_if(RELEASE >= (3, 4), "tl.gather is missing, or needs no shared memory")
 def a_gather_outside_shared_memory():
     indices = torch.full((512,), 1_000_000, dtype=torch.int32)
     # expect illegal-address: gathers the index 1000000 of 4096
     gathered[(1,)](torch.ones(4096), indices, torch.zeros(512), 4096, 512)
 
 
-@case_if(RELEASE >= (3, 3), "there is no tl.gather")
+@case_if(RELEASE >= (3, 4), "tl.gather is missing, or needs no shared memory")
 def a_gather_from_floats_without_values():
     x, indices = without_values(4096, dtype=torch.float32), torch.arange(512, dtype=torch.int32)
     gathered[(1,)](x, indices, torch.zeros(512), 4096, 512)
@@ -165,7 +165,7 @@ def a_gather_from_floats_without_values():
     gathered[(1,)](x, indices + 1_000_000, torch.zeros(512), 4096, 512)
 
 
-@case_if(RELEASE >= (3, 3), "there is no tl.gather")
+@case_if(RELEASE >= (3, 4), "tl.gather is missing, or needs no shared memory")
 def a_gather_from_a_buffer_that_is_partly_written():
     indices = torch.full((512,), 1_000_000, dtype=torch.int32)
     # expect illegal-address: gathers the index 1000000 of 4096
@@ -177,7 +177,7 @@ def copy_after_a_descriptor(source, out):
     tl.store(out + tl.arange(0, 1024), source.load([0]))
 
 
-@case_if(RELEASE >= (3, 5), "descriptors cannot be rewritten as pointers")
+@case_if(RELEASE >= (3, 6), "descriptors cannot be rewritten as pointers, or lose the promises")
 def a_broken_promise_beside_a_descriptor():
     from triton.tools.tensor_descriptor import TensorDescriptor
 

@@ -1,5 +1,7 @@
 """Steps of DeepSpeed's real optimizers, which must agree with torch's or with their published rules."""
 
+import os
+
 import torch
 from deepspeed.ops.adagrad import DeepSpeedCPUAdagrad
 from deepspeed.ops.adam import DeepSpeedCPUAdam, FusedAdam
@@ -120,6 +122,8 @@ def an_extension_of_the_host_without_a_reference():
 def zero_init_casts_the_scripts_tensors_and_none_of_the_labs():
     from deepspeed.runtime.zero.partition_parameters import zero_wrapper_for_fp_tensor_constructor as patch
 
+    # Older releases take the device from this variable.
+    os.environ.setdefault("LOCAL_RANK", "0")
     empty, target = (
         torch.empty,
         {"target_device": None} if "target_device" in patch.__wrapped__.__code__.co_varnames else {},

@@ -249,6 +249,13 @@ def reductions_differ():
 
 
 @case
+def a_hit_in_the_compilers_cache_extends_the_timeouts():
+    from torch._inductor.codecache import add_ephemeral_timeout_increase_for_distributed
+
+    assert add_ephemeral_timeout_increase_for_distributed(5 * 10**9) == 5
+
+
+@case
 def roots_differ():
     # expect collective-mismatch: differ in their root
     dist.broadcast(mine(), rank)
