@@ -7,6 +7,8 @@ from tests.guest.answers import assert_as_stated, cases_in, outcomes_of, run_cas
 pytestmark = [pytest.mark.real, pytest.mark.long, pytest.mark.xdist_group("compiled-packages")]
 
 TORCH = ["torch==2.10.0", "numpy==2.3.5"]
+# Old releases of bitsandbytes import `triton.ops`, which Triton 3.2 has dropped.
+OLD_TRITON = "triton==3.1.0"
 # Each module of cases, with the release that it usually runs on.
 RELEASES = {
     "packages.bitsandbytes_cases": "bitsandbytes==0.51.0",
@@ -53,7 +55,7 @@ def test_the_result_names_the_kernels_and_says_once_that_they_did_not_run(run, p
     [
         ("bitsandbytes_cases", [*TORCH, "bitsandbytes==0.49.1"]),
         ("bitsandbytes_cases", [*TORCH, "bitsandbytes==0.45.5"]),
-        ("bitsandbytes_cases", ["torch==2.6.0", "numpy==2.3.5", "setuptools", "bitsandbytes==0.43.3"]),
+        ("bitsandbytes_cases", ["torch==2.6.0", "numpy==2.3.5", "setuptools", OLD_TRITON, "bitsandbytes==0.43.3"]),
         *(
             ("causal_conv1d_cases", [*TORCH, f"causal-conv1d=={each}"])
             for each in ("1.1.1", "1.3.0.post1", "1.5.0.post8")
@@ -66,7 +68,9 @@ def test_the_result_names_the_kernels_and_says_once_that_they_did_not_run(run, p
     ids=lambda value: value[-1] if isinstance(value, list) else "",
 )
 def test_other_releases_give_the_same_answers(real_user, module, dependencies):
-    outcomes = outcomes_of(run_cases(real_user, [f"packages.{module}"], dependencies=dependencies))
+    # Only in an environment does another Triton overrule torch's own.
+    header = 'environment = "cu128-torch2.10"' if OLD_TRITON in dependencies else ""
+    outcomes = outcomes_of(run_cases(real_user, [f"packages.{module}"], dependencies=dependencies, lab=header))
     for case in (each.values[0] for each in cases_in(f"packages.{module}")):
         if outcomes[case.name]["answer"] != "skipped":
             assert_as_stated(case, outcomes)

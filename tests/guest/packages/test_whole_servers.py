@@ -88,4 +88,5 @@ def test_a_bad_slot_is_found_and_names_its_request(real_user, release):
     real_user.write("planted.diff", f"--- a/{file}\n+++ b/{file}\n@@ -1 +1 @@\n-{line}\n+{line}{fault}\n")
     run = serve(real_user, release, "dense", "--load-format dummy", "--patch=planted.diff")
     assert (run["verdict"], run["failure"]["argument"] in ("slot_mapping", "indices")) == ("reproduced", True)
-    assert run["reason"].startswith("during the longest prompt"), run["reason"]
+    # vLLM's own warm-up has such a prompt, before any request.
+    assert run["reason"].startswith("on rank 0" if release == VLLM else "during the longest prompt"), run["reason"]
