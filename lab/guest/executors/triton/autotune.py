@@ -147,7 +147,7 @@ def _choose(prune: Callable[..., Any], tuner: Any, kwargs: dict[str, Any]) -> li
 
 def _compare(tuner: Any, trials: list[tuple[Trial, list[Any]]], fits: Callable[[Trial, list[Any]], Any]) -> None:
     """Each trial comes with its group of configurations, and is compared with the first that has results."""
-    kernel, restored = tuner.base_fn.__name__, {f"`{name}`" for name in getattr(tuner, "restore_value", None) or ()}
+    kernel, restored = tuner.base_fn.__name__, {f"`{name}`" for name in _restored_by(tuner)}
     with_results = [(trial, group) for trial, group in trials if trial.outputs is not None]
     if len(trials) > max(1, len(with_results)):
         unchecked("The results of some autotuned configurations were not compared with each other.")
@@ -165,6 +165,13 @@ def _compare(tuner: Any, trials: list[tuple[Trial, list[Any]]], fits: Callable[[
                 vars(tuner).setdefault("lab_undecided_inputs", {})[tensor] = reason
             else:
                 send_once_per_test(WorkNotDone(reason))
+
+
+def _restored_by(tuner: Any) -> list[str]:
+    """The names in its `restore_value`. Triton 3.1 keeps only their positions."""
+    if hasattr(tuner, "restore_idx"):
+        return [tuner.arg_names[position] for position in tuner.restore_idx]
+    return list(getattr(tuner, "restore_value", None) or ())
 
 
 def _tensors_left_out(kernel: str, *tried: tuple[Trial, Any]) -> Iterator[tuple[str, str]]:
@@ -195,7 +202,7 @@ def _why_results_differ(kernel: str, *tried: tuple[Trial, Any]) -> str | None:
 
 def _repeat_as_in_timing(tuner: Any, trial: Trial, run: Callable[[], object]) -> None:
     """That matters only to an input that each run changes anew, and that the autotuner does not put back."""
-    put_back = {*(getattr(tuner, "reset_to_zero", None) or ()), *(getattr(tuner, "restore_value", None) or ())}
+    put_back = {*(getattr(tuner, "reset_to_zero", None) or ()), *_restored_by(tuner)}
     inputs = {name: region for name, region in trial.changed_inputs.items() if name not in put_back}
     before = None
     for _ in range(max(2, min(_MOST_TIMING_RUNS, _MOST_BYTES // max(1, trial.bytes))) if inputs else 0):
