@@ -6,7 +6,8 @@ From then on, each of them passes through here first. Until then they cost nothi
 from __future__ import annotations
 
 import threading
-from functools import cache
+from collections.abc import Iterable
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ from ..reporting.own_errors import forwards_a_call
 from . import host_arrays, ordering, traits
 from .missing import on_the_host
 from .schemas import Call, Schema, launches_kernels
-from .uninitialised import Trace, has_a_shadow
+from .uninitialised import compute_with_marks, has_a_shadow
 
 _lock = threading.Lock()
 _is_watching = False
@@ -57,7 +58,7 @@ def watch_if_marked(written: list[torch.Tensor]) -> None:
             watch()
 
 
-def _mark_poison(tensors: list[torch.Tensor]) -> None:
+def _mark_poison(tensors: Iterable[torch.Tensor]) -> None:
     if _latest_origin:
         with on_host():
             for tensor in filter(has_memory, tensors):
@@ -77,8 +78,7 @@ def _intercept(name: str) -> None:
         key, call, is_the_labs_own = overrides.key_of_the_device(keys), Call(args, kwargs), is_on_host()
         # Within `torch.tensor`, the script's own copy to a card looks like one of the lab's.
         if _latest_origin and (key == "CUDA" or not is_the_labs_own):
-            with on_host():
-                _mark_poison([tensor for tensor in schema_of().read(call) if tensor.is_cpu])
+            _mark_poison(tensor for tensor in schema_of().read(call) if tensor.is_cpu)
         if key == "CUDA" and name in overrides.KERNELS_FOR_A_CARD:
             # This spares a second trip through the dispatcher.
             return overrides.KERNELS_FOR_A_CARD[name](*args, **kwargs)
@@ -89,19 +89,11 @@ def _intercept(name: str) -> None:
                 if on_the_host.lacks_values(schema, call):
                     return on_the_host.without_values(schema, call)
                 if _latest_origin and any(map(has_a_shadow, tensors_in(call))):
-                    return _follow_marks(schema, call, forwards_a_call(lambda made: pass_on(keys, made)))
+                    if schema.base == "_local_scalar_dense":
+                        require_written("the host", args[0])
+                    return compute_with_marks(schema, call, partial(pass_on, keys))
             if not is_the_labs_own and key.endswith("CPU") and not all(map(has_values, tensors_in(call))):
                 report_missing_values(f"{schema} on a sparse or nested tensor")
             return pass_on(keys, call)
 
     interception = Interception(name, kernel)
-
-
-@forwards_a_call
-def _follow_marks(schema: Schema, call: Call, compute: Any) -> Any:
-    if schema.base == "_local_scalar_dense":
-        require_written("the host", call.args[0])
-    trace = Trace(schema, call)
-    result = trace.compute(compute)
-    trace.mark(schema.written(call), result)
-    return result

@@ -146,10 +146,15 @@ def _follow_on_the_host(operator: Any, args: tuple[Any, ...], kwargs: dict[str, 
     with on_host():
         if schema.is_view or schema.base in traits.LEFT_ALONE - {"_local_scalar_dense"} or "_like" in schema.base:
             return operator(*args, **kwargs)
-        trace = Trace(schema, call)
-        result = trace.compute(forwards_a_call(lambda made: operator(*made.args, **made.kwargs)))
-        trace.mark(schema.written(call), result)
-        return result
+        return compute_with_marks(schema, call, lambda made: operator(*made.args, **made.kwargs))
+
+
+def compute_with_marks(schema: Schema, call: Call, compute: Compute) -> Any:
+    """For a call whose outputs stay on the host."""
+    trace = Trace(schema, call)
+    result = trace.compute(forwards_a_call(compute))
+    trace.mark(schema.written(call), result)
+    return result
 
 
 @cache

@@ -120,8 +120,8 @@ def _storage_has_values(storage: Any) -> bool:
 
 
 def _save(original: Call, /, obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
-    is_a_whole_storage = torch.is_storage(obj) and isinstance(f, io.BytesIO) and _storage_has_values(obj)
-    if is_a_whole_storage or not (lacks_values() or (is_active() and Place(f).has_twin)):
+    is_watched = lacks_values() or (is_active() and Place(f).has_twin)
+    if not is_watched or (torch.is_storage(obj) and isinstance(f, io.BytesIO) and _storage_has_values(obj)):
         return original(obj, f, *args, **kwargs)
     # Only the zip format can leave records out. Pickle asks for the older one.
     kwargs.pop("_use_new_zipfile_serialization", None)

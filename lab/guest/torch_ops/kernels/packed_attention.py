@@ -14,9 +14,9 @@ from .sequences import SequenceAttention, Sequences, as_batches, check_longest, 
 
 # The values of `custom_mask_type`.
 _NO_MASK, _CAUSAL_FROM_THE_FIRST = 0, 1
-# The memory-efficient kernel pads each row of its log-sums to a multiple of this.
 # Older flash attention gives each packed sequence a row of its own, as long as the longest.
 _PADS_LOG_SUMS = torch.__version__ < "2.7"
+# The memory-efficient kernel pads each row of its log-sums to a multiple of this.
 _LOG_SUM_MULTIPLE = 32
 
 
