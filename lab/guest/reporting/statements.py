@@ -78,7 +78,7 @@ def parsed(file: str) -> ast.Module:
     gc.disable()
     try:
         return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, SystemError):
+    except (SyntaxError, ValueError, RecursionError):
         return ast.Module([], [])
     finally:
         if was_collecting:

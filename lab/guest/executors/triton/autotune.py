@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -82,12 +82,9 @@ def tuned_settings(source: Any) -> str:
     return ", ".join(f"{name}={value}" for name, value in constants_of(source) if name in names)
 
 
-def mark_undecided_inputs(regions: Iterable[Region]) -> None:
-    """For the tensors of a launch. That only some configurations overwrite one is harmless until it is used again."""
-    reasons = getattr(_current_tuner.get(), "lab_undecided_inputs", {})
-    for region in regions:
-        if region.name in reasons:
-            region.allocation.why_undecided = reasons[region.name]
+def undecided_inputs() -> dict[str, str]:
+    """The inputs that only some configurations of the current kernel overwrite, each with a sentence that says so."""
+    return getattr(_current_tuner.get(), "lab_undecided_inputs", {})
 
 
 def _run(run: Callable[..., Any], tuner: Any, /, *args: Any, **kwargs: Any) -> Any:

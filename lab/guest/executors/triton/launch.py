@@ -105,9 +105,15 @@ class TritonLaunch:
             self._trial.add(self._kernel, total)
         # While a graph is captured, the tensors do not have their values yet, and a trial is no part of the graph.
         if total and not (self._trial and graphs.is_capturing()):
-            self._launch.start(self._run, stream)
-        if not self._trial:
-            autotune.mark_undecided_inputs(value for value in self._arguments.values if isinstance(value, Region))
+            undecided = {} if self._trial else autotune.undecided_inputs()
+
+            def work(has_values: bool) -> None:
+                self._run(has_values)
+                for operand in operands:
+                    if operand.name in undecided:
+                        operand.allocation.why_undecided = undecided[operand.name]
+
+            self._launch.start(work, stream)
 
     def _possible_accesses(self) -> list[Access]:
         given = zip(self._module.kernel.regions[0][0].arguments, self._arguments.values)

@@ -129,3 +129,15 @@ def an_input_that_served_as_scratch_goes_to_an_operator():
     # expect undecided: ones_and_more stores to `more`
     with_an_input_as_scratch()(torch.zeros(1), more := torch.zeros(1))
     more + 1
+
+
+@case
+def an_input_that_served_as_scratch_is_read_after_a_replay():
+    kernel, out, more, graph = with_an_input_as_scratch(), torch.zeros(1), torch.zeros(1), torch.cuda.CUDAGraph()
+    # expect undecided: ones_and_more stores to `more`
+    kernel(out, torch.zeros(1))
+    with torch.cuda.graph(graph):
+        kernel(out, more)
+    more.zero_()
+    graph.replay()
+    more.item()
